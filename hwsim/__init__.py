@@ -1,0 +1,1 @@
+"""Co-design of Transformer accelerators."""

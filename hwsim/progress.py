@@ -1,0 +1,37 @@
+"""Progress of long work, on standard error."""
+
+import sys
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+from tqdm.auto import tqdm
+
+T = TypeVar("T")
+
+
+def bar(description: str, total: int | None, unit: str, initial: int = 0) -> "tqdm[Any]":
+    """A bar to `update` by hand. Quick work shows nothing, and a log file gets few lines."""
+    interactive = sys.stderr.isatty()
+    return tqdm(
+        desc=description,
+        total=total,
+        unit=unit,
+        initial=initial,
+        leave=False,
+        delay=1 if interactive else 5,
+        mininterval=0.2 if interactive else 15,
+    )
+
+
+def track(items: Iterable[T], description: str, unit: str) -> Iterable[T]:
+    """Yield `items` while a bar counts them."""
+    listed = list(items)
+    with bar(description, len(listed), unit) as progress:
+        for item in listed:
+            yield item
+            progress.update()
+
+
+def note(message: str) -> None:
+    """Say what is happening, without breaking a bar."""
+    tqdm.write(message, file=sys.stderr)
