@@ -1,0 +1,13 @@
+"""Text for scoring and calibration."""
+
+from hwsim.data.corpus import read_lines, read_parallel, split_lines
+from hwsim.data.testset import TestSet, calibration_text, load_testset
+
+__all__ = [
+    "TestSet",
+    "calibration_text",
+    "load_testset",
+    "read_lines",
+    "read_parallel",
+    "split_lines",
+]
