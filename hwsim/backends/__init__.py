@@ -1,0 +1,1 @@
+"""Interchangeable ways to run a checkpoint. All give the same bits."""

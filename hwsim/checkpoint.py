@@ -1,0 +1,175 @@
+"""A quantized model in one safetensors file, in the format that docs/numerics.md gives."""
+
+import json
+from dataclasses import asdict, dataclass, field, fields
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
+
+from hwsim.design import Design, Numerics
+from hwsim.errors import InputError
+from hwsim.formats import Format
+from hwsim.graph import KIND_OF, KINDS, Array, Graph, Op
+from hwsim.storage import fingerprint, replacing
+from hwsim.tokenizer import Tokenizer
+from hwsim.validity import check_graph
+
+FORMAT = 1
+MAX_STEPS = 256
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """What the golden model needs in order to wire the layers for itself."""
+
+    family: Literal["t5", "marian", "bart"]
+    encoder_layers: int
+    decoder_layers: int
+    feed_forward: Literal["relu", "table", "gated"]
+
+
+@dataclass(frozen=True)
+class Generation:
+    """The special tokens and limits of decoding."""
+
+    start: int
+    end: int
+    banned: tuple[int, ...]
+    forced_first: int | None
+    max_length: int
+
+    def step_limit(self, source_tokens: int) -> int:
+        """The most tokens that a source of this length may yield."""
+        return min(2 * source_tokens + 16, MAX_STEPS, self.max_length - 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Checkpoint:
+    """All that is needed to translate."""
+
+    graph: Graph
+    architecture: Architecture
+    generation: Generation
+    numerics: Numerics
+    tokenizer: Tokenizer
+    origin: dict[str, Any]
+    # What the codes of each result stand for. The arithmetic uses neither.
+    steps: dict[str, Array] = field(default_factory=dict, repr=False)
+    offsets: dict[str, Array] = field(default_factory=dict, repr=False)
+
+    def __repr__(self) -> str:
+        return f"<Checkpoint {self.origin.get('model')} {self.numerics.name}>"
+
+    def contents(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        """The manifest and the tensors, as the file holds them."""
+        tensors: dict[str, Array] = {}
+        names_by_id: dict[int, str] = {}
+
+        def describe(op: Op) -> dict[str, Any]:
+            entry: dict[str, Any] = {"op": KIND_OF[type(op)]}
+            for key, value in vars(op).items():
+                if isinstance(value, np.ndarray):
+                    entry[key] = names_by_id.setdefault(id(value), f"{op.name}/{key}")
+                    tensors[entry[key]] = value
+                else:
+                    entry[key] = asdict(value) if isinstance(value, Format) else value
+            return entry
+
+        manifest = {
+            "format": FORMAT,
+            "architecture": asdict(self.architecture),
+            "generation": asdict(self.generation),
+            "logit_fraction_bits": self.graph.logit_fraction_bits,
+            "numerics": Design(self.numerics).to_dict()["numerics"],
+            "encode": [describe(op) for op in self.graph.encode],
+            "decode_step": [describe(op) for op in self.graph.decode_step],
+            "tokenizer": {"kind": self.tokenizer.kind, "prefix": self.tokenizer.prefix},
+            "origin": self.origin,
+        }
+        for name, content in self.tokenizer.files.items():
+            tensors[f"tokenizer/{name}"] = np.frombuffer(content, np.uint8)
+        tensors.update({f"step/{name}": step for name, step in self.steps.items()})
+        tensors.update({f"offset/{name}": offset for name, offset in self.offsets.items()})
+        return json.loads(json.dumps(manifest)), tensors
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash of all that decides the translations."""
+        manifest, tensors = self.contents()
+        del manifest["origin"]
+        return fingerprint(manifest, *(tensors[name] for name in sorted(tensors)))
+
+    def save(self, path: str | Path) -> None:
+        manifest, tensors = self.contents()
+        contiguous = {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
+        with replacing(Path(path)) as draft:
+            save_file(contiguous, draft, metadata={"hwsim": json.dumps(manifest)})
+
+
+def load_checkpoint(path: str | Path) -> Checkpoint:
+    """Read a checkpoint, and check that its arithmetic stays within the specification."""
+    if not Path(path).is_file():
+        raise InputError(f"there is no checkpoint file at {path}: make one with hwsim quantize")
+    try:
+        with safe_open(path, framework="numpy") as file:
+            text = (file.metadata() or {}).get("hwsim")
+            if text is None:
+                raise InputError(f"{path} is not an hwsim checkpoint: make one with hwsim quantize")
+            manifest = json.loads(text)
+            if manifest["format"] != FORMAT:
+                raise InputError(
+                    f"{path} has checkpoint format {manifest['format']}, and this release reads "
+                    f"format {FORMAT}: upgrade hwsim"
+                )
+            names = file.keys()
+            checkpoint = _assemble(manifest, {name: file.get_tensor(name) for name in names})
+        check_graph(checkpoint.graph)
+    except InputError:
+        raise
+    except (SafetensorError, OSError) as error:
+        raise InputError(
+            f"{path} is truncated or is not a checkpoint ({error}): copy or quantize it again"
+        ) from error
+    except (KeyError, TypeError, ValueError, IndexError) as error:
+        raise InputError(f"{path} is damaged ({error!r}): copy or quantize it again") from error
+    return checkpoint
+
+
+def _assemble(manifest: dict[str, Any], tensors: dict[str, Array]) -> Checkpoint:
+    def build(entry: dict[str, Any]) -> Op:
+        op_class = KINDS[entry["op"]]
+        values = {"name": entry["name"], "inputs": tuple(entry["inputs"])}
+        for key in {constant.name for constant in fields(op_class)} - set(values):
+            value = entry[key]
+            if isinstance(value, dict):
+                value = Format(**value)
+            values[key] = tensors[value] if isinstance(value, str) else value
+        return op_class(**values)
+
+    def under(folder: str) -> dict[str, Array]:
+        return {n.removeprefix(folder): t for n, t in tensors.items() if n.startswith(folder)}
+
+    numerics = Design.from_dict({"numerics": manifest["numerics"]}).numerics
+    generation = manifest["generation"]
+    return Checkpoint(
+        graph=Graph(
+            encode=tuple(map(build, manifest["encode"])),
+            decode_step=tuple(map(build, manifest["decode_step"])),
+            rounding=numerics.rounding,
+            logit_fraction_bits=manifest["logit_fraction_bits"],
+        ),
+        architecture=Architecture(**manifest["architecture"]),
+        generation=Generation(**{**generation, "banned": tuple(generation["banned"])}),
+        numerics=numerics,
+        tokenizer=Tokenizer(
+            **manifest["tokenizer"],
+            files={name: content.tobytes() for name, content in under("tokenizer/").items()},
+        ),
+        origin=manifest["origin"],
+        steps=under("step/"),
+        offsets=under("offset/"),
+    )

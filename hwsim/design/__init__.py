@@ -1,0 +1,7 @@
+"""A design: `Numerics`, which decides the bits, and `Machine`, which decides only the cost."""
+
+from hwsim.design.file import Design, load_design
+from hwsim.design.machine import Machine
+from hwsim.design.numerics import Numerics
+
+__all__ = ["Design", "Machine", "Numerics", "load_design"]

@@ -1,0 +1,143 @@
+"""Both configurations together, as a TOML file and as KEY=VALUE settings."""
+
+import tomllib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from hwsim.design.machine import Machine, parse_array
+from hwsim.design.numerics import Numerics, parse_width
+from hwsim.design.settings import nearest
+from hwsim.errors import InputError
+
+FORMAT = 1
+_SECTION_OF = {
+    **{setting.name: "numerics" for setting in fields(Numerics)},
+    **{setting.name: "machine" for setting in fields(Machine)},
+    "bits": "numerics",
+    "array": "machine",
+}
+
+
+@dataclass(frozen=True)
+class Design:
+    """Numerics and a machine that they fit."""
+
+    numerics: Numerics = Numerics()  # noqa: RUF009 (frozen, so safe to share)
+    machine: Machine = Machine()  # noqa: RUF009
+
+    def __post_init__(self) -> None:
+        self.machine.fitted(self.numerics)
+
+    @property
+    def name(self) -> str:
+        return "-".join(filter(None, (self.numerics.name, self.machine.name)))
+
+    def with_settings(self, settings: Mapping[str, Any]) -> "Design":
+        """A copy with these keys changed. Values may be text, as typed after `--set KEY=`.
+
+        A key is a field of either configuration, with or without its section, or one of the short
+        forms `bits` and `array`, or `widths.PATTERN`.
+        """
+        changes: dict[str, dict[str, Any]] = {"numerics": {}, "machine": {}}
+        widths = dict(self.numerics.widths)
+        for typed_key, value in settings.items():
+            section, key, pattern = _locate(typed_key)
+            if key == "widths":
+                widths.update({pattern: value} if pattern else _width_table(value))
+            elif key == "bits":
+                pair = parse_width(value)
+                changes[section].update(weight_bits=pair[0], activation_bits=pair[1])
+            elif key == "array":
+                pair = parse_array(str(value))
+                changes[section].update(rows=pair[0], columns=pair[1])
+            else:
+                changes[section][key] = _parse_value(value)
+        return Design(
+            replace(self.numerics, **changes["numerics"], widths=tuple(widths.items())),
+            replace(self.machine, **changes["machine"]),
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """The content of the design file. Derived settings are left out."""
+        numerics, machine = (
+            {key: value for key, value in vars(config).items() if value is not None}
+            for config in (self.numerics, self.machine)
+        )
+        numerics["widths"] = dict(self.numerics.widths)
+        return {"format": FORMAT, "numerics": numerics, "machine": machine}
+
+    @staticmethod
+    def from_dict(content: Mapping[str, Any]) -> "Design":
+        settings = dict(content)
+        if (version := settings.pop("format", FORMAT)) != FORMAT:
+            raise InputError(f"design format {version!r} is not known here: upgrade hwsim")
+        flat: dict[str, Any] = {}
+        for key, value in settings.items():
+            if isinstance(value, Mapping) and key != "widths":
+                flat.update({f"{key}.{inner}": item for inner, item in value.items()})
+            else:
+                flat[key] = value
+        return Design().with_settings(flat)
+
+    def save(self, path: str | Path) -> None:
+        Path(path).write_text(tomli_w.dumps(self.to_dict()), encoding="utf-8")
+
+
+def load_design(path: str | Path) -> Design:
+    """Read a design file. Settings that it leaves out keep their defaults."""
+    try:
+        return Design.from_dict(tomllib.loads(Path(path).read_text(encoding="utf-8-sig")))
+    except OSError as error:
+        raise InputError(f"cannot read the design file {path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text: save it as UTF-8") from error
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from error
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, str]:
+    """Split each `KEY=VALUE`."""
+    settings = {}
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        if not equals:
+            raise InputError(f"{assignment!r} is not a setting: write KEY=VALUE")
+        settings[key.strip()] = value.strip()
+    return settings
+
+
+def _locate(typed_key: str) -> tuple[str, str, str]:
+    """The section, the field and, for `widths`, the pattern that a key names."""
+    head, dot, rest = typed_key.partition(".")
+    section, name = (head, rest) if dot and head != "widths" else ("", typed_key)
+    key, _, pattern = name.partition(".")
+    home = _SECTION_OF.get(key)
+    if home and section in ("", home) and (key == "widths" or not pattern):
+        return home, key, pattern
+    guess = nearest(key, list(_SECTION_OF))
+    if section:
+        guess = f"{_SECTION_OF[guess]}.{guess}"
+    raise InputError(f"unknown setting {typed_key!r}: did you mean {guess}?")
+
+
+def _width_table(value: Any) -> Mapping[str, Any]:
+    if not isinstance(value, Mapping) or any(isinstance(v, Mapping) for v in value.values()):
+        raise InputError('widths takes quoted patterns, as in widths."decoder.*.ffn.*" = "w4a8"')
+    return value
+
+
+def _parse_value(value: Any) -> Any:
+    """Read typed text as TOML would, or as a bare word. `auto` stands for a derived setting."""
+    if not isinstance(value, str):
+        return value
+    word = value.strip().lower()
+    try:
+        return tomllib.loads(f"value = {word}")["value"]
+    except tomllib.TOMLDecodeError:
+        return None if word == "auto" else word

@@ -1,0 +1,67 @@
+"""Everything that changes only the cost."""
+
+import re
+from dataclasses import dataclass, replace
+
+from hwsim.design.numerics import MAX_OPERAND_BITS, MIN_OPERAND_BITS, Numerics, parse_width
+from hwsim.design.settings import check_settings, departures, real, switch, whole
+from hwsim.errors import InputError
+
+MAX_ARRAY_SIDE = 256
+
+
+def parse_array(text: str) -> tuple[int, int]:
+    """Rows and columns from `16x16`."""
+    found = re.fullmatch(r"\s*(\d+)\s*[xX\N{MULTIPLICATION SIGN}]\s*(\d+)\s*", text)
+    if not found:
+        raise InputError(f"{text!r} is not an array shape: write rows by columns, as in 16x16")
+    return int(found[1]), int(found[2])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Machine:
+    """The array, memories, bus and clock. A width left as None is the smallest that fits."""
+
+    rows: int = whole(16, 1, MAX_ARRAY_SIDE)
+    columns: int = whole(16, 1, MAX_ARRAY_SIDE)
+    max_weight_bits: int | None = whole(None, MIN_OPERAND_BITS, MAX_OPERAND_BITS, "maxw")
+    max_activation_bits: int | None = whole(None, MIN_OPERAND_BITS, MAX_OPERAND_BITS, "maxa")
+    max_dot_length: int = whole(4096, 1, 16384, "dot")
+    zero_points: bool = switch(True, "nozero")
+    sram_kib: int = whole(256, 1, 1 << 20, "sram")
+    bus_bits: int = whole(128, 32, 1024, "bus")
+    dram_latency_cycles: int = whole(20, 1, 1000, "latency")
+    clock_mhz: float = real(500.0, 1, 10000, "mhz")
+
+    def __post_init__(self) -> None:
+        check_settings(self)
+        if self.bus_bits & (self.bus_bits - 1):
+            raise InputError(f"bus_bits cannot be {self.bus_bits}: give a power of two")
+
+    def fitted(self, numerics: Numerics) -> "Machine":
+        """This machine with its widths filled in. Refuses numerics that do not fit it."""
+        widths = [(numerics.weight_bits, numerics.activation_bits)]
+        widths += [parse_width(width) for _, width in numerics.widths]
+        activation_bits = max(a for _, a in widths)
+        # Keys and values enter the array as weights do, and probabilities as activations do.
+        needed = {
+            "max_weight_bits": max(numerics.kv_bits or activation_bits, *(w for w, _ in widths)),
+            "max_activation_bits": max(activation_bits, numerics.probability_bits or 0),
+        }
+        for key, bits in needed.items():
+            if (getattr(self, key) or bits) < bits:
+                raise InputError(f"{numerics.name} does not fit the machine: raise {key} to {bits}")
+        if numerics.scheme == "uniform" and not self.zero_points:
+            raise InputError("the uniform scheme needs zero points: set zero_points=true")
+        return replace(
+            self,
+            max_weight_bits=self.max_weight_bits or needed["max_weight_bits"],
+            max_activation_bits=self.max_activation_bits or needed["max_activation_bits"],
+        )
+
+    @property
+    def name(self) -> str:
+        """Its departures from the default machine; empty for that machine."""
+        default_shape = (self.rows, self.columns) == (Machine.rows, Machine.columns)
+        shape = [] if default_shape else [f"{self.rows}x{self.columns}"]
+        return "-".join(shape + departures(self, skip=("rows", "columns")))

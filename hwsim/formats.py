@@ -1,0 +1,52 @@
+"""Integer formats and the names of the rounding modes."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+Rounding = Literal["half_up", "half_even", "half_away", "floor", "toward_zero"]
+ROUNDING_MODES: tuple[Rounding, ...] = get_args(Rounding)
+
+# NumPy and PyTorch wrap silently at 64 bits, and rounding needs one bit of room.
+MAX_INTERMEDIATE_BITS = 63
+MAX_SHIFT = 63
+MAX_TOKENS = 1024
+MAX_TOKEN_STEP = 255
+LOGIT_BITS = 32
+
+
+@dataclass(frozen=True)
+class Format:
+    """The width, signedness and zero point of a tensor's codes."""
+
+    bits: int
+    signed: bool = True
+    zero: int = 0
+
+    @property
+    def lowest(self) -> int:
+        return -(1 << (self.bits - 1)) if self.signed else 0
+
+    @property
+    def highest(self) -> int:
+        return self.lowest + (1 << self.bits) - 1
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """The least and greatest code, less the zero point."""
+        return self.lowest - self.zero, self.highest - self.zero
+
+    @property
+    def peak(self) -> int:
+        """The greatest magnitude of a code less the zero point."""
+        return max(abs(end) for end in self.span)
+
+
+def signed_bits(lowest: int, highest: int) -> int:
+    """The width of the narrowest signed integer that holds both values."""
+    return max((value if value >= 0 else ~value).bit_length() for value in (lowest, highest)) + 1
+
+
+def dot_product_bits(left: Format, right: Format, length: int) -> int:
+    """The accumulator width that no dot product of this length can overflow."""
+    corners = [a * b * length for a in left.span for b in right.span]
+    return signed_bits(min(corners), max(corners))
