@@ -1,1 +1,47 @@
 """Interchangeable ways to run a checkpoint. All give the same bits."""
+
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from typing import Protocol
+
+from hwsim.checkpoint import Checkpoint
+from hwsim.decoding import Output
+from hwsim.errors import InputError
+from hwsim.graph import Array
+
+__all__ = ["BACKENDS", "Backend", "open_backend"]
+
+# Each is a class that takes a checkpoint and a thread count. Only the one in use is imported,
+# because some need PyTorch or a simulator.
+BACKENDS = {
+    "fast": "hwsim.backends.reference.backend:ReferenceBackend",
+    "reference": "hwsim.backends.reference.backend:ReferenceBackend",
+    "golden": "hwsim.backends.golden:GoldenBackend",
+}
+
+
+class Backend(Protocol):
+    """Runs one checkpoint on token ids."""
+
+    def decode(
+        self,
+        sources: Sequence[Sequence[int]],
+        *,
+        beam: int = 1,
+        hash_logits: bool = False,
+        advance: Callable[[int], object] | None = None,
+    ) -> list[Output]:
+        """Search for each source's translation. `advance` is told how many more are done."""
+
+    def forced_logits(self, source: Sequence[int], decoder_tokens: Sequence[int]) -> Array:
+        """The int32 logits `[rows, vocabulary]` after each token. The first is usually `start`."""
+
+
+def open_backend(checkpoint: Checkpoint, name: str = "fast", threads: int | None = None) -> Backend:
+    """Make `checkpoint` ready to run. By default every core that we may use is used."""
+    if name not in BACKENDS:
+        raise InputError(f"there is no backend {name!r}: choose from {', '.join(BACKENDS)}")
+    if threads is not None and threads < 1:
+        raise InputError(f"{threads} threads cannot do any work: give 1 or more")
+    module, backend_class = BACKENDS[name].split(":")
+    return getattr(import_module(module), backend_class)(checkpoint, threads)

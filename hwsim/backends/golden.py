@@ -1,0 +1,26 @@
+"""The golden model as a backend."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+import hwsim_golden
+from hwsim.backends.stepwise import StepwiseBackend
+from hwsim.checkpoint import Checkpoint
+from hwsim.graph import LOGITS, Array
+
+
+class GoldenBackend(StepwiseBackend[Any]):
+    def __init__(self, checkpoint: Checkpoint, threads: int | None = None) -> None:
+        super().__init__(checkpoint)
+        manifest, arrays = checkpoint.contents()
+        tensors = {name: torch.tensor(array) for name, array in arrays.items()}
+        self.model = hwsim_golden.Model(manifest, tensors)
+
+    def encode(self, source: Sequence[int]) -> Any:
+        return self.model.encode(source)
+
+    def decode_step(self, state: Any, tokens: Sequence[int]) -> tuple[Any, Array]:
+        state = self.model.decode_step(state, tokens)
+        return state, state[LOGITS].codes.numpy()

@@ -1,0 +1,86 @@
+"""Text in, text out, through any backend."""
+
+import hashlib
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from hwsim import progress
+from hwsim.backends import Backend, open_backend
+from hwsim.checkpoint import Checkpoint, load_checkpoint
+from hwsim.decoding import Output
+from hwsim.errors import InputError
+
+__all__ = ["Translation", "translate"]
+
+MAX_BEAM = 64
+
+
+@dataclass(frozen=True)
+class Translation:
+    """The lists have one entry for each line. A blank line has no tokens and takes no steps."""
+
+    translations: list[str]
+    source_lengths: list[int]
+    outputs: list[Output]
+    # From token ids to token ids: loading, packing the weights and the tokenizer are left out.
+    decode_seconds: float
+    logits_sha256: str | None
+
+    @property
+    def capped(self) -> int:
+        """How many translations were cut off at the length limit."""
+        return sum(output.capped for output in self.outputs)
+
+
+def translate(
+    checkpoint: Checkpoint | str | Path,
+    sentences: Sequence[str],
+    *,
+    backend: str | Backend = "fast",
+    beam: int = 1,
+    threads: int | None = None,
+    hash_logits: bool = False,
+) -> Translation:
+    """Translate each sentence. `backend` is a name, or one that `open_backend` has opened."""
+    if not 1 <= beam <= MAX_BEAM:
+        raise InputError(f"a beam of {beam} is out of range: give 1 to {MAX_BEAM}")
+    if not isinstance(checkpoint, Checkpoint):
+        checkpoint = load_checkpoint(checkpoint)
+    sources = tokenize(checkpoint, sentences)
+    if isinstance(backend, str):
+        backend = open_backend(checkpoint, backend, threads)
+
+    work = [source for source in sources if source]
+    started = time.perf_counter()
+    with progress.bar(f"translating at {checkpoint.numerics.name}", len(work), "sentence") as bar:
+        decoded = iter(backend.decode(work, beam=beam, hash_logits=hash_logits, advance=bar.update))
+    decode_seconds = time.perf_counter() - started
+
+    blank_digest = hashlib.sha256().digest() if hash_logits else None
+    outputs = [next(decoded) if s else Output([], False, blank_digest, []) for s in sources]
+    digests = b"".join(output.digest or b"" for output in outputs)
+    return Translation(
+        translations=checkpoint.tokenizer.decode([output.tokens for output in outputs]),
+        source_lengths=[len(source) for source in sources],
+        outputs=outputs,
+        decode_seconds=decode_seconds,
+        logits_sha256=hashlib.sha256(digests).hexdigest() if hash_logits else None,
+    )
+
+
+def tokenize(checkpoint: Checkpoint, sentences: Sequence[str]) -> list[list[int]]:
+    """The token ids of each line, and none for a blank one. Refuses a line that is too long."""
+    if isinstance(sentences, str):
+        raise InputError("the sentences are one string: give a list, with one sentence in each")
+    encoded = checkpoint.tokenizer.encode(sentences)
+    sources = [ids if line.strip() else [] for line, ids in zip(sentences, encoded, strict=True)]
+    limit = checkpoint.generation.max_length
+    for number, source in enumerate(sources, start=1):
+        if len(source) > limit:
+            raise InputError(
+                f"line {number} has {len(source)} tokens, and this model takes at most {limit}: "
+                "put one sentence on each line"
+            )
+    return sources
