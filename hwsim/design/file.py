@@ -12,6 +12,7 @@ from hwsim.design.machine import Machine, parse_array
 from hwsim.design.numerics import Numerics, parse_width
 from hwsim.design.settings import nearest
 from hwsim.errors import InputError
+from hwsim.tomlfile import check_format, naming, read_toml
 
 FORMAT = 1
 _SECTION_OF = {
@@ -42,24 +43,7 @@ class Design:
         A key is a field of either configuration, with or without its section, or one of the short
         forms `bits` and `array`, or `widths.PATTERN`.
         """
-        changes: dict[str, dict[str, Any]] = {"numerics": {}, "machine": {}}
-        widths = dict(self.numerics.widths)
-        for typed_key, value in settings.items():
-            section, key, pattern = _locate(typed_key)
-            if key == "widths":
-                widths.update({pattern: value} if pattern else _width_table(value))
-            elif key == "bits":
-                pair = parse_width(value)
-                changes[section].update(weight_bits=pair[0], activation_bits=pair[1])
-            elif key == "array":
-                pair = parse_array(str(value))
-                changes[section].update(rows=pair[0], columns=pair[1])
-            else:
-                changes[section][key] = _parse_value(value)
-        return Design(
-            replace(self.numerics, **changes["numerics"], widths=tuple(widths.items())),
-            replace(self.machine, **changes["machine"]),
-        )
+        return Design(*_configurations(self, settings))
 
     def to_dict(self) -> dict[str, Any]:
         """The content of the design file. Derived settings are left out."""
@@ -72,16 +56,7 @@ class Design:
 
     @staticmethod
     def from_dict(content: Mapping[str, Any]) -> "Design":
-        settings = dict(content)
-        if (version := settings.pop("format", FORMAT)) != FORMAT:
-            raise InputError(f"design format {version!r} is not known here: upgrade hwsim")
-        flat: dict[str, Any] = {}
-        for key, value in settings.items():
-            if isinstance(value, Mapping) and key != "widths":
-                flat.update({f"{key}.{inner}": item for inner, item in value.items()})
-            else:
-                flat[key] = value
-        return Design().with_settings(flat)
+        return Design().with_settings(flatten(content))
 
     def save(self, path: str | Path) -> None:
         Path(path).write_text(tomli_w.dumps(self.to_dict()), encoding="utf-8")
@@ -89,27 +64,83 @@ class Design:
 
 def load_design(path: str | Path) -> Design:
     """Read a design file. Settings that it leaves out keep their defaults."""
-    try:
-        return Design.from_dict(tomllib.loads(Path(path).read_text(encoding="utf-8-sig")))
-    except OSError as error:
-        raise InputError(f"cannot read the design file {path}: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text: save it as UTF-8") from error
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}") from error
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from error
+    settings = read_settings(path)
+    with naming(path):
+        return Design().with_settings(settings)
+
+
+def read_settings(path: str | Path) -> dict[str, Any]:
+    """The settings that a design file states, each valid by itself.
+
+    Whether they fit together is left open, since the command line may still change some.
+    """
+    content = read_toml(path, "design")
+    with naming(path):
+        settings = flatten(content)
+        _configurations(Design(), settings)
+    return settings
+
+
+def flatten(content: Mapping[str, Any]) -> dict[str, Any]:
+    """The content of a design file as settings."""
+    settings = dict(content)
+    check_format(settings.pop("format", FORMAT), FORMAT, "design")
+    flat: dict[str, Any] = {}
+    for key, value in settings.items():
+        if isinstance(value, Mapping) and key != "widths":
+            flat.update({f"{key}.{inner}": item for inner, item in value.items()})
+        else:
+            flat[key] = value
+    return flat
+
+
+def merge_settings(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """The layers as one, in an order in which each setting overrides those before it."""
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        for key, value in layer.items():
+            merged.pop(key, None)
+            merged[key] = value
+    return merged
+
+
+def setting_name(typed_key: str) -> str:
+    """The key without its section. Refuses an unknown key."""
+    _, key, pattern = _locate(typed_key)
+    return f"{key}.{pattern}" if pattern else key
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, str]:
     """Split each `KEY=VALUE`."""
-    settings = {}
+    settings: dict[str, str] = {}
     for assignment in assignments:
         key, equals, value = assignment.partition("=")
         if not equals:
             raise InputError(f"{assignment!r} is not a setting: write KEY=VALUE")
-        settings[key.strip()] = value.strip()
+        settings = merge_settings(settings, {key.strip(): value.strip()})
     return settings
+
+
+def _configurations(design: Design, settings: Mapping[str, Any]) -> tuple[Numerics, Machine]:
+    changes: dict[str, dict[str, Any]] = {"numerics": {}, "machine": {}}
+    widths = dict(design.numerics.widths)
+    for typed_key, value in settings.items():
+        section, key, pattern = _locate(typed_key)
+        if key == "widths":
+            # The last match wins, so a pattern that is set again moves to the end.
+            widths = merge_settings(widths, {pattern: value} if pattern else _width_table(value))
+        elif key == "bits":
+            pair = parse_width(value)
+            changes[section].update(weight_bits=pair[0], activation_bits=pair[1])
+        elif key == "array":
+            pair = parse_array(str(value))
+            changes[section].update(rows=pair[0], columns=pair[1])
+        else:
+            changes[section][key] = _parse_value(value)
+    return (
+        replace(design.numerics, **changes["numerics"], widths=tuple(widths.items())),
+        replace(design.machine, **changes["machine"]),
+    )
 
 
 def _locate(typed_key: str) -> tuple[str, str, str]:
@@ -119,7 +150,7 @@ def _locate(typed_key: str) -> tuple[str, str, str]:
     key, _, pattern = name.partition(".")
     home = _SECTION_OF.get(key)
     if home and section in ("", home) and (key == "widths" or not pattern):
-        return home, key, pattern
+        return home, key, pattern.strip("\"'")
     guess = nearest(key, list(_SECTION_OF))
     if section:
         guess = f"{_SECTION_OF[guess]}.{guess}"

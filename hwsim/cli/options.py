@@ -1,0 +1,192 @@
+"""Options that several commands share, and what they stand for.
+
+Nothing heavy is imported at the top of a module in this package, so that `--help` is quick.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from hwsim.defaults import MODEL, PAIR
+from hwsim.errors import InputError
+
+if TYPE_CHECKING:
+    from hwsim.checkpoint import Checkpoint
+    from hwsim.design import Design
+    from hwsim.quantization import Learning
+
+Commands: TypeAlias = "argparse._SubParsersAction[Any]"
+Arguments: TypeAlias = argparse.Namespace
+Options: TypeAlias = "argparse._ActionsContainer"
+
+DONE, MISMATCH = 0, 1
+
+
+def add_command(
+    commands: Commands, name: str, summary: str, run: Callable[[Arguments], int]
+) -> argparse.ArgumentParser:
+    """Add a command whose `run` returns the exit status."""
+    description = summary[0].upper() + summary[1:] + "."
+    parser: argparse.ArgumentParser = commands.add_parser(
+        name, help=summary, description=description, allow_abbrev=False
+    )
+    parser.set_defaults(run=run)
+    return parser
+
+
+def positive(text: str) -> int:
+    if not text.strip().isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 up")
+    return int(text)
+
+
+def path(text: str) -> Path:
+    """A path with `~` expanded, which a shell does not do in `--out=~/results`."""
+    if not text:
+        raise argparse.ArgumentTypeError("the path is empty")
+    return Path(text).expanduser()
+
+
+def add_design_options(parser: argparse.ArgumentParser, *, bits: bool = True) -> Options:
+    """Add `--design`, `--set` and their short forms. Without `bits`, the caller adds its own."""
+    group = parser.add_argument_group("design")
+    if bits:
+        group.add_argument("--bits", metavar="WIDTH", help="operand width, such as 8 or w4a8")
+    group.add_argument("--scheme", metavar="tuned|uniform", help="the quantizer (default: tuned)")
+    group.add_argument("--array", metavar="RxC", help="rows by columns (default: 16x16)")
+    group.add_argument("--design", type=path, metavar="FILE", help="a TOML design file")
+    group.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="change one setting of the numerics or the machine; may be repeated",
+    )
+    return group
+
+
+def typed_settings(arguments: Arguments, short_forms: tuple[str, ...]) -> dict[str, Any]:
+    """The settings on the command line: the short forms, then each `--set`."""
+    from hwsim.design.file import merge_settings, parse_assignments
+
+    short = {key: value for key in short_forms if (value := getattr(arguments, key)) is not None}
+    return merge_settings(short, parse_assignments(arguments.set))
+
+
+def design_from(arguments: Arguments, checkpoint: Checkpoint | None = None) -> Design:
+    """The design that the options give. A checkpoint fixes the numerics."""
+    from hwsim.design.file import Design, merge_settings, read_settings
+
+    settings = merge_settings(
+        read_settings(arguments.design) if arguments.design else {},
+        typed_settings(arguments, ("bits", "scheme", "array")),
+    )
+    if checkpoint is None:
+        return Design().with_settings(settings)
+    design = Design(checkpoint.numerics).with_settings(settings)
+    for key, fixed in vars(checkpoint.numerics).items():
+        if (asked := getattr(design.numerics, key)) != fixed:
+            has, wants = ("auto" if value is None else value for value in (fixed, asked))
+            raise InputError(
+                f"the checkpoint was made with {key}={has}, not {wants}: "
+                "drop that setting, or make another checkpoint with hwsim quantize"
+            )
+    return design
+
+
+def add_model_options(parser: argparse.ArgumentParser) -> None:
+    """Add the options that choose a model and the text that it is quantized on."""
+    group = parser.add_argument_group("model")
+    group.add_argument(
+        "--model",
+        default=MODEL,
+        metavar="NAME|DIR",
+        help="a Hugging Face name or a folder (default: %(default)s)",
+    )
+    group.add_argument("--pair", default=PAIR, help="the languages (default: %(default)s)")
+    group.add_argument(
+        "--calibration",
+        type=path,
+        metavar="FILE",
+        help="source-language text, one sentence a line (default: a built-in English sample)",
+    )
+
+    group = parser.add_argument_group("learning")
+    group.add_argument("--learn", action="store_true", help="learn the ranges by distillation")
+    group.add_argument("--fine-tune", action="store_true", help="learn the weights too")
+    group.add_argument("--learn-steps", type=positive, metavar="N", help="gradient steps a point")
+    for flag, purpose in (
+        ("--learn-text", "more source-language text to learn from; may be repeated"),
+        ("--learn-targets", "the translations of each --learn-text, for --fine-tune"),
+    ):
+        group.add_argument(flag, type=path, action="append", metavar="FILE", help=purpose)
+    group.add_argument("--device", metavar="cpu|cuda", help="where to learn (default: cpu)")
+    group.add_argument("--seed", type=int, metavar="N", help="the seed of learning (default: 0)")
+
+
+def learning_from(arguments: Arguments) -> Learning | None:
+    """What the learning options ask for. `--fine-tune` implies `--learn`."""
+    fields = {
+        "learn_steps": "steps",
+        "learn_text": "text",
+        "learn_targets": "targets",
+        "device": "device",
+        "seed": "seed",
+    }
+    given = {name: value for name in fields if (value := getattr(arguments, name)) is not None}
+    if not (arguments.learn or arguments.fine_tune):
+        if given:
+            flag = "--" + next(iter(given)).replace("_", "-")
+            raise InputError(f"{flag} has no effect without learning: add --learn")
+        return None
+    from hwsim.quantization import Learning
+
+    values = {fields[name]: tuple(v) if isinstance(v, list) else v for name, v in given.items()}
+    return Learning(fine_tune=arguments.fine_tune, **values)
+
+
+def add_beam_option(options: Options) -> None:
+    options.add_argument(
+        "--beam", type=positive, default=1, metavar="N", help="beam width (default: 1, greedy)"
+    )
+
+
+def add_cost_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("cost")
+    group.add_argument(
+        "--batch",
+        type=positive,
+        default=1,
+        metavar="N",
+        help="sentences that the accelerator translates together (default: 1)",
+    )
+    group.add_argument(
+        "--technology",
+        type=path,
+        metavar="FILE",
+        help="a TOML table of energies (default: 45 nm with LPDDR4)",
+    )
+
+
+def add_json_option(options: Options) -> None:
+    options.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def print_json(content: dict[str, Any]) -> None:
+    print(json.dumps(content, indent=2, ensure_ascii=False))
+
+
+def read_standard_input() -> list[str]:
+    from hwsim import progress
+    from hwsim.data import split_lines
+
+    if sys.stdin is None:
+        raise InputError("standard input is closed: give the text with < FILE")
+    if sys.stdin.isatty():
+        progress.note("Type one sentence a line, and end with Ctrl-D.")
+    return split_lines(sys.stdin.buffer.read(), "standard input")

@@ -1,0 +1,6 @@
+"""What a command works on when it is told nothing."""
+
+MODEL = "google-t5/t5-small"
+PAIR = "en-de"
+WIDTHS = (6, 8, 10, 12)
+SWEEP_FOLDER = "out"
