@@ -1,0 +1,142 @@
+"""Reads the constants of a "Checkpoint format 1" manifest, and holds it to the wiring."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, TypeVar
+
+from torch import Tensor
+
+from hwsim_golden.exact import Operand
+from hwsim_golden.scalar import ROUNDINGS, Format
+from hwsim_golden.search import Generation
+from hwsim_golden.wiring import Architecture, Wiring
+
+FORMAT = 1
+Record = TypeVar("Record", Architecture, Format, Generation)
+
+_REQUANTIZE = ("bias", "multiplier", "shift")
+# For each kind of operation: its arrays, and its other constants.
+_CONSTANTS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
+    "gather": (("table", "multiplier", "shift"), ("table_format",)),
+    "rescale": (_REQUANTIZE, ()),
+    "multiply": (_REQUANTIZE, ()),
+    "linear": (("weight", *_REQUANTIZE), ("weight_format", "accumulator_bits")),
+    "append": ((), ()),
+    "scores": (("multiplier", "shift"), ("heads", "accumulator_bits")),
+    "context": (("multiplier", "shift"), ("heads", "accumulator_bits")),
+    "softmax": (
+        ("table", "position_bias"),
+        ("causal", "fraction_bits", "table_shift", "sum_bits", "reciprocal_bits"),
+    ),
+    "add": ((), ("left_shift", "right_shift", "shift")),
+    "norm": (("gain", "bias", "shift"), ("centred", "epsilon", "norm_bits")),
+    "activation": (("table", *_REQUANTIZE), ("segment_shift",)),
+    "rotate": (_REQUANTIZE, ("block",)),
+    "token_range": ((), ("multiplier", "shift", "code_shift", "reciprocal_bits")),
+}
+
+
+class CheckpointError(ValueError):
+    """The checkpoint is not one that docs/numerics.md describes."""
+
+
+@dataclass(frozen=True, eq=False)
+class Checkpoint:
+    """`constants` maps each operation's name to the keyword arguments of its function."""
+
+    architecture: Architecture
+    generation: Generation
+    logit_fraction_bits: int
+    constants: Mapping[str, Mapping[str, Any]]
+
+
+def read_checkpoint(manifest: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Checkpoint:
+    if manifest.get("format") != FORMAT:
+        raise CheckpointError(
+            f"the checkpoint has format {manifest.get('format')!r}, but this golden model reads "
+            f"only format {FORMAT}: use the release of hwsim that wrote it"
+        )
+    try:
+        return _read(manifest, tensors)
+    except KeyError as error:
+        raise CheckpointError(f"the manifest lacks {error}") from error
+    except (TypeError, ValueError) as error:
+        raise CheckpointError(str(error)) from error
+
+
+def _read(manifest: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Checkpoint:
+    rounding, fraction_bits = manifest["numerics"]["rounding"], manifest["logit_fraction_bits"]
+    if rounding not in ROUNDINGS:
+        raise ValueError(f"the rounding {rounding!r} is not one of {', '.join(ROUNDINGS)}")
+    if not 0 <= fraction_bits <= 16:
+        raise ValueError(f"logit_fraction_bits must be from 0 to 16, not {fraction_bits}")
+
+    operations: dict[str, Mapping[str, Any]] = {}
+    for operation in (*manifest["encode"], *manifest["decode_step"]):
+        if operation["name"] in operations:
+            raise ValueError(f"two operations are named {operation['name']}")
+        operations[operation["name"]] = operation
+    architecture = _record(Architecture, manifest["architecture"])
+    _check_wiring(architecture, operations)
+
+    constants = {}
+    for name, operation in operations.items():
+        try:
+            constants[name] = {**_constants(operation, tensors), "rounding": rounding}
+        except KeyError as error:
+            raise ValueError(f"{name} lacks {error}") from error
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{name}: {error}") from error
+    generation = _record(Generation, manifest["generation"])
+    return Checkpoint(architecture, generation, fraction_bits, constants)
+
+
+def _check_wiring(architecture: Architecture, operations: Mapping[str, Mapping[str, Any]]) -> None:
+    """Walk the wiring with each operation's name standing for its result."""
+    unused = set(operations)
+
+    def visit(name: str, kind: str, *inputs: str, **fixed: bool) -> str:
+        if name not in operations:
+            raise ValueError(f"the wiring needs the {kind} {name}, which the checkpoint lacks")
+        for key, wired in {"op": kind, **fixed}.items():
+            if (found := operations[name].get(key)) != wired:
+                raise ValueError(f"{name} has {key} = {found!r}, but the wiring says {wired!r}")
+        for source in inputs:
+            if source.endswith("_range") and kind != "linear":
+                raise ValueError(f"{name} reads {source}, whose row scale only a linear can apply")
+            if kind == "append" and operations[name]["out"] != operations[source]["out"]:
+                raise ValueError(f"{name} must have the format of {source}")
+        if kind == "context" and not inputs[0].endswith(".softmax"):
+            raise ValueError(f"{inputs[0]} would lose the softmax's row scale")
+        unused.discard(name)
+        return name
+
+    wiring = Wiring(architecture, operations, visit)
+    logits = wiring.decode("tokens", "positions", wiring.encode("tokens", "positions"))
+    if unused:
+        raise ValueError(f"the wiring does not use {', '.join(sorted(unused))}")
+    out = _record(Format, operations[logits]["out"])
+    if (out.bits, out.signed) != (32, True):
+        raise ValueError(f"logits are signed and have 32 bits, not {out}")
+
+
+def _constants(operation: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> dict[str, Any]:
+    arrays, others = _CONSTANTS[operation["op"]]
+    constants: dict[str, Any] = {}
+    for key in (*others, "out"):
+        is_format = key == "out" or key.endswith("_format")
+        constants[key] = _record(Format, operation[key]) if is_format else operation[key]
+    for key in arrays:
+        name = operation[key]
+        if name is None and key == "position_bias":
+            continue
+        if name not in tensors or tensors[name].is_floating_point():
+            raise ValueError(f"its {key}, {name!r}, is not an integer tensor of the checkpoint")
+        constants[key] = tensors[name]
+    if "weight" in constants:
+        constants["weight"] = Operand.of(constants["weight_format"].less_zero(constants["weight"]))
+    return constants
+
+
+def _record(kind: type[Record], entries: Mapping[str, Any]) -> Record:
+    return kind(**{field.name: entries[field.name] for field in fields(kind)})

@@ -1,0 +1,138 @@
+"""The "Decoding" section of docs/numerics.md: greedy search and beam search in integers."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cache
+from math import isqrt
+from typing import Generic, TypeVar
+
+import torch
+from torch import Tensor
+
+from hwsim_golden.exact import Integers, integers, shift_left, shift_right
+
+S = TypeVar("S")
+Step = Callable[[S, int], tuple[Tensor, S]]
+"""Reads one token in a state, and gives the logits [vocabulary] and the next state."""
+
+
+@dataclass(frozen=True)
+class Generation:
+    """The manifest's `generation`."""
+
+    start: int
+    end: int
+    banned: Sequence[int]
+    forced_first: int | None
+    max_length: int
+
+    def steps(self, source_tokens: int) -> int:
+        return min(2 * source_tokens + 16, 256, self.max_length - 1)
+
+    def allowed(self, step: int, vocabulary: int) -> Tensor:
+        """A boolean mask of the tokens that step `step`, from 0, may produce."""
+        tokens = torch.arange(vocabulary)
+        if step == 0 and self.forced_first is not None:
+            return tokens == self.forced_first
+        return ~torch.isin(tokens, integers(self.banned))
+
+
+@dataclass(frozen=True)
+class _Hypothesis(Generic[S]):
+    tokens: tuple[int, ...]
+    score: int
+    state: S  # has read everything but the last token
+
+
+def argmax(logits: Integers, allowed: Tensor | None = None) -> int:
+    """The token with the largest logit, the lowest among equals, where `allowed` is true."""
+    logits = integers(logits)
+    if logits.dim() != 1:
+        raise ValueError(f"expected one row of logits, but the shape is {list(logits.shape)}")
+    tokens = torch.arange(len(logits))
+    if allowed is not None:
+        tokens = tokens[torch.as_tensor(allowed).bool()]
+    if not len(tokens):
+        raise ValueError("no token is allowed")
+    return int(tokens[logits[tokens] == logits[tokens].max()].min())
+
+
+def log2_16(x: int) -> int:
+    """log2(x) with 16 fraction bits, by repeated squaring."""
+    n = x.bit_length() - 1
+    m = (x << 30) >> n
+    for _ in range(16):
+        m = (m * m) >> 30
+        bit = m >> 31
+        m >>= bit
+        n = 2 * n + bit
+    return n
+
+
+def log_probabilities(logits: Integers, logit_fraction_bits: int) -> Tensor:
+    """What each token adds to a hypothesis's score, in units of ln(2) / 2^16."""
+    logits = integers(logits)
+    d = shift_left(logits.max() - logits, 16 - logit_fraction_bits)
+    mass = int(shift_right(_powers_of_two()[(d >> 8) % 256], d >> 16).sum())
+    return -d - (log2_16(mass) - 30 * 2**16)
+
+
+def greedy(step: Step[S], state: S, generation: Generation, steps: int) -> list[int]:
+    output: list[int] = []
+    token = generation.start
+    for index in range(steps):
+        logits, state = step(state, token)
+        token = argmax(logits, generation.allowed(index, len(logits)))
+        output.append(token)
+        if token == generation.end:
+            break
+    return output
+
+
+def beam_search(
+    step: Step[S],
+    state: S,
+    generation: Generation,
+    steps: int,
+    width: int,
+    logit_fraction_bits: int,
+) -> list[int]:
+    if width < 1:
+        raise ValueError(f"the beam's width must be at least 1, not {width}")
+    if steps < 1:
+        return []
+    live = [_Hypothesis((), 0, state)]
+    finished: list[_Hypothesis[S]] = []
+    for index in range(steps):
+        ranking: list[_Hypothesis[S]] = []
+        for parent in live:
+            logits, after = step(parent.state, (generation.start, *parent.tokens)[-1])
+            gains = log_probabilities(logits, logit_fraction_bits)
+            tokens = generation.allowed(index, len(logits)).nonzero()[:, 0]
+            # Only one of a parent's pairs is `end`, so none past its best width + 1 can matter.
+            best = tokens[gains[tokens].argsort(descending=True, stable=True)[: width + 1]]
+            ranking += [
+                _Hypothesis((*parent.tokens, token), parent.score + int(gains[token]), after)
+                for token in best.tolist()
+            ]
+        # The sort is stable, so ties stay in order of hypothesis and then of token.
+        ranking.sort(key=lambda pair: -pair.score)
+        finished += [pair for pair in ranking[:width] if pair.tokens[-1] == generation.end]
+        live = [pair for pair in ranking if pair.tokens[-1] != generation.end][:width]
+        if len(finished) >= width:
+            break
+    else:
+        finished += live
+    if not finished:
+        raise ValueError("no token is allowed")
+    return list(max(finished, key=lambda done: Fraction(done.score, len(done.tokens))).tokens)
+
+
+@cache
+def _powers_of_two() -> Tensor:
+    """floor(2^(30 - n / 256)) for each n below 256: eight square roots make a 256th root."""
+    powers = [1 << (30 * 256 - n) for n in range(256)]
+    for _ in range(8):
+        powers = [isqrt(power) for power in powers]
+    return integers(powers)
