@@ -14,8 +14,6 @@ FilePath = str | PathLike[str]
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _MARKUP = re.compile(r"<(\?xml|(src|ref|tst)set|mteval|dataset|doc|seg|tmx)[\s>]", re.IGNORECASE)
-# str.splitlines() breaks at these, but in a corpus they stand inside sentences.
-_INNER_BREAKS = re.compile("[\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 
 
 def read_lines(path: FilePath) -> list[str]:
@@ -28,14 +26,16 @@ def read_lines(path: FilePath) -> list[str]:
 
 
 def split_lines(data: bytes, name: str) -> list[str]:
-    """The sentences in `data`, without surrounding white space. `name` is for messages.
+    """The sentences in `data`, with single spaces between words. `name` is for messages.
 
     Blank lines stay in place, so that parallel files stay aligned.
     """
-    text = _decode(_decompress(data, name), name)
+    # Joining files with `cat` leaves their byte-order marks in the middle.
+    text = _decode(_decompress(data, name), name).replace("\ufeff", "")
+    # Not str.splitlines(): it also breaks at U+0085 and U+2028, which corpora have in sentences.
     line_end = "\n" if "\n" in text else "\r"
     lines = text.removesuffix(line_end).split(line_end) if text else []
-    sentences = [_INNER_BREAKS.sub(" ", line).strip() for line in lines]
+    sentences = [" ".join(line.split()) for line in lines]
     if _MARKUP.match(next(filter(None, sentences), "")):
         raise InputError(
             f"{name} is SGML or XML, not plain text; extract its segments, one sentence a line"
@@ -53,24 +53,34 @@ def read_parallel(paths: Sequence[FilePath]) -> list[list[str]]:
     for path, lines in zip(paths, files, strict=True):
         if not lines:
             raise InputError(f"{path} holds no text; give a file with one sentence a line")
+    without_blanks = [list(filter(None, lines)) for lines in files]
 
-    if len(set(map(len, files))) == 1:
-        rows = list(zip(*files, strict=True))
-        gaps = [number for number, row in enumerate(rows, 1) if any(row) and not all(row)]
-        if gaps:
-            progress.note(
-                f"warning: line {gaps[0]} of {paths[rows[gaps[0] - 1].index('')]} is blank but its "
-                f"counterpart is not ({len(gaps)} such in all); check that the files are aligned"
-            )
-        return [list(lines) for lines in zip(*filter(any, rows), strict=True)]
-
-    dense = [list(filter(None, lines)) for lines in files]
-    if len(set(map(len, dense))) > 1:
+    if not _equally_long(files):
+        if _equally_long(without_blanks):
+            return without_blanks
         counts = ", ".join(
             f"{path} has {len(lines)} lines" for path, lines in zip(paths, files, strict=True)
         )
         raise InputError(f"the files differ in length ({counts}); they must match line for line")
-    return dense
+
+    rows = list(zip(*files, strict=True))
+    gaps = [
+        f"line {number} of {paths[row.index('')]} is blank but its counterpart is not"
+        for number, row in enumerate(rows, 1)
+        if any(row) and not all(row)
+    ]
+    if gaps and _equally_long(without_blanks):
+        raise InputError(
+            f"{gaps[0]}, so the files line up in two ways; "
+            "remove the blank lines, or the whole pairs that lack a sentence"
+        )
+    if gaps:
+        progress.note(f"warning: {gaps[0]} ({len(gaps)} such in all); check the alignment")
+    return [list(lines) for lines in zip(*filter(any, rows), strict=True)]
+
+
+def _equally_long(files: list[list[str]]) -> bool:
+    return len(set(map(len, files))) == 1
 
 
 def _without_trailing_blanks(lines: list[str]) -> list[str]:
