@@ -1,0 +1,30 @@
+# Each target does its own set-up. `make run PYTHON=python3.12` picks the interpreter for .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+KERNEL_SOURCES := $(wildcard setup.py) $(shell find hwsim -name '*.[ch]')
+
+export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$(PATH)
+
+.PHONY: run test lint install
+
+run: install
+	@scripts/setup.sh icarus
+	$(BIN)/hwsim sweep --out out/sweep
+
+test: install
+	@scripts/setup.sh icarus verilator
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml constraints.txt $(KERNEL_SOURCES)
+	@PYTHON="$(PYTHON)" scripts/setup.sh venv
+	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[dev]'
+	@touch $@
