@@ -1,0 +1,274 @@
+"""Whole models, on tiny random checkpoints that are built here from docs/numerics.md."""
+
+import ast
+import json
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import save_file
+
+import hwsim_golden as golden
+
+WIDTH, VOCABULARY, MAX_LENGTH = 8, 11, 6
+SOURCE, TARGET = [4, 9, 2, 1], [0, 7, 3]
+CODES = {"bits": 8, "signed": True, "zero": 0}
+OFFSET_CODES = {"bits": 8, "signed": False, "zero": 120}
+
+
+class Tiny:
+    """A checkpoint that computes each operation on SOURCE and TARGET as it is declared."""
+
+    def __init__(self, family, feed_forward, layers=1, stages=False):
+        self.family, self.feed_forward, self.stages = family, feed_forward, stages
+        self.random = torch.Generator().manual_seed(0)
+        self.operations, self.tensors, self.codes, self.row_scales = {}, {}, {}, {}
+        memory = self.stack("encoder", SOURCE, layers, None)
+        final = self.stack("decoder", TARGET, layers, memory)
+        self.linear("logits", final, VOCABULARY, out={**CODES, "bits": 32})
+        listed = list(self.operations.values())
+        in_encode = ("encoder", "cross.k", "cross.v")
+        encode = [op for op in listed if any(part in op["name"] for part in in_encode)]
+        self.manifest = {
+            "format": 1,
+            "architecture": {"family": family, "feed_forward": feed_forward}
+            | {"encoder_layers": layers, "decoder_layers": layers},
+            "generation": {"start": 0, "end": 1, "banned": [0, 1], "forced_first": 5}
+            | {"max_length": MAX_LENGTH},
+            "logit_fraction_bits": 4,
+            "numerics": {"rounding": "half_even"},
+            "encode": encode,
+            "decode_step": [op for op in listed if op not in encode],
+        }
+
+    def model(self):
+        return golden.Model(self.manifest, self.tensors)
+
+    def draw(self, *shape):
+        return torch.randint(-100, 100, shape, generator=self.random, dtype=torch.int8)
+
+    def op(self, name, kind, *inputs, ids=None, out=OFFSET_CODES, **constants):
+        entry = self.operations[name] = {"op": kind, "name": name, "inputs": inputs, "out": out}
+        arguments = {"out": golden.Format(**out), "rounding": "half_even"}
+        for key, value in constants.items():
+            entry[key] = value
+            arguments[key] = golden.Format(**value) if isinstance(value, dict) else value
+            if isinstance(value, list | torch.Tensor):
+                entry[key] = f"{name}/{key}"
+                self.tensors[entry[key]] = torch.as_tensor(value)
+        operands = [] if inputs else [ids]
+        for source in inputs:
+            operands += [self.codes[source], golden.Format(**self.operations[source]["out"])]
+        if kind == "linear":
+            arguments["row_scale"] = self.row_scales.get(inputs[0])
+        if kind == "context":
+            operands[1] = self.row_scales[inputs[0]]
+        if kind == "softmax":
+            del operands[1]
+        result = operands[0] if kind == "append" else getattr(golden, kind)(*operands, **arguments)
+        if isinstance(result, tuple):
+            result, self.row_scales[name] = result
+        self.codes[name] = result
+        return name
+
+    def scaled(self, name, kind, *inputs, shift=2, **constants):
+        return self.op(name, kind, *inputs, bias=[2], multiplier=[3], shift=[shift], **constants)
+
+    def linear(self, name, x, outputs=WIDTH, out=OFFSET_CODES):
+        product = {"weight": self.draw(outputs, WIDTH), "weight_format": {**CODES, "zero": -3}}
+        return self.scaled(name, "linear", x, shift=9, accumulator_bits=24, out=out, **product)
+
+    def gather(self, name, ids, entries):
+        table = {"table": self.draw(entries, WIDTH), "table_format": CODES}
+        return self.op(name, "gather", ids=ids, multiplier=[3], shift=[2], **table)
+
+    def add(self, name, a, b):
+        return self.op(name, "add", a, b, left_shift=1, right_shift=0, shift=1)
+
+    def norm(self, name, x):
+        affine = {"gain": self.draw(WIDTH), "bias": self.draw(WIDTH), "shift": [11]}
+        return self.op(
+            name, "norm", x, centred=self.family != "t5", epsilon=1, norm_bits=8, **affine
+        )
+
+    def enter(self, name, x):
+        x = self.norm(name, x) if self.family == "t5" else self.scaled(name, "rescale", x)
+        if not self.stages:
+            return x
+        x = self.linear(f"{name}_turn", x)
+        x = self.scaled(f"{name}_rotate", "rotate", x, shift=3, block=4, out=CODES)
+        ranges = {"multiplier": 3, "shift": 7, "code_shift": 0, "reciprocal_bits": 8}
+        return self.op(f"{name}_range", "token_range", x, out=CODES, **ranges)
+
+    def attention(self, p, x, source):
+        causal = p.startswith("decoder") and p.endswith("self")
+        q, k, v = (
+            self.linear(f"{p}.q", x),
+            self.linear(f"{p}.k", source),
+            self.linear(f"{p}.v", source),
+        )
+        if causal:
+            k, v = self.op(f"{p}.k_cache", "append", k), self.op(f"{p}.v_cache", "append", v)
+        product = {"heads": 2, "accumulator_bits": 24}
+        s = self.op(
+            f"{p}.scores", "scores", q, k, out=CODES, multiplier=[3, 5], shift=[12], **product
+        )
+        exponential = {"table": [255, 214, 180, 152], "fraction_bits": 2, "table_shift": 0}
+        exponential |= {"sum_bits": 16, "reciprocal_bits": 8, "out": {**CODES, "signed": False}}
+        bias = self.draw(2, 3) // 16 if self.family == "t5" and p.endswith("self") else None
+        s = self.op(f"{p}.softmax", "softmax", s, causal=causal, position_bias=bias, **exponential)
+        return self.op(f"{p}.context", "context", s, v, multiplier=[3], shift=[1], **product)
+
+    def ffn(self, p, x):
+        if self.feed_forward == "relu":
+            return self.linear(f"{p}.up", x, out={**CODES, "signed": False})
+        up = self.linear(f"{p}.up", x)
+        act = self.scaled(f"{p}.act", "activation", up, table=[0, 9, 4, 0], segment_shift=4)
+        if self.feed_forward == "table":
+            return act
+        return self.scaled(f"{p}.mul", "multiply", act, self.linear(f"{p}.gate", x), shift=6)
+
+    def stack(self, side, tokens, layers, memory):
+        x = self.gather(f"{side}.embed", tokens, VOCABULARY)
+        x = self.scaled(f"{side}.embed_scale", "rescale", x)
+        if self.family != "t5":
+            position = self.gather(f"{side}.position", list(range(len(tokens))), MAX_LENGTH)
+            x = self.add(f"{side}.embed_add", x, position)
+        if self.family == "bart":
+            x = self.norm(f"{side}.embed_norm", x)
+        for n in range(layers):
+            for sublayer in ("self", "cross", "ffn") if memory else ("self", "ffn"):
+                p = f"{side}.{n}.{sublayer}"
+                entered = self.enter(f"{p}.in", x)
+                source = memory if sublayer == "cross" else entered
+                body = (
+                    self.ffn(p, entered)
+                    if sublayer == "ffn"
+                    else self.attention(p, entered, source)
+                )
+                x = self.add(f"{p}.add", x, self.linear(f"{p}.out", body))
+                if self.family != "t5":
+                    x = self.norm(f"{p}.norm", x)
+        return self.enter(f"{side}.final", x)
+
+
+@pytest.fixture(
+    scope="module",
+    params=[("t5", "relu", 2), ("t5", "gated", 1, True), ("marian", "table"), ("bart", "table")],
+    ids=str,
+)
+def tiny(request):
+    return Tiny(*request.param)
+
+
+def test_every_operation_is_wired_as_the_page_says(tiny):
+    trace = tiny.model().trace(SOURCE, TARGET)
+    assert trace.keys() == tiny.codes.keys()
+    for name, codes in tiny.codes.items():
+        assert len(codes.unique()) > 2, f"{name} is too flat to show a miswiring"
+        assert torch.equal(trace[name], codes), name
+    assert trace["decoder.0.cross.softmax"].shape == (2, len(TARGET), len(SOURCE))
+
+
+def test_row_scales(tiny):
+    found = tiny.model().row_scales(SOURCE, TARGET)
+    assert found.keys() == tiny.row_scales.keys()
+    for name, scale in tiny.row_scales.items():
+        assert torch.equal(torch.stack(found[name]), torch.stack(scale)), name
+
+
+def test_steps_of_any_size_agree_and_leave_their_state_alone(tiny):
+    model = tiny.model()
+    first, state = model.decode_step(model.encode(SOURCE), TARGET[0])
+    model.decode_step(state, [8, 8])
+    rest, _ = model.decode_step(state, TARGET[1:])
+    assert rest.dtype == torch.int32
+    assert torch.cat([first, rest]).tolist() == tiny.codes["logits"].tolist()
+
+
+def test_searches_follow_the_logits():
+    model, seen = Tiny("bart", "table").model(), []
+    output = model.greedy(SOURCE, on_logits=seen.append)
+    logits = model.trace(SOURCE, [0, *output[:-1]])["logits"]
+    assert len(output) == MAX_LENGTH - 1
+    assert torch.stack(seen).tolist() == logits.tolist()
+    assert output == [5, *(row.index(max(row[2:]), 2) for row in logits[1:].tolist())]
+    assert model.beam_search(SOURCE, 1) == output
+    seen.clear()
+    model.beam_search(SOURCE, 2, on_logits=seen.append)
+    assert len(seen) == 1 + 1 + 2 + 2 + 2  # the forced token leaves one hypothesis
+
+
+def test_a_file_loads_whatever_its_inputs_and_order(tmp_path):
+    tiny, path = Tiny("marian", "relu"), tmp_path / "petit modèle.safetensors"
+    for operation in tiny.operations.values():
+        operation["inputs"] = ["tokens"]
+    tiny.manifest["encode"].reverse()
+    save_file(tiny.tensors, path, metadata={"hwsim": json.dumps(tiny.manifest)})
+    assert torch.equal(golden.load(path).trace(SOURCE, TARGET)["logits"], tiny.codes["logits"])
+    save_file(tiny.tensors, path)
+    with pytest.raises(golden.CheckpointError, match="hwsim manifest"):
+        golden.load(path)
+
+
+@pytest.mark.parametrize(
+    ("family", "name", "change", "message"),
+    [
+        ("t5", "encoder.final", {"centred": True}, "encoder.final has centred = True"),
+        ("bart", "decoder.embed_norm", {"centred": False}, "wiring says True"),
+        ("t5", "decoder.0.self.softmax", {"causal": False}, "causal = False"),
+        ("t5", "decoder.0.cross.softmax", {"causal": True}, "causal = True"),
+        ("marian", "encoder.final", {"op": "norm"}, "wiring says 'rescale'"),
+        ("t5", "logits", {"name": "head"}, "needs the linear logits"),
+        ("t5", "logits", {"name": "decoder.final"}, "two operations"),
+        ("t5", "logits", {"weight": "absent"}, "logits: its weight"),
+        ("t5", "logits", {"out": CODES}, "32 bits"),
+        ("t5", "decoder.0.self.k_cache", {"out": CODES}, "format of decoder.0.self.k"),
+    ],
+)
+def test_an_operation_that_disagrees_is_refused(family, name, change, message):
+    tiny = Tiny(family, "relu")
+    tiny.operations[name].update(change)
+    with pytest.raises(golden.CheckpointError, match=message):
+        tiny.model()
+
+
+@pytest.mark.parametrize(
+    ("extra", "message"),
+    [
+        ({"op": "rescale", "name": "encoder.spare"}, "does not use encoder.spare"),
+        ({"op": "token_range", "name": "encoder.0.self.q_range"}, "only a linear"),
+        ({"op": "rotate", "name": "encoder.0.self.softmax_rotate"}, "softmax's row scale"),
+    ],
+)
+def test_an_operation_without_a_place_is_refused(extra, message):
+    tiny = Tiny("t5", "relu")
+    tiny.manifest["encode"].append(extra)
+    with pytest.raises(golden.CheckpointError, match=message):
+        tiny.model()
+
+
+def test_a_newer_format_is_refused():
+    with pytest.raises(golden.CheckpointError, match="format 2"):
+        golden.Model({"format": 2}, {})
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [([], "one or more"), ([2] * 7, "max_length"), ([11], "encoder.embed: there is no entry 11")],
+)
+def test_a_bad_source_is_refused(source, message):
+    with pytest.raises(ValueError, match=message):
+        Tiny("t5", "relu").model().encode(source)
+
+
+def test_the_golden_model_imports_nothing_that_it_checks():
+    imported = set()
+    for path in Path(golden.__file__).parent.glob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Import):
+                imported |= {alias.name.split(".")[0] for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                imported.add(node.module.split(".")[0])
+    assert imported - sys.stdlib_module_names == {"hwsim_golden", "safetensors", "torch"}
