@@ -11,6 +11,8 @@ Integers = Tensor | int | Sequence[int] | Sequence[Sequence[int]]
 
 def integers(values: Integers) -> Tensor:
     """The values as an int64 tensor. Fractions are refused, never truncated."""
+    if isinstance(values, Tensor) and values.dtype == torch.int64:
+        return values
     tensor = torch.as_tensor(values)
     if tensor.is_floating_point() and tensor.numel():
         raise TypeError(f"the golden model computes on integers, but was given {tensor.dtype}")
@@ -24,12 +26,12 @@ def extremes(x: Tensor) -> tuple[int, int]:
 
 def plus(a: Tensor, b: Integers) -> Tensor:
     b = integers(b)
-    return _unless_wrapped(a + b, a.double() + b.double(), "a sum")
+    return _unless_wrapped(a + b, a.double() + b, "a sum")
 
 
 def times(a: Tensor, b: Integers) -> Tensor:
     b = integers(b)
-    return _unless_wrapped(a * b, a.double() * b.double(), "a product")
+    return _unless_wrapped(a * b, a.double() * b, "a product")
 
 
 def row_sum(x: Tensor) -> Tensor:
@@ -46,14 +48,14 @@ def shift_left(x: Tensor, shift: int) -> Tensor:
 def shift_right(x: Tensor, shift: Integers) -> Tensor:
     """floor(x / 2^shift). Past 63 places only the sign is left."""
     shift = integers(shift)
-    if (shift < 0).any():
+    if shift.numel() and int(shift.min()) < 0:
         raise ValueError(f"a shift cannot be negative, but one is {int(shift.min())}")
     return x >> shift.clamp(max=63)
 
 
 def _unless_wrapped(result: Tensor, estimate: Tensor, what: str) -> Tensor:
     # A wrapped result is off by a multiple of 2^64, which dwarfs the float estimate's own error.
-    if ((estimate - result).abs() > 2.0**62).any():
+    if torch.dist(estimate, result.double(), p=1).item() > 2.0**62:
         raise OverflowError(f"{what} of about {float(estimate.abs().max()):.3g} overflows int64")
     return result
 

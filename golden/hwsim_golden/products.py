@@ -154,20 +154,11 @@ def context(
     values = _by_head(v_format.less_zero(v), heads)
     sums = wrap(dot_rows(Operand.of(p), Operand.of(values.mT)), accumulator_bits)
     channels = heads * values.shape[-1]
-    multiplier = one_each(multiplier, channels, "multiplier").reshape(heads, -1)
-    shift = one_each(shift, channels, "shift").reshape(heads, -1)
-    mixed = [
-        requantize(
-            sums[h],
-            multiplier=multiplier[h],
-            shift=shift[h],
-            out=out,
-            rounding=rounding,
-            row_scale=(r[h], e[h]),
-        )
-        for h in range(heads)
-    ]
-    return torch.cat(mixed, dim=1)
+    multiplier = one_each(multiplier, channels, "multiplier").reshape(heads, 1, -1)
+    shift = one_each(shift, channels, "shift").reshape(heads, 1, -1)
+    # This is requantize with a bias of 0, for all heads at once.
+    wide = times(times(sums, r[..., None]), multiplier)
+    return narrow(wide, plus(shift, e[..., None]), out, rounding).transpose(0, 1).flatten(1)
 
 
 def _by_head(x: Integers, heads: int) -> Tensor:

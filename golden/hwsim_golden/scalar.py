@@ -108,15 +108,19 @@ def reciprocal(x: Integers, bits: int) -> RowScale:
 
 def one_each(values: Integers, count: int, what: str) -> Tensor:
     """A vector of `count` constants, given either all of them or one that serves for all."""
-    vector = torch.atleast_1d(integers(values))
-    if vector.shape not in ((1,), (count,)):
+    vector = integers(values)
+    if vector.shape == (count,):
+        return vector
+    if vector.shape not in ((), (1,)):
         raise ValueError(f"{what} has shape {list(vector.shape)}, but needs length 1 or {count}")
     return vector.expand(count)
 
 
 def narrow(wide: Tensor, shift: Integers, out: Format, rounding: str) -> Tensor:
     """The last step of most operations: round, add the zero point, saturate."""
-    return saturate(plus(round_shift(wide, shift, rounding), out.zero), out)
+    # Clamping before the zero point is added gives the same code, and cannot overflow.
+    rounded = round_shift(wide, shift, rounding)
+    return rounded.clamp(out.lowest - out.zero, out.highest - out.zero) + out.zero
 
 
 def requantize(
