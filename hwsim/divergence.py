@@ -1,0 +1,47 @@
+"""How far the integer model's next-token distribution is from the float model's."""
+
+import math
+import random
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from hwsim import progress
+from hwsim.backends import open_backend
+from hwsim.checkpoint import Checkpoint
+from hwsim.models import Model
+from hwsim.models.baseline import float_examples, float_logits
+from hwsim.models.forward import Example
+from hwsim.storage import cached_json, fingerprint
+
+SAMPLED_SENTENCES = 100
+
+
+def sample_examples(model: Model, sentences: Sequence[str], count: int) -> list[Example]:
+    """A seeded sample of the sentences, each with the float model's translation of it."""
+    written = [sentence for sentence in sentences if sentence.strip()]
+    random.Random(0).shuffle(written)
+    return float_examples(model, written[:SAMPLED_SENTENCES])[:count]
+
+
+def token_divergences(reference_logits: Tensor, logits: Tensor) -> Tensor:
+    """The Kullback-Leibler divergence in nats, row by row."""
+    reference, other = reference_logits.log_softmax(-1), logits.log_softmax(-1)
+    return (reference.exp() * (reference - other)).sum(-1)
+
+
+def divergence(model: Model, checkpoint: Checkpoint, sentences: Sequence[str]) -> float:
+    """The mean KL in nats a token, with both models fed the float model's own translation."""
+    examples = sample_examples(model, sentences, SAMPLED_SENTENCES)
+
+    def measure() -> float:
+        backend = open_backend(checkpoint)
+        nats_a_code = math.log(2) / 2**checkpoint.graph.logit_fraction_bits
+        divergences = []
+        for example in progress.track(examples, "KL", "sentence"):
+            logits = torch.tensor(backend.forced_logits(*example)).double() * nats_a_code
+            divergences.append(token_divergences(float_logits(model, *example).double(), logits))
+        return float(torch.cat(divergences).mean())
+
+    return float(cached_json("kl", fingerprint(model.digest, checkpoint.digest, examples), measure))

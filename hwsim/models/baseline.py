@@ -1,0 +1,170 @@
+"""The float32 baseline: Hugging Face's own model, under the integer model's search rules."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from hwsim import progress
+from hwsim.errors import InputError
+from hwsim.models.forward import Example
+from hwsim.models.loading import Model
+from hwsim.storage import cached_json, fingerprint
+
+_TOKENS_A_BATCH = 4096
+_ROWS_A_BATCH = 128
+
+
+@dataclass(frozen=True)
+class FloatTranslation:
+    translations: list[str]
+    source_lengths: list[int]
+    output_lengths: list[int]
+    capped: int
+
+
+def translate_float(model: Model, sentences: Sequence[str], beam: int = 1) -> FloatTranslation:
+    """Translate each sentence. A blank one gives a blank one, and lengths of 0."""
+    sources = tokenize(model, sentences)
+    outputs = decode_float(model, sources, beam)
+    return FloatTranslation(
+        translations=model.tokenizer.decode(outputs),
+        source_lengths=[len(source) for source in sources],
+        output_lengths=[len(output) for output in outputs],
+        capped=sum(output[-1] != model.generation.end for output in outputs if output),
+    )
+
+
+def tokenize(model: Model, sentences: Sequence[str]) -> list[list[int]]:
+    """Each sentence's tokens, and none for a blank one. Refuses one that is too long."""
+    sources = model.tokenizer.encode(sentences)
+    for sentence, source in zip(sentences, sources, strict=True):
+        if len(source) > model.generation.max_length:
+            raise InputError(
+                f"the line that starts {sentence[:40]!r} has {len(source)} tokens, and the limit "
+                f"is {model.generation.max_length}: put one sentence on each line"
+            )
+    return [source if text.strip() else [] for text, source in zip(sentences, sources, strict=True)]
+
+
+def decode_float(model: Model, sources: list[list[int]], beam: int = 1) -> list[list[int]]:
+    """The output tokens for each source, cached by content."""
+
+    def decode() -> list[list[int]]:
+        outputs: list[list[int]] = [[] for _ in sources]
+        with progress.bar("float32", sum(map(bool, sources)), "sentence") as bar:
+            for batch in _batches(sources, beam):
+                searches = [_Search(model, len(sources[i]), beam) for i in batch]
+                _run(model, [sources[i] for i in batch], searches)
+                for i, search in zip(batch, searches, strict=True):
+                    outputs[i] = search.best()
+                bar.update(len(batch))
+        return outputs
+
+    return list(cached_json("float", fingerprint(model.digest, sources, beam), decode))
+
+
+def float_examples(model: Model, sentences: Sequence[str]) -> list[Example]:
+    """Each sentence with the float model's own translation as the decoder's input."""
+    sources = [source for source in tokenize(model, sentences) if source]
+    outputs = decode_float(model, sources)
+    start = model.generation.start
+    return [
+        (source, [start, *output[:-1]]) for source, output in zip(sources, outputs, strict=True)
+    ]
+
+
+@torch.inference_mode()
+def float_logits(model: Model, source: Sequence[int], decoder_tokens: Sequence[int]) -> Tensor:
+    """The logits after each decoder token, under teacher forcing."""
+    ids = {"input_ids": torch.tensor([source]), "decoder_input_ids": torch.tensor([decoder_tokens])}
+    logits: Tensor = model.module(**ids, use_cache=False).logits[0]
+    return logits
+
+
+def _batches(sources: list[list[int]], beam: int) -> list[list[int]]:
+    """Indices of sources of like length."""
+    batches: list[list[int]] = [[]]
+    for i in sorted((i for i, s in enumerate(sources) if s), key=lambda i: len(sources[i])):
+        rows = (len(batches[-1]) + 1) * beam
+        if batches[-1] and (rows > _ROWS_A_BATCH or rows * len(sources[i]) > _TOKENS_A_BATCH):
+            batches.append([])
+        batches[-1].append(i)
+    return [batch for batch in batches if batch]
+
+
+class _Search:
+    """One sentence's beam search on real log-probabilities. A beam of 1 is greedy search."""
+
+    def __init__(self, model: Model, source_tokens: int, width: int) -> None:
+        self.end, self.width = model.generation.end, width
+        self.limit = model.generation.step_limit(source_tokens)
+        self.live: list[tuple[float, list[int]]] = [(0.0, [])]
+        self.finished: list[tuple[float, list[int]]] = []
+
+    def advance(self, scores: list[list[float]], tokens: list[list[int]]) -> list[int]:
+        """Take each live hypothesis's best continuations. Returns the new hypotheses' parents."""
+        ranking = sorted(
+            (-(self.live[parent][0] + score), parent, token)
+            for parent in range(len(self.live))
+            for score, token in zip(scores[parent], tokens[parent], strict=True)
+            if score > -torch.inf
+        )
+        live, parents = [], []
+        for rank, (cost, parent, token) in enumerate(ranking):
+            hypothesis = (-cost, [*self.live[parent][1], token])
+            if token == self.end and rank < self.width:
+                self.finished.append(hypothesis)
+            elif token != self.end and len(parents) < self.width:
+                live.append(hypothesis)
+                parents.append(parent)
+        if len(self.finished) < self.width and live and len(live[0][1]) == self.limit:
+            self.finished += live
+            live = []
+        self.live = live if len(self.finished) < self.width else []
+        return parents[: len(self.live)]
+
+    def best(self) -> list[int]:
+        return max(self.finished, key=lambda done: done[0] / len(done[1]))[1]
+
+
+@torch.inference_mode()
+def _run(model: Model, sources: list[list[int]], searches: list[_Search]) -> None:
+    """Step the searches to their ends, dropping each from the batch as it finishes."""
+    rules = model.generation
+    ids = pad_sequence([torch.tensor(source) for source in sources], batch_first=True)
+    mask = torch.arange(ids.shape[1]) < torch.tensor([len(source) for source in sources])[:, None]
+    memory = model.module.get_encoder()(input_ids=ids, attention_mask=mask).last_hidden_state
+    tokens = [rules.start] * len(sources)
+    cache: Any = None
+    while searches:
+        step = model.module(
+            encoder_outputs=(memory,),
+            attention_mask=mask,
+            decoder_input_ids=torch.tensor(tokens)[:, None],
+            cache=cache,
+            use_cache=True,
+        )
+        scores = step.logits[:, 0].log_softmax(-1)
+        if cache is None and rules.forced_first is not None:
+            scores[:, torch.arange(scores.shape[1]) != rules.forced_first] = -torch.inf
+        else:
+            scores[:, list(rules.banned)] = -torch.inf
+        best = [part.tolist() for part in scores.topk(min(searches[0].width + 1, scores.shape[1]))]
+
+        rows: list[int] = []
+        first = 0
+        for search in searches:
+            last = first + len(search.live)
+            rows += [first + p for p in search.advance(best[0][first:last], best[1][first:last])]
+            first = last
+        cache = step.cache
+        if rows and rows != list(range(len(tokens))):
+            kept = torch.tensor(rows)
+            cache.reorder_cache(kept)
+            memory, mask = memory[kept], mask[kept]
+        searches = [search for search in searches if search.live]
+        tokens = [hypothesis[-1] for search in searches for _, hypothesis in search.live]

@@ -1,0 +1,129 @@
+"""Runs a float network on a batch of sentence pairs, under teacher forcing."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from hwsim.graph import TOKENS
+from hwsim.models import network as n
+
+# A source's tokens, and the decoder's input tokens.
+Example = tuple[list[int], list[int]]
+
+
+class Rows:
+    """The tokens of several sentences, end to end. Only attention sees them padded."""
+
+    def __init__(self, sentences: Sequence[Sequence[int]], device: str) -> None:
+        lengths = torch.tensor([len(sentence) for sentence in sentences], device=device)
+        self.tokens = torch.tensor([t for sentence in sentences for t in sentence], device=device)
+        self.present = torch.arange(int(lengths.max()), device=device) < lengths[:, None]
+        self.positions = self.present.nonzero()[:, 1]
+
+    def by_head(self, x: Tensor, heads: int) -> Tensor:
+        """`[rows, channels]` as `[sentences, heads, longest, width]`, padded with zeros."""
+        padded = x.new_zeros(*self.present.shape, x.shape[1])
+        padded[self.present] = x
+        return padded.unflatten(2, (heads, -1)).transpose(1, 2)
+
+    def by_row(self, x: Tensor) -> Tensor:
+        return x.transpose(1, 2)[self.present].flatten(1)
+
+
+def activate(function: n.ActivationFunction, x: Tensor) -> Tensor:
+    if function == "swish":
+        return functional.silu(x)
+    return functional.gelu(x, approximate="tanh" if function == "gelu_tanh" else "none")
+
+
+@cache
+def hadamard(size: int) -> Tensor:
+    """The orthonormal Walsh-Hadamard matrix of a power-of-two size. It is its own inverse."""
+    if size == 1:
+        return torch.ones(1, 1)
+    return torch.kron(torch.tensor([[1.0, 1.0], [1.0, -1.0]]) * 0.5**0.5, hadamard(size // 2))
+
+
+def rotate_blocks(x: Tensor, block: int) -> Tensor:
+    return (x.unflatten(-1, (-1, block)) @ hadamard(block).to(x)).flatten(-2)
+
+
+class Forward:
+    """The float arithmetic. The emulator of a quantized network overrides the last four methods."""
+
+    def __init__(self, network: n.Network, device: str = "cpu") -> None:
+        self.network, self.device = network, device
+
+    def results(self, examples: Sequence[Example]) -> Iterator[tuple[n.Node, Tensor]]:
+        """Each node with its result, in order. Stop early to skip the logits."""
+        source, target = (Rows(side, self.device) for side in zip(*examples, strict=True))
+        nodes = self.network.nodes.values()
+        last_reader = {name: node for node in nodes for name in node.inputs}
+        values: dict[str, Tensor] = {}
+        for node in nodes:
+            rows = source if node.name.startswith("encoder.") else target
+            keys = source if ".cross." in node.name else rows
+            inputs = [values[name] for name in node.inputs if name in values]
+            values[node.name] = self.finish(node, self._evaluate(node, inputs, rows, keys))
+            yield node, values[node.name]
+            for name in node.inputs:
+                if last_reader[name] is node:
+                    values.pop(name, None)
+
+    def logits(self, examples: Sequence[Example]) -> Tensor:
+        last = self.network.decode_step[-1]
+        return next(value for node, value in self.results(examples) if node is last)
+
+    def _evaluate(self, node: n.Node, inputs: list[Tensor], rows: Rows, keys: Rows) -> Tensor:
+        match node, inputs:
+            case n.Gather(), _:
+                indices = rows.tokens if node.inputs == (TOKENS,) else rows.positions
+                return self.look_up(node, indices) * node.factor
+            case n.Linear(), [x]:
+                return self.project(node, x).relu() if node.relu else self.project(node, x)
+            case n.Scores(), [q, k]:
+                return rows.by_head(q * node.factor, node.heads) @ keys.by_head(k, node.heads).mT
+            case n.Softmax(), [scores]:
+                return _exponentials(node, scores, keys)
+            case n.Context(), [p, v]:
+                return rows.by_row(p @ keys.by_head(v, node.heads) / p.sum(-1, keepdim=True))
+            case n.Add(), [a, b]:
+                return a + b
+            case n.Multiply(), [a, b]:
+                return a * b
+            case n.Norm(), [x]:
+                x = x - x.mean(-1, keepdim=True) if node.centred else x
+                return self.amplify(node, x * (x.square().mean(-1, True) + node.epsilon).rsqrt())
+            case n.Activation(), [x]:
+                return activate(node.function, x)
+            case n.Rotate(), [x]:
+                return rotate_blocks(x * node.before, node.block) * node.after
+        return inputs[0]
+
+    def look_up(self, node: n.Gather, indices: Tensor) -> Tensor:
+        return node.table[indices]
+
+    def project(self, node: n.Linear, x: Tensor) -> Tensor:
+        return functional.linear(x, node.weight, node.bias)
+
+    def amplify(self, node: n.Norm, x: Tensor) -> Tensor:
+        return torch.addcmul(node.bias, x, node.gain)
+
+    def finish(self, node: n.Node, value: Tensor) -> Tensor:
+        return value
+
+
+def _exponentials(node: n.Softmax, scores: Tensor, keys: Rows) -> Tensor:
+    queries, longest = (torch.arange(size, device=scores.device) for size in scores.shape[-2:])
+    offset = longest - queries[:, None]
+    if node.position_bias is not None:
+        reach = node.position_bias.shape[1] // 2
+        scores = scores + node.position_bias[:, offset.clamp(-reach, reach) + reach]
+    masked = ~keys.present[:, None, None] | ((offset > 0) & node.causal)
+    scores = scores.masked_fill(masked, -torch.inf)
+    # The floor keeps denormal numbers, which are slow, out of the products that follow.
+    exponents = (scores - scores.amax(-1, keepdim=True)).clamp(min=-40)
+    return exponents.exp() * ~masked

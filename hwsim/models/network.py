@@ -1,0 +1,169 @@
+"""The network in real numbers. Each node becomes the integer operation of the same name."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal, TypeVar
+
+from torch import Tensor
+
+ActivationFunction = Literal["gelu", "gelu_tanh", "swish"]
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    name: str
+    inputs: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Gather(Node):
+    table: Tensor
+    factor: float = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class Rescale(Node):
+    """A change of format, which leaves real values as they are."""
+
+
+@dataclass(frozen=True, eq=False)
+class Linear(Node):
+    weight: Tensor
+    bias: Tensor
+    relu: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Append(Node):
+    pass
+
+
+@dataclass(frozen=True, eq=False)
+class Scores(Node):
+    heads: int
+    factor: float
+
+
+@dataclass(frozen=True, eq=False)
+class Softmax(Node):
+    """Exponentials relative to the row's largest. `Context` divides by their sum."""
+
+    causal: bool
+    position_bias: Tensor | None
+
+
+@dataclass(frozen=True, eq=False)
+class Context(Node):
+    heads: int
+
+
+@dataclass(frozen=True, eq=False)
+class Add(Node):
+    pass
+
+
+@dataclass(frozen=True, eq=False)
+class Multiply(Node):
+    pass
+
+
+@dataclass(frozen=True, eq=False)
+class Norm(Node):
+    gain: Tensor
+    bias: Tensor
+    centred: bool
+    epsilon: float
+
+
+@dataclass(frozen=True, eq=False)
+class Activation(Node):
+    function: ActivationFunction
+
+
+@dataclass(frozen=True, eq=False)
+class Rotate(Node):
+    """`after * H(before * x)`, where H is the orthonormal Hadamard transform of each block."""
+
+    block: int
+    before: Tensor
+    after: Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class TokenRange(Node):
+    """A change to a format with a step for each token."""
+
+
+N = TypeVar("N", bound=Node)
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    encode: tuple[Node, ...]
+    decode_step: tuple[Node, ...]
+
+    @cached_property
+    def nodes(self) -> dict[str, Node]:
+        return {node.name: node for node in self.encode + self.decode_step}
+
+    @cached_property
+    def channels(self) -> dict[str, int]:
+        """The channels of each result. For scores and probabilities, the number of heads."""
+        channels: dict[str, int] = {}
+        for name, node in self.nodes.items():
+            if isinstance(node, Gather):
+                channels[name] = node.table.shape[1]
+            elif isinstance(node, Linear):
+                channels[name] = node.weight.shape[0]
+            else:
+                by_head = isinstance(node, Scores)
+                channels[name] = getattr(node, "heads", 0) if by_head else channels[node.inputs[-1]]
+        return channels
+
+    def of_kind(self, kind: type[N]) -> list[N]:
+        return [node for node in self.nodes.values() if isinstance(node, kind)]
+
+    def node(self, name: str, kind: type[N]) -> N:
+        node = self.nodes[name]
+        if not isinstance(node, kind):
+            raise TypeError(f"{name} is not a {kind.__name__}")
+        return node
+
+    def producers(self, node: Node) -> list[str]:
+        """The results that `node` reads, looking through a cache to what fills it."""
+        sources = (self.nodes[name] for name in node.inputs if name in self.nodes)
+        return [s.inputs[0] if isinstance(s, Append) else s.name for s in sources]
+
+    def readers(self, name: str) -> list[Node]:
+        return self._readers.get(name, [])
+
+    @cached_property
+    def _readers(self) -> dict[str, list[Node]]:
+        readers: dict[str, list[Node]] = {}
+        for node in self.nodes.values():
+            for name in self.producers(node):
+                if not isinstance(node, Append):
+                    readers.setdefault(name, []).append(node)
+        return readers
+
+    def changed(self, changes: dict[str, dict[str, Any]]) -> "Network":
+        """A copy in which the named nodes have these new fields."""
+
+        def update(nodes: Iterable[Node]) -> tuple[Node, ...]:
+            return tuple(replace(node, **changes.get(node.name, {})) for node in nodes)
+
+        return Network(update(self.encode), update(self.decode_step))
+
+    def with_stage(self, stage: Node) -> "Network":
+        """A copy in which all that read the input of `stage` read `stage` instead."""
+        (source,) = stage.inputs
+
+        def splice(nodes: Iterable[Node]) -> Iterable[Node]:
+            for node in nodes:
+                inputs = tuple(stage.name if name == source else name for name in node.inputs)
+                yield replace(node, inputs=inputs)
+                if node.name == source:
+                    yield stage
+
+        return Network(tuple(splice(self.encode)), tuple(splice(self.decode_step)))

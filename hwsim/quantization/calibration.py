@@ -1,0 +1,52 @@
+"""From a float model and source-language text to a plan, with no learning."""
+
+from collections.abc import Sequence
+
+import torch
+
+from hwsim.design import Numerics
+from hwsim.models import Model
+from hwsim.models.forward import Example
+from hwsim.models.network import Network, TokenRange
+from hwsim.quantization.alignment import align_steps
+from hwsim.quantization.heads import balance_heads
+from hwsim.quantization.plan import Plan
+from hwsim.quantization.ranges import choose_encodings
+from hwsim.quantization.stages import add_rotations, add_token_ranges
+from hwsim.quantization.statistics import Statistics, observe
+from hwsim.quantization.weights import plan_weights
+from hwsim.storage import fingerprint
+
+# Part of the cache's keys. Raise it when a change alters what `prepare` returns.
+STATISTICS_VERSION = 1
+
+
+@torch.no_grad()
+def prepare(
+    model: Model, numerics: Numerics, examples: Sequence[Example]
+) -> tuple[Network, Statistics]:
+    """A float network with the model's function, arranged to quantize well, and its statistics.
+
+    Neither depends on any width, so a sweep's points share the work.
+    """
+    key = (STATISTICS_VERSION, model.digest, examples)
+    tuned, network = numerics.scheme == "tuned", model.network
+    statistics = observe(network, examples, fingerprint(*key), weights=False)
+    if tuned:
+        network = balance_heads(network, statistics)
+    if numerics.runtime_rotation:
+        network = add_rotations(network, statistics, numerics)
+    if network is not model.network:
+        variant = fingerprint(*key, numerics.scheme, numerics.runtime_rotation)
+        statistics = observe(network, examples, variant, weights=tuned)
+    if numerics.token_ranges:
+        network = add_token_ranges(network)
+        statistics |= {r.name: statistics[r.inputs[0]] for r in network.of_kind(TokenRange)}
+    return network, statistics
+
+
+@torch.no_grad()
+def calibrate(model: Model, numerics: Numerics, examples: Sequence[Example]) -> Plan:
+    network, statistics = prepare(model, numerics, examples)
+    encodings = align_steps(network, choose_encodings(network, statistics, numerics), numerics)
+    return plan_weights(network, encodings, statistics, numerics)

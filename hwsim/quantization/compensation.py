@@ -1,0 +1,37 @@
+"""Error-compensated rounding, after GPTQ (Frantar et al. 2022).
+
+Columns are rounded one at a time, and each one's error is passed to the columns that remain in the
+way that least changes the layer's output on inputs of the given covariance.
+"""
+
+import torch
+from torch import Tensor
+from hwsim.quantization.ranges import K
+
+# Calibration text is short, so the covariance is trusted only so far.
+_DAMPING = 0.1
+_COLUMNS_A_BLOCK = 32
+
+
+def round_with_compensation(targets: Tensor, highest: Tensor, covariance: Tensor) -> Tensor:
+    """Signed codes for `targets`, which are in steps. `highest` is each row's largest code."""
+    variances = covariance.diagonal()
+    # The columns that matter most are rounded first, while there are others to take their error.
+    order = variances.argsort(stable=True)
+    damping = K("DAMP", _DAMPING) * (variances + variances.mean()) / 2 + 1e-20
+    factor = torch.linalg.cholesky((covariance + damping.diag())[order][:, order])
+    # With the covariance as L @ L.T, column j takes L[i, j] / L[j, j] of each later column's error.
+    feedback = (factor / factor.diagonal()).T.contiguous()
+
+    columns = targets.T[order]
+    errors = torch.zeros_like(columns)
+    upper, lower = highest.float(), -highest.float() - 1
+    for end in range(len(order), 0, -_COLUMNS_A_BLOCK):
+        start = max(end - _COLUMNS_A_BLOCK, 0)
+        wanted = torch.addmm(columns[start:end], feedback[start:end, end:], errors[end:])
+        for j in reversed(range(start, end)):
+            codes = torch.addmv(wanted[j - start], errors[j + 1 : end].T, feedback[j, j + 1 : end])
+            codes.round_().clamp_(lower, upper)
+            torch.sub(columns[j], codes, out=errors[j])
+            columns[j] = codes
+    return columns[order.argsort()].T

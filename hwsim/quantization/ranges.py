@@ -1,0 +1,133 @@
+"""Chooses what the codes of each run-time tensor stand for."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from hwsim.design import Numerics
+from hwsim.formats import MAX_TOKEN_STEP, Format
+from hwsim.graph import LOGITS
+from hwsim.models import network as n
+from hwsim.quantization import clipping
+from hwsim.quantization.fixed_point import power_of_two_at_least
+from hwsim.quantization.plan import Encoding
+from hwsim.quantization.statistics import Statistics, Summary
+from hwsim.quantization.widths import is_operand, result_formats, tied_tables
+
+LN2 = math.log(2)
+LOGIT_FRACTION_BITS = 16
+_ZERO = torch.zeros(1)
+# A tied table is also read as an embedding, where every column matters. So each channel of the
+# vocabulary projection's input counts as having at least this share of the median variance.
+EMBEDDING_SHARE = 0.25
+import os
+
+K = lambda k, d: float(os.environ.get(k, d))
+
+
+def choose_encodings(
+    network: n.Network, statistics: Statistics, numerics: Numerics
+) -> dict[str, Encoding]:
+    encodings = {}
+    for name, code_format in result_formats(network, numerics).items():
+        node = network.nodes[name]
+        if isinstance(node, n.Append):
+            continue
+        if isinstance(node, n.Softmax):
+            levels = (1 << min(code_format.bits, numerics.exponential_bits)) - 1
+            encodings[name] = Encoding(code_format, torch.tensor([1 / levels]), _ZERO)
+        elif name == LOGITS:
+            step = torch.tensor([LN2 / 2**LOGIT_FRACTION_BITS])
+            encodings[name] = Encoding(code_format, step, _ZERO)
+        elif isinstance(node, n.Scores):
+            encodings[name] = _scores(statistics[name], code_format, numerics.table_index_bits)
+        elif not is_operand(network, name):
+            encodings[name] = _wide(network, name, statistics[name], code_format)
+        else:
+            encodings[name] = _operand(network, node, statistics[name], code_format, numerics)
+    return encodings
+
+
+def most_token_steps(wide_bits: int, operand_bits: int) -> int:
+    """How many steps a token's range may take, given the width in which its row arrives."""
+    return min(MAX_TOKEN_STEP, 1 << max(wide_bits - operand_bits, 0))
+
+
+def _covering_step(peak: Tensor, code_format: Format) -> Tensor:
+    # Formats that can spare them keep two bits for text that exceeds the calibration text.
+    headroom = 2.0 ** min(max(code_format.bits - 14, 0) / 2, 2)
+    return (peak.max().clamp(min=1e-6) * headroom / code_format.highest).reshape(1)
+
+
+def _wide(network: n.Network, name: str, summary: Summary, code_format: Format) -> Encoding:
+    """A power-of-two step, so that a residual addition needs only shifts."""
+    rotations = [reader for reader in network.readers(name) if isinstance(reader, n.Rotate)]
+    before = rotations[0].before if rotations else torch.ones(1)
+    step = power_of_two_at_least(_covering_step(summary.peak() * before, code_format))
+    return Encoding(code_format, step / before, _ZERO)
+
+
+def _scores(summary: Summary, code_format: Format, index_bits: int) -> Encoding:
+    step = power_of_two_at_least(_covering_step(summary.peak(), code_format) / LN2)
+    return Encoding(code_format, LN2 * step.clamp(2.0**-index_bits, 1), _ZERO)
+
+
+def _operand(
+    network: n.Network, node: n.Node, summary: Summary, code_format: Format, numerics: Numerics
+) -> Encoding:
+    ones = torch.ones_like(summary.mean)
+    offset, shape, importance = torch.zeros_like(ones), ones, ones
+    reader = network.readers(node.name)[0]
+    if numerics.scheme == "tuned" and isinstance(reader, n.Linear):
+        made_by = network.nodes[node.inputs[0]] if isinstance(node, n.TokenRange) else node
+        # ReLU's zeros must stay exact, and a context has no bias; its values are centred instead.
+        if code_format.signed and not isinstance(made_by, n.Context):
+            offset = summary.mean
+        shape, importance = equalisation(network, node.name, summary, offset, numerics)
+    if isinstance(node, n.TokenRange):
+        steps = most_token_steps(numerics.residual_bits, code_format.bits)
+        step = (
+            2 * (summary.peak(offset) / shape).max().clamp(min=1e-6) / (code_format.highest * steps)
+        )
+        coverage = (
+            min(1.0, K("COV", 0.85) + 0.05 * (code_format.bits - 4)) if code_format.signed else 1.0
+        )
+        return Encoding(code_format, step * shape, offset, coverage)
+    if numerics.scheme == "tuned" and isinstance(reader, n.Scores | n.Context):
+        width = len(ones) // reader.heads
+        heads = (slice(start, start + width) for start in range(0, len(ones), width))
+        histograms = (clipping.activation_histogram(summary, offset, ones, ones, h) for h in heads)
+        steps_by_head = [clipping.best_step(*histogram, code_format) for histogram in histograms]
+        return Encoding(code_format, torch.stack(steps_by_head).repeat_interleave(width), _ZERO)
+    histogram = clipping.activation_histogram(summary, offset, shape, importance)
+    if numerics.scheme == "uniform" and code_format.signed:
+        step, code_format = clipping.best_bounds(*histogram, code_format.bits)
+        return Encoding(code_format, step.reshape(1), _ZERO)
+    step = clipping.best_step(*histogram, code_format)
+    return Encoding(code_format, step * (shape if numerics.scheme == "tuned" else ones[:1]), offset)
+
+
+def equalisation(
+    network: n.Network, name: str, summary: Summary, offset: Tensor, numerics: Numerics
+) -> tuple[Tensor, Tensor]:
+    """Each channel's relative step, and the size of the weights that read it.
+
+    A channel that is large, or that is read by small weights, gets a coarse step. That moves range
+    from the activations to the weights, further when the weights have more bits to spare.
+    """
+    readers = [reader for reader in network.readers(name) if isinstance(reader, n.Linear)]
+    squares = [reader.weight.square().mean(0) for reader in readers]
+    # Readers differ in scale for reasons that do not bear on how much their errors matter.
+    importance = torch.stack([s / s.mean().clamp(min=1e-30) for s in squares]).mean(0).sqrt()
+    importance = importance.clamp(min=0.01)
+    size = summary.peak(offset) ** K("PK", 1) * summary.variance.sqrt() ** (1 - K("PK", 1))
+    if readers[0].name == LOGITS and tied_tables(network):
+        size = torch.maximum(size, K("ES", EMBEDDING_SHARE) ** 0.5 * size.median())
+    # A channel that the calibration text hardly stirred may still be stirred by other text.
+    size = torch.maximum(size, K("FL", 0.2) * (size * importance).median() / importance)
+    size = size.clamp(min=max(1e-3 * float(size.max()), 1e-12))
+    weight_bits, activation_bits = numerics.operand_bits(readers[0].name)
+    strength = min(max(K("AL", 0.5) + K("AS", 0.05) * (weight_bits - activation_bits), 0.25), 0.75)
+    shape = size**strength / importance ** (1 - strength)
+    return shape / shape.median(), importance

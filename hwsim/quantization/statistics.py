@@ -1,0 +1,126 @@
+"""What the float network's tensors look like on calibration text."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from hwsim import progress
+from hwsim.graph import LOGITS
+from hwsim.models import network as n
+from hwsim.models.forward import Example, Forward
+from hwsim.storage import cached_file
+
+_SENTENCES_A_BATCH = 16
+# About this many rows of each operand are kept, for choosing where to clip.
+_SAMPLED_ROWS = 768
+
+
+@dataclass(frozen=True)
+class Summary:
+    """One tensor, by channel. Only operands of matrix products have a sample and a covariance.
+
+    The covariance is `[blocks, width, width]`: one block, or one for each head in attention.
+    """
+
+    rows: Tensor
+    mean: Tensor
+    variance: Tensor
+    lowest: Tensor
+    highest: Tensor
+    sample: Tensor
+    covariance: Tensor
+
+    def peak(self, centre: Tensor | float = 0.0) -> Tensor:
+        """Each channel's greatest distance from `centre`."""
+        return torch.maximum(self.highest - centre, centre - self.lowest)
+
+
+Statistics = dict[str, Summary]
+
+
+def observe(network: n.Network, examples: Sequence[Example], key: str, weights: bool) -> Statistics:
+    """Summarise every tensor but the logits, once for each `key`.
+
+    With `weights`, the inputs of linear layers get their covariances, which is half of the work.
+    """
+
+    def write(path: Path) -> None:
+        summaries = _summarise(network, examples, weights).items()
+        save_file({f"{name}/{k}": v for name, s in summaries for k, v in vars(s).items()}, path)
+
+    parts: dict[str, dict[str, Tensor]] = defaultdict(dict)
+    for label, tensor in load_file(cached_file("statistics", key, ".safetensors", write)).items():
+        name, _, part = label.partition("/")
+        parts[name][part] = tensor
+    return {name: Summary(**summary) for name, summary in parts.items()}
+
+
+@torch.no_grad()
+def _summarise(network: n.Network, examples: Sequence[Example], weights: bool) -> Statistics:
+    generator = torch.Generator().manual_seed(0)
+    kept_share = 2 * _SAMPLED_ROWS / sum(len(source) + len(target) for source, target in examples)
+    ordered = sorted(examples, key=lambda example: len(example[0]))
+    (last,) = network.nodes[LOGITS].inputs
+    tallies: dict[str, _Tally] = {}
+    for start in progress.track(range(0, len(ordered), _SENTENCES_A_BATCH), "calibrating", "batch"):
+        for node, x in Forward(network).results(ordered[start : start + _SENTENCES_A_BATCH]):
+            if isinstance(node, n.Softmax | n.Append):
+                continue
+            if isinstance(node, n.Scores):
+                x = torch.stack([x.amin((0, 2, 3)), x.amax((0, 2, 3))])
+            readers = network.readers(node.name)
+            heads = [r.heads for r in readers if isinstance(r, n.Scores | n.Context)]
+            has_weights = any(isinstance(reader, n.Linear) for reader in readers)
+            if node.name not in tallies:
+                blocks = heads[0] if heads else int(has_weights and weights)
+                tallies[node.name] = _Tally(x, blocks)
+            share = kept_share if heads or has_weights else 0
+            tallies[node.name].add(x, torch.rand(len(x), generator=generator) < share)
+            if node.name == last:
+                break
+    return {name: tally.summary() for name, tally in tallies.items()}
+
+
+class _Tally:
+    """Running sums, taken about the first batch's mean so that float32 loses little."""
+
+    def __init__(self, first: Tensor, blocks: int) -> None:
+        self.origin = first.mean(0)
+        self.rows = 0
+        self.total, self.squares = torch.zeros(2, first.shape[1])
+        self.lowest, self.highest = self.origin.clone(), self.origin.clone()
+        width = first.shape[1] // blocks if blocks else 0
+        self.products = torch.zeros(blocks, width, width)
+        self.samples: list[Tensor] = []
+
+    def add(self, x: Tensor, kept: Tensor) -> None:
+        self.rows += len(x)
+        self.lowest = torch.minimum(self.lowest, x.amin(0))
+        self.highest = torch.maximum(self.highest, x.amax(0))
+        self.samples.append(x[kept].bfloat16())
+        x = x - self.origin
+        self.total += x.sum(0)
+        self.squares += x.square().sum(0)
+        if len(self.products):
+            by_block = x.unflatten(1, (len(self.products), -1)).transpose(0, 1)
+            self.products.baddbmm_(by_block.mT, by_block)
+
+    def summary(self) -> Summary:
+        drift = self.total / self.rows
+        if len(self.products):
+            by_block = drift.unflatten(0, (len(self.products), -1))
+            self.products.div_(self.rows).sub_(by_block[:, :, None] * by_block[:, None])
+        return Summary(
+            rows=torch.tensor(self.rows),
+            mean=self.origin + drift,
+            variance=(self.squares / self.rows - drift.square()).clamp(min=0),
+            lowest=self.lowest,
+            highest=self.highest,
+            sample=torch.cat(self.samples),
+            covariance=self.products,
+        )

@@ -1,0 +1,31 @@
+"""The look-up tables of softmax and of the smooth activations."""
+
+import torch
+from torch import Tensor
+
+from hwsim.models.forward import activate
+from hwsim.models.network import ActivationFunction
+
+# Beyond 2^this, the function is within 2e-6 of ReLU.
+_REACH_BITS = {"gelu": 3, "gelu_tanh": 3, "swish": 4}
+
+
+def exponentials(index_bits: int, entry_bits: int, probability_bits: int) -> tuple[Tensor, int]:
+    """One octave of 2^-x, and the shift that takes its first entry to the largest probability."""
+    table_shift = max(entry_bits - probability_bits, 0)
+    largest = ((1 << min(entry_bits, probability_bits)) - 1) << table_shift
+    fractions = torch.arange(1 << index_bits, dtype=torch.float64) / (1 << index_bits)
+    return (largest * 2**-fractions).round(), table_shift
+
+
+def activation_bump(
+    function: ActivationFunction, step_exponent: int, index_bits: int
+) -> tuple[Tensor, int]:
+    """ReLU less the function, for inputs in steps of 2^step_exponent, and the knots' spacing."""
+    reach_bits = max(_REACH_BITS[function] - step_exponent, 0)
+    segment_shift = max(reach_bits - index_bits, 0)
+    step = 2.0**step_exponent
+    knots = torch.arange(0, (1 << reach_bits) + 1, 1 << segment_shift, dtype=torch.float64) * step
+    table = (-activate(function, -knots) / step).round()
+    table[-1] = 0
+    return table, segment_shift

@@ -1,0 +1,132 @@
+"""Rounds the weights, given the encodings of the tensors around them."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from hwsim import progress
+from hwsim.design import Numerics
+from hwsim.formats import Format
+from hwsim.graph import LOGITS
+from hwsim.models import network as n
+from hwsim.quantization import clipping
+from hwsim.quantization.compensation import round_with_compensation
+from hwsim.quantization.fixed_point import at_least
+from hwsim.quantization.plan import Encoding, Plan, WeightCodes
+from hwsim.quantization.ranges import EMBEDDING_SHARE, K
+from hwsim.quantization.statistics import Statistics, Summary
+from hwsim.quantization.widths import tied_tables, weight_bits
+
+# Above this width, neither clipping nor error compensation has anything left to gain.
+_WIDEST_TO_REFINE = 8
+
+
+def plan_weights(
+    network: n.Network, encodings: dict[str, Encoding], statistics: Statistics, numerics: Numerics
+) -> Plan:
+    weights: dict[str, WeightCodes] = {}
+    biases: dict[str, Tensor] = {}
+    sources = list(dict.fromkeys(node.inputs[0] for node in network.of_kind(n.Linear)))
+    for source in progress.track(sources, "rounding weights", "layer"):
+        readers = [node for node in network.readers(source) if isinstance(node, n.Linear)]
+        x, summary = encodings[source], statistics[source]
+        weights.update(_round_layers(network, readers, encodings, summary, numerics))
+        for node in readers:
+            biases[node.name] = node.bias + node.weight @ x.offset.expand_as(summary.mean)
+            if numerics.scheme == "tuned":
+                # Bias correction: rounding the weights must not move the mean of the output.
+                error = node.weight - weights[node.name].real()
+                biases[node.name] += error @ (summary.mean - x.offset)
+    tables = {id(node.table): weights[LOGITS] for node in tied_tables(network)}
+    for table in network.of_kind(n.Gather):
+        if id(table.table) not in tables:
+            bits, unit = weight_bits(network, numerics, table), torch.tensor([1 / table.factor])
+            empty = _grid(table.table, torch.ones(1), None, unit, bits, numerics)
+            tables[id(table.table)] = nearest_codes(table.table, empty)
+        weights[table.name] = tables[id(table.table)]
+    return Plan(network, encodings, weights, biases)
+
+
+def nearest_codes(matrix: Tensor, grid: WeightCodes) -> WeightCodes:
+    codes = (matrix * grid.input_step).div_(grid.step[:, None]).round_().add_(grid.format.zero)
+    return with_codes(grid, codes)
+
+
+def with_codes(grid: WeightCodes, codes: Tensor) -> WeightCodes:
+    storage = torch.int8 if grid.format.bits <= 8 else torch.int16
+    codes = codes.clamp(grid.format.lowest, grid.format.highest).to(storage).contiguous()
+    return replace(grid, codes=codes)
+
+
+def _round_layers(
+    network: n.Network,
+    layers: list[n.Linear],
+    encodings: dict[str, Encoding],
+    summary: Summary,
+    numerics: Numerics,
+) -> dict[str, WeightCodes]:
+    """Round the layers that read one tensor."""
+    x = encodings[layers[0].inputs[0]]
+    floor = torch.zeros(1)
+    if layers[0].name == LOGITS and tied_tables(network):
+        floor = K("ES", EMBEDDING_SHARE) * summary.variance.median()
+    grids = []
+    for node in layers:
+        bits, unit = weight_bits(network, numerics, node), encodings[node.name].step
+        costs = (summary.variance + floor) / x.step.square()
+        grids.append(_grid(node.weight, x.step, costs, unit, bits, numerics))
+    if (
+        numerics.scheme == "uniform"
+        or min(g.format.bits for g in grids) > _WIDEST_TO_REFINE
+        or K("DAMP", 0.1) == 0
+    ):
+        return {
+            node.name: nearest_codes(node.weight, g) for node, g in zip(layers, grids, strict=True)
+        }
+
+    covariance = summary.covariance[0] + floor * torch.eye(len(summary.mean))
+    targets = [
+        node.weight * x.step / g.step[:, None] for node, g in zip(layers, grids, strict=True)
+    ]
+    highest = [torch.full((len(t),), g.format.highest) for t, g in zip(targets, grids, strict=True)]
+    codes = round_with_compensation(
+        torch.cat(targets), torch.cat(highest), covariance / x.step / x.step[:, None]
+    )
+    parts = codes.split([len(target) for target in targets])
+    return {node.name: with_codes(g, c) for node, g, c in zip(layers, grids, parts, strict=True)}
+
+
+def _grid(
+    matrix: Tensor,
+    input_step: Tensor,
+    column_costs: Tensor | None,
+    unit: Tensor,
+    bits: int,
+    numerics: Numerics,
+) -> WeightCodes:
+    """A format and steps, as yet without codes. A multiplier turns each step into `unit` exactly."""
+    scaled = matrix * input_step
+    if numerics.scheme == "uniform":
+        step, code_format = clipping.best_bounds(*clipping.histogram(scaled), bits)
+    else:
+        step, code_format = _row_steps(scaled, column_costs, Format(bits)), Format(bits)
+    step = at_least(step / unit, numerics.multiplier_bits) * unit
+    return WeightCodes(torch.empty(0), code_format, step, input_step)
+
+
+def _row_steps(matrix: Tensor, column_costs: Tensor | None, code_format: Format) -> Tensor:
+    """For each row, the step with the least squared error, weighted by column."""
+    steps = torch.maximum(matrix.amax(1) / code_format.highest, matrix.amin(1) / code_format.lowest)
+    # A row of zeros still needs a step, in which its bias is counted.
+    steps = steps.clamp(min=max(1e-3 * float(steps.mean()), 1e-20))
+    if code_format.bits >= _WIDEST_TO_REFINE:
+        return steps
+    costs = torch.ones(matrix.shape[1]) if column_costs is None else column_costs
+    shares = torch.linspace(1, min(0.8, 0.13 * code_format.bits), 10 - code_format.bits)
+    errors = []
+    for rows in (matrix / steps[:, None]).split(256):
+        trials = rows / shares[:, None, None]
+        misses = trials.round().clamp_(code_format.lowest, code_format.highest).sub_(trials)
+        errors.append(misses.square_() @ costs * shares[:, None].square())
+    return steps * shares[torch.cat(errors, dim=1).argmin(0)]

@@ -1,0 +1,143 @@
+"""Tiny Hugging Face models of each family, with random, distinct, non-zero parameters.
+
+`tiny_checkpoint("marian", Numerics(weight_bits=5))` is all that most tests need.
+"""
+
+import io
+import json
+import tempfile
+from functools import cache
+from pathlib import Path
+
+import sentencepiece
+import torch
+import transformers
+
+from hwsim.data import calibration_text
+from hwsim.design import Numerics
+from hwsim.models import load_model
+from hwsim.quantization import quantize
+
+FAMILIES = ("t5", "t5-gated", "marian", "marian-swish", "bart")
+SENTENCES = ["The house is wonderful.", "Rain fell.", "Prices rose again in the north on Monday."]
+VOCABULARY = 97
+
+_ROOT = tempfile.TemporaryDirectory(prefix="hwsim-tiny-")
+_SHORT_LINES = [" ".join(line.split()[:4]) for line in calibration_text(None, "en", 200)]
+
+
+@cache
+def tiny_calibration():
+    """A short calibration file, which keeps quantizing quick."""
+    path = Path(_ROOT.name) / "calibration.en"
+    path.write_text("\n".join(_SHORT_LINES[:24] + SENTENCES), encoding="utf-8")
+    return path
+
+
+@cache
+def tiny_folder(family):
+    folder = Path(_ROOT.name) / family
+    torch.manual_seed(FAMILIES.index(family))
+    module = transformers.AutoModelForSeq2SeqLM.from_config(_config(family))
+    if family == "t5-gated":
+        module.lm_head.weight = torch.nn.Parameter(module.lm_head.weight.clone())
+    _randomise(module, sinusoids=family.startswith("marian"))
+    if family.startswith("marian"):
+        module.generation_config.bad_words_ids = [[module.config.pad_token_id]]
+    if family == "bart":
+        module.generation_config.forced_bos_token_id = 0
+    transformers.logging.disable_progress_bar()
+    module.save_pretrained(folder)
+    _write_tokenizer(family, folder)
+    return folder
+
+
+@cache
+def tiny_model(family="t5"):
+    return load_model(tiny_folder(family), "en-de")
+
+
+@cache
+def tiny_checkpoint(family="t5", numerics=Numerics()):  # noqa: B008
+    return quantize(tiny_model(family), numerics, calibration=tiny_calibration())
+
+
+def _config(family):
+    if family.startswith("t5"):
+        gated = {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False}
+        return transformers.T5Config(
+            vocab_size=VOCABULARY,
+            d_model=24,
+            d_kv=8,
+            num_heads=2,
+            d_ff=37,
+            num_layers=2,
+            relative_attention_num_buckets=8,
+            relative_attention_max_distance=10,
+            decoder_start_token_id=0,
+            **(gated if family == "t5-gated" else {}),
+        )
+    sizes = {"layers": 2, "attention_heads": 2, "ffn_dim": 37}
+    shared = {f"{stack}_{key}": n for stack in ("encoder", "decoder") for key, n in sizes.items()}
+    shared |= {"vocab_size": VOCABULARY, "d_model": 20, "max_position_embeddings": 96}
+    if family == "bart":
+        return transformers.BartConfig(**shared)
+    return transformers.MarianConfig(
+        **shared,
+        activation_function="swish" if family == "marian-swish" else "relu",
+        scale_embedding=True,
+        pad_token_id=VOCABULARY - 1,
+        decoder_start_token_id=VOCABULARY - 1,
+    )
+
+
+@torch.no_grad()
+def _randomise(module, sinusoids):
+    for name, tensor in [*module.named_parameters(), *module.named_buffers()]:
+        if sinusoids and "embed_positions" in name:
+            continue
+        if "norm" in name and name.endswith("weight"):
+            tensor.uniform_(0.5, 1.5)
+        elif "relative_attention_bias" in name:
+            tensor.normal_()
+        elif name.endswith("bias"):
+            tensor.normal_(std=0.2)
+        else:
+            # T5 does not scale its scores, so its queries start smaller.
+            tensor.normal_(
+                std=(0.5 if name.endswith(".q.weight") else 1.2) / tensor.shape[1] ** 0.5
+            )
+
+
+@cache
+def _piece_model():
+    proto = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(_SHORT_LINES),
+        model_writer=proto,
+        vocab_size=VOCABULARY - 3,
+        model_type="bpe",
+        eos_id=0,
+        unk_id=1,
+        bos_id=-1,
+        minloglevel=2,
+    )
+    return proto.getvalue()
+
+
+def _write_tokenizer(family, folder):
+    splitter = sentencepiece.SentencePieceProcessor(model_proto=_piece_model())
+    pieces = [splitter.id_to_piece(i) for i in range(2, len(splitter))]
+    if family.startswith("marian"):
+        for side in ("source", "target"):
+            (folder / f"{side}.spm").write_bytes(_piece_model())
+        tokens = ["</s>", "<unk>", *pieces, ">>de<<", ">>fr<<", "<pad>"]
+        (folder / "vocab.json").write_text(json.dumps({t: i for i, t in enumerate(tokens)}))
+    elif family == "bart":
+        letters = [chr(code) for code in range(33, 123)] + ["\u0120"]
+        tokens = ["<s>", "<pad>", "</s>", "<unk>", *letters, "<mask>"]
+        vocabulary = {token: i for i, token in enumerate(tokens)}
+        transformers.BartTokenizer(vocab=vocabulary, merges=[]).save_pretrained(folder)
+    else:
+        scored = [(token, -1.0) for token in ["<pad>", "</s>", "<unk>", *pieces]]
+        transformers.T5Tokenizer(vocab=scored, extra_ids=0).save_pretrained(folder)
