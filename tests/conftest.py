@@ -1,0 +1,16 @@
+import os
+import tempfile
+
+from hypothesis import HealthCheck, settings
+
+# Set before anything imports torch, and inherited by the workers and by commands that tests run:
+# each run starts from an empty cache, and the workers do not fight over the cores.
+if "PYTEST_XDIST_WORKER" not in os.environ:
+    _CACHE = tempfile.TemporaryDirectory(prefix="hwsim-cache-")
+    os.environ["HWSIM_CACHE"] = _CACHE.name
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
