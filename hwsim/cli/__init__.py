@@ -10,13 +10,13 @@ from difflib import get_close_matches
 from typing import NoReturn
 
 from hwsim import __version__
-from hwsim.cli import estimate, quantize, report, sweep, translate
+from hwsim.cli import estimate, hardware, quantize, report, sweep, translate
 from hwsim.errors import InputError, MissingProgramError
 
 BAD_INPUT, MISSING_PROGRAM = 2, 3
 INTERRUPTED, BROKEN_PIPE = 128 + signal.SIGINT, 141
 
-_MODULES = (sweep, quantize, translate, estimate, report)
+_MODULES = (sweep, quantize, translate, hardware, estimate, report)
 
 
 class _Parser(argparse.ArgumentParser):

@@ -24,6 +24,7 @@ class Machine:
 
     rows: int = whole(16, 1, MAX_ARRAY_SIDE)
     columns: int = whole(16, 1, MAX_ARRAY_SIDE)
+    block_rows: int | None = whole(None, 2, 1024, "block")
     max_weight_bits: int | None = whole(None, MIN_OPERAND_BITS, MAX_OPERAND_BITS, "maxw")
     max_activation_bits: int | None = whole(None, MIN_OPERAND_BITS, MAX_OPERAND_BITS, "maxa")
     max_dot_length: int = whole(4096, 1, 16384, "dot")
@@ -55,6 +56,7 @@ class Machine:
             raise InputError("the uniform scheme needs zero points: set zero_points=true")
         return replace(
             self,
+            block_rows=self.block_rows or 2 * self.rows,
             max_weight_bits=self.max_weight_bits or needed["max_weight_bits"],
             max_activation_bits=self.max_activation_bits or needed["max_activation_bits"],
         )

@@ -1,0 +1,100 @@
+"""`hwsim generate` and `hwsim verify`."""
+
+from __future__ import annotations
+
+import argparse
+from typing import TYPE_CHECKING
+
+from hwsim.cli import options
+
+if TYPE_CHECKING:
+    from hwsim.checkpoint import Checkpoint
+
+
+def register(commands: options.Commands) -> None:
+    summary = "write Verilog for a design, with a description of its ports and timing"
+    parser = options.add_command(commands, "generate", summary, run_generate)
+    parser.add_argument("--out", type=options.path, required=True, metavar="DIR")
+    _add_circuit_options(parser, "take the numerics from it, and fit the hardware to it")
+    parser.add_argument(
+        "--prefix", default="hwsim", help="the start of every module's name (default: hwsim)"
+    )
+    parser.add_argument(
+        "--reset",
+        default="sync",
+        metavar="STYLE",
+        help="sync (default), async, or with an active-low rst_n, sync_low or async_low",
+    )
+
+    summary = "simulate the Verilog under cocotb and compare it with the golden model"
+    parser = options.add_command(commands, "verify", summary, run_verify)
+    _add_circuit_options(parser, "take the numerics from it, and add its tensors to the check")
+    parser.add_argument(
+        "--verilog", type=options.path, metavar="FILE", help="check this file, not a fresh one"
+    )
+    parser.add_argument(
+        "--simulator", metavar="icarus|verilator", help="(default: the first that is installed)"
+    )
+    parser.add_argument("--seed", type=int, default=0, metavar="N", help="(default: 0)")
+    parser.add_argument(
+        "--out",
+        type=options.path,
+        metavar="DIR",
+        help="where a mismatch leaves its waveform (default: a new temporary folder)",
+    )
+    options.add_json_option(parser)
+
+
+def _add_circuit_options(parser: argparse.ArgumentParser, checkpoint_help: str) -> None:
+    parser.add_argument("--top", default="array", metavar="NAME", help="array (default)")
+    parser.add_argument(
+        "--checkpoint", type=options.path, metavar="CHECKPOINT", help=checkpoint_help
+    )
+    options.add_design_options(parser)
+
+
+def _checkpoint(arguments: options.Arguments) -> Checkpoint | None:
+    from hwsim.checkpoint import load_checkpoint
+
+    return load_checkpoint(arguments.checkpoint) if arguments.checkpoint else None
+
+
+def run_generate(arguments: options.Arguments) -> int:
+    from hwsim.hardware import generate
+
+    checkpoint = _checkpoint(arguments)
+    verilog = generate(
+        options.design_from(arguments, checkpoint),
+        arguments.out,
+        top=arguments.top,
+        checkpoint=checkpoint,
+        prefix=arguments.prefix,
+        reset=arguments.reset,
+    )
+    print(verilog)
+    return options.DONE
+
+
+def run_verify(arguments: options.Arguments) -> int:
+    from hwsim.hardware import verify
+
+    checkpoint = _checkpoint(arguments)
+    check = verify(
+        options.design_from(arguments, checkpoint),
+        top=arguments.top,
+        checkpoint=checkpoint,
+        verilog=arguments.verilog,
+        simulator=arguments.simulator,
+        out=arguments.out,
+        seed=arguments.seed,
+    )
+    if arguments.json:
+        options.print_json(check.to_dict())
+    else:
+        print(
+            f"{'PASS' if check.passed else 'FAIL'}: {check.mismatches} of {check.compared} "
+            f"comparisons differ under {check.simulator} (configuration {check.configuration})"
+        )
+        if check.first_mismatch:
+            print(f"first mismatch: {check.first_mismatch}\nwaveform: {check.waveform}")
+    return options.DONE if check.passed else options.MISMATCH

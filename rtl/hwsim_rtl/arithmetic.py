@@ -1,0 +1,86 @@
+"""The combinational pieces of the arithmetic in docs/numerics.md."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from amaranth import Cat, Const, Mux, Value, signed
+from amaranth.lib import data
+
+ROUNDINGS = ("half_up", "half_even", "half_away", "floor", "toward_zero")
+
+CODE_BITS = 32
+ZERO_BITS = 25
+SHIFT_BITS = 6
+# The specification keeps every intermediate inside this width, so no datapath is wider.
+INTERMEDIATE_BITS = 63
+
+
+class CodeFormat(data.Struct):
+    """The width, signedness and zero point of a result."""
+
+    bits: range(CODE_BITS + 1)  # type: ignore[valid-type]
+    signed: 1  # type: ignore[valid-type]
+    zero: signed(ZERO_BITS)  # type: ignore[valid-type]
+
+
+def check_range(name: str, value: int, lowest: int, highest: int) -> None:
+    if not lowest <= value <= highest:
+        raise ValueError(f"{name} must be from {lowest} to {highest}, not {value}")
+
+
+def check_rounding(rounding: str) -> None:
+    if rounding not in ROUNDINGS:
+        raise ValueError(f"rounding must be one of {', '.join(ROUNDINGS)}, not {rounding!r}")
+
+
+def trimmed(x: Value, bits: int = INTERMEDIATE_BITS) -> Value:
+    """A signed `x` that is known to fit `bits` bits."""
+    return x[:bits].as_signed() if len(x) > bits else x
+
+
+def total(terms: Sequence[Value]) -> Value:
+    """A balanced tree of adders."""
+    half = len(terms) // 2
+    return total(terms[:half]) + total(terms[half:]) if half else terms[0]
+
+
+def low_ones(count: Value, bits: int) -> Value:
+    """A mask of `bits` bits whose lowest `count` are set."""
+    ones = Const(-1, bits).as_unsigned()
+    return Mux(count >= bits, ones, ones >> (bits - count)[: bits.bit_length()])
+
+
+def extend(x: Value, mask: Value, is_signed: Any) -> Value:
+    """The bits of `x` under `mask`, which is `low_ones`, extended to the width of `x`."""
+    negative = is_signed & (x & (mask ^ (mask >> 1))).any()
+    return Mux(negative, x | ~mask, x & mask)[: len(x)]
+
+
+def round_shift(x: Value, shift: Value, rounding: str) -> Value:
+    """`x / 2^shift`, rounded. `x` is signed, and `shift` may exceed its width."""
+    doubled = Cat(Const(0, 1), x).as_signed()
+    shifted = doubled >> shift
+    floor, half = shifted[1:].as_signed(), shifted[0]
+    if rounding == "floor":
+        return floor
+    if rounding == "half_up":
+        return trimmed(floor + half, len(x))
+    beyond_half = (doubled.as_unsigned() & low_ones(shift, len(doubled))).any()
+    up = {
+        "half_even": half & (beyond_half | floor[0]),
+        "half_away": half & (beyond_half | ~x[-1]),
+        "toward_zero": x[-1] & (half | beyond_half),
+    }[rounding]
+    return trimmed(floor + up, len(x))
+
+
+def saturate(x: Value, out: Any) -> Value:
+    """The code of the `CodeFormat` that is nearest to `x`."""
+    highest = low_ones((out.bits - out.signed)[: len(out.bits)], CODE_BITS - 1)
+    lowest = Mux(out.signed, Cat(~highest, Const(1, 1)), 0).as_signed()
+    return trimmed(Mux(x > highest, highest, Mux(x < lowest, lowest, x)), CODE_BITS)
+
+
+def nonnegative(x: Value) -> Value:
+    """An unsigned value as a signed one."""
+    return Cat(x, Const(0, 1)).as_signed()

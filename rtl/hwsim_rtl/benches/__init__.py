@@ -1,0 +1,1 @@
+"""cocotb benches. They compute nothing: they replay vector files, and write a report."""

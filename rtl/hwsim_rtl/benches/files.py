@@ -1,0 +1,45 @@
+"""What a bench reads and writes. docs/hardware.md gives the formats."""
+
+import json
+import os
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+FORMAT = 1
+VECTORS_VARIABLE = "HWSIM_VECTORS"
+REPORT_VARIABLE = "HWSIM_REPORT"
+
+
+def read_vectors() -> dict[str, Any]:
+    path = Path(os.environ[VECTORS_VARIABLE])
+    vectors: dict[str, Any] = json.loads(path.read_text(encoding="utf-8-sig"))
+    if vectors.get("format") != FORMAT:
+        raise ValueError(f"{path} has vector format {vectors.get('format')}, not {FORMAT}")
+    return vectors
+
+
+@dataclass
+class Scoreboard:
+    """Counts comparisons, and keeps the first that failed."""
+
+    configuration: str
+    run: int = 0
+    compared: int = 0
+    mismatches: int = 0
+    first_mismatch: dict[str, Any] | None = None
+
+    def compare(self, element: str, expected: Any, actual: Any) -> None:
+        self.compared += 1
+        if expected != actual:
+            self.mismatches += 1
+            self.first_mismatch = self.first_mismatch or {
+                "run": self.run,
+                "element": element,
+                "expected": expected,
+                "actual": actual,
+            }
+
+    def save(self) -> None:
+        report = json.dumps({"format": FORMAT, **asdict(self)})
+        Path(os.environ[REPORT_VARIABLE]).write_text(report, encoding="utf-8")

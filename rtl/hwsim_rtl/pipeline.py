@@ -1,0 +1,67 @@
+"""Pipeline registers without the bookkeeping."""
+
+from typing import Any
+
+from amaranth import Module, Signal, Value
+
+
+class Pipeline:
+    """Stages that all move together whenever `advance` is high.
+
+    `step` ends a stage and names what it computed. Reading a name gives that value at the current
+    stage, through as many registers as it takes. Data registers have no reset, and hold still
+    while their stage is empty. They join the module at the end of the `with` block.
+    """
+
+    def __init__(self, m: Module, valid: Any, advance: Any = 1, **values: Any) -> None:
+        self._m = m
+        self._advance = Value.cast(advance)
+        self._valid = [Value.cast(valid)]
+        self._values = {name: (0, value) for name, value in values.items()}
+        self._registers: list[list[Any]] = []
+
+    def __enter__(self) -> "Pipeline":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        for stage, registers in enumerate(self._registers):
+            with self._m.If(self._advance):
+                self._m.d.sync += self._valid[stage + 1].eq(self._valid[stage])
+            with self._m.If(self._advance & self._valid[stage]):
+                self._m.d.sync += registers
+
+    @property
+    def valid(self) -> Value:
+        """Whether the current stage holds data."""
+        return self._valid[-1]
+
+    def step(self, **values: Any) -> None:
+        stage = len(self._registers)
+        self._values.update({name: (stage, value) for name, value in values.items()})
+        self._registers.append([])
+        self._valid.append(Signal(name=f"valid_{stage + 1}"))
+
+    def __getattr__(self, name: str) -> Any:
+        stage, value = self._values[name]
+        while stage < len(self._registers):
+            register = Signal.like(value, name=f"{name}_{stage + 1}", reset_less=True)
+            self._registers[stage].append(register.eq(value))
+            stage, value = stage + 1, register
+        self._values[name] = stage, value
+        return value
+
+
+def count(m: Module, counter: Signal, length: Any, when: Any) -> Value:
+    """Step `counter` from 0 to `length - 1` and round again. Returns whether it is at its last."""
+    last = Signal(name=f"{counter.name}_last")
+    m.d.comb += last.eq(counter + 1 == length)
+    with m.If(when):
+        m.d.sync += counter.eq(counter + 1)
+        with m.If(last):
+            m.d.sync += counter.eq(0)
+    return last
+
+
+def fired(port: Any) -> Value:
+    """Whether a stream transfers in this cycle."""
+    return port.valid & port.ready

@@ -1,0 +1,47 @@
+"""The array's emitted Verilog under cocotb, against the golden model."""
+
+import pytest
+
+from hwsim.design import Design, Numerics
+from hwsim.hardware import verify
+from tests.tiny_models import tiny_checkpoint
+
+# Between them: every operand width, every rounding mode, and both kinds of accumulator.
+DESIGNS = [
+    {"bits": "w2a3", "array": "1x1", "rounding": "floor", "multiplier_bits": 1},
+    {"bits": "w4a9", "array": "5x3", "rounding": "half_even", "bus_bits": 32},
+    {"bits": "w5a7", "array": "3x4", "rounding": "half_away", "zero_points": False},
+    {"bits": "w10a6", "array": "4x6", "rounding": "toward_zero", "accumulator_bits": 13},
+    {"bits": "w11a12", "array": "7x2", "block_rows": 3},
+    {"bits": "w14a13", "array": "2x5", "bus_bits": 32, "multiplier_bits": 24},
+    {"bits": "w16a15", "array": "8x2", "max_dot_length": 4096, "probability_bits": 16},
+]
+
+
+@pytest.mark.parametrize("settings", DESIGNS, ids=lambda settings: settings["bits"])
+def test_random_and_corner_products(settings):
+    design = Design().with_settings({"max_dot_length": 512, **settings})
+    # Keys and values would otherwise widen the weight side to that of the activations.
+    check = verify(design.with_settings({"kv_bits": design.numerics.weight_bits}))
+    assert check.first_mismatch is None
+    assert check.compared > 100
+
+
+@pytest.mark.parametrize(
+    ("family", "numerics"),
+    [
+        ("marian", Numerics(weight_bits=6, activation_bits=6, scheme="uniform")),
+        ("t5", Numerics(token_ranges=True, widths=(("*.ffn.*", "w4a8"),))),
+    ],
+)
+def test_tiles_of_a_real_sentence(family, numerics):
+    design = Design().with_settings({"array": "4x3", "max_dot_length": 1024})
+    check = verify(design, checkpoint=tiny_checkpoint(family, numerics))
+    assert check.first_mismatch is None
+    assert check.compared > 100
+
+
+def test_verilator_agrees():
+    settings = {"bits": "w5a7", "array": "2x2", "max_dot_length": 512}
+    check = verify(Design().with_settings(settings), simulator="verilator")
+    assert (check.simulator, check.passed) == ("verilator", True)
