@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,8 +18,9 @@ from hwsim.checkpoint import Checkpoint
 from hwsim.divergence import sample_examples
 from hwsim.formats import MAX_TOKENS, Format, dot_product_bits, signed_bits
 from hwsim.models import Model
+from hwsim.models.baseline import float_examples
 from hwsim.models.forward import Example, Forward
-from hwsim.quantization.quantizer import float_counterpart
+from hwsim.quantization.calibration import calibration_sentences, prepare
 from hwsim.storage import cached_json, fingerprint
 
 SAMPLED_SENTENCES = 8
@@ -60,11 +62,22 @@ class Diagnostics:
     sentences: int
 
 
-def diagnose(model: Model, checkpoint: Checkpoint, sentences: Sequence[str]) -> Diagnostics:
-    """Trace a seeded sample of the sentences through both models, under teacher forcing."""
+def diagnose(
+    model: Model, checkpoint: Checkpoint, sentences: Sequence[str], calibration: str | Path | None
+) -> Diagnostics:
+    """Trace a seeded sample of the sentences through both models, under teacher forcing.
+
+    `calibration` is the checkpoint's own, since it decided the basis of each attention head.
+    """
     examples = sample_examples(model, sentences, SAMPLED_SENTENCES)
+
+    def measure() -> dict[str, Any]:
+        text = float_examples(model, calibration_sentences(model, calibration))
+        network, _ = prepare(model, checkpoint.numerics, text)
+        return asdict(_measure(Forward(network), checkpoint, examples))
+
     key = fingerprint(model.digest, checkpoint.digest, examples)
-    found = cached_json("diagnostics", key, lambda: asdict(_measure(model, checkpoint, examples)))
+    found = cached_json("diagnostics", key, measure)
     return Diagnostics(
         tensors=[TensorHealth(**entry) for entry in found["tensors"]],
         products=[AccumulatorUse(**entry) for entry in found["products"]],
@@ -81,8 +94,8 @@ def real_values(checkpoint: Checkpoint, name: str, tensor: Tensor) -> g.Array:
 
 
 @torch.no_grad()
-def _measure(model: Model, checkpoint: Checkpoint, examples: list[Example]) -> Diagnostics:
-    graph, forward = checkpoint.graph, Forward(float_counterpart(model, checkpoint))
+def _measure(forward: Forward, checkpoint: Checkpoint, examples: list[Example]) -> Diagnostics:
+    graph = checkpoint.graph
     comparisons: dict[str, list[Any]] = defaultdict(list)
     sums: dict[str, list[Any]] = defaultdict(list)
     for example in progress.track(examples, "diagnosing", "sentence"):

@@ -8,7 +8,7 @@ import torch
 import hwsim_golden
 from hwsim.backends.stepwise import StepwiseBackend
 from hwsim.checkpoint import Checkpoint
-from hwsim.graph import LOGITS, Array
+from hwsim.graph import Array
 
 
 class GoldenBackend(StepwiseBackend[Any]):
@@ -22,5 +22,5 @@ class GoldenBackend(StepwiseBackend[Any]):
         return self.model.encode(source)
 
     def decode_step(self, state: Any, tokens: Sequence[int]) -> tuple[Any, Array]:
-        state = self.model.decode_step(state, tokens)
-        return state, state[LOGITS].codes.numpy()
+        logits, state = self.model.decode_step(state, tokens)
+        return state, logits.numpy()

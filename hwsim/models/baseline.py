@@ -133,38 +133,46 @@ class _Search:
 
 @torch.inference_mode()
 def _run(model: Model, sources: list[list[int]], searches: list[_Search]) -> None:
-    """Step the searches to their ends, dropping each from the batch as it finishes."""
-    rules = model.generation
+    """Step the searches to their ends, dropping finished ones from the batch."""
     ids = pad_sequence([torch.tensor(source) for source in sources], batch_first=True)
     mask = torch.arange(ids.shape[1]) < torch.tensor([len(source) for source in sources])[:, None]
     memory = model.module.get_encoder()(input_ids=ids, attention_mask=mask).last_hidden_state
-    tokens = [rules.start] * len(sources)
+    width = searches[0].width
+    tokens = torch.full((len(sources), 1), model.generation.start)
+    rows = list(range(len(sources)))  # The batch row of each live hypothesis.
     cache: Any = None
     while searches:
         step = model.module(
             encoder_outputs=(memory,),
             attention_mask=mask,
-            decoder_input_ids=torch.tensor(tokens)[:, None],
+            decoder_input_ids=tokens,
             cache=cache,
             use_cache=True,
         )
-        scores = step.logits[:, 0].log_softmax(-1)
-        if cache is None and rules.forced_first is not None:
-            scores[:, torch.arange(scores.shape[1]) != rules.forced_first] = -torch.inf
-        else:
-            scores[:, list(rules.banned)] = -torch.inf
-        best = [part.tolist() for part in scores.topk(min(searches[0].width + 1, scores.shape[1]))]
-
-        rows: list[int] = []
-        first = 0
+        scores, best = _continuations(model, step.logits[:, 0], width, first=cache is None)
+        cache, remaining, rows = step.cache, iter(rows), []
         for search in searches:
-            last = first + len(search.live)
-            rows += [first + p for p in search.advance(best[0][first:last], best[1][first:last])]
-            first = last
-        cache = step.cache
-        if rows and rows != list(range(len(tokens))):
-            kept = torch.tensor(rows)
-            cache.reorder_cache(kept)
-            memory, mask = memory[kept], mask[kept]
+            own = [next(remaining) for _ in search.live]
+            parents = search.advance([scores[row] for row in own], [best[row] for row in own])
+            rows += [own[parent] for parent in parents]
         searches = [search for search in searches if search.live]
-        tokens = [hypothesis[-1] for search in searches for _, hypothesis in search.live]
+        # Copying the cache costs more than a step, so greedy search lets some dead rows ride along.
+        if rows and (width > 1 or len(rows) < 0.8 * len(tokens)):
+            kept, rows = torch.tensor(rows), list(range(len(rows)))
+            cache.reorder_cache(kept)
+            memory, mask, tokens = memory[kept], mask[kept], tokens[kept]
+        latest = [hypothesis[-1] for search in searches for _, hypothesis in search.live]
+        tokens[rows, 0] = torch.tensor(latest, dtype=torch.long)
+
+
+def _continuations(
+    model: Model, logits: Tensor, width: int, first: bool
+) -> tuple[list[list[float]], list[list[int]]]:
+    """The scores and tokens of each row's best allowed continuations."""
+    scores = logits.log_softmax(-1) if width > 1 else logits
+    if first and model.generation.forced_first is not None:
+        scores[:, torch.arange(scores.shape[1]) != model.generation.forced_first] = -torch.inf
+    else:
+        scores[:, list(model.generation.banned)] = -torch.inf
+    values, tokens = scores.topk(min(width + 1, scores.shape[1]))
+    return values.tolist(), tokens.tolist()

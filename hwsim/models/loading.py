@@ -41,6 +41,10 @@ class Model:
     module: Any = field(repr=False)
 
     @property
+    def source_language(self) -> str:
+        return self.pair.partition("-")[0]
+
+    @property
     def parameters(self) -> int:
         """How many there are, with a tied table counted once."""
         return sum(parameter.numel() for parameter in self.module.parameters())

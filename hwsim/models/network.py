@@ -1,6 +1,6 @@
 """The network in real numbers. Each node becomes the integer operation of the same name."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, TypeVar
@@ -154,6 +154,21 @@ class Network:
             return tuple(replace(node, **changes.get(node.name, {})) for node in nodes)
 
         return Network(update(self.encode), update(self.decode_step))
+
+    def mapped(self, function: Callable[[str, Tensor], Tensor]) -> "Network":
+        """A copy with `function(field, tensor)` in place of each tensor. Tied ones stay tied."""
+        made: dict[int, Tensor] = {}
+        changes: dict[str, dict[str, Any]] = {name: {} for name in self.nodes}
+        for name, node in self.nodes.items():
+            for key, value in vars(node).items():
+                if isinstance(value, Tensor):
+                    if id(value) not in made:
+                        made[id(value)] = function(key, value)
+                    changes[name][key] = made[id(value)]
+        return self.changed(changes)
+
+    def to(self, device: str) -> "Network":
+        return self.mapped(lambda _, tensor: tensor.to(device))
 
     def with_stage(self, stage: Node) -> "Network":
         """A copy in which all that read the input of `stage` read `stage` instead."""

@@ -1,9 +1,11 @@
 """From a float model and source-language text to a plan, with no learning."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import torch
 
+from hwsim.data import calibration_text
 from hwsim.design import Numerics
 from hwsim.models import Model
 from hwsim.models.forward import Example
@@ -19,6 +21,12 @@ from hwsim.storage import fingerprint
 
 # Part of the cache's keys. Raise it when a change alters what `prepare` returns.
 STATISTICS_VERSION = 1
+CALIBRATION_SENTENCES = 256
+
+
+def calibration_sentences(model: Model, path: str | Path | None) -> list[str]:
+    """A seeded sample of the text at `path`, or of the built-in text."""
+    return calibration_text(path, model.source_language, CALIBRATION_SENTENCES)
 
 
 @torch.no_grad()

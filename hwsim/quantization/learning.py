@@ -1,11 +1,57 @@
+"""What to learn, from which text, and where."""
+
 from dataclasses import dataclass
+from pathlib import Path
+
+from hwsim.data import read_lines, read_parallel
+from hwsim.errors import InputError
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Learning:
+    """Learn the quantizers' bounds by distillation from the float model.
+
+    `text` is source-language files to learn from, in place of the calibration text. `fine_tune`
+    moves the weights too. `targets` holds a translation of each `text` file, for fine-tuning.
+    """
+
     steps: int = 200
     seed: int = 0
     device: str = "cpu"
     fine_tune: bool = False
-    text: tuple = ()
-    targets: tuple = ()
+    text: tuple[str | Path, ...] = ()
+    targets: tuple[str | Path, ...] = ()
+
+    def __post_init__(self) -> None:
+        for key in ("text", "targets"):
+            paths = getattr(self, key)
+            listed = (paths,) if isinstance(paths, str | Path) else tuple(paths)
+            object.__setattr__(self, key, listed)
+        if self.steps < 1:
+            raise InputError(f"cannot learn in {self.steps} steps: give at least 1")
+        if self.targets and not self.fine_tune:
+            raise InputError("translations are used only to fine-tune: add --fine-tune")
+        if self.targets and len(self.targets) != len(self.text):
+            raise InputError("give one --learn-targets file for each --learn-text file")
+        if self.text and not self.pairs():
+            raise InputError("the text to learn from is empty: give one sentence a line")
+        if self.device != "cpu":
+            _check_device(self.device)
+
+    def pairs(self) -> list[tuple[str, str | None]]:
+        """Each sentence of `text`, with its translation where `targets` gives one."""
+        if not self.targets:
+            return [(line, None) for path in self.text for line in read_lines(path) if line.strip()]
+        files = (read_parallel(paths) for paths in zip(self.text, self.targets, strict=True))
+        pairs = (pair for sides in files for pair in zip(*sides, strict=True))
+        return [(source, target) for source, target in pairs if source.strip() and target.strip()]
+
+
+def _check_device(device: str) -> None:
+    import torch
+
+    kind, _, index = device.partition(":")
+    if kind != "cuda" or (index and not index.isdecimal()):
+        raise InputError(f"{device!r} is not a device: give cpu, cuda or cuda:N")
+    if int(index or 0) >= torch.cuda.device_count():
+        raise InputError(f"PyTorch finds no GPU at {device}: use --device cpu, or its CUDA build")

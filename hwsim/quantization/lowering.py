@@ -15,6 +15,7 @@ from hwsim.formats import MAX_SHIFT, MAX_TOKENS, dot_product_bits
 from hwsim.models import network as n
 from hwsim.quantization import tables
 from hwsim.quantization.fixed_point import (
+    at_least,
     multiplier_and_shift,
     multiplier_room,
     power_of_two_at_least,
@@ -188,7 +189,8 @@ class _Lowering:
         out = self.encodings[node.name]
         code_shift = _exponent(out.step / x.step)
         ratio = torch.tensor(out.coverage / out.format.highest / 2**code_shift)
-        multiplier, shift = map(int, multiplier_and_shift(ratio, self.numerics.multiplier_bits))
+        bits = self.numerics.multiplier_bits
+        multiplier, shift = map(int, multiplier_and_shift(at_least(ratio, bits), bits))
         return g.TokenRange(*head, multiplier, shift, code_shift, self.numerics.reciprocal_bits)
 
     def _codes(self, name: str) -> g.Array:

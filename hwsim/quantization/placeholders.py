@@ -33,10 +33,12 @@ def outline(model: str | Path, numerics: Numerics) -> Graph:
     shapes = {node.name: node.weight.shape for node in network.of_kind(n.Linear)}
     shapes |= {node.name: node.table.shape for node in network.of_kind(n.Gather)}
     has_biases = any(norm.centred for norm in network.of_kind(n.Norm))
-    network = _with_values(network, has_biases, generator)
-    statistics = _statistics(network, generator)
+    # Each matrix repeats one row, so it takes no memory.
+    network = network.mapped(
+        lambda key, t: (ordinary(t.shape[-1]) * (key != "bias" or has_biases)).expand(t.shape)
+    )
     if numerics.runtime_rotation:
-        network = add_rotations(network, statistics, numerics)
+        network = add_rotations(network, _statistics(network, generator), numerics)
     if numerics.token_ranges:
         network = add_token_ranges(network)
     statistics = _statistics(network, generator)
@@ -59,25 +61,7 @@ def outline(model: str | Path, numerics: Numerics) -> Graph:
         matrix = node.weight if isinstance(node, n.Linear) else node.table
         is_tied = node in tied_tables(network)
         weights[node.name] = weights[LOGITS] if is_tied else by_matrix.setdefault(id(matrix), fresh)
-    return lower(Plan(network, encodings, weights, biases), numerics)[0]
-
-
-def _with_values(network: n.Network, has_biases: bool, generator: torch.Generator) -> n.Network:
-    """Give each tensor values. A matrix repeats one row, so it takes no memory."""
-    made: dict[int, Tensor] = {}
-
-    def fill(key: str, shaped: Tensor) -> Tensor:
-        row = (1 + torch.rand(shaped.shape[-1], generator=generator)) * (
-            key != "bias" or has_biases
-        )
-        return made.setdefault(id(shaped), row.expand(shaped.shape))
-
-    return network.changed(
-        {
-            name: {k: fill(k, v) for k, v in vars(node).items() if isinstance(v, Tensor)}
-            for name, node in network.nodes.items()
-        }
-    )
+    return lower(Plan(network, encodings, weights, biases, {}), numerics)[0]
 
 
 def _statistics(network: n.Network, generator: torch.Generator) -> Statistics:

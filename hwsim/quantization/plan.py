@@ -50,3 +50,5 @@ class Plan:
     encodings: dict[str, Encoding]
     weights: dict[str, WeightCodes]
     biases: dict[str, Tensor]
+    # Each result's standard deviation by channel: the natural unit for a change to its bias.
+    spreads: dict[str, Tensor]

@@ -45,7 +45,8 @@ def plan_weights(
             empty = _grid(table.table, torch.ones(1), None, unit, bits, numerics)
             tables[id(table.table)] = nearest_codes(table.table, empty)
         weights[table.name] = tables[id(table.table)]
-    return Plan(network, encodings, weights, biases)
+    spreads = {name: summary.variance.sqrt() for name, summary in statistics.items()}
+    return Plan(network, encodings, weights, biases, spreads | {LOGITS: torch.ones(1)})
 
 
 def nearest_codes(matrix: Tensor, grid: WeightCodes) -> WeightCodes:

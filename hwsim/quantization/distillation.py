@@ -1,0 +1,140 @@
+"""Learns a plan's bounds, and optionally its weights, by imitating the float model."""
+
+import math
+import random
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from hwsim import progress
+from hwsim.design import Numerics
+from hwsim.models import Model
+from hwsim.models.baseline import decode_float, tokenize
+from hwsim.models.forward import Forward
+from hwsim.quantization.emulation import Emulation
+from hwsim.quantization.learnable import WeightQuantizer
+from hwsim.quantization.learning import Learning
+from hwsim.quantization.plan import Plan
+from hwsim.quantization.ranges import K
+from hwsim.storage import replacing
+
+SENTENCES_A_STEP = 8
+_SECONDS_BETWEEN_SAVES = 30.0
+# Adam's rates. Each parameter is scaled so that 1 is a large move.
+_BOUND_RATE = 0.03
+_CHANNEL_RATE = 0.004
+_WEIGHT_RATE = 0.005
+# With parallel text, this share of the loss is the cross-entropy of the given translations.
+_REFERENCE_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """A source's tokens, and the tokens that the decoder is led through."""
+
+    source: list[int]
+    target: list[int]
+
+
+def choose_text(learning: Learning, fallback: Sequence[str]) -> list[tuple[str, str | None]]:
+    """A seeded sample of as many sentences as the steps can use."""
+    pairs = learning.pairs() or [(sentence, None) for sentence in fallback]
+    random.Random(learning.seed).shuffle(pairs)
+    return pairs[: learning.steps * SENTENCES_A_STEP]
+
+
+def learn(
+    model: Model,
+    plan: Plan,
+    numerics: Numerics,
+    learning: Learning,
+    text: Sequence[tuple[str, str | None]],
+    saved: Path,
+) -> Plan:
+    """Progress is kept in the file `saved`, from which an interrupted run goes on."""
+    lessons = _lessons(model, text)
+    teacher = Forward(model.network.to(learning.device), learning.device)
+    student = Emulation(plan, numerics, learning.fine_tune, learning.device)
+    optimizer = torch.optim.Adam(_parameter_groups(student), betas=(0.9, 0.98))
+    learned = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    if not learned:
+        return plan
+    done = _restore(saved, learned, optimizer) if saved.exists() else 0
+    last_save = time.monotonic()
+    with progress.bar(f"learning {numerics.name}", learning.steps, "step", initial=done) as bar:
+        for step in range(done, learning.steps):
+            for group in optimizer.param_groups:
+                group["lr"] = group["peak_rate"] * _schedule(step, learning.steps)
+            batch = _batch(lessons, step, learning.seed)
+            loss = _loss(model, teacher, student, batch, bool(learning.targets))
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            if time.monotonic() - last_save >= _SECONDS_BETWEEN_SAVES:
+                with replacing(saved) as draft:
+                    torch.save((step + 1, learned, optimizer.state_dict()), draft)
+                last_save = time.monotonic()
+            bar.set_postfix(loss=f"{loss.item():.4f}", refresh=False)
+            bar.update()
+    return student.plan()
+
+
+def _lessons(model: Model, text: Sequence[tuple[str, str | None]]) -> list[Lesson]:
+    sources = tokenize(model, [source for source, _ in text])
+    references = [target for _, target in text if target is not None]
+    targets = model.tokenizer.encode_targets(references) or decode_float(model, sources)
+    longest = model.generation.max_length
+    return [Lesson(s, target[:longest]) for s, target in zip(sources, targets, strict=True)]
+
+
+def _batch(lessons: list[Lesson], step: int, seed: int) -> list[Lesson]:
+    """A function of the step alone, so that a resumed run sees what an unbroken one would."""
+    epoch, index = divmod(step, max(len(lessons) // SENTENCES_A_STEP, 1))
+    order = random.Random(f"{seed}/{epoch}").sample(lessons, len(lessons))
+    return order[index * SENTENCES_A_STEP : (index + 1) * SENTENCES_A_STEP]
+
+
+def _loss(
+    model: Model, teacher: Forward, student: Emulation, batch: list[Lesson], parallel: bool
+) -> Tensor:
+    examples = [(x.source, [model.generation.start, *x.target[:-1]]) for x in batch]
+    with torch.no_grad():
+        wanted = teacher.logits(examples).log_softmax(-1).clamp_(min=-60)
+    given = student.logits(examples).log_softmax(-1)
+    loss = functional.kl_div(given, wanted, reduction="batchmean", log_target=True)
+    if not parallel:
+        return loss
+    tokens = torch.tensor([token for x in batch for token in x.target], device=given.device)
+    return torch.lerp(loss, functional.nll_loss(given, tokens), _REFERENCE_SHARE)
+
+
+def _parameter_groups(student: Emulation) -> list[dict[str, Any]]:
+    quantizers = [q for q in student.state if isinstance(q, WeightQuantizer)]
+    weights = [q.latent for q in quantizers if q.latent.requires_grad]
+    learned = [p for p in student.state.parameters() if p.requires_grad]
+    return [
+        {"params": [p for p in learned if p.dim() == 0], "peak_rate": K("LB", _BOUND_RATE)},
+        {"params": [p for p in learned if p.dim() == 1], "peak_rate": K("LC", _CHANNEL_RATE)},
+        *({"params": [w], "peak_rate": K("LW", _WEIGHT_RATE) * float(w.detach().std())} for w in weights),
+    ]
+
+
+def _schedule(step: int, steps: int) -> float:
+    """A short warm-up, and then a cosine down to nothing."""
+    return min((step + 1) / (1 + steps / 20), 1) * (1 + math.cos(math.pi * step / steps)) / 2
+
+
+@torch.no_grad()
+def _restore(saved: Path, learned: list[Tensor], optimizer: torch.optim.Optimizer) -> int:
+    done, values, optimizer_state = torch.load(saved, map_location="cpu", weights_only=True)
+    for parameter, value in zip(learned, values, strict=True):
+        parameter.copy_(value)
+    optimizer.load_state_dict(optimizer_state)
+    progress.note(f"resuming learning after step {done}")
+    return int(done)
