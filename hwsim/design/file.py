@@ -27,8 +27,8 @@ _SECTION_OF = {
 class Design:
     """Numerics and a machine that they fit."""
 
-    numerics: Numerics = Numerics()  # noqa: RUF009 (frozen, so safe to share)
-    machine: Machine = Machine()  # noqa: RUF009
+    numerics: Numerics = Numerics()
+    machine: Machine = Machine()
 
     def __post_init__(self) -> None:
         self.machine.fitted(self.numerics)

@@ -1,0 +1,42 @@
+"""Prices an activity with a technology."""
+
+from dataclasses import dataclass
+
+from hwsim.cost.activity import Activity, Arithmetic
+from hwsim.cost.technology import Technology
+
+
+@dataclass(frozen=True)
+class Energy:
+    mac_pj: float
+    logic_pj: float
+    sram_pj: float
+    dram_pj: float
+
+    @property
+    def onchip_pj(self) -> float:
+        return self.mac_pj + self.logic_pj + self.sram_pj
+
+    @property
+    def total_pj(self) -> float:
+        return self.onchip_pj + self.dram_pj
+
+
+def price(activity: Activity, technology: Technology, sram_kib: int) -> Energy:
+    reads = activity.sram_read_bytes / 8 * technology.sram_read_64_bits.pj_at(sram_kib)
+    writes = activity.sram_write_bytes / 8 * technology.sram_write_64_bits.pj_at(sram_kib)
+    return Energy(
+        mac_pj=_arithmetic_pj(activity.array, technology),
+        logic_pj=_arithmetic_pj(activity.logic, technology),
+        sram_pj=reads + writes,
+        dram_pj=activity.dram_bytes * 8 * technology.dram_bit.pj,
+    )
+
+
+def _arithmetic_pj(work: Arithmetic, technology: Technology) -> float:
+    return (
+        work.partial_products / (8 * 8) * technology.int8_multiply.pj
+        + work.adder_bits / 32 * technology.int32_add.pj
+        + work.float_multiplies * technology.float32_multiply.pj
+        + work.float_adds * technology.float32_add.pj
+    )

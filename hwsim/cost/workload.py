@@ -1,0 +1,81 @@
+"""What was decoded, and the steps that an accelerator takes to decode it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from hwsim.errors import InputError
+from hwsim.graph import Array
+from hwsim.translation import Translation
+
+
+class Decoded(NamedTuple):
+    """One sentence. `live` holds the number of hypotheses that each decoder step ran."""
+
+    source_tokens: int
+    output_tokens: int
+    live: Sequence[int]
+
+    @staticmethod
+    def from_lengths(source_tokens: int, output_tokens: int, beam: int = 1) -> "Decoded":
+        """A search that stops with its result: one hypothesis at first, and then a full beam."""
+        return Decoded(source_tokens, output_tokens, [1] + [beam] * (output_tokens - 1))
+
+
+def decoded_in(translation: Translation) -> list[Decoded]:
+    pairs = zip(translation.source_lengths, translation.outputs, strict=True)
+    return [Decoded(length, len(output.tokens), output.live) for length, output in pairs]
+
+
+@dataclass(frozen=True)
+class Steps:
+    """The runs of one entry point. Each array has one entry a run, summed over its batch.
+
+    `keys` are the rows that an attention reads, and `pairs` the pairs of a query and a key.
+    """
+
+    rows: Array
+    self_keys: Array
+    self_pairs: Array
+    cross_keys: Array
+    cross_pairs: Array
+
+
+@dataclass(frozen=True)
+class Workload:
+    sentences: int
+    tokens: int
+    batch: int
+    encoder: Steps
+    decoder: Steps
+
+
+def schedule(decoded: Sequence[Decoded], batch: int) -> Workload:
+    """Take `batch` sentences at a time, in order. Each leaves its batch when it finishes."""
+    if batch < 1:
+        raise InputError(f"a batch of {batch} holds no sentence: give 1 or more")
+    sentences = [sentence for sentence in decoded if sentence.source_tokens]
+    if not sentences:
+        raise InputError("there is no text to cost: give one sentence a line")
+    encoder, decoder = [], []
+    for first in range(0, len(sentences), batch):
+        group = sentences[first : first + batch]
+        lengths = np.array([sentence.source_tokens for sentence in group])
+        encoder.append([lengths.sum(), lengths.sum(), lengths @ lengths, 0, 0])
+
+        live = np.zeros((len(group), max(len(sentence.live) for sentence in group)), np.int64)
+        for row, sentence in zip(live, group, strict=True):
+            row[: len(sentence.live)] = sentence.live
+        rows = live.sum(axis=0)
+        cached = rows * np.arange(1, len(rows) + 1)
+        # Each hypothesis has a cache of its own, but those of a sentence share its source.
+        decoder.append([rows, cached, cached, lengths @ (live > 0), lengths @ live])
+    return Workload(
+        sentences=len(sentences),
+        tokens=sum(sentence.output_tokens for sentence in sentences),
+        batch=batch,
+        encoder=Steps(*np.array(encoder, np.int64).T),
+        decoder=Steps(*np.concatenate(decoder, axis=1)),
+    )

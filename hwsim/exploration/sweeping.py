@@ -1,0 +1,145 @@
+"""A sweep from end to end: check the input, measure each point, and write the report."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hwsim import defaults, hardware, progress
+from hwsim.cost.estimation import check_fit, float_outline
+from hwsim.cost.technology import load_technology
+from hwsim.data import load_testset
+from hwsim.design import Design
+from hwsim.errors import InputError
+from hwsim.exploration import provenance
+from hwsim.exploration.grid import Values, design_grid
+from hwsim.report import folder
+from hwsim.report.rendering import render
+from hwsim.report.results import FORMAT, Results, conflict, load_results, merge
+from hwsim.report.tables import passed
+from hwsim.scoring import Scorer
+from hwsim.translation import MAX_BEAM
+
+if TYPE_CHECKING:
+    from hwsim.quantization import Learning
+
+
+def sweep(
+    model: str | Path = defaults.MODEL,
+    pair: str = defaults.PAIR,
+    *,
+    bits: Values | None = None,
+    design: Design | str | Path | None = None,
+    settings: Mapping[str, Any] | None = None,
+    vary: Mapping[str, Values] | None = None,
+    testset: str | None = None,
+    source: str | Path | None = None,
+    references: Sequence[str | Path] | str | Path = (),
+    limit: int | None = None,
+    calibration: str | Path | None = None,
+    learning: "Learning | None" = None,
+    beam: int = 1,
+    batch: int = 1,
+    technology: str | Path | None = None,
+    out: str | Path = defaults.SWEEP_FOLDER,
+    overwrite: bool = False,
+) -> Results:
+    """Measure each design of a grid, check its RTL, and write the report into `out`.
+
+    The grid starts from `design`. Each width in `bits` overrides that, then `settings`, then each
+    combination of the values in `vary`. The test set is sacreBLEU's `testset`, or `source` and
+    `references`, or else the built-in sample. Points that an earlier sweep of the same model and
+    data left in `out` are kept. A failed RTL check is not raised: see `Results.mismatched`.
+    """
+    designs = design_grid(design, bits, settings or {}, vary or {})
+    points = {design.name + _suffix(learning): design for design in designs}
+    if not 1 <= beam <= MAX_BEAM or batch < 1:
+        raise InputError(f"beam or batch is out of range: give 1 to {MAX_BEAM}, and 1 or more")
+    source_language, target_language = _languages(pair)
+    pair = f"{source_language}-{target_language}"
+    prices = load_technology(technology)
+    references = [references] if isinstance(references, str | Path) else references
+    data = load_testset(pair, name=testset, source=source, references=references, limit=limit)
+    scorer = Scorer(data.references, target_language)
+    recipe = {
+        "calibration": provenance.describe_calibration(calibration, source_language),
+        "learning": provenance.describe_learning(learning),
+    }
+    hardware.require_simulator()
+
+    with folder.holding(out) as root:
+        progress.note(f"Loading {model}")
+        # These import PyTorch, which takes seconds: all that can be refused without it has been.
+        from hwsim.exploration.experiment import Experiment
+        from hwsim.models import check_model, load_model
+        from hwsim.quantization import outline, quantize
+
+        check_model(model, pair)
+        for point in designs:
+            check_fit(outline(model, point.numerics), point.machine)
+        loaded = load_model(model, pair)
+        results = Results(
+            format=FORMAT,
+            model=loaded.name,
+            model_revision=loaded.revision,
+            model_sha256=loaded.digest,
+            parameters=loaded.parameters,
+            pair=pair,
+            testset=provenance.describe_testset(data),
+            sentences=len(data.sources),
+            beam=beam,
+            batch=batch,
+            bleu_signature=scorer.bleu_signature,
+            chrf_signature=scorer.chrf_signature,
+            technology=prices.to_dict(),
+            tools=provenance.describe_tools(),
+        )
+        planned = {**results, "points": [{"name": name, **recipe} for name in points]}
+        earlier = folder.earlier_results(root, overwrite, lambda old: conflict(old, planned))
+
+        experiment = Experiment(
+            loaded, float_outline(model), data, calibration, scorer, prices, beam, batch, root
+        )
+        results.update(float=experiment.measure_float(designs[0].machine), points=[])
+        progress.note(f"float32: BLEU {results['float']['bleu']:.2f} on {data.name}")
+        if earlier is None:
+            folder.clear(root)
+        else:
+            results = merge(earlier, results)
+        folder.save(results, root)
+        experiment.write_float()
+
+        for number, (name, point) in enumerate(points.items(), start=1):
+            checkpoint = quantize(
+                loaded, point.numerics, calibration=calibration, learning=learning
+            )
+            record = {"name": name, **experiment.measure(name, point, checkpoint), **recipe}
+            del checkpoint  # or two would be in memory while the next is made
+            results = merge(results, Results(results, points=[record]))
+            folder.save(results, root)
+            progress.note(f"[{number}/{len(points)}] {_one_line(record)}")
+        results = load_results(root)
+        render(results, root)
+    if kept := [point["name"] for point in results["points"] if point["name"] not in points]:
+        progress.note(f"Kept from an earlier sweep in this folder: {', '.join(kept)}")
+    return results
+
+
+def _suffix(learning: "Learning | None") -> str:
+    if learning is None:
+        return ""
+    return "-finetuned" if learning.fine_tune else "-learned"
+
+
+def _languages(pair: str) -> tuple[str, str]:
+    source, _, target = pair.strip().lower().partition("-")
+    if not (source.isidentifier() and target.isidentifier()):
+        raise InputError(f"{pair!r} is not a language pair: write it as en-de")
+    return source, target
+
+
+def _one_line(point: dict[str, Any]) -> str:
+    verdict = "equals" if passed(point["rtl_check"]) else "DIFFERS FROM"
+    return (
+        f"{point['name']}: BLEU {point['bleu']:.2f} ({point['bleu_delta']:+.2f}), "
+        f"KL {point['kl']:.2g}; the RTL {verdict} the golden model"
+    )

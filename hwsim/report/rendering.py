@@ -1,0 +1,73 @@
+"""Writes every view of the results."""
+
+from collections.abc import Sequence
+from functools import reduce
+from pathlib import Path
+
+from hwsim.errors import InputError
+from hwsim.report import folder, tables
+from hwsim.report.results import (
+    FILE_NAME,
+    Results,
+    conflict,
+    load_results,
+    merge,
+    results_file,
+    without_paths,
+)
+
+
+def write_report(
+    results: str | Path | Sequence[str | Path], out: str | Path, *, overwrite: bool = False
+) -> Results:
+    """Render one or more results.json of the same model and data into `out`, as one report.
+
+    It writes no translation, checkpoint or Verilog, so `out` can be published as it is.
+    """
+    paths = list(map(results_file, [results] if isinstance(results, str | Path) else results))
+    parts = [load_results(path) for path in paths]
+    if not any(part["points"] for part in parts):
+        raise InputError("the results hold no finished point: run the sweep again")
+    for later in range(len(parts)):
+        for earlier in range(later):
+            if reason := conflict(parts[earlier], parts[later]):
+                raise InputError(
+                    f"{paths[earlier]} cannot join {paths[later]}, which has {reason}: "
+                    "report them apart"
+                )
+
+    with folder.holding(out) as root:
+        in_place = [path.resolve() == (root / FILE_NAME).resolve() for path in paths]
+        # Paths are relative to their own results.json, and mean nothing beside another.
+        parts = [p if here else without_paths(p) for p, here in zip(parts, in_place, strict=True)]
+        merged = reduce(merge, parts)
+        if not any(in_place) and not folder.earlier_results(
+            root, overwrite, lambda old: _loss(old, merged)
+        ):
+            folder.clear(root)
+        folder.save(merged, root)
+        render(merged, root)
+    return merged
+
+
+def render(results: Results, root: Path) -> None:
+    # matplotlib takes a second to import, and reading results does not need it.
+    from hwsim.report.figures import draw_all
+    from hwsim.report.page import as_html
+
+    folder.write(root / folder.CSV, tables.as_csv(results))
+    folder.write(root / folder.MARKDOWN, tables.as_markdown(results))
+    folder.write(root / folder.LATEX, tables.as_latex(results))
+    images = draw_all(results)
+    for name, content in images.items():
+        folder.write(root / folder.FIGURES / name, content)
+    folder.write(root / folder.PAGE, as_html(results, images))
+
+
+def _loss(old: Results, new: Results) -> str | None:
+    """What would be lost if `new` took the place of `old`."""
+    if old["float"]["translations"] is not None:
+        return "a sweep's own files"
+    names = {point["name"] for point in new["points"]}
+    dropped = [point["name"] for point in old["points"] if point["name"] not in names]
+    return conflict(old, new) or (f"the further point {dropped[0]}" if dropped else None)

@@ -1,0 +1,120 @@
+"""results.json: reading it, writing it, and joining several. docs/sweep.md gives its keys."""
+
+import json
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from hwsim.errors import InputError
+from hwsim.report import tables
+from hwsim.report.schema import first_fault
+from hwsim.report.tables import passed
+
+FORMAT = 1
+FILE_NAME = "results.json"
+
+
+class Results(dict[str, Any]):
+    """The content of a results.json. A notebook shows it as a table."""
+
+    @property
+    def mismatched(self) -> list[str]:
+        """The names of the points whose RTL check failed."""
+        return [point["name"] for point in self["points"] if not passed(point["rtl_check"])]
+
+    def __repr__(self) -> str:
+        return f"<Results of {self['model']}: {', '.join(p['name'] for p in self['points'])}>"
+
+    def _repr_markdown_(self) -> str:
+        return tables.as_markdown(self)
+
+
+def load_results(path: str | Path) -> Results:
+    """Read a results.json, or the one in a folder."""
+    path = results_file(path)
+    try:
+        content = json.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}; check the path") from error
+    except ValueError as error:
+        raise InputError(
+            f"{path} is not UTF-8 JSON ({error}): give a sweep's {FILE_NAME}"
+        ) from error
+    found = content.get("format") if isinstance(content, dict) else None
+    if type(found) is int and found > FORMAT:
+        raise InputError(
+            f"{path} has results format {found}, and this release reads format {FORMAT}: "
+            "upgrade hwsim"
+        )
+    if fault := "format" if found != FORMAT else first_fault(content):
+        raise InputError(f"{path} has no valid {fault}: give a {FILE_NAME} that a sweep wrote")
+    return Results(content)
+
+
+def results_file(path: str | Path) -> Path:
+    path = Path(path).expanduser()
+    return path / FILE_NAME if path.is_dir() else path
+
+
+def to_json(value: Any, indent: str = "") -> str:
+    """JSON with a key on each line and a list of numbers on one. What is not finite is null."""
+    inner = indent + " "
+    if isinstance(value, Mapping) and value:
+        lines = (f"{inner}{to_json(key)}: {to_json(item, inner)}" for key, item in value.items())
+        return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
+    if isinstance(value, list | tuple):
+        separator = ", " if value and isinstance(value[0], Mapping) else ","
+        return "[" + separator.join(to_json(item, indent) for item in value) + "]"
+    if isinstance(value, float) and not math.isfinite(value):
+        return "null"
+    return json.dumps(value, ensure_ascii=False)
+
+
+def conflict(first: Mapping[str, Any], second: Mapping[str, Any]) -> str | None:
+    """Why the points of two results cannot stand in one table, if they cannot."""
+    ours, theirs = _conditions(first), _conditions(second)
+    for condition, value in ours.items():
+        if theirs[condition] != value:
+            return f"another {condition}"
+    recipes = {point["name"]: _recipe(point) for point in first["points"]}
+    for point in second["points"]:
+        if recipes.get(point["name"], _recipe(point)) != _recipe(point):
+            return f"a {point['name']} that was calibrated or learned in another way"
+    return None
+
+
+def merge(first: Results, second: Results) -> Results:
+    """The points of both, which must not conflict. Where both have a value, the second's holds."""
+    points = {point["name"]: point for point in (*first["points"], *second["points"])}
+    versions: dict[str, dict[str, None]] = {}
+    for tool, listed in (*first["tools"].items(), *second["tools"].items()):
+        versions.setdefault(tool, {}).update(dict.fromkeys(str(listed).split(", ")))
+    tools = {tool: ", ".join(seen) for tool, seen in versions.items()}
+    return Results(second, tools=tools, points=list(points.values()))
+
+
+def without_paths(results: Results) -> Results:
+    """The results as they stand away from the sweep's other files."""
+    gone = dict.fromkeys(("translations", "checkpoint", "verilog"))
+    points = [
+        {**point, **gone, "rtl_check": {**point["rtl_check"], "waveform": None}}
+        for point in results["points"]
+    ]
+    return Results(results, float={**results["float"], "translations": None}, points=points)
+
+
+def _conditions(results: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        "language pair": results["pair"],
+        "model": results["model_sha256"],
+        "test set": results["testset"]["sha256"],
+        "BLEU signature": results["bleu_signature"],
+        "beam width": results["beam"],
+        "batch size": results["batch"],
+        "technology": results["technology"],
+    }
+
+
+def _recipe(point: Mapping[str, Any]) -> Any:
+    return point["calibration"]["sha256"], point["learning"]
