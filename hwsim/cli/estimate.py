@@ -12,34 +12,45 @@ if TYPE_CHECKING:
 
 
 def register(commands: options.Commands) -> None:
-    summary = "give the memory, cycles and energy of translating standard input"
+    summary = "give the memory, cycles and energy of translating standard input, or of a config"
     parser = options.add_command(commands, "estimate", summary, run)
     parser.add_argument("checkpoint", type=options.path, nargs="?", metavar="CHECKPOINT")
     options.add_beam_option(parser)
     options.add_json_option(parser)
+    parser.add_argument(
+        "--out", type=options.path, metavar="DIR", help="also write estimate.json and estimate.md"
+    )
 
     group = parser.add_argument_group("without a checkpoint or text")
     group.add_argument(
-        "--model", metavar="NAME|DIR", help="a model, of which only config.json is read"
+        "--model",
+        type=options.model_name,
+        metavar="NAME|DIR",
+        help="a model, of which only config.json is read",
     )
     for flag, side in (("--source-tokens", "source"), ("--output-tokens", "translation")):
         group.add_argument(
             flag, type=options.positive, metavar="N", help=f"tokens in each {side} (default: 32)"
         )
-    options.add_design_options(parser)
+    options.add_grid_options(parser)
     options.add_cost_options(parser)
 
 
 def run(arguments: options.Arguments) -> int:
+    from hwsim.report import estimates
+
     if (arguments.checkpoint is None) == (arguments.model is None):
         raise InputError("give either a CHECKPOINT and text, or --model to cost a config alone")
-    result = _from_text(arguments) if arguments.checkpoint else _from_config(arguments)
+    if arguments.out:
+        arguments.out.mkdir(parents=True, exist_ok=True)
+    costs = [_from_text(arguments)] if arguments.checkpoint else _from_config(arguments)
+    record = estimates.joined([cost.to_dict() for cost in costs])
+    if arguments.out:
+        estimates.save(record, arguments.out)
     if arguments.json:
-        options.print_json(result.to_dict())
+        options.print_json(record)
     else:
-        from hwsim.report.terminal import print_estimate
-
-        print_estimate(result.to_dict())
+        print(estimates.as_text(record))
     return options.DONE
 
 
@@ -51,6 +62,9 @@ def _from_text(arguments: options.Arguments) -> Estimate:
         raise InputError(
             "a checkpoint takes its lengths from the text: drop the --*-tokens options"
         )
+    arguments.bits = options.grid_from(arguments)["bits"]
+    if arguments.vary or "," in (arguments.bits or ""):
+        raise InputError("a checkpoint is one design: to cost several, give --model in its place")
     checkpoint = load_checkpoint(arguments.checkpoint)
     machine = options.design_from(arguments, checkpoint).machine
     return estimate(
@@ -63,15 +77,22 @@ def _from_text(arguments: options.Arguments) -> Estimate:
     )
 
 
-def _from_config(arguments: options.Arguments) -> Estimate:
+def _from_config(arguments: options.Arguments) -> list[Estimate]:
+    from hwsim import progress
     from hwsim.cost import estimate_config
+    from hwsim.exploration.grid import design_grid
 
     lengths = {key: getattr(arguments, key) for key in ("source_tokens", "output_tokens")}
-    return estimate_config(
-        arguments.model,
-        options.design_from(arguments),
-        **{key: tokens for key, tokens in lengths.items() if tokens},
-        beam=arguments.beam,
-        batch=arguments.batch,
-        technology=arguments.technology,
-    )
+    return [
+        estimate_config(
+            arguments.model,
+            design,
+            **{key: tokens for key, tokens in lengths.items() if tokens},
+            beam=arguments.beam,
+            batch=arguments.batch,
+            technology=arguments.technology,
+        )
+        for design in progress.track(
+            design_grid(**options.grid_from(arguments)), "costing", "design"
+        )
+    ]

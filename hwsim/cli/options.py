@@ -12,7 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from hwsim.defaults import MODEL, PAIR
+from hwsim.defaults import MODEL, PAIR, WIDTHS
 from hwsim.errors import InputError
 
 if TYPE_CHECKING:
@@ -52,6 +52,10 @@ def path(text: str) -> Path:
     return Path(text).expanduser()
 
 
+def model_name(text: str) -> str:
+    return str(path(text))
+
+
 def add_design_options(parser: argparse.ArgumentParser, *, bits: bool = True) -> Options:
     """Add `--design`, `--set` and their short forms. Without `bits`, the caller adds its own."""
     group = parser.add_argument_group("design")
@@ -68,6 +72,40 @@ def add_design_options(parser: argparse.ArgumentParser, *, bits: bool = True) ->
         help="change one setting of the numerics or the machine; may be repeated",
     )
     return group
+
+
+def add_grid_options(parser: argparse.ArgumentParser) -> None:
+    """Add the design options, with a list of widths and `--vary`."""
+    group = add_design_options(parser, bits=False)
+    group.add_argument(
+        "--bits",
+        action="append",
+        metavar="WIDTH,...",
+        help=f"operand widths, each such as 8 or w4a8 (default: {','.join(map(str, WIDTHS))})",
+    )
+    group.add_argument(
+        "--vary",
+        action="append",
+        default=[],
+        metavar="KEY=A,B,C",
+        help="try each value of a setting; several of these make a grid",
+    )
+
+
+def grid_from(arguments: Arguments) -> dict[str, Any]:
+    """The options of a grid, as the arguments of `sweep` and `design_grid`."""
+    axes: dict[str, str] = {}
+    for assignment in arguments.vary:
+        key, equals, values = (part.strip() for part in assignment.partition("="))
+        if not equals:
+            raise InputError(f"cannot vary {assignment!r}: write KEY=A,B,C")
+        axes[key] = f"{axes[key]},{values}" if key in axes else values
+    return {
+        "design": arguments.design,
+        "bits": arguments.bits and ",".join(arguments.bits),
+        "settings": typed_settings(arguments, ("scheme", "array")),
+        "vary": axes,
+    }
 
 
 def typed_settings(arguments: Arguments, short_forms: tuple[str, ...]) -> dict[str, Any]:
@@ -104,11 +142,14 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("model")
     group.add_argument(
         "--model",
+        type=model_name,
         default=MODEL,
         metavar="NAME|DIR",
         help="a Hugging Face name or a folder (default: %(default)s)",
     )
-    group.add_argument("--pair", default=PAIR, help="the languages (default: %(default)s)")
+    group.add_argument(
+        "--pair", type=str.lower, default=PAIR, help="the languages (default: %(default)s)"
+    )
     group.add_argument(
         "--calibration",
         type=path,

@@ -1,8 +1,7 @@
 """`hwsim sweep`."""
 
 from hwsim.cli import options
-from hwsim.defaults import SWEEP_FOLDER, WIDTHS
-from hwsim.errors import InputError
+from hwsim.defaults import SWEEP_FOLDER
 
 
 def register(commands: options.Commands) -> None:
@@ -19,21 +18,7 @@ def register(commands: options.Commands) -> None:
         "--overwrite", action="store_true", help="replace another sweep's results in that folder"
     )
     options.add_json_option(parser)
-
-    group = options.add_design_options(parser, bits=False)
-    group.add_argument(
-        "--bits",
-        action="append",
-        metavar="WIDTH,...",
-        help=f"operand widths, each such as 8 or w4a8 (default: {','.join(map(str, WIDTHS))})",
-    )
-    group.add_argument(
-        "--vary",
-        action="append",
-        default=[],
-        metavar="KEY=A,B,C",
-        help="try each value of a setting; several of these make a grid",
-    )
+    options.add_grid_options(parser)
 
     group = parser.add_argument_group("test set (default: a small built-in sample)")
     group.add_argument("--testset", metavar="NAME", help="a sacreBLEU set, such as wmt14/full")
@@ -60,10 +45,7 @@ def run(arguments: options.Arguments) -> int:
     results = sweep(
         arguments.model,
         arguments.pair,
-        bits=arguments.bits and ",".join(arguments.bits),
-        design=arguments.design,
-        settings=options.typed_settings(arguments, ("scheme", "array")),
-        vary=_axes(arguments.vary),
+        **options.grid_from(arguments),
         testset=arguments.testset,
         source=arguments.source,
         references=arguments.reference,
@@ -85,13 +67,3 @@ def run(arguments: options.Arguments) -> int:
         progress.note(f"hwsim: the RTL differs from the golden model at {results.mismatched[0]}")
         return options.MISMATCH
     return options.DONE
-
-
-def _axes(assignments: list[str]) -> dict[str, str]:
-    axes: dict[str, str] = {}
-    for assignment in assignments:
-        key, equals, values = (part.strip() for part in assignment.partition("="))
-        if not equals:
-            raise InputError(f"cannot vary {assignment!r}: write KEY=A,B,C")
-        axes[key] = f"{axes[key]},{values}" if key in axes else values
-    return axes

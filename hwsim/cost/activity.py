@@ -1,7 +1,7 @@
 """What the hardware does, counted. These records are all that pricing sees."""
 
-from dataclasses import dataclass, field, fields
-from typing import Self
+from dataclasses import dataclass, fields
+from typing import NamedTuple, Self
 
 
 class _Counts:
@@ -25,14 +25,37 @@ class Arithmetic(_Counts):
 
 
 @dataclass(frozen=True)
-class Activity(_Counts):
-    """`array` is the arithmetic of the matrix products, and `logic` is all the rest."""
+class Work(_Counts):
+    """What the graph asks for, however it is scheduled.
 
-    cycles: int = 0
-    roofline_cycles: int = 0
-    macs: int = 0
-    array: Arithmetic = field(default_factory=Arithmetic)
-    logic: Arithmetic = field(default_factory=Arithmetic)
-    sram_read_bytes: int = 0
-    sram_write_bytes: int = 0
-    dram_bytes: int = 0
+    `array` is the arithmetic of the matrix products, and `logic` is all the rest.
+    """
+
+    macs: int
+    array: Arithmetic
+    logic: Arithmetic
+
+
+@dataclass(frozen=True)
+class Movement(_Counts):
+    """What depends on how the work is scheduled on a machine."""
+
+    cycles: int
+    sram_read_bytes: int
+    sram_write_bytes: int
+    dram_bytes: int
+
+
+class Timing(NamedTuple):
+    """The movement of a whole workload. `basis` says where it comes from, and reports show it."""
+
+    basis: str
+    encoder: Movement
+    decoder: Movement
+
+
+@dataclass(frozen=True)
+class Activity(_Counts):
+    work: Work
+    movement: Movement
+    roofline_cycles: int

@@ -5,10 +5,22 @@ small tables are not counted.
 """
 
 from hwsim import graph as g
-from hwsim.cost.activity import Arithmetic
+from hwsim.cost.activity import Arithmetic, Work
 from hwsim.cost.layout import Layout
 from hwsim.cost.workload import Steps
 from hwsim.formats import MAX_TOKEN_STEP
+
+
+def count_work(layout: Layout, ops: tuple[g.Op, ...], steps: Steps) -> Work:
+    """The arithmetic of one entry point, over all its steps."""
+    macs, array, logic = 0, Arithmetic(), Arithmetic()
+    for op in ops:
+        logic += _logic(layout, op, steps)
+        if isinstance(op, g.Linear | g.HeadProduct):
+            in_op = int(count_macs(layout, op, steps).sum())
+            macs += in_op
+            array += _one_mac(layout, op) * in_op
+    return Work(macs, array, logic)
 
 
 def count_macs(layout: Layout, op: g.Op, steps: Steps) -> g.Array:
@@ -21,7 +33,7 @@ def count_macs(layout: Layout, op: g.Op, steps: Steps) -> g.Array:
     return 0 * steps.rows
 
 
-def one_mac(layout: Layout, op: g.Linear | g.HeadProduct) -> Arithmetic:
+def _one_mac(layout: Layout, op: g.Linear | g.HeadProduct) -> Arithmetic:
     if layout.numerics is None:
         return Arithmetic(float_multiplies=1, float_adds=1)
     inputs = layout.graph.input_formats(op)
@@ -29,7 +41,7 @@ def one_mac(layout: Layout, op: g.Linear | g.HeadProduct) -> Arithmetic:
     return _multiply(inputs[0].bits, right.bits) + _add(op.accumulator_bits)
 
 
-def count_logic(layout: Layout, op: g.Op, steps: Steps) -> Arithmetic:
+def _logic(layout: Layout, op: g.Op, steps: Steps) -> Arithmetic:
     """All the arithmetic of `op` outside the array, over all the steps."""
     elements, rows = int(layout.elements(op, steps).sum()), int(steps.rows.sum())
     if layout.numerics is None:

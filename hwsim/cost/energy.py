@@ -23,13 +23,14 @@ class Energy:
 
 
 def price(activity: Activity, technology: Technology, sram_kib: int) -> Energy:
-    reads = activity.sram_read_bytes / 8 * technology.sram_read_64_bits.pj_at(sram_kib)
-    writes = activity.sram_write_bytes / 8 * technology.sram_write_64_bits.pj_at(sram_kib)
+    work, movement = activity.work, activity.movement
+    reads = movement.sram_read_bytes / 8 * technology.sram_read_64_bits.pj_at(sram_kib)
+    writes = movement.sram_write_bytes / 8 * technology.sram_write_64_bits.pj_at(sram_kib)
     return Energy(
-        mac_pj=_arithmetic_pj(activity.array, technology),
-        logic_pj=_arithmetic_pj(activity.logic, technology),
+        mac_pj=_arithmetic_pj(work.array, technology),
+        logic_pj=_arithmetic_pj(work.logic, technology),
         sram_pj=reads + writes,
-        dram_pj=activity.dram_bytes * 8 * technology.dram_bit.pj,
+        dram_pj=movement.dram_bytes * 8 * technology.dram_bit.pj,
     )
 
 

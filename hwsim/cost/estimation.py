@@ -1,19 +1,20 @@
 """Counting and pricing together, for a checkpoint and text or for a config alone."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from hwsim import graph as g
 from hwsim.checkpoint import Checkpoint, load_checkpoint
 from hwsim.cost import roofline
-from hwsim.cost.activity import Activity
+from hwsim.cost.activity import Activity, Movement, Timing
+from hwsim.cost.arithmetic import count_work
 from hwsim.cost.energy import Energy, price
 from hwsim.cost.footprint import Footprint, measure
 from hwsim.cost.layout import Layout, float32_layout
 from hwsim.cost.technology import Technology, load_technology
-from hwsim.cost.workload import Decoded, Workload, decoded_in, schedule
+from hwsim.cost.workload import Decoded, Steps, Workload, check_batch, decoded_in, schedule
 from hwsim.design import Design, Machine, Numerics
 from hwsim.errors import InputError
 from hwsim.formats import MAX_TOKENS
@@ -35,11 +36,12 @@ class Estimate:
     decoder: Activity = field(repr=False)
     # Where the cycles and the traffic come from.
     basis: str
+    model: str | None = None
     float32: "Estimate | None" = field(default=None, repr=False)
 
     @property
     def cycles(self) -> int:
-        return self.encoder.cycles + self.decoder.cycles
+        return self.encoder.movement.cycles + self.decoder.movement.cycles
 
     @property
     def roofline_cycles(self) -> int:
@@ -47,7 +49,7 @@ class Estimate:
 
     @property
     def dram_bytes(self) -> int:
-        return self.encoder.dram_bytes + self.decoder.dram_bytes
+        return self.encoder.movement.dram_bytes + self.decoder.movement.dram_bytes
 
     @property
     def energy(self) -> Energy:
@@ -88,23 +90,31 @@ class Estimate:
 
     def to_dict(self) -> dict[str, Any]:
         """What `hwsim estimate --json` prints."""
+        sentences, float32 = self.workload.sentences, self.float32
+        compression = float32 and float32.footprint.weight_bytes / self.footprint.weight_bytes
         return {
             "format": FORMAT,
+            "model": self.model,
             "name": self.name,
-            "sentences": self.workload.sentences,
+            "sentences": len(sentences),
+            "source_tokens": sum(sentence.source_tokens for sentence in sentences),
+            "beam": max(max(sentence.live) for sentence in sentences),
             "batch": self.workload.batch,
             "technology": self.technology.name,
+            "machine": asdict(self.machine),
             **self.figures(),
-            "float32": self.float32 and self.float32.figures(),
+            "compression": compression,
+            "float32": float32 and float32.figures(),
         }
 
     def _phase(self, activity: Activity) -> dict[str, Any]:
         multipliers = self.machine.rows * self.machine.columns
+        macs, cycles = activity.work.macs, activity.movement.cycles
         return {
-            "cycles": activity.cycles,
-            "macs": activity.macs,
-            "utilisation": activity.macs / (activity.cycles * multipliers),
-            "dram_bytes": activity.dram_bytes,
+            "cycles": cycles,
+            "macs": macs,
+            "utilisation": macs / (cycles * multipliers),
+            "dram_bytes": activity.movement.dram_bytes,
             "energy_pj": price(activity, self.technology, self.machine.sram_kib).total_pj,
         }
 
@@ -123,11 +133,13 @@ def estimate(
     if not isinstance(checkpoint, Checkpoint):
         checkpoint = load_checkpoint(checkpoint)
     design = Design(checkpoint.numerics, machine or Machine())
-    check_fit(checkpoint.graph, design.machine)
+    check_fit(checkpoint.graph, design.machine, checkpoint.generation.max_length)
+    check_batch(batch)
     workload = schedule(decoded_in(translate(checkpoint, sentences, beam=beam)), batch)
     parameters = checkpoint.origin.get("parameters")
     return replace(
         integer_cost(checkpoint.graph, design, workload, prices),
+        model=checkpoint.origin.get("model"),
         float32=float32_cost(checkpoint.graph, design.machine, workload, prices, parameters),
     )
 
@@ -156,9 +168,10 @@ def estimate_config(
     from hwsim.quantization import outline
 
     graph = outline(model, design.numerics)
-    check_fit(graph, design.machine)
+    check_fit(graph, design.machine, max(source_tokens, output_tokens))
     return replace(
         integer_cost(graph, design, workload, prices),
+        model=Path(model).resolve().name if Path(model).exists() else str(model),
         float32=float32_cost(float_outline(model), design.machine, workload, prices),
     )
 
@@ -173,7 +186,10 @@ def float_outline(model: str | Path) -> g.Graph:
 def integer_cost(
     graph: g.Graph, design: Design, workload: Workload, technology: Technology
 ) -> Estimate:
-    return _cost(design.name, Layout(graph, design.numerics), design.machine, workload, technology)
+    """Every cost of an integer design. Its cycles and traffic all come from the one `Timing`."""
+    layout = Layout(graph, design.numerics)
+    timing = roofline.timing(layout, workload, design.machine)
+    return _cost(design.name, layout, timing, design.machine, workload, technology)
 
 
 def float32_cost(
@@ -184,16 +200,19 @@ def float32_cost(
     parameters: int | None = None,
 ) -> Estimate:
     """The cost of the float model behind `graph`. `parameters`, if known, gives its exact size."""
-    cost = _cost("float32", float32_layout(graph), machine, workload, technology)
+    layout = float32_layout(graph)
+    timing = roofline.timing(layout, workload, machine)
+    cost = _cost("float32", layout, timing, machine, workload, technology)
     if parameters is None:
         return cost
     matrix_bytes = 4 * parameters - cost.footprint.scale_bytes
     return replace(cost, footprint=replace(cost.footprint, matrix_bytes=matrix_bytes))
 
 
-def check_fit(graph: g.Graph, machine: Machine) -> None:
+def check_fit(graph: g.Graph, machine: Machine, most_tokens: int) -> None:
     """Refuse a machine whose accumulators are not built for this model's longest product."""
-    longest = max(op.weight.shape[1] for op in graph.ops.values() if isinstance(op, g.Linear))
+    inputs = (op.weight.shape[1] for op in graph.ops.values() if isinstance(op, g.Linear))
+    longest = max(most_tokens, *inputs)
     if longest > machine.max_dot_length:
         raise InputError(
             f"the model has dot products of {longest} terms, and the machine is built for "
@@ -202,10 +221,24 @@ def check_fit(graph: g.Graph, machine: Machine) -> None:
 
 
 def _cost(
-    name: str, layout: Layout, machine: Machine, workload: Workload, technology: Technology
+    name: str,
+    layout: Layout,
+    timing: Timing,
+    machine: Machine,
+    workload: Workload,
+    technology: Technology,
 ) -> Estimate:
-    encoder, decoder = roofline.count(layout, workload, machine)
-    footprint = measure(layout, workload)
+    def activity(ops: tuple[g.Op, ...], steps: Steps, movement: Movement) -> Activity:
+        bound = roofline.roofline_cycles(layout, ops, steps, machine)
+        return Activity(count_work(layout, ops, steps), movement, bound)
+
     return Estimate(
-        name, machine, technology, workload, footprint, encoder, decoder, roofline.BASIS
+        name=name,
+        machine=machine,
+        technology=technology,
+        workload=workload,
+        footprint=measure(layout, workload),
+        encoder=activity(layout.graph.encode, workload.encoder, timing.encoder),
+        decoder=activity(layout.graph.decode_step, workload.decoder, timing.decoder),
+        basis=timing.basis,
     )

@@ -70,11 +70,13 @@ class Layout:
         rows = self.pairs(op, steps) if isinstance(op, g.Scores | g.Softmax) else steps.rows
         return rows * self.graph.channels[op.name]
 
-    def key_bits(self, op: g.HeadProduct, steps: Steps) -> g.Array:
-        """The size of the keys or values that `op` reads in each step."""
-        operand = self.graph.ops[op.inputs[1]]
+    def keys(self, op: g.HeadProduct, steps: Steps) -> g.Array:
+        """How many elements of keys or values `op` reads in each step."""
         rows = steps.cross_keys if self.is_cross(op) else steps.self_keys
-        return rows * self.graph.channels[operand.name] * operand.out.bits
+        return rows * self.graph.channels[op.inputs[1]]
+
+    def key_bits(self, op: g.HeadProduct, steps: Steps) -> g.Array:
+        return self.keys(op, steps) * self.graph.ops[op.inputs[1]].out.bits
 
     def cache_bits(self, ops: tuple[g.Op, ...], steps: Steps) -> g.Array:
         """The size of the cache entries that each step reads."""

@@ -3,61 +3,92 @@
 import numpy as np
 
 from hwsim import graph as g
-from hwsim.cost.activity import Activity, Arithmetic
-from hwsim.cost.arithmetic import count_logic, count_macs, one_mac
+from hwsim.cost.activity import Movement, Timing
+from hwsim.cost.arithmetic import count_macs
 from hwsim.cost.layout import Layout
 from hwsim.cost.workload import Steps, Workload
 from hwsim.design import Machine
 
-BASIS = "roofline estimate"
 
-
-def count(layout: Layout, workload: Workload, machine: Machine) -> tuple[Activity, Activity]:
-    """The activity of the encoder, and that of the decoder."""
-    return (
-        _count(layout, layout.graph.encode, workload.encoder, machine),
-        _count(layout, layout.graph.decode_step, workload.decoder, machine),
+def timing(layout: Layout, workload: Workload, machine: Machine) -> Timing:
+    return Timing(
+        "roofline estimate",
+        _movement(layout, layout.graph.encode, workload.encoder, machine),
+        _movement(layout, layout.graph.decode_step, workload.decoder, machine),
     )
 
 
-def _count(layout: Layout, ops: tuple[g.Op, ...], steps: Steps, machine: Machine) -> Activity:
-    macs, array, logic = np.zeros_like(steps.rows), Arithmetic(), Arithmetic()
-    for op in ops:
-        logic += count_logic(layout, op, steps)
-        if isinstance(op, g.Linear | g.HeadProduct):
-            in_op = count_macs(layout, op, steps)
-            macs += in_op
-            array += one_mac(layout, op) * int(in_op.sum())
+def roofline_cycles(layout: Layout, ops: tuple[g.Op, ...], steps: Steps, machine: Machine) -> int:
+    """Step by step, the longer of the useful MACs and the compulsory bytes."""
+    compulsory = _compulsory_bytes(layout, ops, steps, machine)
+    computing = _computing_cycles(layout, ops, steps, machine)
+    return int(np.maximum(computing, _bus_cycles(compulsory, machine)).sum())
 
-    capacity = machine.sram_kib * 1024
+
+def _movement(layout: Layout, ops: tuple[g.Op, ...], steps: Steps, machine: Machine) -> Movement:
     constant_bytes = _constant_bytes(layout, ops, steps)
-    needed = constant_bytes + _bytes(layout.cache_bits(ops, steps))
-    compulsory = np.maximum(needed - capacity, 0)
+    compulsory = _compulsory_bytes(layout, ops, steps, machine)
+    spilled = _spilled_bytes(layout, ops, steps, machine.sram_kib * 1024)
     loaded = compulsory.copy()
-    loaded[0] = needed[0]  # nothing is resident before the first step
+    loaded[0] = max(loaded[0], constant_bytes[0])  # nothing is resident before the first step
+    loaded += spilled
     # New cache entries go out only if the step does not fit on the chip.
     cache_writers = (op for op in ops if op.name in layout.caches)
     new_entries = _bytes(sum(layout.elements(op, steps) * op.out.bits for op in cache_writers))
-    spilled = _spilled_bytes(layout, ops, steps, capacity)
-    loaded += spilled
     stored = np.minimum(new_entries, compulsory) + spilled
 
-    def cycles(dram_bytes: g.Array) -> int:
-        computing = -(-macs // (machine.rows * machine.columns))
-        return int(np.maximum(computing, -(-dram_bytes * 8 // machine.bus_bits)).sum())
-
+    roofs = [
+        _computing_cycles(layout, ops, steps, machine),
+        _intake_cycles(layout, ops, steps, machine),
+        _bus_cycles(loaded + stored, machine),
+    ]
     operand_bytes, result_bytes = _activation_traffic(layout, ops, steps, machine.columns)
-    return Activity(
-        cycles=cycles(loaded + stored),
-        roofline_cycles=cycles(compulsory),
-        macs=int(macs.sum()),
-        array=array,
-        logic=logic,
+    return Movement(
+        cycles=int(np.max(roofs, axis=0).sum()),
         # All that crosses the bus passes through the SRAM.
         sram_read_bytes=int((constant_bytes + operand_bytes + stored).sum()),
         sram_write_bytes=int((result_bytes + loaded).sum()),
         dram_bytes=int((loaded + stored).sum()),
     )
+
+
+def _computing_cycles(
+    layout: Layout, ops: tuple[g.Op, ...], steps: Steps, machine: Machine
+) -> g.Array:
+    macs = sum(count_macs(layout, op, steps) for op in ops)
+    return np.asarray(-(-macs // (machine.rows * machine.columns)))
+
+
+def _intake_cycles(
+    layout: Layout, ops: tuple[g.Op, ...], steps: Steps, machine: Machine
+) -> g.Array:
+    """The time to bring each weight, key and value into the array once.
+
+    The array takes them just fast enough to keep up with the bus, even from SRAM. This is why a
+    product of one row cannot keep it busy.
+    """
+    linears = [op for op in ops if isinstance(op, g.Linear)]
+    values = np.full_like(steps.rows, sum(op.weight.size for op in linears))
+    values += sum(layout.keys(op, steps) for op in ops if isinstance(op, g.HeadProduct))
+    everywhere = (op for op in layout.graph.ops.values() if isinstance(op, g.Linear))
+    narrowest, tile = (
+        min(op.weight_format.bits for op in everywhere),
+        machine.rows * machine.columns,
+    )
+    fast_enough = range(-(-machine.bus_bits // narrowest), tile)
+    return -(-values // next((lanes for lanes in fast_enough if tile % lanes == 0), tile))
+
+
+def _bus_cycles(dram_bytes: g.Array, machine: Machine) -> g.Array:
+    return -(-dram_bytes * 8 // machine.bus_bits)
+
+
+def _compulsory_bytes(
+    layout: Layout, ops: tuple[g.Op, ...], steps: Steps, machine: Machine
+) -> g.Array:
+    """The constants and cache entries that each step reads, less what fits in SRAM."""
+    needed = _constant_bytes(layout, ops, steps) + _bytes(layout.cache_bits(ops, steps))
+    return np.maximum(needed - machine.sram_kib * 1024, 0)
 
 
 def _constant_bytes(layout: Layout, ops: tuple[g.Op, ...], steps: Steps) -> g.Array:

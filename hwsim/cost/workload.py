@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -45,17 +46,27 @@ class Steps:
 
 @dataclass(frozen=True)
 class Workload:
-    sentences: int
-    tokens: int
+    """The sentences, taken `batch` at a time, and the steps that result."""
+
+    sentences: list[Decoded]
     batch: int
     encoder: Steps
     decoder: Steps
 
+    @cached_property
+    def tokens(self) -> int:
+        """The tokens of the translations, which every figure for a token is divided by."""
+        return sum(sentence.output_tokens for sentence in self.sentences)
+
+
+def check_batch(batch: int) -> None:
+    if batch < 1:
+        raise InputError(f"a batch of {batch} holds no sentence: give 1 or more")
+
 
 def schedule(decoded: Sequence[Decoded], batch: int) -> Workload:
     """Take `batch` sentences at a time, in order. Each leaves its batch when it finishes."""
-    if batch < 1:
-        raise InputError(f"a batch of {batch} holds no sentence: give 1 or more")
+    check_batch(batch)
     sentences = [sentence for sentence in decoded if sentence.source_tokens]
     if not sentences:
         raise InputError("there is no text to cost: give one sentence a line")
@@ -73,8 +84,7 @@ def schedule(decoded: Sequence[Decoded], batch: int) -> Workload:
         # Each hypothesis has a cache of its own, but those of a sentence share its source.
         decoder.append([rows, cached, cached, lengths @ (live > 0), lengths @ live])
     return Workload(
-        sentences=len(sentences),
-        tokens=sum(sentence.output_tokens for sentence in sentences),
+        sentences=sentences,
         batch=batch,
         encoder=Steps(*np.array(encoder, np.int64).T),
         decoder=Steps(*np.concatenate(decoder, axis=1)),

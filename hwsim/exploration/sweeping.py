@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hwsim import defaults, hardware, progress
-from hwsim.cost.estimation import check_fit, float_outline
+from hwsim.cost.estimation import float_outline
 from hwsim.cost.technology import load_technology
+from hwsim.cost.workload import check_batch
 from hwsim.data import load_testset
 from hwsim.design import Design
 from hwsim.errors import InputError
@@ -52,8 +53,9 @@ def sweep(
     """
     designs = design_grid(design, bits, settings or {}, vary or {})
     points = {design.name + _suffix(learning): design for design in designs}
-    if not 1 <= beam <= MAX_BEAM or batch < 1:
-        raise InputError(f"beam or batch is out of range: give 1 to {MAX_BEAM}, and 1 or more")
+    if not 1 <= beam <= MAX_BEAM:
+        raise InputError(f"a beam of {beam} is out of range: give 1 to {MAX_BEAM}")
+    check_batch(batch)
     source_language, target_language = _languages(pair)
     pair = f"{source_language}-{target_language}"
     prices = load_technology(technology)
@@ -69,14 +71,14 @@ def sweep(
     with folder.holding(out) as root:
         progress.note(f"Loading {model}")
         # These import PyTorch, which takes seconds: all that can be refused without it has been.
+        from hwsim.exploration import preflight
         from hwsim.exploration.experiment import Experiment
-        from hwsim.models import check_model, load_model
-        from hwsim.quantization import outline, quantize
+        from hwsim.models import load_model
+        from hwsim.quantization import quantize
 
-        check_model(model, pair)
-        for point in designs:
-            check_fit(outline(model, point.numerics), point.machine)
         loaded = load_model(model, pair)
+        preflight.check_designs(model, loaded, designs)
+        preflight.check_texts(loaded, data.sources, calibration, learning)
         results = Results(
             format=FORMAT,
             model=loaded.name,

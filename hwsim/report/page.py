@@ -18,7 +18,8 @@ def as_html(results: Record, images: Mapping[str, bytes]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    points, rows = results["points"], tables.with_float(results)
+    rows = tables.with_float(results)
+    points = rows[1:]
     return environment.get_template("report.html").render(
         results=results,
         subject=tables.subject(results),

@@ -4,6 +4,8 @@ import csv
 import io
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import chain
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from tabulate import tabulate
@@ -61,9 +63,17 @@ def _verdict(row: Record) -> str:
     return "equal" if passed(row["rtl_check"]) else "MISMATCH"
 
 
+def _wide_bits(row: Record) -> str:
+    return f"{row['residual_bits']}/{row['accumulator_bits']}" if "residual_bits" in row else ""
+
+
+def _times(ratio: float) -> str:
+    return f"{figure(ratio)}{TIMES}"
+
+
 def _saving(header: str, key: str) -> Column:
     def ratio(row: Record) -> str:
-        return f"{figure(row['float32'][key] / row[key])}{TIMES}" if row.get("float32") else ""
+        return _times(row["float32"][key] / row[key]) if row.get("float32") else ""
 
     return header, ratio
 
@@ -81,18 +91,29 @@ _INTERVAL: Column = ("95% interval", _interval)
 _KL: Column = ("KL", lambda row: figure(row.get("kl"), 2))
 _CYCLES = _fixed("Cycles/token", "cycles_per_token", ",.0f")
 _RTL: Column = ("RTL", _verdict)
-
-SUMMARY = [
-    _NAME,
-    *_BLEU,
-    _INTERVAL,
-    _KL,
-    _scaled("Model MB", "weight_bytes", 1e6),
+_SIZE = _scaled("Model MB", "weight_bytes", 1e6)
+_COMPRESSION: list[Column] = [
+    _saving("Compression", "weight_bytes"),
+    ("Ideal", lambda row: _times(row["ideal_compression"]) if row.get("float32") else ""),
+]
+_KV_CACHE = _scaled("KV cache kB", "kv_cache_bytes", 1e3)
+_PER_TOKEN = [
     _CYCLES,
     _scaled("µJ/token", "energy_pj_per_token", 1e6),
     _scaled("On-chip µJ", "onchip_energy_pj_per_token", 1e6),
+]
+
+SUMMARY = [
+    _NAME,
+    ("Res./acc. bits", _wide_bits),
+    *_BLEU,
+    _INTERVAL,
+    _KL,
+    _SIZE,
+    *_PER_TOKEN,
     _RTL,
 ]
+COSTS = [_NAME, _SIZE, *_COMPRESSION, _KV_CACHE, *_PER_TOKEN]
 QUALITY = [
     _NAME,
     *_BLEU,
@@ -105,12 +126,8 @@ MEMORY: list[Column] = [
     _NAME,
     _scaled("Weights MB", "matrix_bytes", 1e6),
     _scaled("Scales MB", "scale_bytes", 1e6),
-    _saving("Smaller", "weight_bytes"),
-    (
-        "Ideal",
-        lambda row: f"{figure(row['ideal_compression'])}{TIMES}" if row.get("float32") else "",
-    ),
-    _scaled("KV cache kB", "kv_cache_bytes", 1e3),
+    *_COMPRESSION,
+    _KV_CACHE,
     _scaled("Activations kB", "peak_activation_bytes", 1e3),
 ]
 ENERGY = [
@@ -159,9 +176,26 @@ def build(columns: Sequence[Column], rows: Iterable[Record]) -> Table:
     return Table(headers, [[cell(row) for _, cell in columns] for row in rows])
 
 
+def family(point: Record) -> str:
+    """What the points that differ only in width have in common, such as `uniform a8 learned`."""
+    weight_bits, activation_bits = point["weight_bits"], point["activation_bits"]
+    rest = point["name"].removeprefix(f"w{weight_bits}a{activation_bits}").split("-")
+    words = [point["scheme"], f"a{activation_bits}" * (weight_bits != activation_bits), *rest]
+    return " ".join(dict.fromkeys(filter(None, words)))
+
+
+def families(results: Record) -> dict[str, list[Record]]:
+    """The points of each family by rising width, in whatever order they were measured."""
+    members: dict[str, list[Record]] = {}
+    for point in results["points"]:
+        members.setdefault(family(point), []).append(point)
+    return {name: sorted(points, key=itemgetter("weight_bits")) for name, points in members.items()}
+
+
 def with_float(results: Record) -> list[Record]:
-    """The float model's row, and then the points."""
-    return [{**results["float"], "name": "float32"}, *results["points"]]
+    """The float model's row, and then the points, family by family."""
+    points = chain.from_iterable(families(results).values())
+    return [{**results["float"], "name": "float32"}, *points]
 
 
 def records(columns: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
@@ -169,35 +203,45 @@ def records(columns: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
     return [dict(zip(columns, row, strict=False)) for row in zip(*columns.values(), strict=False)]
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def search(beam: int) -> str:
+    return "greedy" if beam == 1 else f"beam {beam}"
+
+
 def subject(results: Record) -> str:
     """What was measured, in one line."""
-    search = "greedy" if results["beam"] == 1 else f"beam {results['beam']}"
     return (
         f"{results['model']}, {results['pair']}, {results['testset']['name']} "
-        f"({results['sentences']:,} sentences), {search}"
+        f"({counted(results['sentences'], 'sentence')}), {search(results['beam'])}"
     )
+
+
+def cost_note(points: Iterable[Record], batch: int, technology: str) -> str:
+    bases = "; ".join(dict.fromkeys(point["cycles_basis"] for point in points))
+    return f"Cycles and traffic: {bases}, at batch {batch}. Energy: estimated for {technology}."
 
 
 def notes(results: Record) -> list[str]:
     """What must be said beside the figures."""
-    bases = dict.fromkeys(row["cycles_basis"] for row in results["points"])
-    costs = (
-        f"Cycles and traffic: {'; '.join(bases)}, at batch {results['batch']}. "
-        f"Energy: estimated for {results['technology']['name']}."
-    )
     return [
         *filter(None, [results["testset"]["caveat"]]),
         f"BLEU: {results['bleu_signature']}",
-        costs,
+        cost_note(results["points"], results["batch"], results["technology"]["name"]),
     ]
 
 
-def as_markdown(results: Record) -> str:
+def markdown(title: str, table: Table, remarks: Iterable[str]) -> str:
     def literal(text: str) -> str:
         return re.sub(r"[\\`*_\[\]<>&|#~$]", r"\\\g<0>", " ".join(text.split()))
 
-    table = build(SUMMARY, with_float(results)).text("pipe")
-    return "\n\n".join([literal(subject(results)), table, *map(literal, notes(results))]) + "\n"
+    return "\n\n".join([literal(title), table.text("pipe"), *map(literal, remarks)]) + "\n"
+
+
+def as_markdown(results: Record) -> str:
+    return markdown(subject(results), build(SUMMARY, with_float(results)), notes(results))
 
 
 def as_latex(results: Record) -> str:
@@ -219,7 +263,8 @@ def as_csv(results: Record) -> str:
                 cells.update({f"{key}.{inner}": item for inner, item in value.items()})
             else:
                 cells[key] = value
-        cells["caveat"] = results["testset"]["caveat"]
+        cells.update(model=results["model"], pair=results["pair"])
+        cells.update(testset=results["testset"]["name"], caveat=results["testset"]["caveat"])
         return {key: _cell(v) for key, v in cells.items() if isinstance(v, int | float | str)}
 
     rows = [flat(row) for row in with_float(results)]

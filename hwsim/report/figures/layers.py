@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from hwsim.report.figures.style import INK, new_figure
-from hwsim.report.tables import Record, records, subject
+from hwsim.report.tables import Record, records, subject, with_float
 
 # A fixed scale, so that a colour means the same in every report.
 _SNR_RANGE_DB = (0, 50)
@@ -17,7 +17,7 @@ _MOST_LABELLED_COLUMNS = 40
 
 
 def draw_layers(results: Record) -> Figure:
-    points = results["points"]
+    points = with_float(results)[1:]
     names = (name for point in points for name in point["diagnostics"]["tensors"]["name"])
     blocks = sorted(dict.fromkeys(map(_block, names)), key=_place)
     figure = new_figure(2.7 + 0.52 * len(points), subject(results))

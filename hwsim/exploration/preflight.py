@@ -1,0 +1,41 @@
+"""What can be refused once the model is known, before anything is translated."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from sys import maxsize
+
+from hwsim import progress
+from hwsim.cost.estimation import check_fit
+from hwsim.data import calibration_text
+from hwsim.design import Design
+from hwsim.models import Model
+from hwsim.models.baseline import tokenize
+from hwsim.quantization import Learning, outline
+from hwsim.quantization.calibration import calibration_sentences
+
+# Corpora share a few stock sentences by chance.
+_MOST_SHARED = 0.05
+
+
+def check_designs(name: str | Path, model: Model, designs: Sequence[Design]) -> None:
+    """Refuse numerics that cannot be lowered for this model, and a machine that it does not fit."""
+    for numerics in progress.track({d.numerics: None for d in designs}, "checking", "design"):
+        graph = outline(name, numerics)
+        for design in designs:
+            if design.numerics == numerics:
+                check_fit(graph, design.machine, model.generation.max_length)
+
+
+def check_texts(
+    model: Model, sources: Sequence[str], calibration: str | Path | None, learning: Learning | None
+) -> None:
+    """Refuse a line that is too long, and warn if the quantizer would see the test set."""
+    tokenize(model, [*sources, *calibration_sentences(model, calibration)])
+    seen = set(calibration_text(calibration, model.source_language, maxsize))
+    seen.update(source for source, _ in (learning.pairs() if learning else ()))
+    shared = sum(source in seen for source in sources)
+    if shared > _MOST_SHARED * len(sources):
+        progress.note(
+            f"warning: {shared} of the {len(sources)} test sentences are also in the text to "
+            "calibrate or learn on, which flatters the scores; keep the two apart"
+        )

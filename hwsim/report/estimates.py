@@ -1,0 +1,56 @@
+"""What `hwsim estimate` prints and writes. docs/cost.md gives its keys."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from hwsim.report import folder, tables
+from hwsim.report.results import to_json
+from hwsim.report.tables import TIMES, Record
+from hwsim.report.terminal import cost_tables
+
+
+def joined(estimates: Sequence[Record]) -> dict[str, Any]:
+    """The first design's figures, and under `points` those of every design."""
+    return {**estimates[0], "points": list(estimates)}
+
+
+def as_text(record: Record) -> str:
+    totals = "\n".join(
+        f"{point['name']} in all: {point['cycles']:,} cycles, {point['dram_bytes']:,} bytes to and "
+        f"from DRAM, {tables.figure(point['energy_pj'] / 1e6)} µJ"
+        for point in record["points"]
+    )
+    return "\n\n".join([_subject(record), *cost_tables(_rows(record)), totals, *_notes(record)])
+
+
+def as_markdown(record: Record) -> str:
+    table = tables.build(tables.COSTS, _rows(record))
+    return tables.markdown(_subject(record), table, _notes(record))
+
+
+def save(record: Record, out: Path) -> None:
+    folder.write(out / "estimate.json", to_json(record) + "\n")
+    folder.write(out / "estimate.md", as_markdown(record))
+
+
+def _rows(record: Record) -> list[Record]:
+    return [{**record["float32"], "name": "float32"}, *record["points"]]
+
+
+def _subject(record: Record) -> str:
+    return (
+        f"{record['model']}, {tables.counted(record['sentences'], 'sentence')}, "
+        f"{record['source_tokens']:,} tokens in and {record['tokens']:,} out, "
+        f"{tables.search(record['beam'])}"
+    )
+
+
+def _notes(record: Record) -> list[str]:
+    machine = record["machine"]
+    return [
+        tables.cost_note(record["points"], record["batch"], record["technology"]),
+        f"Machine, unless a name says otherwise: a {machine['rows']}{TIMES}{machine['columns']} "
+        f"array, {machine['sram_kib']:,} KiB of SRAM, a {machine['bus_bits']}-bit bus, "
+        f"{machine['clock_mhz']:g} MHz.",
+    ]
