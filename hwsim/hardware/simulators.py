@@ -108,6 +108,8 @@ def _test(runner: Runner, bench: str, work: Path, log: Path, common: dict[str, A
     environment = {
         VECTORS_VARIABLE: str(work / "vectors.json"),
         REPORT_VARIABLE: str(work / "report.json"),
+        # The stream bench writes only between clock edges, so its writes need no scheduling.
+        **({"COCOTB_TRUST_INERTIAL_WRITES": "1"} if bench == "streams" else {}),
         # cocotb would otherwise load pytest, only to reword assertions that the benches lack.
         "COCOTB_REWRITE_ASSERTION_FILES": "",
     }

@@ -18,7 +18,7 @@ QUIET_CYCLES = 16
 def read(signal: Any, signed: bool = False) -> int | str:
     """A port's value, or its bits as text if any is X or Z."""
     bits = str(signal.value)
-    if set(bits) - {"0", "1"}:
+    if not bits.isdigit():
         return bits
     return int(bits, 2) - ((signed and bits[0] == "1") << len(bits))
 
@@ -31,6 +31,13 @@ class Stream:
         self.valid, self.ready = dut[f"{name}_valid"], dut[f"{name}_ready"]
         fields = transfers[0] if transfers else {}
         self.ports = {key: dut[f"{name}_{key}"] for key in fields if key != "element"}
+        self._driven: dict[int, int] = {}
+
+    def set(self, port: Any, value: int) -> None:
+        """Drive a port. Writes are slow, so one that changes nothing is left out."""
+        if self._driven.get(id(port)) != value:
+            self._driven[id(port)] = value
+            port.value = value % (1 << len(port))
 
 
 class Source(Stream):
@@ -42,10 +49,10 @@ class Source(Stream):
         if self.offering:
             return
         self.offering = bool(self.pending) and not stall
-        self.valid.value = int(self.offering)
+        self.set(self.valid, self.offering)
         for key, port in self.ports.items() if self.pending else ():
             value = self.pending[0][key] if self.offering else rng.getrandbits(len(port))
-            port.value = value % (1 << len(port))
+            self.set(port, value)
 
     def sample(self, board: Scoreboard) -> bool:
         if self.offering and read(self.ready) == 1:
@@ -63,7 +70,7 @@ class Sink(Stream):
 
     def drive(self, stall: bool, rng: random.Random) -> None:
         self.accepting = not stall
-        self.ready.value = int(self.accepting)
+        self.set(self.ready, self.accepting)
 
     def sample(self, board: Scoreboard) -> bool:
         valid, refused, self.refused = read(self.valid), self.refused, None
