@@ -21,6 +21,7 @@ _SECTION_OF = {
     "bits": "numerics",
     "array": "machine",
 }
+_SHORT_FORMS = {"bits": ("weight_bits", "activation_bits"), "array": ("rows", "columns")}
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,7 @@ def read_settings(path: str | Path) -> dict[str, Any]:
     with naming(path):
         settings = flatten(content)
         _configurations(Design(), settings)
+        _check_stated_once(settings)
     return settings
 
 
@@ -141,6 +143,17 @@ def _configurations(design: Design, settings: Mapping[str, Any]) -> tuple[Numeri
         replace(design.numerics, **changes["numerics"], widths=tuple(widths.items())),
         replace(design.machine, **changes["machine"]),
     )
+
+
+def _check_stated_once(settings: Mapping[str, Any]) -> None:
+    """The order of a file's keys means nothing in TOML, so none may override another."""
+    stated_by: dict[str, str] = {}
+    for name in map(setting_name, settings):
+        for key in _SHORT_FORMS.get(name, (name,)):
+            if key in stated_by:
+                first, second = sorted((stated_by[key], name))
+                raise InputError(f"{first} and {second} both set {key}: keep one of them")
+            stated_by[key] = name
 
 
 def _locate(typed_key: str) -> tuple[str, str, str]:

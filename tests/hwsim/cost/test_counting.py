@@ -1,0 +1,210 @@
+"""A graph small enough to cost by hand: 32 channels, 64 tokens, and one cross-attention."""
+
+from dataclasses import fields, replace
+
+import numpy as np
+import pytest
+
+from hwsim import graph as g
+from hwsim.cost import roofline
+from hwsim.cost.activity import Activity, Arithmetic, Movement
+from hwsim.cost.arithmetic import count_work
+from hwsim.cost.energy import price
+from hwsim.cost.footprint import measure
+from hwsim.cost.layout import Layout, float32_layout
+from hwsim.cost.technology import Technology, load_technology
+from hwsim.cost.workload import Decoded, schedule
+from hwsim.design import Machine, Numerics
+from hwsim.errors import InputError
+from hwsim.formats import Format
+
+SMALL_SRAM = Machine(sram_kib=1)
+# A source of three tokens, and a translation of one.
+ONE_TOKEN = schedule([Decoded.from_lengths(3, 1)], batch=1)
+
+
+def small_layout(bits=8, probability_bits=8, **numerics):
+    def one():
+        return np.ones(1, np.int64)
+
+    def linear(name, source, weight, out):
+        return g.Linear(name, (source,), out, one(), one(), one(), weight, codes, 20)
+
+    def gather(name):
+        return g.Gather(name, (g.TOKENS,), codes, table, codes, one(), one())
+
+    codes, table = Format(bits), np.ones((64, 32), np.int8)
+    exponentials, unsigned = np.ones(4, np.int64), Format(probability_bits, signed=False)
+    encode = (
+        gather("source"),
+        *(linear(name, "source", np.ones((32, 32), np.int8), codes) for name in "kv"),
+    )
+    decode_step = (
+        gather("token"),
+        g.Scores("scores", ("token", "k"), Format(16), 2, 20, one(), one()),
+        g.Softmax("softmax", ("scores",), unsigned, exponentials, None, False, 2, 8, 18, 12),
+        g.Context("context", ("softmax", "v"), codes, 2, 20, one(), one()),
+        linear(g.LOGITS, "context", table, Format(32)),
+    )
+    return Layout(g.Graph(encode, decode_step, "half_up", 8), Numerics(**numerics))
+
+
+def decoder_work(layout, workload=ONE_TOKEN):
+    return count_work(layout, layout.graph.decode_step, workload.decoder)
+
+
+def decoder_activity(layout):
+    movement = roofline.timing(layout, ONE_TOKEN, SMALL_SRAM).decoder
+    return Activity(decoder_work(layout), movement, roofline_cycles=0)
+
+
+@pytest.mark.parametrize(("bits", "matrix_bytes"), [(8, 4096), (6, 3072), (5, 2560), (2, 1024)])
+def test_the_size_is_that_of_the_packed_arrays(bits, matrix_bytes):
+    footprint = measure(small_layout(bits), ONE_TOKEN)
+    # The tied table counts once: 64 * 32 + 2 * 32 * 32 weights.
+    assert footprint.matrix_bytes == matrix_bytes
+    # Seven multipliers of 2 bytes and shifts of 1, three 20-bit biases, and four 16-bit entries.
+    assert footprint.scale_bytes == 7 * 3 + 3 * 3 + 8
+    assert footprint.kv_cache_bytes == 2 * 3 * 32 * bits // 8
+    assert footprint.mean_weight_bits == bits
+
+
+def test_power_of_two_scales_store_no_multiplier():
+    assert measure(small_layout(multiplier_bits=1), ONE_TOKEN).scale_bytes == 7 + 3 * 3 + 8
+
+
+def test_peak_activations_are_those_alive_together():
+    # The encoder's 3 * 32 embedded values outweigh the decoder's token and its scores, 32 + 12.
+    assert measure(small_layout(), ONE_TOKEN).peak_activation_bytes == 96
+
+
+def test_one_token_decoding_by_hand():
+    layout = small_layout()
+    assert decoder_work(layout).macs == 3 * 32 + 3 * 32 + 64 * 32 == 2240
+    constants = 2048 + 6 + 3 + 3 + 8 + 3
+    # The query and keys; the scores; the probabilities and values; the logits' input four times.
+    operands = (32 + 96) + 12 + (6 + 96) + 4 * 32
+    assert roofline.timing(layout, ONE_TOKEN, SMALL_SRAM).decoder == Movement(
+        cycles=2240 // 16,
+        sram_read_bytes=constants + operands,
+        sram_write_bytes=constants + 32 + 12 + 6 + 32,
+        dram_bytes=constants,
+    )
+    # 2,071 bytes of constants and 192 of cache, less 1,024 of SRAM, at 16 bytes a cycle.
+    steps = layout.graph.decode_step, ONE_TOKEN.decoder
+    assert roofline.roofline_cycles(layout, *steps, SMALL_SRAM) == 78
+
+
+def test_the_encoder_is_counted_apart():
+    layout = small_layout()
+    assert count_work(layout, layout.graph.encode, ONE_TOKEN.encoder).macs == 3 * 2 * 32 * 32
+    encoder = roofline.timing(layout, ONE_TOKEN, SMALL_SRAM).encoder
+    # Two matrices with their scales and three rows of the table come in; keys and values go out.
+    assert encoder.dram_bytes == 2 * (1024 + 6) + (96 + 3) + 192 == 2351
+    assert encoder.cycles == 147
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "cycles"),
+    [
+        (16, 16, 140),
+        (64, 64, 140),
+        (8, 4, 140),
+        (4, 8, 140),
+        (3, 5, 150),
+        (2, 4, 280),
+        (1, 1, 2240),
+    ],
+)
+def test_one_row_cannot_fill_the_array_even_from_sram(rows, columns, cycles):
+    machine = Machine(rows=rows, columns=columns, sram_kib=1024)
+    one, two = (
+        roofline.timing(small_layout(), schedule([Decoded.from_lengths(3, n)], 1), machine).decoder
+        for n in (1, 2)
+    )
+    assert two.dram_bytes == one.dram_bytes
+    assert two.cycles - one.cycles == cycles
+
+
+def test_traffic_never_rises_with_sram_and_reaches_each_constant_once():
+    layout, workload = small_layout(), schedule([Decoded.from_lengths(40, 9)] * 6, batch=2)
+    timings = [roofline.timing(layout, workload, Machine(sram_kib=kib)) for kib in range(1, 17)]
+    traffic = [timing.encoder.dram_bytes + timing.decoder.dram_bytes for timing in timings]
+    assert traffic == sorted(traffic, reverse=True)
+    assert traffic[0] > 10 * traffic[-1]
+    assert traffic[-1] == (2 * (1024 + 6) + 2048 + 3) + 2071
+
+
+def test_a_batch_shares_the_weights_and_not_the_arithmetic():
+    layout, sentences = small_layout(), [Decoded.from_lengths(3, 5)] * 4
+    alone, together = (schedule(sentences, batch) for batch in (1, 4))
+    assert decoder_work(layout, alone) == decoder_work(layout, together)
+    # Every step but the first loads its constants and cache, less the SRAM's 1,024 bytes.
+    assert roofline.timing(layout, alone, SMALL_SRAM).decoder.dram_bytes == 2071 + 19 * 1239
+    assert roofline.timing(layout, together, SMALL_SRAM).decoder.dram_bytes == 2071 + 4 * 1815
+
+
+def test_steps_follow_the_beams_and_lengths_that_were_decoded():
+    blank = Decoded(0, 0, [])
+    workload = schedule([Decoded(5, 3, [1, 2, 2]), blank, Decoded(3, 1, [1, 2])], batch=2)
+    assert (len(workload.sentences), workload.tokens) == (2, 4)
+    assert workload.encoder.self_pairs.tolist() == [25 + 9]
+    assert workload.decoder.rows.tolist() == [2, 4, 2]
+    assert workload.decoder.self_keys.tolist() == [2, 8, 6]
+    assert workload.decoder.cross_keys.tolist() == [8, 8, 5]
+    assert workload.decoder.cross_pairs.tolist() == [8, 16, 10]
+    with pytest.raises(InputError, match="no text"):
+        schedule([blank], batch=1)
+
+
+def test_wider_probabilities_are_paid_for_in_the_array():
+    narrow, wide = (decoder_work(small_layout(4, bits)).array for bits in (4, 8))
+    assert narrow == Arithmetic(partial_products=2240 * 4 * 4, adder_bits=2240 * 20)
+    assert wide.partial_products - narrow.partial_products == 3 * 32 * (8 - 4) * 4
+
+
+def test_energy_by_hand():
+    energy = price(decoder_activity(small_layout()), load_technology(), sram_kib=256)
+    assert energy.mac_pj == pytest.approx(2240 * (0.2 + 0.1 * 20 / 32))
+    assert energy.sram_pj == pytest.approx(2441 / 8 * 44.7 + 2153 / 8 * 38.5)
+    assert energy.dram_pj == 2071 * 8 * 8.0
+    # Each requantized value is a multiplication by the 16-bit scale and a rounding addition.
+    products = 32 * 8 * 16 + 6 * 20 * 16 + 32 * (20 * 12 + 32 * 16) + 64 * 20 * 16
+    adders = 32 * 24 + 6 * 36 + 32 * 48 + 64 * (20 + 36 + 32)
+    softmax_adders = 6 * (16 + 16 + 16 + 18) + 2 * 12 * 18
+    assert energy.logic_pj == pytest.approx(
+        products / 64 * 0.2 + (adders + softmax_adders) / 32 * 0.1
+    )
+    assert energy.total_pj - energy.onchip_pj == pytest.approx(energy.dram_pj)
+
+
+def test_float32_by_hand():
+    layout = float32_layout(small_layout().graph)
+    assert measure(layout, ONE_TOKEN).weight_bytes == 4 * 4096
+    energy = price(decoder_activity(layout), load_technology(), sram_kib=256)
+    assert energy.mac_pj == pytest.approx(2240 * (3.7 + 0.9))
+
+
+# What each entry prices in one decoder step: a term of the energy, and its share of it in pJ.
+PRICED = {
+    "int8_multiply": ("mac_pj", 2240 * 0.2),
+    "int32_add": ("mac_pj", 2240 * 0.1 * 20 / 32),
+    "float32_multiply": ("mac_pj", 2240 * 3.7),
+    "float32_add": ("mac_pj", 2240 * 0.9),
+    "sram_read_64_bits": ("sram_pj", 2441 / 8 * 44.7),
+    "sram_write_64_bits": ("sram_pj", 2153 / 8 * 38.5),
+    "dram_bit": ("dram_pj", 2071 * 8 * 8.0),
+}
+
+
+@pytest.mark.parametrize("entry", [entry.name for entry in fields(Technology)[1:]])
+def test_doubling_one_entry_doubles_its_term_alone(entry):
+    technology, (term, share) = load_technology(), PRICED[entry]
+    old = getattr(technology, entry)
+    doubled = replace(technology, **{entry: replace(old, pj=np.multiply(old.pj, 2).tolist())})
+    layout = float32_layout(small_layout().graph) if "float" in entry else small_layout()
+    before, after = (vars(price(decoder_activity(layout), t, 256)) for t in (technology, doubled))
+    assert after.pop(term) - before.pop(term) == pytest.approx(share)
+    if term == "mac_pj":  # the other logic is made of the same multipliers and adders
+        assert after.pop("logic_pj") > before.pop("logic_pj")
+    assert after == before

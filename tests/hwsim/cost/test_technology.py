@@ -1,0 +1,70 @@
+import pytest
+import tomli_w
+
+from hwsim.cost.technology import DEFAULT_FILE, load_technology
+from hwsim.errors import InputError
+
+TEXT = DEFAULT_FILE.read_text(encoding="utf-8")
+ENTRIES = [key for key in load_technology().to_dict() if key != "format"]
+
+
+def load(tmp_path, content):
+    path = tmp_path / "mine.toml"
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return load_technology(path)
+
+
+def test_the_default_holds_the_published_figures():
+    technology = load_technology()
+    assert (technology.int8_multiply.pj, technology.float32_multiply.pj) == (0.2, 3.7)
+    assert technology.sram_read_64_bits.pj_at(32) == pytest.approx(17.0)
+    assert "Horowitz" in technology.int32_add.source
+
+
+def test_sram_sizes_between_and_beyond_those_listed():
+    reads = load_technology().sram_read_64_bits
+    assert reads.pj_at(16) == pytest.approx((6.1 * 17.0) ** 0.5)
+    assert reads.pj_at(4096) == pytest.approx(2 * 93.5)
+    assert reads.pj_at(2) == pytest.approx(6.1 / 2)
+
+
+def test_a_file_saved_on_windows_reads_the_same(tmp_path):
+    assert load(tmp_path, "\ufeff" + TEXT.replace("\n", "\r\n")) == load_technology()
+
+
+def test_the_record_in_the_results_is_a_valid_file(tmp_path):
+    assert load(tmp_path, tomli_w.dumps(load_technology().to_dict())) == load_technology()
+
+
+@pytest.mark.parametrize("entry", ENTRIES)
+def test_a_missing_entry_is_an_error(entry, tmp_path):
+    content = load_technology().to_dict()
+    del content[entry]
+    with pytest.raises(InputError, match=f"mine.toml: {entry} is missing"):
+        load(tmp_path, tomli_w.dumps(content))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("[dram_bit]", "[dram_bits]", "did you mean dram_bit"),
+        ("pj = 8.0", "pJ = 8.0", "did you mean pj"),
+        ("pj = 8.0", 'pj = "8.0"', "without quotes"),
+        ("pj = 8.0", "pj = -8.0", "above 0"),
+        ("pj = 8.0", "pj = nan", "above 0"),
+        ("pj = 8.0", "pj = true", "above 0"),
+        ("pj = 8.0", "pj = 8,0", "not valid TOML.*line"),
+        ("6.1, 17.0,", "6.1,", "one pj for each"),
+        ("[8, 32, 256, 1024]", "[32, 8, 256, 1024]", "rising sizes"),
+        ('"Horowitz, ISSCC 2014, 45 nm"', '" "', "int8_multiply.source"),
+        ("format = 1", "format = 2", "upgrade hwsim"),
+    ],
+)
+def test_a_fault_is_named(old, new, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        load(tmp_path, TEXT.replace(old, new))
+
+
+def test_utf_16_is_refused_with_the_cure(tmp_path):
+    with pytest.raises(InputError, match="save it as UTF-8"):
+        load(tmp_path, TEXT.encode("utf-16"))

@@ -1,0 +1,50 @@
+import pytest
+
+from hwsim import Design, InputError, Numerics
+from hwsim.exploration.grid import design_grid
+
+
+def names(design=None, bits=None, settings=None, vary=None):
+    return [point.name for point in design_grid(design, bits, settings or {}, vary or {})]
+
+
+def test_the_default_widths_apply_only_if_nothing_gives_one():
+    assert names() == ["w6a6", "w8a8", "w10a10", "w12a12"]
+    assert names(settings={"weight_bits": "5"}) == ["w5a8"]
+    assert names(vary={"activation_bits": "5,7"}) == ["w8a5", "w8a7"]
+    assert names(Design(Numerics(weight_bits=3))) == ["w3a8"]
+
+
+@pytest.mark.parametrize("bits", ["6, W4A8,", [6, "w4a8", "w6a6"]])
+def test_each_width_comes_once(bits):
+    assert names(bits=bits) == ["w6a6", "w4a8"]
+
+
+def test_every_combination_is_tried():
+    assert names(bits=[6, 8], vary={"residual_bits": "12,20", "array": ["4x4"]}) == [
+        "w6a6-res12-4x4",
+        "w8a8-res12-4x4",
+        "w6a6-4x4",
+        "w8a8-4x4",
+    ]
+
+
+def test_the_command_line_overrides_the_file(tmp_path):
+    path = tmp_path / "design.toml"
+    path.write_text("[numerics]\nweight_bits = 12\nnorm_bits = 9\n[machine]\nmax_weight_bits = 8")
+    assert names(path, 6, {"norm_bits": "10"}) == ["w6a6-norm10-maxw8"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"bits": "6,17"}, "out of range"),
+        ({"bits": ","}, "no values"),
+        ({"bits": 6, "vary": {"bits": "4,5"}}, "given twice"),
+        ({"vary": {"residul_bits": "12"}}, "did you mean residual_bits"),
+        ({"vary": {"rounding": "floor,nearest"}}, "one of half_up"),
+    ],
+)
+def test_a_bad_grid_is_refused(arguments, message):
+    with pytest.raises(InputError, match=message):
+        names(**arguments)
