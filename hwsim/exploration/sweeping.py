@@ -142,6 +142,6 @@ def _languages(pair: str) -> tuple[str, str]:
 def _one_line(point: dict[str, Any]) -> str:
     verdict = "equals" if passed(point["rtl_check"]) else "DIFFERS FROM"
     return (
-        f"{point['name']}: BLEU {point['bleu']:.2f} ({point['bleu_delta']:+.2f}), "
+        f"{point['name']}: BLEU {point['bleu']:.2f} ({point['bleu_delta']:+z.2f}), "
         f"KL {point['kl']:.2g}; the RTL {verdict} the golden model"
     )

@@ -6,7 +6,7 @@ from typing import Any
 
 from hwsim.report import folder, tables
 from hwsim.report.results import to_json
-from hwsim.report.tables import TIMES, Record
+from hwsim.report.tables import Record
 from hwsim.report.terminal import cost_tables
 
 
@@ -47,10 +47,5 @@ def _subject(record: Record) -> str:
 
 
 def _notes(record: Record) -> list[str]:
-    machine = record["machine"]
-    return [
-        tables.cost_note(record["points"], record["batch"], record["technology"]),
-        f"Machine, unless a name says otherwise: a {machine['rows']}{TIMES}{machine['columns']} "
-        f"array, {machine['sram_kib']:,} KiB of SRAM, a {machine['bus_bits']}-bit bus, "
-        f"{machine['clock_mhz']:g} MHz.",
-    ]
+    costs = tables.cost_note(record["points"], record["batch"], record["technology"])
+    return [f"{costs}\n{tables.machine_note(record['points'])}"]

@@ -23,6 +23,7 @@ def as_html(results: Record, images: Mapping[str, bytes]) -> str:
     return environment.get_template("report.html").render(
         results=results,
         subject=tables.subject(results),
+        machine=tables.machine_note(rows),
         images={
             name.removesuffix(".svg"): b64encode(content).decode()
             for name, content in images.items()

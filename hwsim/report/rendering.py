@@ -60,7 +60,8 @@ def render(results: Results, root: Path) -> None:
     folder.write(root / folder.LATEX, tables.as_latex(results))
     images = draw_all(results)
     for name, content in images.items():
-        folder.write(root / folder.FIGURES / name, content)
+        if not name.endswith(".svg"):
+            folder.write(root / folder.FIGURES / name, content)
     folder.write(root / folder.PAGE, as_html(results, images))
 
 

@@ -15,6 +15,10 @@ Column = tuple[str, Callable[[Record], str]]
 
 TIMES = "\N{MULTIPLICATION SIGN}"
 ENERGY_PARTS = {"mac": "MAC", "logic": "Other logic", "sram": "SRAM", "dram": "DRAM"}
+_MACHINE = (
+    "a {rows}x{columns} array, {sram_kib:,} KiB of SRAM and a {bus_bits}-bit bus, "
+    "at {clock_mhz:g} MHz"
+)
 
 
 class Table(NamedTuple):
@@ -54,7 +58,7 @@ def _fixed(header: str, key: str, spec: str = "") -> Column:
 
 
 def _interval(row: Record) -> str:
-    return "{:+.2f} to {:+.2f}".format(*row["bleu_delta_ci"]) if "bleu_delta_ci" in row else ""
+    return "{:+z.2f} to {:+z.2f}".format(*row["bleu_delta_ci"]) if "bleu_delta_ci" in row else ""
 
 
 def _verdict(row: Record) -> str:
@@ -86,7 +90,7 @@ def _phase(name: str) -> list[Column]:
 
 
 _NAME = _fixed("Point", "name")
-_BLEU = [_fixed("BLEU", "bleu", ".2f"), _fixed("ΔBLEU", "bleu_delta", "+.2f")]
+_BLEU = [_fixed("BLEU", "bleu", ".2f"), _fixed("ΔBLEU", "bleu_delta", "+z.2f")]
 _INTERVAL: Column = ("95% interval", _interval)
 _KL: Column = ("KL", lambda row: figure(row.get("kl"), 2))
 _CYCLES = _fixed("Cycles/token", "cycles_per_token", ",.0f")
@@ -154,7 +158,7 @@ DATAPATH: list[Column] = [
 ]
 PRODUCTS = [
     _fixed("Product", "name"),
-    _fixed("Built", "accumulator_bits"),
+    _fixed("Assigned", "accumulator_bits"),
     _fixed("Worst case", "worst_case_bits"),
     _fixed("Provable", "provable_bits"),
     _fixed("Observed", "observed_bits"),
@@ -224,12 +228,21 @@ def cost_note(points: Iterable[Record], batch: int, technology: str) -> str:
     return f"Cycles and traffic: {bases}, at batch {batch}. Energy: estimated for {technology}."
 
 
+def machine_note(rows: Sequence[Record]) -> str:
+    """The machine of the first row, which is float32's."""
+    first, *others = (_MACHINE.format_map(row["machine"]) for row in rows)
+    if set(others) <= {first}:
+        return f"The machine has {first}."
+    return f"The machines differ, as the designs' names show. That of float32 has {first}."
+
+
 def notes(results: Record) -> list[str]:
     """What must be said beside the figures."""
     return [
         *filter(None, [results["testset"]["caveat"]]),
         f"BLEU: {results['bleu_signature']}",
         cost_note(results["points"], results["batch"], results["technology"]["name"]),
+        machine_note(with_float(results)),
     ]
 
 

@@ -21,7 +21,7 @@ _METADATA = {"svg": {"Date": None}, "pdf": {"CreationDate": None}, "png": {}}
 
 
 def draw_all(results: Record) -> dict[str, bytes]:
-    """Each figure in each format, by file name."""
+    """Each figure in each format, by file name. The SVGs are for the page."""
     images = {}
     with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # in a name that the user chose

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import Normalize, PowerNorm
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
@@ -20,14 +21,14 @@ def draw_layers(results: Record) -> Figure:
     points = with_float(results)[1:]
     names = (name for point in points for name in point["diagnostics"]["tensors"]["name"])
     blocks = sorted(dict.fromkeys(map(_block, names)), key=_place)
-    figure = new_figure(2.7 + 0.52 * len(points), subject(results))
+    figure = new_figure(2.7 + 0.42 * len(points), subject(results))
     snr, saturated = figure.subplots(2, 1, sharex=True)
 
     lowest = _by_block(points, blocks, "snr_db", np.fmin)
-    _heat_map(snr, lowest, "RdYlBu", _SNR_RANGE_DB, lambda value: f"{value:.0f}")
+    _heat_map(snr, lowest, "RdYlBu", Normalize(*_SNR_RANGE_DB), lambda value: f"{value:z.0f}")
     snr.set_title("Lowest signal-to-noise ratio of any tensor, dB")
     highest = 100 * _by_block(points, blocks, "saturated_share", np.fmax)
-    _heat_map(saturated, highest, "Oranges", _SATURATED_RANGE_PERCENT, _percent)
+    _heat_map(saturated, highest, "Oranges", PowerNorm(0.5, *_SATURATED_RANGE_PERCENT), _percent)
     saturated.set_title("Largest share of saturated values in any tensor, %")
 
     for axes in (snr, saturated):
@@ -71,16 +72,19 @@ def _heat_map(
     axes: Axes,
     values: NDArray[np.float64],
     colours: str,
-    limits: tuple[int, int],
+    scale: Normalize,
     label: Callable[[float], str],
 ) -> None:
-    mesh = axes.pcolormesh(
-        values, cmap=colours, vmin=limits[0], vmax=limits[1], edgecolors="white", linewidth=0.8
+    # An image and a few lines make a far smaller SVG than a shape for each cell.
+    rows, columns = values.shape
+    mesh = axes.imshow(
+        values, colours, scale, aspect="auto", interpolation="none", extent=(0, columns, rows, 0)
     )
-    axes.invert_yaxis()
+    axes.hlines(range(rows + 1), 0, columns, color="white", linewidth=1)
+    axes.vlines(range(columns + 1), 0, rows, color="white", linewidth=1)
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
-    if values.shape[1] > _MOST_LABELLED_COLUMNS:
+    if columns > _MOST_LABELLED_COLUMNS:
         axes.figure.colorbar(mesh, ax=axes, pad=0.01, aspect=8)
         return
     for (row, column), value in np.ndenumerate(values):

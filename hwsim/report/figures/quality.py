@@ -8,8 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullLocator
 
-from hwsim.report.figures.style import COLOURS, MARKERS, MUTED, new_figure
-from hwsim.report.tables import Record, subject
+from hwsim.report import tables
+from hwsim.report.figures.style import COLOURS, MARKERS, MUTED, add_legend, new_figure
+from hwsim.report.tables import Record, families, subject
 
 # A width that collapses would flatten all the others, so beyond this the axis is logarithmic.
 _LINEAR_BLEU = 1.0
@@ -20,10 +21,10 @@ def draw_quality(results: Record) -> Figure:
     points = results["points"]
     figure = new_figure(4.2, subject(results), results["testset"]["caveat"])
     bleu, kl = figure.subplots(1, 2)
-    series = _series(points)
+    series = _series(results)
     widths = sorted({point["weight_bits"] for point in points})
     by_width = len(widths) > 1 and len(series) <= len(COLOURS)
-    names = [point["name"] for point in points]
+    names = [point["name"] for _, members, _ in series for point in members]
 
     for number, (label, members, look) in enumerate(series):
         if by_width:
@@ -47,52 +48,43 @@ def draw_quality(results: Record) -> Figure:
             axes.set_xticks(range(len(names)), names, rotation=30, ha="right")
             axes.set_xlim(-0.5, len(names) - 0.5)
     if by_width and len(series) > 1:
-        kl.legend(loc="upper right")
+        add_legend(figure, kl)
     return figure
 
 
 def draw_tradeoff(results: Record) -> Figure:
-    points = results["points"]
     footnote = f"{subject(results)}. Energy is estimated."
     figure = new_figure(4.2, footnote, results["testset"]["caveat"])
-    series = _series(points)
+    series = _series(results)
     named = len(series) <= len(COLOURS)
     panels: list[tuple[str, str, Callable[[Record], float]]] = [
         ("BLEU against energy", "Total µJ a token", lambda p: p["energy_pj_per_token"] / 1e6),
         ("BLEU against memory", "Model MB", lambda p: p["weight_bytes"] / 1e6),
     ]
     for axes, (title, unit, cost) in zip(figure.subplots(1, 2), panels, strict=True):
-        for number, (label, members, look) in enumerate(series):
+        marks = []
+        for label, members, look in series:
             _plot_bleu(axes, list(map(cost, members)), members, {**look, "label": label})
             for point in members:
-                axes.annotate(
-                    point["name"].partition("-")[0] if named else point["name"],
-                    (cost(point), point["bleu_delta"]),
-                    xytext=(5, -12 if number % 2 else 5),
-                    textcoords="offset points",
-                    fontsize=8,
-                    color=look["color"],
-                )
+                name = point["name"].partition("-")[0] if named else point["name"]
+                marks.append((name, (cost(point), point["bleu_delta"]), look["color"]))
         _finish_bleu(axes, results)
-        axes.set(title=title, xlabel=f"{unit} (float32: {cost(results['float']):,.4g})")
-        axes.margins(x=0.14)
+        axes.set(title=title, xlabel=f"{unit} (float32: {tables.figure(cost(results['float']))})")
+        axes.margins(x=0.16)
+        _name_points(axes, marks)
     if named and len(series) > 1:
-        axes.legend(loc="lower right")
+        add_legend(figure, axes)
     return figure
 
 
-def _series(points: Sequence[Record]) -> list[tuple[str, list[Record], dict[str, Any]]]:
-    """Points that differ only in width, with a label and a look for each such family."""
-    families: dict[str, list[Record]] = {}
-    for point in sorted(points, key=lambda point: point["weight_bits"]):
-        weight_bits, activation_bits = point["weight_bits"], point["activation_bits"]
-        rest = point["name"].removeprefix(f"w{weight_bits}a{activation_bits}").split("-")
-        words = [point["scheme"], f"a{activation_bits}" * (weight_bits != activation_bits), *rest]
-        families.setdefault(" ".join(dict.fromkeys(filter(None, words))), []).append(point)
+def _series(results: Record) -> list[tuple[str, list[Record], dict[str, Any]]]:
+    """Each family's label, points and look."""
     looks = cycle(zip(COLOURS, MARKERS, strict=True))
     return [
-        (label, families[label], {"color": colour, "marker": marker, "markersize": 5})
-        for label, (colour, marker) in zip(sorted(families), looks, strict=False)
+        (label, members, {"color": colour, "marker": marker, "markersize": 5})
+        for (label, members), (colour, marker) in zip(
+            families(results).items(), looks, strict=False
+        )
     ]
 
 
@@ -102,6 +94,30 @@ def _plot_bleu(
     lows, highs = ([point["bleu_delta_ci"][end] for point in points] for end in (0, -1))
     axes.vlines(x, lows, highs, color=look["color"], alpha=0.35, linewidth=3.5)
     axes.plot(x, [point["bleu_delta"] for point in points], **look)
+
+
+def _name_points(axes: Axes, marks: Sequence[tuple[str, tuple[float, float], str]]) -> None:
+    """Name each point below and to its right, where a rising curve leaves room.
+
+    A name that would lie on an earlier one is left out.
+    """
+    axes.autoscale_view()
+    to_share_of_axes = axes.transScale + axes.transLimits
+    taken: list[tuple[float, float]] = []
+    for name, place, colour in marks:
+        x, y = to_share_of_axes.transform(place)
+        if all(abs(x - x0) > 0.018 * len(name) or abs(y - y0) > 0.045 for x0, y0 in taken):
+            taken.append((x, y))
+            axes.annotate(
+                name,
+                place,
+                xytext=(5, -11),
+                textcoords="offset points",
+                fontsize=8,
+                color=colour,
+                bbox={"facecolor": "white", "linewidth": 0, "pad": 0.5, "alpha": 0.8},
+                zorder=1.9,  # over the grid, and under the curves
+            )
 
 
 def _finish_bleu(axes: Axes, results: Record) -> None:
@@ -114,8 +130,8 @@ def _finish_bleu(axes: Axes, results: Record) -> None:
         sizes = (0.5, 1, 2, 5, 10, 20, 50)
         ticks = [0, *sizes, *(-size for size in sizes)]
         axes.set_yticks(ticks, [f"{tick:+g}" if tick else "0" for tick in ticks])
-        axes.set_ylim(1.3 * min(ends), 1.3 * max(ends) + 0.25)
-        axes.set_ylabel(f"{axes.get_ylabel()}, log beyond ±{_LINEAR_BLEU:g}")
+        axes.set_ylim(1.6 * min(ends), 1.3 * max(ends) + 0.25)
+        axes.set_ylabel(f"{axes.get_ylabel()}\nlogarithmic beyond ±{_LINEAR_BLEU:g}")
 
 
 def _decades(values: Sequence[float]) -> tuple[float, float]:

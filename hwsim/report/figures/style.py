@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 INK, MUTED, RULE = "#1d2733", "#5d6b7a", "#dfe4ea"
@@ -30,6 +31,7 @@ STYLE: dict[str, Any] = {
     "ytick.labelcolor": INK,
     "legend.frameon": False,
     "savefig.dpi": 120,
+    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
     "svg.fonttype": "none",
     "svg.hashsalt": "hwsim",
 }
@@ -42,3 +44,14 @@ def new_figure(height_inches: float, *footnotes: str | None) -> Figure:
     footnote = "\n".join(filter(None, footnotes))
     figure.supxlabel(footnote, x=0.01, ha="left", fontsize=8, color=MUTED)
     return figure
+
+
+def add_legend(figure: Figure, *panels: Axes) -> None:
+    """One legend for the panels, above them, where it can hide no data."""
+    handles, labels = [], []
+    for axes in panels:
+        more_handles, more_labels = axes.get_legend_handles_labels()
+        handles += more_handles
+        labels += more_labels
+    columns = 4 if max(map(len, labels)) > 16 else 7
+    figure.legend(handles, labels, loc="outside upper center", ncols=columns)
