@@ -14,7 +14,7 @@ __all__ = ["BACKENDS", "Backend", "open_backend"]
 # Each is a class that takes a checkpoint and a thread count. Only the one in use is imported,
 # because some need PyTorch or a simulator.
 BACKENDS = {
-    "fast": "hwsim.backends.reference.backend:ReferenceBackend",
+    "fast": "hwsim.backends.fast.backend:FastBackend",
     "reference": "hwsim.backends.reference.backend:ReferenceBackend",
     "golden": "hwsim.backends.golden:GoldenBackend",
 }

@@ -1,0 +1,117 @@
+"""The compiled kernels as a backend. Threads share the weights and take sentences in turn."""
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import Any
+
+import numpy as np
+
+from hwsim import graph as g
+from hwsim.backends.fast.batching import Backlog, Batcher
+from hwsim.backends.fast.binding import INSTRUCTION_SETS
+from hwsim.backends.fast.program import Program
+from hwsim.backends.fast.workspace import Capacity, Row, Workspace
+from hwsim.checkpoint import Checkpoint
+from hwsim.decoding import Output
+from hwsim.errors import InputError
+from hwsim.formats import MAX_TOKENS
+from hwsim.graph import Array
+
+_PROGRESS_SECONDS = 0.1
+
+
+class FastBackend:
+    def __init__(
+        self, checkpoint: Checkpoint, threads: int | None = None, instructions: str | None = None
+    ) -> None:
+        """`instructions` is a key of `INSTRUCTION_SETS`, by default the fastest."""
+        self.checkpoint = checkpoint
+        self.threads = threads or _usable_cores()
+        self._kernels = INSTRUCTION_SETS[instructions or next(iter(INSTRUCTION_SETS))]
+        self._program = Program(checkpoint.graph)
+
+    def decode(
+        self,
+        sources: Sequence[Sequence[int]],
+        *,
+        beam: int = 1,
+        hash_logits: bool = False,
+        advance: Callable[[int], object] | None = None,
+    ) -> list[Output]:
+        if not sources:
+            return []
+        graph, generation = self.checkpoint.graph, self.checkpoint.generation
+        _check_lookups(graph.encode, sources)
+        # The decoder may come to read any token, at any position up to the limit.
+        steps = generation.step_limit(max(map(len, sources)))
+        special = [generation.start, generation.forced_first or 0, *generation.banned]
+        _check_lookups(graph.decode_step, [[graph.channels[g.LOGITS] - 1] * steps, *zip(special)])
+
+        backlog, stop = Backlog(sources), threading.Event()
+        threads = min(self.threads, len(sources))
+        outputs: dict[int, Output] = {}
+
+        def work() -> None:
+            batcher = Batcher(
+                self._program,
+                self._kernels,
+                generation,
+                backlog,
+                most_sentences=-(-len(sources) // threads),
+                beam=beam,
+                hash_logits=hash_logits,
+            )
+            for finished in batcher.steps():
+                outputs.update(finished)
+                if stop.is_set():
+                    return
+
+        # This thread only waits, so that it sees Ctrl-C at once.
+        with ThreadPoolExecutor(threads, "hwsim") as pool:
+            try:
+                running, reported = {pool.submit(work) for _ in range(threads)}, 0
+                while running:
+                    ended, running = wait(running, _PROGRESS_SECONDS)
+                    for future in ended:
+                        future.result()
+                    if advance and (more := len(outputs) - reported):
+                        advance(more)
+                        reported += more
+            finally:
+                stop.set()
+        return [outputs[index] for index in range(len(sources))]
+
+    def forced_logits(self, source: Sequence[int], decoder_tokens: Sequence[int]) -> Array:
+        return forced_logits(self._program, self._kernels, source, decoder_tokens)
+
+
+def forced_logits(
+    program: Program, kernels: Any, source: Sequence[int], decoder_tokens: Sequence[int]
+) -> Array:
+    """All the decoder's tokens go through as one batch, each seeing the cells up to its own."""
+    _check_lookups(program.graph.encode, [source])
+    _check_lookups(program.graph.decode_step, [decoder_tokens])
+    longest = max(len(source), len(decoder_tokens))
+    capacity = Capacity(longest, longest, len(source), len(decoder_tokens), longest)
+    workspace = Workspace(program, kernels, capacity)
+    workspace.cell_lists[:longest] = np.arange(longest)
+    workspace.encode([(source, 0)])
+    rows = [Row(token, n, 0, n + 1, 0, len(source)) for n, token in enumerate(decoder_tokens)]
+    return np.ascontiguousarray(workspace.decode_step(rows))
+
+
+def _check_lookups(ops: Sequence[g.Op], sequences: Sequence[Sequence[int]]) -> None:
+    """The kernels index their tables unchecked."""
+    entries = {op.inputs[0]: len(op.table) for op in ops if isinstance(op, g.Gather)}
+    vocabulary, longest = entries[g.TOKENS], min(entries.get(g.POSITIONS, MAX_TOKENS), MAX_TOKENS)
+    for tokens in sequences:
+        if not 1 <= len(tokens) <= longest:
+            raise InputError(f"a sequence has {len(tokens)} tokens: give 1 to {longest}")
+        if min(tokens) < 0 or max(tokens) >= vocabulary:
+            raise InputError(f"a token is outside the vocabulary: give 0 to {vocabulary - 1}")
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

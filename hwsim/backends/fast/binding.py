@@ -1,0 +1,36 @@
+"""The compiled library, and NumPy arrays that it can use."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from hwsim.backends.fast._native import ffi, lib
+from hwsim.graph import Array
+
+__all__ = ["INSTRUCTION_SETS", "aligned", "ffi", "lib", "padded", "pointer"]
+
+_BUILT = {"avx2": lib.avx2_kernels(), "portable": lib.portable_kernels()}
+# The kernels that this processor can run, the fastest first.
+INSTRUCTION_SETS = {name: kernels for name, kernels in _BUILT.items() if kernels != ffi.NULL}
+
+_C_TYPES = {"int32": "int32_t *", "int64": "int64_t *", "float64": "double *"}
+
+
+def padded(length: int) -> int:
+    return -(-length // lib.LANES) * lib.LANES
+
+
+def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """An uninitialised array that starts on a cache line, and has no slack to hide an overrun."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    address = ffi.new("void **")
+    if lib.posix_memalign(address, lib.LINE_BYTES, max(size, 1)):
+        raise MemoryError(f"could not allocate {size} bytes")
+    return np.frombuffer(ffi.buffer(ffi.gc(address[0], lib.free), size), dtype).reshape(shape)
+
+
+def pointer(array: Array) -> Any:
+    """The address of a contiguous array. The caller keeps the array alive."""
+    return ffi.cast(_C_TYPES.get(array.dtype.name, "void *"), ffi.from_buffer(array))

@@ -1,0 +1,77 @@
+/* The scalar functions of docs/numerics.md, without branches so that loops over them vectorise. */
+#pragma once
+#include "kernels.h"
+
+#define INLINE static inline __attribute__((always_inline))
+
+/* Calls a function whose last argument is the rounding mode. The default mode gets a copy of its
+ * own, from which the compiler removes the others. */
+#define WITH_ROUNDING(mode, function, ...) \
+    ((mode) == HALF_UP ? function(__VA_ARGS__, HALF_UP) : function(__VA_ARGS__, mode))
+
+enum { MAX_SHIFT = 63 };
+
+INLINE int64_t min(int64_t a, int64_t b) { return a < b ? a : b; }
+INLINE int64_t max(int64_t a, int64_t b) { return a > b ? a : b; }
+INLINE int64_t clamp(int64_t x, int64_t low, int64_t high) { return min(max(x, low), high); }
+INLINE int64_t shift_left(int64_t x, int64_t s) { return (int64_t)((uint64_t)x << s); }
+INLINE int bit_length(int64_t x) { return 64 - __builtin_clzll((uint64_t)x); }
+INLINE size_t padded(size_t length) { return (length + LANES - 1) / LANES * LANES; }
+
+/* For |x| < 2^62 and s <= MAX_SHIFT. Every mode adds something and then takes the floor. */
+INLINE int64_t round_shift(int64_t x, int64_t s, Rounding mode) {
+    const uint64_t up = mode == HALF_UP, even = mode == HALF_EVEN, away = mode == HALF_AWAY;
+    const uint64_t inward = mode == TOWARD_ZERO, negative = (uint64_t)x >> 63;
+    const uint64_t dropped = ~(UINT64_MAX << s);
+    const uint64_t tie_goes_up = up | (away & ~negative) | (even & (uint64_t)(x >> s));
+    const uint64_t to_nearest = (dropped + tie_goes_up) >> 1 & -(up | even | away);
+    return (x + (int64_t)(to_nearest | (dropped & -(inward & negative)))) >> s;
+}
+
+INLINE int64_t wrap(int64_t x, int bits) {
+    const uint64_t half = (uint64_t)1 << (bits - 1);
+    return (int64_t)((((uint64_t)x + half) & (2 * half - 1)) - half);
+}
+
+INLINE RowScale reciprocal(int64_t x, int bits) {
+    if (x <= 0) return (RowScale){0, 0};
+    const int e = bit_length(x) + bits - 1;
+    return (RowScale){(int32_t)((shift_left(1, e) - 1) / x), e};
+}
+
+INLINE int64_t isqrt(int64_t x) {
+    int64_t root = 0;
+    for (int64_t bit = shift_left(1, bit_length(x) / 2); bit; bit >>= 1)
+        root += (root + bit) * (root + bit) <= x ? bit : 0;
+    return root;
+}
+
+/* An operation's output stage, by value so that the compiler knows that no store changes it. */
+typedef struct {
+    const int64_t *bias, *multiplier, *shift;
+    int64_t lowest, highest;
+    Rounding rounding;
+} Output;
+
+INLINE Output output_of(const Op *op, Rounding rounding) {
+    return (Output){op->bias, op->multiplier, op->shift, op->lowest, op->highest, rounding};
+}
+
+INLINE int32_t narrow(Output out, int64_t value, int64_t shift) {
+    return (int32_t)clamp(round_shift(value, shift, out.rounding), out.lowest, out.highest);
+}
+
+INLINE int32_t requantize(Output out, int64_t value, size_t column) {
+    return narrow(out, (value + out.bias[column]) * out.multiplier[column], out.shift[column]);
+}
+
+/* Tables and caches are stored in the narrowest type that holds them. */
+INLINE int32_t element(const void *array, size_t index, int element_bytes) {
+    if (element_bytes == 1) return ((const int8_t *)array)[index];
+    if (element_bytes == 2) return ((const int16_t *)array)[index];
+    return ((const int32_t *)array)[index];
+}
+
+INLINE int32_t *row_of(const Batch *batch, int buffer, size_t row, size_t channels) {
+    return (int32_t *)batch->buffers[buffer].data + row * padded(channels);
+}

@@ -1,0 +1,219 @@
+/* The kernels for x86-64 processors with AVX2 and FMA. */
+#include "kernels.h"
+
+#ifndef __x86_64__
+const Kernels *avx2_kernels(void) { return NULL; }
+#else
+#include <immintrin.h>
+#include <string.h>
+
+#ifdef __clang__
+#pragma clang attribute push(__attribute__((target("avx2,fma"))), apply_to = function)
+#else
+#pragma GCC push_options
+#pragma GCC target("avx2,fma")
+#endif
+
+#include "interpreter.h"
+
+#define UNROLLED _Pragma("GCC unroll 8")
+
+INLINE __m256i load(const void *from) { return _mm256_loadu_si256(from); }
+INLINE void store(void *to, __m256i vector) { _mm256_storeu_si256(to, vector); }
+
+INLINE __m256i broadcast_word(const void *from) {
+    int32_t word;
+    memcpy(&word, from, sizeof word);
+    return _mm256_set1_epi32(word);
+}
+
+/* A tile needs all 16 registers. The empty assembly statement stops the compiler from regrouping
+ * the additions, which would spill the sums to memory. */
+INLINE __m256i accumulate(__m256i sum, __m256i x, __m256i w, int bytes) {
+    sum = bytes ? _mm256_add_epi16(sum, _mm256_maddubs_epi16(x, w))
+                : _mm256_add_epi32(sum, _mm256_madd_epi16(x, w));
+    __asm__ volatile("" : "+x"(sum));
+    return sum;
+}
+
+/* Adds the products of words `first` to `last` to `sums`, or with halfwords sets `sums` to them. */
+INLINE void multiply_run(const Tile *tile, int first, int last, TileSums sums, int rows, int bytes) {
+    __m256i left[TILE_ROWS], right[TILE_ROWS];
+    UNROLLED for (int i = 0; i < rows; i++) left[i] = right[i] = _mm256_setzero_si256();
+
+    const size_t x_stride = tile->x_stride, ahead_step = tile->ahead_step;
+    const char *x = tile->x + (size_t)first * WORD_BYTES;
+    const char *w = tile->w + (size_t)first * PANEL_WORD_BYTES;
+    const char *ahead = tile->ahead + first / UNROLL * ahead_step;
+    for (int word = first; word < last; word += UNROLL, ahead += ahead_step) {
+        __builtin_prefetch(ahead, 0, 2);
+        UNROLLED for (int n = 0; n < UNROLL; n++, x += WORD_BYTES, w += PANEL_WORD_BYTES) {
+            const __m256i w_left = load(w), w_right = load(w + PANEL_WORD_BYTES / 2);
+            UNROLLED for (int i = 0; i < rows; i++) {
+                const __m256i inputs = broadcast_word(x + i * x_stride);
+                left[i] = accumulate(left[i], inputs, w_left, bytes);
+                right[i] = accumulate(right[i], inputs, w_right, bytes);
+            }
+        }
+    }
+
+    const __m256i ones = _mm256_set1_epi16(1);
+    UNROLLED for (int i = 0; i < rows; i++) {
+        if (bytes) {
+            left[i] = _mm256_add_epi32(load(sums[i]), _mm256_madd_epi16(left[i], ones));
+            right[i] = _mm256_add_epi32(load(sums[i] + 8), _mm256_madd_epi16(right[i], ones));
+        }
+        store(sums[i], left[i]);
+        store(sums[i] + 8, right[i]);
+    }
+}
+
+/* The sums stay in registers only if the number of rows is a constant. */
+INLINE void multiply_rows(const Tile *tile, int first, int last, TileSums sums, int bytes) {
+    switch (tile->rows) {
+    case 1: multiply_run(tile, first, last, sums, 1, bytes); break;
+    case 2: multiply_run(tile, first, last, sums, 2, bytes); break;
+    case 3: multiply_run(tile, first, last, sums, 3, bytes); break;
+    case 4: multiply_run(tile, first, last, sums, 4, bytes); break;
+    case 5: multiply_run(tile, first, last, sums, 5, bytes); break;
+    default: multiply_run(tile, first, last, sums, TILE_ROWS, bytes);
+    }
+}
+
+static void multiply_halfwords(const Tile *tile, TileSums sums) {
+    multiply_rows(tile, 0, tile->words, sums, 0);
+}
+
+static void multiply_bytes(const Tile *tile, int byte_run, TileSums sums) {
+    UNROLLED for (int i = 0; i < TILE_ROWS; i++) {
+        store(sums[i], _mm256_setzero_si256());
+        store(sums[i] + 8, _mm256_setzero_si256());
+    }
+    for (int word = 0; word < tile->words; word += byte_run)
+        multiply_rows(tile, word, (int)min(word + byte_run, tile->words), sums, 1);
+}
+
+static void scale_sums(const Op *op, size_t column, int rows, TileSums sums, int32_t *y) {
+    const __m256d lowest = _mm256_set1_pd(op->lowest), highest = _mm256_set1_pd(op->highest);
+    const size_t stride = padded(op->channels);
+    __m256d slope[LANES / 4], intercept[LANES / 4];
+    UNROLLED for (int n = 0; n < LANES / 4; n++) {
+        slope[n] = _mm256_loadu_pd(op->linear.slope + column + 4 * n);
+        intercept[n] = _mm256_loadu_pd(op->linear.intercept + column + 4 * n);
+    }
+    for (int i = 0; i < rows; i++, y += stride)
+        UNROLLED for (int n = 0; n < LANES / 4; n++) {
+            __m256d v = _mm256_cvtepi32_pd(_mm_loadu_si128((const void *)(sums[i] + 4 * n)));
+            v = _mm256_fmadd_pd(v, slope[n], intercept[n]);
+            v = _mm256_min_pd(_mm256_max_pd(v, lowest), highest);
+            _mm_storeu_si128((void *)(y + 4 * n), _mm256_cvtpd_epi32(v));
+        }
+}
+
+/* Attention takes the keys in groups. A short last group repeats its last key. */
+enum { GROUP = 4, KEYS_AHEAD = 8 };
+
+INLINE void find_group(Cached c, size_t first, const char *now[GROUP], const char *soon[GROUP]) {
+    UNROLLED for (size_t n = 0; n < GROUP; n++) {
+        now[n] = cell(c, min(first + n, c.count - 1));
+        soon[n] = cell(c, min(first + n + KEYS_AHEAD, c.count - 1));
+    }
+}
+
+/* LANES cached elements, as halfwords. */
+INLINE __m256i load_cached(const char *now, const char *soon, size_t index, int element_bytes) {
+    const size_t offset = index * element_bytes;
+    __builtin_prefetch(soon + offset);
+    if (element_bytes == 2) return load(now + offset);
+    return _mm256_cvtepi8_epi16(_mm_loadu_si128((const void *)(now + offset)));
+}
+
+INLINE void store_wide(int64_t *to, __m128i sums) { store(to, _mm256_cvtepi32_epi64(sums)); }
+
+INLINE void score_groups(Cached k, const int16_t *q, size_t key_stride, int64_t *sums,
+                         int element_bytes) {
+    const size_t width = padded(k.width);
+    for (size_t key = 0; key < k.count; key += GROUP) {
+        const char *now[GROUP], *soon[GROUP];
+        find_group(k, key, now, soon);
+        for (size_t h = 0; h < k.heads; h++) {
+            __m256i dots[GROUP] = {0};
+            for (size_t c = h * width; c < (h + 1) * width; c += LANES)
+                UNROLLED for (int n = 0; n < GROUP; n++) {
+                    const __m256i keys = load_cached(now[n], soon[n], c, element_bytes);
+                    dots[n] = accumulate(dots[n], load(q + c), keys, 0);
+                }
+            const __m256i halves = _mm256_hadd_epi32(_mm256_hadd_epi32(dots[0], dots[1]),
+                                                     _mm256_hadd_epi32(dots[2], dots[3]));
+            store_wide(sums + h * key_stride + key,
+                       _mm_add_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1)));
+        }
+    }
+}
+
+static void narrow_score_sums(Cached k, const int32_t *q, size_t key_stride, void *scratch,
+                              int64_t *sums) {
+    int16_t *restrict halfwords = scratch;
+    const size_t width = padded(k.width);
+    memset(halfwords, 0, k.heads * width * sizeof *halfwords);
+    for (size_t h = 0; h < k.heads; h++)
+        for (size_t c = 0; c < k.width; c++) halfwords[h * width + c] = (int16_t)q[h * k.width + c];
+    if (k.element_bytes == 1) score_groups(k, halfwords, key_stride, sums, 1);
+    else score_groups(k, halfwords, key_stride, sums, 2);
+}
+
+/* Of every LANES totals, the first eight are channels 0-3 and 8-11, as interleaving leaves them. */
+INLINE void context_groups(Cached v, const int32_t *p, size_t key_stride, int32_t *totals,
+                           int element_bytes) {
+    const size_t width = padded(v.width);
+    for (size_t key = 0; key < v.count; key += GROUP) {
+        const char *now[GROUP], *soon[GROUP];
+        find_group(v, key, now, soon);
+        const __m128i remaining = _mm_set1_epi32((int)(v.count - key));
+        const __m128i present = _mm_cmpgt_epi32(remaining, _mm_setr_epi32(0, 1, 2, 3));
+        for (size_t h = 0; h < v.heads; h++) {
+            __m128i weights = _mm_loadu_si128((const void *)(p + h * key_stride + key));
+            weights = _mm_packs_epi32(_mm_and_si128(weights, present), weights);
+            const __m256i pairs[2] = {_mm256_broadcastd_epi32(weights),
+                                      _mm256_broadcastd_epi32(_mm_srli_epi64(weights, 32))};
+            for (size_t c = h * width; c < (h + 1) * width; c += LANES) {
+                __m256i low = load(totals + c), high = load(totals + c + 8);
+                UNROLLED for (int n = 0; n < GROUP; n += 2) {
+                    const __m256i a = load_cached(now[n], soon[n], c, element_bytes);
+                    const __m256i b = load_cached(now[n + 1], soon[n + 1], c, element_bytes);
+                    low = accumulate(low, pairs[n / 2], _mm256_unpacklo_epi16(a, b), 0);
+                    high = accumulate(high, pairs[n / 2], _mm256_unpackhi_epi16(a, b), 0);
+                }
+                store(totals + c, low);
+                store(totals + c + 8, high);
+            }
+        }
+    }
+}
+
+static void narrow_context_sums(Cached v, const int32_t *p, size_t key_stride, void *scratch,
+                                int64_t *sums) {
+    int32_t *totals = scratch;
+    const size_t length = v.heads * padded(v.width);
+    memset(totals, 0, length * sizeof *totals);
+    if (v.element_bytes == 1) context_groups(v, p, key_stride, totals, 1);
+    else context_groups(v, p, key_stride, totals, 2);
+    for (size_t c = 0; c < length; c += LANES) {
+        const __m256i low = load(totals + c), high = load(totals + c + 8);
+        store_wide(sums + c, _mm256_castsi256_si128(low));
+        store_wide(sums + c + 4, _mm256_castsi256_si128(high));
+        store_wide(sums + c + 8, _mm256_extracti128_si256(low, 1));
+        store_wide(sums + c + 12, _mm256_extracti128_si256(high, 1));
+    }
+}
+
+#ifdef __clang__
+#pragma clang attribute pop
+#else
+#pragma GCC pop_options
+#endif
+
+const Kernels *avx2_kernels(void) {
+    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") ? &KERNELS : NULL;
+}
+#endif

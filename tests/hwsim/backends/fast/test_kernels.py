@@ -1,0 +1,271 @@
+"""Each kernel of each instruction set that this processor runs, against the reference."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from hwsim import graph as g
+from hwsim.backends.fast import packing
+from hwsim.backends.fast.binding import INSTRUCTION_SETS, aligned, padded
+from hwsim.backends.fast.ranking import Ranker
+from hwsim.decoding import best_candidates
+from hwsim.formats import MAX_TOKENS, ROUNDING_MODES, Format, dot_product_bits
+from hwsim.quantization.tables import exponentials
+from tests.hwsim.backends.fast.random_graphs import ONE, SIZES, ZERO, Builder
+
+WIDTHS = range(2, 17)
+SEEDS = range(40)
+
+
+def any_output(build):
+    return build.pick([build.format(build.between(2, 24)), Format(32)])
+
+
+def linear(build, x, weight_format, inputs, weight=None):
+    if weight is None:
+        weight = build.codes(weight_format, (build.pick(SIZES), inputs))
+    return build.scaled(
+        g.Linear,
+        [x],
+        any_output(build),
+        len(weight),
+        weight=weight,
+        weight_format=weight_format,
+        accumulator_bits=build.accumulator_bits(x.out, weight_format, inputs),
+    )
+
+
+@pytest.mark.parametrize("weight_bits", WIDTHS)
+def test_linear_at_every_pair_of_widths(weight_bits):
+    for activation_bits in WIDTHS:
+        for seed in range(3):
+            build = Builder(weight_bits, activation_bits, seed)
+            inputs = build.pick((*SIZES, 130, 511, 513))
+            x = build.input(build.format(activation_bits), inputs)
+            linear(build, x, build.format(weight_bits), inputs)
+            build.check()
+
+
+@pytest.mark.parametrize("bits", WIDTHS)
+def test_linear_on_the_inputs_that_fill_its_lanes_most(bits):
+    """The bounds come from the weights, so each row here follows the signs of one output's."""
+    for seed in range(6):
+        build = Builder(bits, seed, rows=12)
+        x_format, w_format, inputs = build.format(bits), Format(bits), build.pick([200, 2048])
+        weight = build.random.normal(0, w_format.peak / build.pick([2, 5]), (6, inputs)).round()
+        weight = weight.clip(w_format.lowest, w_format.highest).astype(int)
+        codes = np.where(np.r_[weight, -weight] > 0, x_format.highest, x_format.lowest)
+        linear(build, build.input(x_format, inputs, codes), w_format, inputs, weight)
+        build.check()
+
+
+@pytest.mark.parametrize("length", [511, 512, 513])
+@pytest.mark.parametrize("bits", [4, 6, 8, 12, 16])
+def test_products_of_the_most_negative_values(bits, length):
+    build, codes = Builder(0, rows=1, rounding="floor"), Format(bits)
+    row, shift = np.full((1, length), codes.lowest), max(2 * bits - 22, 0)
+    constants = (ZERO, ONE, np.array([shift]), row, codes, dot_product_bits(codes, codes, length))
+    build.add(g.Linear, [build.input(codes, length, row)], Format(32), *constants)
+    assert build.check().item() == length * 4 ** (bits - 1) >> shift
+
+
+@pytest.mark.parametrize(
+    ("weight_bits", "activation_bits", "bytes_used", "limbs", "one_run"),
+    [
+        (4, 4, True, 1, True),
+        (4, 8, True, 1, True),
+        (6, 6, True, 1, True),
+        (8, 8, False, 1, True),
+        (12, 12, False, 1, True),
+        (14, 14, False, 1, False),
+        (16, 16, False, 2, True),
+    ],
+)
+def test_narrow_widths_get_the_quicker_forms(
+    weight_bits, activation_bits, bytes_used, limbs, one_run
+):
+    w_format = Format(weight_bits)
+    weight = np.random.default_rng(0).normal(0, w_format.peak / 4, (32, 512)).round()
+    weight = weight.clip(w_format.lowest, w_format.highest).astype(int)
+    op = g.Linear("y", ("x",), Format(8), ZERO, ONE, ZERO, weight, w_format, 48)
+    product = packing.pack(op, Format(activation_bits))
+    form = (product.byte_run > 0, product.limbs, product.run == product.words)
+    assert form == (bytes_used, limbs, one_run)
+
+
+@pytest.mark.parametrize(
+    ("rounding", "expected"),
+    [
+        ("half_up", [-2, -1, -1, 1, 2, 3, 7, -8]),
+        ("half_even", [-2, -2, -1, 1, 2, 2, 7, -8]),
+        ("half_away", [-3, -2, -1, 1, 2, 3, 7, -8]),
+        ("floor", [-3, -2, -1, 0, 1, 2, 7, -8]),
+        ("toward_zero", [-2, -1, 0, 0, 1, 2, 7, -8]),
+    ],
+)
+@pytest.mark.parametrize("kind", [g.Linear, g.Rescale])
+def test_ties_and_rounding_into_saturation(kind, rounding, expected):
+    build = Builder(0, rows=8, rounding=rounding)
+    x = build.input(Format(8), 1, np.array([[-10, -6, -3, 3, 6, 10, 30, -34]]).T)
+    weights = (np.array([[1]]), Format(8), 16) if kind is g.Linear else ()
+    build.add(kind, [x], Format(4), ZERO, ONE, np.array([2]), *weights)
+    assert build.check().ravel().tolist() == expected
+
+
+def test_more_rows_than_one_block():
+    for rows in (95, 96, 97, 191, 193, 290):
+        build = Builder(rows, rows=rows)
+        bits = build.pick([4, 8, 16])
+        linear(build, build.input(Format(bits), 37), Format(bits), 37)
+        build.check()
+
+
+def test_token_range_and_the_linear_that_reads_it():
+    for seed in SEEDS:
+        build = Builder(1, seed)
+        channels, bits, wide_bits = build.pick(SIZES), build.pick(WIDTHS), build.between(6, 24)
+        x = build.input(Format(wide_bits), channels)
+        multiplier, shift = build.between(1, 1 << 16), 16 + wide_bits - build.between(2, 10)
+        constants = (multiplier, shift, build.between(0, wide_bits), build.between(2, 16))
+        ranged = build.add(g.TokenRange, [x], Format(bits, build.pick([True, False])), *constants)
+        if seed % 3:
+            linear(build, ranged, build.format(build.pick(WIDTHS)), channels)
+        build.check()
+
+
+def gather(build, x, channels):
+    table_format = build.format(build.pick(WIDTHS))
+    table = build.codes(table_format, (build.rows["decode"], channels))
+    constants = {"table": table, "table_format": table_format}
+    build.scaled(g.Gather, [g.POSITIONS], any_output(build), len(table), **constants)
+
+
+def rescale(build, x, channels):
+    build.scaled(g.Rescale, [x], any_output(build), channels)
+
+
+def add(build, x, channels):
+    other = build.input(build.format(build.between(2, 24)), channels)
+    shifts = [build.pick([0, 1, build.between(0, 8), build.between(0, 30)]) for _ in range(3)]
+    build.add(g.Add, [x, other], any_output(build), *shifts)
+
+
+def multiply(build, x, channels):
+    other = build.input(build.format(build.between(2, 24)), channels)
+    build.scaled(g.Multiply, [x, other], any_output(build), channels)
+
+
+def norm(build, x, channels):
+    bits = build.between(4, 20)
+    gain = build.random.integers(1 - (1 << bits), 1 << bits, channels)
+    bias = build.random.integers(-(4**bits), 4**bits, build.pick([1, channels]))
+    epsilon = build.pick([1, build.between(1, 1 << 30)])
+    op = build.add(
+        g.Norm, [x], Format(62), gain, bias, ZERO, build.pick([True, False]), epsilon, bits
+    )
+    build.fit_shift(op, any_output(build), channels)
+
+
+def activation(build, x, channels):
+    index_bits = build.between(1, 8)
+    table = np.r_[build.random.integers(0, x.out.peak, 1 << index_bits), 0]
+    shift = max(x.out.bits - index_bits - build.between(0, 3), 0)
+    build.scaled(g.Activation, [x], any_output(build), channels, table=table, segment_shift=shift)
+
+
+def rotate(build, x, channels):
+    block = 1 << build.between(0, 8)
+    x = build.input(x.out, block * build.between(1, 3))
+    build.scaled(g.Rotate, [x], any_output(build), x.table.shape[1], block=block)
+
+
+@pytest.mark.parametrize("rounding", ROUNDING_MODES)
+@pytest.mark.parametrize("operation", [gather, rescale, add, multiply, norm, activation, rotate])
+def test_row_operations(operation, rounding):
+    for bits in range(2, 25):
+        build = Builder(bits, ROUNDING_MODES.index(rounding), rounding=rounding)
+        channels = build.pick(SIZES)
+        operation(build, build.input(build.format(bits), channels), channels)
+        build.check()
+
+
+def attention(build, q, k, v, heads, probability_bits, causal):
+    width = q.table.shape[1] // heads
+    bits = build.accumulator_bits(q.out, k.out, width)
+    score_format = Format(build.between(6, 24))
+    scores = build.scaled(g.Scores, [q, k], score_format, heads, heads=heads, accumulator_bits=bits)
+    # Scores that span a few octaves give the most varied probabilities.
+    index_bits = build.between(1, 12)
+    fraction_bits = build.pick([index_bits, index_bits, build.between(0, index_bits)])
+    coarser = max(score_format.bits - fraction_bits - build.pick([2, 3, 4, 12]), 0)
+    build.ops[build.stack][-1] = replace(scores, shift=np.minimum(scores.shift + coarser, 63))
+    table, table_shift = exponentials(index_bits, build.between(2, 24), probability_bits)
+    bias = build.random.integers(-2, 3, (heads, 2 * build.between(0, 9) + 1)) << fraction_bits
+    p = build.add(
+        g.Softmax,
+        [scores],
+        Format(probability_bits, signed=False),
+        table=table.long().numpy(),
+        position_bias=bias if causal and build.pick([True, False]) else None,
+        causal=causal,
+        fraction_bits=fraction_bits,
+        table_shift=table_shift,
+        sum_bits=build.pick([probability_bits + 10, build.between(2, 32)]),
+        reciprocal_bits=build.between(2, 16),
+    )
+    bits = build.accumulator_bits(p.out, v.out, MAX_TOKENS)
+    build.scaled(
+        g.Context, [p, v], any_output(build), heads * width, heads=heads, accumulator_bits=bits
+    )
+
+
+@pytest.mark.parametrize("causal", [True, False], ids=["self", "cross"])
+@pytest.mark.parametrize("kv_bits", WIDTHS)
+def test_attention(kv_bits, causal):
+    for seed in range(8):
+        build = Builder(kv_bits, causal, seed)
+        heads, width = build.between(1, 3), build.pick(SIZES)
+        q_bits, p_bits = (build.pick([kv_bits, build.pick(WIDTHS)]) for _ in range(2))
+        q = build.input(build.format(q_bits), heads * width)
+        build.stack = "decode" if causal else "encode"
+        k, v = (build.input(build.format(kv_bits), heads * width) for _ in range(2))
+        build.stack = "decode"
+        if causal:
+            k, v = (build.add(g.Append, [x], x.out) for x in (k, v))
+        attention(build, q, k, v, heads, p_bits, causal)
+        build.check()
+
+
+@pytest.mark.parametrize("keys", [1, 256, 257, 512, MAX_TOKENS])
+@pytest.mark.parametrize("bits", [6, 12, 16])
+def test_equal_scores_average_the_most_negative_value(bits, keys):
+    """Every probability is the largest, so at 12 bits the sum passes 2^31 at 257 keys."""
+    build, codes = Builder(0, rows=1, source_rows=keys, rounding="half_up"), Format(bits)
+    q = build.input(codes, 1, np.array([[codes.lowest]]))
+    build.stack = "encode"
+    v = build.input(codes, 1, np.full((keys, 1), codes.lowest))
+    build.stack = "decode"
+    scores = build.add(g.Scores, [q, v], Format(18), 1, 48, ONE, ZERO)
+    table = np.array([(1 << bits) - 1])
+    p = build.add(g.Softmax, [scores], Format(bits, False), table, None, False, 0, 0, 26, 16)
+    build.add(g.Context, [p, v], Format(32), 1, 44, ONE, ZERO)
+    assert abs(build.check().item() - codes.lowest) <= 1
+
+
+@pytest.mark.parametrize("instructions", INSTRUCTION_SETS)
+@pytest.mark.parametrize("beam", [1, 2, 4, 64])
+def test_ranking(beam, instructions):
+    for seed in SEEDS:
+        build = Builder(beam, seed, rows=4)
+        vocabulary, fraction_bits = build.pick([3, 17, 127, 128, 129, 1000]), build.between(0, 16)
+        banned = build.random.integers(vocabulary, size=build.between(0, 2)).tolist()
+        logits = aligned((4, padded(vocabulary)), np.int32)
+        logits[:] = 2**31 - 1  # The padding must not win.
+        logits = logits[:, :vocabulary]
+        logits[:] = build.codes(Format(build.pick([2, fraction_bits + 6, 32])), logits.shape)
+        logits[0, banned] = logits[0].max()
+        allowed = np.setdiff1d(np.arange(vocabulary), banned)
+        ranker = Ranker(INSTRUCTION_SETS[instructions], 4, vocabulary, banned, fraction_bits, beam)
+        expected = [best_candidates(row, allowed, fraction_bits, beam) for row in logits]
+        assert ranker.best_candidates(logits) == expected
