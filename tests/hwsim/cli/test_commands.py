@@ -1,0 +1,143 @@
+import io
+import json
+import subprocess
+import sys
+
+import pytest
+
+import hwsim
+from hwsim.cli import main
+from tests.tiny_models import tiny_calibration, tiny_folder
+
+LINES = ["Rain fell.", "", "It is late."]
+TEXT = "\n".join(LINES).encode()
+
+
+@pytest.fixture(scope="module")
+def checkpoint(tmp_path_factory):
+    path = tmp_path_factory.mktemp("cli") / "new folder" / "w5a7.safetensors"
+    model = [f"--model={tiny_folder('marian')}", f"--calibration={tiny_calibration()}"]
+    assert main(["quantize", *model, "--bits=w5a7", "--set=norm_bits=12", f"--out={path}"]) == 0
+    return str(path)
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    def run(*arguments, text=TEXT):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text)))
+        return main(list(map(str, arguments))), *capsys.readouterr()
+
+    return run
+
+
+def imported_by(*arguments):
+    command = [sys.executable, "-X", "importtime", "-m", "hwsim", *arguments]
+    log = subprocess.run(command, input=TEXT, capture_output=True, check=True).stderr.decode()
+    return {line.rpartition("|")[2].strip() for line in log.splitlines()}
+
+
+def test_help_imports_nothing_heavy():
+    modules = imported_by("--help")
+    assert "hwsim.cli" in modules
+    assert not modules & {"torch", "transformers", "numpy", "matplotlib", "amaranth"}
+
+
+@pytest.mark.parametrize("command", ["translate", "estimate"])
+def test_a_checkpoint_runs_without_torch(command, checkpoint):
+    modules = imported_by(command, checkpoint)
+    assert "hwsim.checkpoint" in modules
+    assert not modules & {"torch", "transformers"}
+
+
+def test_every_public_name_exists():
+    assert all(callable(getattr(hwsim, name)) for name in hwsim.__all__)
+    assert not hasattr(hwsim, "sweeep")
+
+
+@pytest.mark.parametrize("command", ["sweep", "quantize", "translate", "estimate", "report"])
+def test_each_command_has_help(command, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main([command, "--help"])
+    assert f"usage: hwsim {command}" in capsys.readouterr().out
+
+
+def test_quantize_writes_the_design_that_was_asked_for(checkpoint):
+    assert hwsim.load_checkpoint(checkpoint).numerics.name == "w5a7-norm12"
+
+
+def test_translate_gives_a_line_for_each_line(run, checkpoint):
+    expected = hwsim.translate(checkpoint, LINES, hash_logits=True)
+    assert expected.translations[1] == ""
+    assert run("translate", checkpoint)[:2] == (0, "\n".join(expected.translations) + "\n")
+
+    windows = b"\xef\xbb\xbf" + TEXT.replace(b"\n", b"\r\n") + b"\r\n"
+    printed = json.loads(run("translate", checkpoint, "--hash", "--json", text=windows)[1])
+    assert printed.pop("decode_seconds") > 0
+    assert printed == {
+        "translations": expected.translations,
+        "logits_sha256": expected.logits_sha256,
+    }
+
+
+def test_estimate_prints_the_promised_keys(run, checkpoint):
+    printed = json.loads(run("estimate", checkpoint, "--array=2x4", "--batch=2", "--json")[1])
+    expected = hwsim.estimate(checkpoint, LINES, hwsim.Machine(rows=2, columns=4), batch=2)
+    for key in ("cycles", "roofline_cycles", "dram_bytes", "energy_pj"):
+        assert printed[key] == getattr(expected, key) > 0
+    assert (printed["name"], printed["sentences"]) == ("w5a7-norm12-2x4", 2)
+
+
+def test_estimate_costs_several_widths_from_a_config_alone(run, tmp_path):
+    (tmp_path / "config.json").write_bytes((tiny_folder("marian") / "config.json").read_bytes())
+    options = ["--bits=12,6", "--source-tokens=7", "--output-tokens=9", f"--out={tmp_path}"]
+    status, printed, _ = run("estimate", "--model", tmp_path, *options)
+    assert status == 0
+    assert "7 tokens in and 9 out" in printed
+    wide, narrow = json.loads((tmp_path / "estimate.json").read_text(encoding="utf-8"))["points"]
+    assert (wide["ideal_compression"], narrow["ideal_compression"]) == (32 / 12, 32 / 6)
+    assert wide["matrix_bytes"] == 2 * narrow["matrix_bytes"]
+    assert 1 < narrow["compression"] < 32 / 6
+    table = (tmp_path / "estimate.md").read_text(encoding="utf-8")
+    assert all(word in table for word in ("| float32", "| w12a12", "| w6a6", "5.33"))
+    assert str(tmp_path) not in table
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("sweeep", "invalid choice"),
+        ("sweep --bit 8", "did you mean --bits"),
+        ("sweep --bits 6 8", "unexpected argument '8'"),
+        ("sweep --bits 1", "give 2 to 16 bits"),
+        ("sweep --array 16", "rows by columns"),
+        ("sweep --set residual=12", "did you mean residual_bits"),
+        ("sweep --vary residual_bits", "KEY=A,B,C"),
+        ("sweep --limit 0", "from 1 up"),
+        ("sweep --pair ende", "write it as en-de"),
+        ("sweep --learn-steps 5", "add --learn"),
+        ("quantize --bits 8", "--out"),
+        ("quantize --out .", "is a folder"),
+        ("translate absent", "hwsim quantize"),
+        ("translate CHECKPOINT --backend slow", "choose from"),
+        ("translate CHECKPOINT --bits 8", "made with weight_bits=5"),
+        ("estimate", "either a CHECKPOINT"),
+        ("estimate CHECKPOINT --bits 6,8", "one design"),
+        ("estimate CHECKPOINT --source-tokens 9", "from the text"),
+        ("estimate CHECKPOINT --set max_weight_bits=4", "raise max_weight_bits"),
+        ("report absent --out new", "cannot read absent"),
+    ],
+)
+def test_bad_input_gets_one_line(arguments, message, run, checkpoint, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    words = (checkpoint if word == "CHECKPOINT" else word for word in arguments.split())
+    status, printed, complaint = run(*words)
+    assert (status, printed, complaint.count("\n")) == (2, "", 1)
+    assert message in complaint
+    assert not list(tmp_path.iterdir())
+
+
+def test_there_is_no_cost_of_no_text(run, checkpoint):
+    status, _, complaint = run("estimate", checkpoint, text=b"\n")
+    assert status == 2
+    assert "no text to cost" in complaint

@@ -1,0 +1,174 @@
+"""format-1.json is a sweep of a tiny random model, as the first release wrote it."""
+
+import csv
+import io
+import json
+from html.parser import HTMLParser
+from pathlib import Path
+
+import pytest
+
+from hwsim import InputError, load_results, write_report
+from hwsim.report import rendering, tables
+
+STORED = Path(__file__).with_name("format-1.json")
+MARKUP = "<script>alert(1)</script> & $x^$ | *"
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(path.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def stored():
+    return json.loads(STORED.read_text(encoding="utf-8"))
+
+
+def saved(results, path):
+    path.write_text(json.dumps(results), encoding="utf-8")
+    return path
+
+
+def renamed(results, suffix):
+    return {**results, "points": [{**p, "name": p["name"] + suffix} for p in results["points"]]}
+
+
+@pytest.fixture
+def no_rendering(monkeypatch):
+    monkeypatch.setattr(rendering, "render", lambda results, root: None)
+
+
+@pytest.fixture(scope="module")
+def published(tmp_path_factory):
+    """A report with awkward names, a collapsed point and a failed check."""
+    folder, results = tmp_path_factory.mktemp("report"), stored()
+    results["model"] = results["technology"]["name"] = MARKUP
+    results["testset"]["name"] = "=1+1"
+    narrow, wide = results["points"]
+    narrow.update(bleu_delta=-24.0, bleu_delta_ci=[-24.6, -23.4])
+    narrow["calibration"]["name"] = MARKUP
+    first = {"element": "row 2, column 3", "expected": 5, "actual": -7}
+    wide["rtl_check"].update(mismatches=2, first_mismatch=first)
+    write_report(saved(results, folder / "results.json"), folder / "out")
+    return folder / "out"
+
+
+def test_a_published_folder_holds_only_the_report(published):
+    files = {path.relative_to(published).as_posix() for path in published.rglob("*.*")}
+    figures = ("quality", "tradeoff", "memory", "energy", "layers")
+    assert files == {
+        "report.html",
+        *(f"results.{suffix}" for suffix in ("json", "csv", "md", "tex")),
+        *(f"figures/{name}.{suffix}" for name in figures for suffix in ("png", "pdf")),
+    }
+    results = load_results(published)
+    assert [point["checkpoint"] for point in results["points"]] == [None, None]
+    assert results["float"]["translations"] is None
+
+
+def test_the_page_fetches_nothing_and_keeps_names_as_text(published):
+    page = Page(published / "report.html")
+    assert MARKUP in page.text
+    assert "script" not in [tag for tag, _ in page.tags]
+    links = [found[key] for _, found in page.tags for key in ("src", "href") if key in found]
+    assert all(link.startswith(("data:", "#")) for link in links)
+    assert sum(link.startswith("data:image/svg") for link in links) == 5
+
+
+def test_the_page_shows_a_failed_check_and_every_tensor(published):
+    text = Page(published / "report.html").text
+    assert "The RTL of w8a8 failed its check" in text
+    assert "row 2, column 3: expected 5, got -7" in text
+    assert "w4a4 failed" not in text
+    for kind in ("tensors", "products"):
+        assert all(name in text for name in stored()["points"][0]["diagnostics"][kind]["name"])
+
+
+@pytest.mark.parametrize("name", ["report.html", "results.csv", "results.md", "results.tex"])
+def test_the_built_in_sample_is_labelled_wherever_it_is_scored(published, name):
+    assert "model-written and too small" in (published / name).read_text(encoding="utf-8")
+
+
+def test_the_csv_is_unrounded_and_holds_no_formula(published):
+    rows = list(csv.DictReader(io.StringIO((published / "results.csv").read_text("utf-8"))))
+    assert [row["name"] for row in rows] == ["float32", "w4a4", "w8a8"]
+    assert float(rows[2]["kl"]) == stored()["points"][1]["kl"]
+    assert (rows[1]["bleu_delta"], rows[1]["bleu_delta_low"]) == ("-24.0", "-24.6")
+    assert (rows[1]["model"], rows[1]["testset"]) == (MARKUP, "'=1+1")
+
+
+def test_the_markdown_table(published):
+    lines = (published / "results.md").read_text(encoding="utf-8").splitlines()
+    assert lines[0].startswith(r"\<script\>alert(1)\</script\> \& \$x^\$ \| \*")
+    cells = [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines[2:7]]
+    narrow, wide = (dict(zip(cells[0], row, strict=True)) for row in cells[3:])
+    assert (narrow["Res./acc. bits"], narrow["95% interval"]) == ("20/18", "-24.60 to -23.40")
+    assert (narrow["RTL"], wide["RTL"]) == ("equal", "MISMATCH")
+
+
+def test_a_check_that_compared_nothing_has_failed(tmp_path):
+    results = stored()
+    results["points"][0]["rtl_check"]["compared"] = 0
+    assert load_results(saved(results, tmp_path / "r.json")).mismatched == ["w4a4"]
+
+
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [(12196.4, "12,196"), (45.44, "45.4"), (9.996, "10.0"), (0.000123, "0.000123"), (0, "0")],
+)
+def test_figures_keep_three_digits(value, text):
+    assert tables.figure(value) == text
+
+
+def test_sweeps_join_and_are_shown_family_by_family(tmp_path, no_rendering):
+    learned = renamed(stored(), "-learned")
+    learned["points"].reverse()
+    results = write_report([STORED, saved(learned, tmp_path / "r.json")], tmp_path / "out")
+    names = [row["name"] for row in tables.with_float(results)]
+    assert names == ["float32", "w4a4", "w8a8", "w4a4-learned", "w8a8-learned"]
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [({"pair": "en-fr"}, "language pair"), ({"model_sha256": "0"}, "model"), ({"beam": 4}, "beam")],
+)
+def test_unlike_sweeps_do_not_join(change, reason, tmp_path):
+    with pytest.raises(InputError, match=f"another {reason}"):
+        write_report([STORED, saved(stored() | change, tmp_path / "r.json")], tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_other_results_are_replaced_only_when_asked(tmp_path, no_rendering):
+    out, other = tmp_path / "out", saved(renamed(stored(), "-learned"), tmp_path / "r.json")
+    write_report(STORED, out)
+    write_report(STORED, out)
+    (out / "README.md").write_text("mine")
+    with pytest.raises(InputError, match=r"further point w4a4.*--overwrite"):
+        write_report(other, out)
+    assert write_report(other, out, overwrite=True) == load_results(out)
+    assert (out / "README.md").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('{\n "format": 1', '{"format": 2', "format 2.*upgrade hwsim"),
+        ('{\n "format": 1,', "{", "no valid format"),
+        ('"kl"', '"KL"', r"no valid points\[0\].kl"),
+        ('"name": "w8a8"', '"name": "../w8a8"', r"no valid points\[1\].name"),
+        ('"points": [', '"points": ', "not UTF-8 JSON"),
+    ],
+)
+def test_results_that_cannot_be_read(old, new, message, tmp_path):
+    path = tmp_path / "results.json"
+    path.write_text(STORED.read_text(encoding="utf-8").replace(old, new), encoding="utf-8")
+    with pytest.raises(InputError, match=message):
+        load_results(path)
