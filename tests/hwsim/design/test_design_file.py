@@ -77,6 +77,8 @@ def test_the_name_shows_every_departure():
         ('"w4a6"', "17", "give 2 to 16 bits"),
         ('"w4a6"', "[6, 8]", "write it as 8 or w4a8"),
         ('"w4a6"', "w4a6", "not valid TOML.*line 4"),
+        ("= 750", "=\N{NO-BREAK SPACE}750", r"mend 'clock_mhz =\\xa0750'"),
+        (TEXT, "# to do", "holds no settings"),
         ("750", "0", "a number from 1 to 10000"),
         ("true", '"yes"', "true or false"),
         ('"uniform"', '["uniform"]', "one of tuned, uniform"),
