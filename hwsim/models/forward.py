@@ -81,7 +81,7 @@ class Forward:
         match node, inputs:
             case n.Gather(), _:
                 indices = rows.tokens if node.inputs == (TOKENS,) else rows.positions
-                return self.look_up(node, indices) * node.factor
+                return (self.look_up(node, indices) + node.offset) * node.factor
             case n.Linear(), [x]:
                 return self.project(node, x).relu() if node.relu else self.project(node, x)
             case n.Scores(), [q, k]:

@@ -18,8 +18,11 @@ class Node:
 
 @dataclass(frozen=True, eq=False)
 class Gather(Node):
+    """`(table[index] + offset) * factor`."""
+
     table: Tensor
     factor: float = 1.0
+    offset: Tensor | float = 0.0
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,11 +16,12 @@ from hwsim.quantization.plan import Plan
 from hwsim.quantization.ranges import choose_encodings
 from hwsim.quantization.stages import add_rotations, add_token_ranges
 from hwsim.quantization.statistics import Statistics, observe
+from hwsim.quantization.vocabulary import centre_vocabulary
 from hwsim.quantization.weights import plan_weights
 from hwsim.storage import fingerprint
 
 # Part of the cache's keys. Raise it when a change alters what `prepare` returns.
-STATISTICS_VERSION = 1
+STATISTICS_VERSION = 2
 CALIBRATION_SENTENCES = 256
 
 
@@ -39,14 +40,13 @@ def prepare(
     """
     key = (STATISTICS_VERSION, model.digest, examples)
     tuned, network = numerics.scheme == "tuned", model.network
-    statistics = observe(network, examples, fingerprint(*key), weights=False)
     if tuned:
-        network = balance_heads(network, statistics)
+        network = balance_heads(network, observe(network, examples, fingerprint(*key, 0), False))
+        network = centre_vocabulary(network)
+    statistics = observe(network, examples, fingerprint(*key, 2 * int(tuned)), weights=tuned)
     if numerics.runtime_rotation:
         network = add_rotations(network, statistics, numerics)
-    if network is not model.network:
-        variant = fingerprint(*key, numerics.scheme, numerics.runtime_rotation)
-        statistics = observe(network, examples, variant, weights=tuned)
+        statistics = observe(network, examples, fingerprint(*key, tuned, "rot"), weights=tuned)
     if numerics.token_ranges:
         network = add_token_ranges(network)
         statistics |= {r.name: statistics[r.inputs[0]] for r in network.of_kind(TokenRange)}

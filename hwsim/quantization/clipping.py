@@ -14,7 +14,7 @@ _SHARES_OF_PEAK = torch.logspace(0, -2.5, 72)
 
 
 def activation_histogram(
-    summary: Summary, offset: Tensor, shape: Tensor, importance: Tensor, part: slice = slice(None)
+    summary: Summary, offset: Tensor, shape: Tensor, part: slice = slice(None)
 ) -> tuple[Tensor, Tensor]:
     """The values `(x - offset) / shape` of some channels, and the cost of an error in each."""
     extremes = torch.stack([summary.lowest, summary.highest])
@@ -23,11 +23,11 @@ def activation_histogram(
     values = torch.cat([sample, *(ends * stretch for stretch, _ in _UNSEEN)])
     rows_each = torch.cat(
         [
-            torch.full((len(sample),), int(summary.rows) / max(len(sample), 1)),
+            summary.row_costs * summary.rows / len(sample),
             torch.tensor([share for _, share in _UNSEEN]).repeat_interleave(2),
         ]
     )
-    return histogram(values, rows_each[:, None] * (shape * importance)[part].square())
+    return histogram(values, rows_each[:, None] * (shape.square() * summary.channel_costs)[part])
 
 
 def histogram(values: Tensor, costs: Tensor | None = None) -> tuple[Tensor, Tensor]:

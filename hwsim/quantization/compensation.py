@@ -6,10 +6,9 @@ way that least changes the layer's output on inputs of the given covariance.
 
 import torch
 from torch import Tensor
-from hwsim.quantization.ranges import K
 
 # Calibration text is short, so the covariance is trusted only so far.
-_DAMPING = 0.1
+_DAMPING = 0.05
 _COLUMNS_A_BLOCK = 32
 
 
@@ -18,7 +17,7 @@ def round_with_compensation(targets: Tensor, highest: Tensor, covariance: Tensor
     variances = covariance.diagonal()
     # The columns that matter most are rounded first, while there are others to take their error.
     order = variances.argsort(stable=True)
-    damping = K("DAMP", _DAMPING) * (variances + variances.mean()) / 2 + 1e-20
+    damping = _DAMPING * (variances + variances.mean()) / 2 + 1e-20
     factor = torch.linalg.cholesky((covariance + damping.diag())[order][:, order])
     # With the covariance as L @ L.T, column j takes L[i, j] / L[j, j] of each later column's error.
     feedback = (factor / factor.diagonal()).T.contiguous()

@@ -21,7 +21,6 @@ from hwsim.quantization.emulation import Emulation
 from hwsim.quantization.learnable import WeightQuantizer
 from hwsim.quantization.learning import Learning
 from hwsim.quantization.plan import Plan
-from hwsim.quantization.ranges import K
 from hwsim.storage import replacing
 
 SENTENCES_A_STEP = 8
@@ -119,9 +118,9 @@ def _parameter_groups(student: Emulation) -> list[dict[str, Any]]:
     weights = [q.latent for q in quantizers if q.latent.requires_grad]
     learned = [p for p in student.state.parameters() if p.requires_grad]
     return [
-        {"params": [p for p in learned if p.dim() == 0], "peak_rate": K("LB", _BOUND_RATE)},
-        {"params": [p for p in learned if p.dim() == 1], "peak_rate": K("LC", _CHANNEL_RATE)},
-        *({"params": [w], "peak_rate": K("LW", _WEIGHT_RATE) * float(w.detach().std())} for w in weights),
+        {"params": [p for p in learned if p.dim() == 0], "peak_rate": _BOUND_RATE},
+        {"params": [p for p in learned if p.dim() == 1], "peak_rate": _CHANNEL_RATE},
+        *({"params": [w], "peak_rate": _WEIGHT_RATE * float(w.detach().std())} for w in weights),
     ]
 
 

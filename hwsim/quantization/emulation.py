@@ -13,8 +13,8 @@ from hwsim.design import Numerics
 from hwsim.models import network as n
 from hwsim.models.forward import Forward
 from hwsim.quantization.alignment import with_token_sources
-from hwsim.quantization.plan import Plan
 from hwsim.quantization.learnable import ActivationQuantizer, WeightQuantizer
+from hwsim.quantization.plan import Plan
 from hwsim.quantization.widths import is_operand
 
 # Rounding a tensor this wide that enters no product changes nothing that learning could see.
@@ -46,9 +46,13 @@ class Emulation(Forward):
         self.weights: dict[str, WeightQuantizer] = {}
         for name, codes in plan.weights.items():
             node = network.nodes[name]
-            matrix = node.weight if isinstance(node, n.Linear) else network.node(name, n.Gather).table
+            matrix = (
+                node.weight if isinstance(node, n.Linear) else network.node(name, n.Gather).table
+            )
             if id(codes) not in by_identity:
-                by_identity[id(codes)] = WeightQuantizer(codes, matrix, tuned, fine_tune, free_scales)
+                by_identity[id(codes)] = WeightQuantizer(
+                    codes, matrix, tuned, fine_tune, free_scales
+                )
             self.weights[name] = by_identity[id(codes)]
 
         # `tuned` has bounds for each channel, which the datapath holds as gains and biases.

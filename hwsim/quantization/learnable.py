@@ -56,7 +56,9 @@ class _Bounds(nn.Module):
 
     def zero(self) -> Tensor:
         start = self.start_format
-        zero = (start.zero + self.zero_move * 2 ** (start.bits - 1)).clamp(start.lowest, start.highest)
+        zero = (start.zero + self.zero_move * 2 ** (start.bits - 1)).clamp(
+            start.lowest, start.highest
+        )
         return _straight_through(zero, zero.round())
 
     def quantize(self, x: Tensor) -> Tensor:

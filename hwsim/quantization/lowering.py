@@ -146,7 +146,8 @@ class _Lowering:
         op = g.Gather(*head, self._codes(node.name), table.format, _UNSET, _UNSET)
         op = self._scaled(op, table.step)
         out = self.encodings[node.name]
-        self.encodings[node.name] = replace(out, step=out.step * node.factor / table.input_step)
+        step, offset = out.step * node.factor / table.input_step, node.offset * node.factor
+        self.encodings[node.name] = replace(out, step=step, offset=out.offset + offset)
         return op
 
     def _softmax(self, node: n.Softmax, head: Any, scores: Encoding) -> g.Softmax:

@@ -37,6 +37,9 @@ def outline(model: str | Path, numerics: Numerics) -> Graph:
     network = network.mapped(
         lambda key, t: (ordinary(t.shape[-1]) * (key != "bias" or has_biases)).expand(t.shape)
     )
+    tuned = numerics.scheme == "tuned"
+    for table in tied_tables(network) if tuned else ():
+        network = network.changed({table.name: {"offset": ordinary(table.table.shape[1])}})
     if numerics.runtime_rotation:
         network = add_rotations(network, _statistics(network, generator), numerics)
     if numerics.token_ranges:
@@ -44,7 +47,6 @@ def outline(model: str | Path, numerics: Numerics) -> Graph:
     statistics = _statistics(network, generator)
     encodings = align_steps(network, choose_encodings(network, statistics, numerics), numerics)
 
-    tuned = numerics.scheme == "tuned"
     by_matrix: dict[int, WeightCodes] = {}
     weights, biases = {}, {}
     for node in [*network.of_kind(n.Linear), *network.of_kind(n.Gather)]:
@@ -68,6 +70,7 @@ def _statistics(network: n.Network, generator: torch.Generator) -> Statistics:
     def summary(channels: int) -> Summary:
         x = torch.randn(16, channels, generator=generator) * 2
         rows = torch.tensor(len(x))
-        return Summary(rows, x.mean(0), x.var(0), x.amin(0), x.amax(0), x, torch.empty(0))
+        moments = (x.mean(0), x.var(0), x.amin(0), x.amax(0), torch.empty(0))
+        return Summary(rows, *moments, x, torch.ones(len(x)), torch.ones(channels))
 
     return {name: summary(channels) for name, channels in network.channels.items()}

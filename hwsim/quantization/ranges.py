@@ -21,9 +21,11 @@ _ZERO = torch.zeros(1)
 # A tied table is also read as an embedding, where every column matters. So each channel of the
 # vocabulary projection's input counts as having at least this share of the median variance.
 EMBEDDING_SHARE = 0.25
-import os
-
-K = lambda k, d: float(os.environ.get(k, d))
+# These were chosen by KL on newstest2013. The strength is above one half because weights, whose
+# rounding errors are compensated, bear a poor range better than activations do.
+_STRENGTH = 0.75
+_STRENGTH_A_BIT = 0.1
+_QUIETEST_SHARE = 0.4
 
 
 def choose_encodings(
@@ -77,30 +79,32 @@ def _operand(
     network: n.Network, node: n.Node, summary: Summary, code_format: Format, numerics: Numerics
 ) -> Encoding:
     ones = torch.ones_like(summary.mean)
-    offset, shape, importance = torch.zeros_like(ones), ones, ones
+    offset, shape = torch.zeros_like(ones), ones
     reader = network.readers(node.name)[0]
     if numerics.scheme == "tuned" and isinstance(reader, n.Linear):
         made_by = network.nodes[node.inputs[0]] if isinstance(node, n.TokenRange) else node
         # ReLU's zeros must stay exact, and a context has no bias; its values are centred instead.
         if code_format.signed and not isinstance(made_by, n.Context):
-            offset = summary.mean
-        shape, importance = equalisation(network, node.name, summary, offset, numerics)
+            offset = (
+                summary.mean
+                if isinstance(node, n.TokenRange)
+                else (summary.lowest + summary.highest) / 2
+            )
+        shape = equalisation(network, node.name, summary, offset, numerics)
     if isinstance(node, n.TokenRange):
         steps = most_token_steps(numerics.residual_bits, code_format.bits)
         step = (
             2 * (summary.peak(offset) / shape).max().clamp(min=1e-6) / (code_format.highest * steps)
         )
-        coverage = (
-            min(1.0, K("COV", 0.85) + 0.05 * (code_format.bits - 4)) if code_format.signed else 1.0
-        )
+        coverage = min(1.0, 0.65 + 0.05 * code_format.bits) if code_format.signed else 1.0
         return Encoding(code_format, step * shape, offset, coverage)
     if numerics.scheme == "tuned" and isinstance(reader, n.Scores | n.Context):
         width = len(ones) // reader.heads
         heads = (slice(start, start + width) for start in range(0, len(ones), width))
-        histograms = (clipping.activation_histogram(summary, offset, ones, ones, h) for h in heads)
+        histograms = (clipping.activation_histogram(summary, offset, ones, h) for h in heads)
         steps_by_head = [clipping.best_step(*histogram, code_format) for histogram in histograms]
         return Encoding(code_format, torch.stack(steps_by_head).repeat_interleave(width), _ZERO)
-    histogram = clipping.activation_histogram(summary, offset, shape, importance)
+    histogram = clipping.activation_histogram(summary, offset, shape)
     if numerics.scheme == "uniform" and code_format.signed:
         step, code_format = clipping.best_bounds(*histogram, code_format.bits)
         return Encoding(code_format, step.reshape(1), _ZERO)
@@ -110,8 +114,8 @@ def _operand(
 
 def equalisation(
     network: n.Network, name: str, summary: Summary, offset: Tensor, numerics: Numerics
-) -> tuple[Tensor, Tensor]:
-    """Each channel's relative step, and the size of the weights that read it.
+) -> Tensor:
+    """Each channel's relative step.
 
     A channel that is large, or that is read by small weights, gets a coarse step. That moves range
     from the activations to the weights, further when the weights have more bits to spare.
@@ -119,15 +123,15 @@ def equalisation(
     readers = [reader for reader in network.readers(name) if isinstance(reader, n.Linear)]
     squares = [reader.weight.square().mean(0) for reader in readers]
     # Readers differ in scale for reasons that do not bear on how much their errors matter.
-    importance = torch.stack([s / s.mean().clamp(min=1e-30) for s in squares]).mean(0).sqrt()
-    importance = importance.clamp(min=0.01)
-    size = summary.peak(offset) ** K("PK", 1) * summary.variance.sqrt() ** (1 - K("PK", 1))
+    weight_size = torch.stack([s / s.mean().clamp(min=1e-30) for s in squares]).mean(0).sqrt()
+    weight_size = weight_size.clamp(min=0.01)
+    size = summary.peak(offset)
     if readers[0].name == LOGITS and tied_tables(network):
-        size = torch.maximum(size, K("ES", EMBEDDING_SHARE) ** 0.5 * size.median())
+        size = torch.maximum(size, EMBEDDING_SHARE**0.5 * size.median())
     # A channel that the calibration text hardly stirred may still be stirred by other text.
-    size = torch.maximum(size, K("FL", 0.2) * (size * importance).median() / importance)
+    size = torch.maximum(size, _QUIETEST_SHARE * (size * weight_size).median() / weight_size)
     size = size.clamp(min=max(1e-3 * float(size.max()), 1e-12))
     weight_bits, activation_bits = numerics.operand_bits(readers[0].name)
-    strength = min(max(K("AL", 0.5) + K("AS", 0.05) * (weight_bits - activation_bits), 0.25), 0.75)
-    shape = size**strength / importance ** (1 - strength)
-    return shape / shape.median(), importance
+    strength = min(max(_STRENGTH + _STRENGTH_A_BIT * (weight_bits - activation_bits), 0.25), 1)
+    shape = size**strength / weight_size ** (1 - strength)
+    return shape / shape.median()

@@ -7,7 +7,7 @@ from hwsim.graph import LOGITS
 from hwsim.models import network as n
 from hwsim.models.forward import rotate_blocks
 from hwsim.quantization.fixed_point import power_of_two_at_least
-from hwsim.quantization.ranges import equalisation, K
+from hwsim.quantization.ranges import equalisation
 from hwsim.quantization.statistics import Statistics
 from hwsim.quantization.widths import tied_tables
 
@@ -24,15 +24,17 @@ def add_rotations(network: n.Network, statistics: Statistics, numerics: Numerics
         block = next(size for size in _BLOCKS if len(ones) % size == 0)
         before = ones
         if numerics.scheme == "tuned":
-            shape, _ = equalisation(network, name, summary, summary.mean, Numerics())
+            shape = equalisation(network, name, summary, summary.mean, Numerics())
             before = power_of_two_at_least(0.5**0.5 / shape)
         readers = [network.node(reader.name, n.Linear) for reader in network.readers(name)]
         weights = {node.name: rotate_blocks(node.weight / before, block) for node in readers}
         embeddings = tied_tables(network) if LOGITS in weights else []
-        network = network.changed(
-            {reader: {"weight": weight} for reader, weight in weights.items()}
-            | {node.name: {"table": weights[LOGITS]} for node in embeddings}
-        ).with_stage(n.Rotate(f"{name}_rotate", (name,), block, before, ones))
+        changes = {reader: {"weight": weight} for reader, weight in weights.items()}
+        for node in embeddings:
+            offset = rotate_blocks(node.offset / before, block)
+            changes[node.name] = {"table": weights[LOGITS], "offset": offset}
+        stage = n.Rotate(f"{name}_rotate", (name,), block, before, ones)
+        network = network.changed(changes).with_stage(stage)
         # A tied table is now stored rotated, so its rows are turned back as they are read.
         for rows in (network.readers(node.name)[0].name for node in embeddings):
             network = network.with_stage(n.Rotate(f"{rows}_rotate", (rows,), block, ones, before))
@@ -41,7 +43,7 @@ def add_rotations(network: n.Network, statistics: Statistics, numerics: Numerics
 
 def add_token_ranges(network: n.Network) -> n.Network:
     for name in _linear_inputs(network):
-        stem = name.removesuffix("_turn").removesuffix("_rotate")
+        stem = name.removesuffix("_rotate")
         network = network.with_stage(n.TokenRange(f"{stem}_range", (name,)))
     return network
 

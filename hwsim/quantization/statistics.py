@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
@@ -13,18 +13,21 @@ from hwsim import progress
 from hwsim.graph import LOGITS
 from hwsim.models import network as n
 from hwsim.models.forward import Example, Forward
+from hwsim.quantization.sensitivity import probe
 from hwsim.storage import cached_file
 
 _SENTENCES_A_BATCH = 16
-# About this many rows of each operand are kept, for choosing where to clip.
-_SAMPLED_ROWS = 768
+# These sentences' rows are kept, with their sensitivity, for choosing where to clip.
+_PROBED_SENTENCES = 32
+_PROBED_A_BATCH = 8
 
 
 @dataclass(frozen=True)
 class Summary:
     """One tensor, by channel. Only operands of matrix products have a sample and a covariance.
 
-    The covariance is `[blocks, width, width]`: one block, or one for each head in attention.
+    The covariance is `[blocks, width, width]`: one block, or one for each head in attention. The
+    costs, which average 1, say how much an error matters in each sampled row and in each channel.
     """
 
     rows: Tensor
@@ -32,8 +35,10 @@ class Summary:
     variance: Tensor
     lowest: Tensor
     highest: Tensor
-    sample: Tensor
     covariance: Tensor
+    sample: Tensor = field(default_factory=lambda: torch.empty(0))
+    row_costs: Tensor = field(default_factory=lambda: torch.empty(0))
+    channel_costs: Tensor = field(default_factory=lambda: torch.empty(0))
 
     def peak(self, centre: Tensor | float = 0.0) -> Tensor:
         """Each channel's greatest distance from `centre`."""
@@ -50,7 +55,7 @@ def observe(network: n.Network, examples: Sequence[Example], key: str, weights: 
     """
 
     def write(path: Path) -> None:
-        summaries = _summarise(network, examples, weights).items()
+        summaries = _with_samples(summarise(network, examples, weights), network, examples).items()
         save_file({f"{name}/{k}": v for name, s in summaries for k, v in vars(s).items()}, path)
 
     parts: dict[str, dict[str, Tensor]] = defaultdict(dict)
@@ -60,10 +65,32 @@ def observe(network: n.Network, examples: Sequence[Example], key: str, weights: 
     return {name: Summary(**summary) for name, summary in parts.items()}
 
 
+def _with_samples(
+    statistics: Statistics, network: n.Network, examples: Sequence[Example]
+) -> Statistics:
+    generator, probed = torch.Generator().manual_seed(0), examples[:_PROBED_SENTENCES]
+    starts = progress.track(range(0, len(probed), _PROBED_A_BATCH), "probing", "batch")
+    batches = [probe(network, probed[i : i + _PROBED_A_BATCH], generator) for i in starts]
+    return statistics | {
+        name: replace(
+            statistics[name],
+            sample=torch.cat([batch[name].sample for batch in batches]),
+            row_costs=_relative(torch.cat([batch[name].by_row for batch in batches])),
+            channel_costs=_relative(
+                torch.stack([batch[name].by_channel for batch in batches]).sum(0)
+            ),
+        )
+        for name in batches[0]
+    }
+
+
+def _relative(costs: Tensor) -> Tensor:
+    """Gradients from so little text are noisy, so nothing is taken to be free."""
+    return torch.lerp(costs / costs.mean().clamp(min=1e-30), torch.ones(1), 0.1)
+
+
 @torch.no_grad()
-def _summarise(network: n.Network, examples: Sequence[Example], weights: bool) -> Statistics:
-    generator = torch.Generator().manual_seed(0)
-    kept_share = 2 * _SAMPLED_ROWS / sum(len(source) + len(target) for source, target in examples)
+def summarise(network: n.Network, examples: Sequence[Example], weights: bool) -> Statistics:
     ordered = sorted(examples, key=lambda example: len(example[0]))
     (last,) = network.nodes[LOGITS].inputs
     tallies: dict[str, _Tally] = {}
@@ -79,8 +106,7 @@ def _summarise(network: n.Network, examples: Sequence[Example], weights: bool) -
             if node.name not in tallies:
                 blocks = heads[0] if heads else int(has_weights and weights)
                 tallies[node.name] = _Tally(x, blocks)
-            share = kept_share if heads or has_weights else 0
-            tallies[node.name].add(x, torch.rand(len(x), generator=generator) < share)
+            tallies[node.name].add(x)
             if node.name == last:
                 break
     return {name: tally.summary() for name, tally in tallies.items()}
@@ -96,13 +122,11 @@ class _Tally:
         self.lowest, self.highest = self.origin.clone(), self.origin.clone()
         width = first.shape[1] // blocks if blocks else 0
         self.products = torch.zeros(blocks, width, width)
-        self.samples: list[Tensor] = []
 
-    def add(self, x: Tensor, kept: Tensor) -> None:
+    def add(self, x: Tensor) -> None:
         self.rows += len(x)
         self.lowest = torch.minimum(self.lowest, x.amin(0))
         self.highest = torch.maximum(self.highest, x.amax(0))
-        self.samples.append(x[kept].bfloat16())
         x = x - self.origin
         self.total += x.sum(0)
         self.squares += x.square().sum(0)
@@ -121,6 +145,5 @@ class _Tally:
             variance=(self.squares / self.rows - drift.square()).clamp(min=0),
             lowest=self.lowest,
             highest=self.highest,
-            sample=torch.cat(self.samples),
             covariance=self.products,
         )

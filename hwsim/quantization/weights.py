@@ -14,7 +14,7 @@ from hwsim.quantization import clipping
 from hwsim.quantization.compensation import round_with_compensation
 from hwsim.quantization.fixed_point import at_least
 from hwsim.quantization.plan import Encoding, Plan, WeightCodes
-from hwsim.quantization.ranges import EMBEDDING_SHARE, K
+from hwsim.quantization.ranges import EMBEDDING_SHARE
 from hwsim.quantization.statistics import Statistics, Summary
 from hwsim.quantization.widths import tied_tables, weight_bits
 
@@ -71,17 +71,13 @@ def _round_layers(
     x = encodings[layers[0].inputs[0]]
     floor = torch.zeros(1)
     if layers[0].name == LOGITS and tied_tables(network):
-        floor = K("ES", EMBEDDING_SHARE) * summary.variance.median()
+        floor = EMBEDDING_SHARE * summary.variance.median()
     grids = []
     for node in layers:
         bits, unit = weight_bits(network, numerics, node), encodings[node.name].step
         costs = (summary.variance + floor) / x.step.square()
         grids.append(_grid(node.weight, x.step, costs, unit, bits, numerics))
-    if (
-        numerics.scheme == "uniform"
-        or min(g.format.bits for g in grids) > _WIDEST_TO_REFINE
-        or K("DAMP", 0.1) == 0
-    ):
+    if numerics.scheme == "uniform" or min(g.format.bits for g in grids) > _WIDEST_TO_REFINE:
         return {
             node.name: nearest_codes(node.weight, g) for node, g in zip(layers, grids, strict=True)
         }
@@ -106,7 +102,7 @@ def _grid(
     bits: int,
     numerics: Numerics,
 ) -> WeightCodes:
-    """A format and steps, as yet without codes. A multiplier turns each step into `unit` exactly."""
+    """A format and steps, without codes yet. A multiplier turns each step into `unit` exactly."""
     scaled = matrix * input_step
     if numerics.scheme == "uniform":
         step, code_format = clipping.best_bounds(*clipping.histogram(scaled), bits)
