@@ -8,7 +8,7 @@ V = TypeVar("V")
 
 FAMILIES = ("t5", "marian", "bart")
 FEED_FORWARDS = ("relu", "table", "gated")
-STAGES = (("_turn", "linear"), ("_rotate", "rotate"), ("_range", "token_range"))
+STAGES = (("_rotate", "rotate"), ("_range", "token_range"))
 
 
 @dataclass(frozen=True)

@@ -96,7 +96,6 @@ class Tiny:
         x = self.norm(name, x) if self.family == "t5" else self.scaled(name, "rescale", x)
         if not self.stages:
             return x
-        x = self.linear(f"{name}_turn", x)
         x = self.scaled(f"{name}_rotate", "rotate", x, shift=3, block=4, out=CODES)
         ranges = {"multiplier": 3, "shift": 7, "code_shift": 0, "reciprocal_bits": 8}
         return self.op(f"{name}_range", "token_range", x, out=CODES, **ranges)
