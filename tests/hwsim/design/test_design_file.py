@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from hwsim import Design, InputError, Machine, Numerics, load_design
@@ -98,3 +100,12 @@ def test_a_fault_is_named(old, new, message, tmp_path):
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(InputError, match=r"cannot read the design file .*absent"):
         load_design(tmp_path / "absent.toml")
+
+
+def test_the_manual_lists_every_setting_and_its_example_loads(tmp_path):
+    manual = (Path(__file__).parents[3] / "docs" / "design.md").read_text(encoding="utf-8")
+    listed = "".join(line.split("|")[1] for line in manual.splitlines() if line.startswith("|"))
+    settings = [*vars(Numerics()), *vars(Machine())]
+    assert [name for name in settings if f"`{name}`" not in listed] == []
+    example = manual.partition("```toml")[2].partition("```")[0]
+    assert load(tmp_path, example).machine.rows == 32
