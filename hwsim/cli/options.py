@@ -162,7 +162,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--fine-tune", action="store_true", help="learn the weights too")
     group.add_argument("--learn-steps", type=positive, metavar="N", help="gradient steps a point")
     for flag, purpose in (
-        ("--learn-text", "more source-language text to learn from; may be repeated"),
+        ("--learn-text", "text to learn from in place of --calibration; may be repeated"),
         ("--learn-targets", "the translations of each --learn-text, for --fine-tune"),
     ):
         group.add_argument(flag, type=path, action="append", metavar="FILE", help=purpose)
@@ -187,7 +187,7 @@ def learning_from(arguments: Arguments) -> Learning | None:
         return None
     from hwsim.quantization import Learning
 
-    values = {fields[name]: tuple(v) if isinstance(v, list) else v for name, v in given.items()}
+    values = {fields[name]: value for name, value in given.items()}
     return Learning(fine_tune=arguments.fine_tune, **values)
 
 

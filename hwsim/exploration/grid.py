@@ -51,7 +51,7 @@ def design_grid(
 
 def _listed(key: str, values: Values) -> list[Any]:
     if isinstance(values, str):
-        listed = [value.strip() for value in values.split(",") if value.strip()]
+        listed: list[Any] = [value.strip() for value in values.split(",") if value.strip()]
     else:
         listed = list(values) if isinstance(values, Iterable) else [values]
     if not listed:

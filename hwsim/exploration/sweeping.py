@@ -69,13 +69,14 @@ def sweep(
     hardware.require_simulator()
 
     with folder.holding(out) as root:
-        progress.note(f"Loading {model}")
         # These import PyTorch, which takes seconds: all that can be refused without it has been.
         from hwsim.exploration import preflight
         from hwsim.exploration.experiment import Experiment
-        from hwsim.models import load_model
+        from hwsim.models import check_model, load_model
         from hwsim.quantization import quantize
 
+        check_model(model, pair)
+        progress.note(f"Loading {model}")
         loaded = load_model(model, pair)
         preflight.check_designs(model, loaded, designs)
         preflight.check_texts(loaded, data.sources, calibration, learning)

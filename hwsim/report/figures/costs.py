@@ -65,5 +65,6 @@ def _stack(
         totals = totals + lengths
     axes.bar_label(bars, [figure(total) for total in totals], padding=4, fontsize=8.5)
     axes.set_xlim(0, 1.25 * totals.max())
+    axes.locator_params(axis="x", nbins=4)
     axes.tick_params(axis="y", length=0)
     axes.grid(axis="x")

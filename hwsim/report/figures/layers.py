@@ -87,9 +87,10 @@ def _heat_map(
     if columns > _MOST_LABELLED_COLUMNS:
         axes.figure.colorbar(mesh, ax=axes, pad=0.01, aspect=8)
         return
+    lightness = mesh.to_rgba(values)[..., :3] @ np.array([0.3, 0.6, 0.1])
     for (row, column), value in np.ndenumerate(values):
         if np.isfinite(value) and label(value):
-            is_dark = np.dot(mesh.cmap(mesh.norm(value))[:3], (0.3, 0.6, 0.1)) < 0.5
+            is_dark = lightness[row, column] < 0.5
             look = {"fontsize": 7, "color": "white" if is_dark else INK}
             axes.text(column + 0.5, row + 0.5, label(value), look, ha="center", va="center")
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import cycle
-from typing import Any
+from typing import Any, NamedTuple
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -15,6 +15,13 @@ from hwsim.report.tables import Record, families, subject
 # A width that collapses would flatten all the others, so beyond this the axis is logarithmic.
 _LINEAR_BLEU = 1.0
 _LEAST_KL = 1e-9
+
+
+class _Mark(NamedTuple):
+    name: str
+    place: tuple[float, float]
+    colour: str
+    curve_falls: bool
 
 
 def draw_quality(results: Record) -> Figure:
@@ -65,9 +72,10 @@ def draw_tradeoff(results: Record) -> Figure:
         marks = []
         for label, members, look in series:
             _plot_bleu(axes, list(map(cost, members)), members, {**look, "label": label})
-            for point in members:
+            for point, following in zip(members, [*members[1:], members[-1]], strict=True):
                 name = point["name"].partition("-")[0] if named else point["name"]
-                marks.append((name, (cost(point), point["bleu_delta"]), look["color"]))
+                falls = following["bleu_delta"] < point["bleu_delta"]
+                marks.append(_Mark(name, (cost(point), point["bleu_delta"]), look["color"], falls))
         _finish_bleu(axes, results)
         axes.set(title=title, xlabel=f"{unit} (float32: {tables.figure(cost(results['float']))})")
         axes.margins(x=0.16)
@@ -96,22 +104,22 @@ def _plot_bleu(
     axes.plot(x, [point["bleu_delta"] for point in points], **look)
 
 
-def _name_points(axes: Axes, marks: Sequence[tuple[str, tuple[float, float], str]]) -> None:
-    """Name each point below and to its right, where a rising curve leaves room.
+def _name_points(axes: Axes, marks: Sequence[_Mark]) -> None:
+    """Name each point to its right, on the side that its curve leaves free.
 
     A name that would lie on an earlier one is left out.
     """
     axes.autoscale_view()
     to_share_of_axes = axes.transScale + axes.transLimits
     taken: list[tuple[float, float]] = []
-    for name, place, colour in marks:
+    for name, place, colour, falls in marks:
         x, y = to_share_of_axes.transform(place)
         if all(abs(x - x0) > 0.018 * len(name) or abs(y - y0) > 0.045 for x0, y0 in taken):
             taken.append((x, y))
             axes.annotate(
                 name,
                 place,
-                xytext=(5, -11),
+                xytext=(5, 5 if falls else -11),
                 textcoords="offset points",
                 fontsize=8,
                 color=colour,

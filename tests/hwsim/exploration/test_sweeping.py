@@ -140,10 +140,16 @@ def test_other_results_are_replaced_only_when_asked(sweep, finished, tmp_path, c
 
 def test_a_mismatch_fails_the_sweep_and_is_never_cached(sweep, tmp_path, monkeypatch, capsys):
     verify, options = hardware.verify, ("--bits=3", "--set=sram_kib=64")
+
+    def failing(design, *, out, **rest):
+        return replace(verify(design, **rest), mismatches=1, waveform=out / "mismatch.fst")
+
     with monkeypatch.context() as patch:
-        patch.setattr(hardware, "verify", lambda *a, **k: replace(verify(*a, **k), mismatches=1))
+        patch.setattr(hardware, "verify", failing)
         assert sweep(*options) == 1
     assert "MISMATCH" in capsys.readouterr().out
+    [point] = hwsim.load_results(tmp_path)["points"]
+    assert point["rtl_check"]["waveform"] == f"points/{point['name']}/rtl/check/mismatch.fst"
     assert sweep(*options) == 0
 
 
