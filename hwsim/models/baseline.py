@@ -113,7 +113,8 @@ class _Search:
             for score, token in zip(scores[parent], tokens[parent], strict=True)
             if score > -torch.inf
         )
-        live, parents = [], []
+        live: list[tuple[float, list[int]]] = []
+        parents: list[int] = []
         for rank, (cost, parent, token) in enumerate(ranking):
             hypothesis = (-cost, [*self.live[parent][1], token])
             if token == self.end and rank < self.width:

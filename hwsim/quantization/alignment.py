@@ -47,11 +47,11 @@ def align_steps(
         elif reader.name == LOGITS and tied_tables(network):
             # The table's steps must suit the logits and the embeddings alike. That fixes this
             # tensor's unit, which the last norm's gain can supply.
-            unit = 2 * math.frexp(LN2 * tied_tables(network)[0].factor)[0]
-            set_step(node.name, _widened(step, unit, bits))
+            mantissa = 2 * math.frexp(LN2 * tied_tables(network)[0].factor)[0]
+            set_step(node.name, _widened(step, mantissa, bits))
             while not isinstance(node, n.Norm):
                 node = network.nodes[node.inputs[0]]
-                set_step(node.name, encodings[node.name].step * unit)
+                set_step(node.name, encodings[node.name].step * mantissa)
         elif not isinstance(made_by, n.Linear | n.Norm):
             set_step(node.name, _widened(step, 1.0, bits))
     return with_token_sources(network, encodings)

@@ -1,7 +1,8 @@
 """A plan as a differentiable float computation, whose parameters are the quantizers' bounds.
 
 Every result is rounded as the integer model rounds it, and gradients pass straight through the
-rounding. Only the softmax table's index and the norms' inner precision are left in float.
+rounding. The inner precision of softmax, norms and activation tables is left in float, and no
+accumulator wraps.
 """
 
 from dataclasses import replace
@@ -14,6 +15,7 @@ from hwsim.models import network as n
 from hwsim.models.forward import Forward
 from hwsim.quantization.alignment import with_token_sources
 from hwsim.quantization.learnable import ActivationQuantizer, WeightQuantizer
+from hwsim.quantization.lowering import lower
 from hwsim.quantization.plan import Plan
 from hwsim.quantization.widths import is_operand
 
@@ -25,18 +27,25 @@ _FREE_SCALE_MULTIPLIER_BITS = 8
 
 class Emulation(Forward):
     def __init__(self, plan: Plan, numerics: Numerics, fine_tune: bool, device: str) -> None:
-        super().__init__(plan.network.to(device), device)
-        self.start = plan
         network, tuned = plan.network, numerics.scheme == "tuned"
         free_scales = numerics.multiplier_bits >= _FREE_SCALE_MULTIPLIER_BITS
+        # Lowering has the last word on the tensors that enter no product.
+        _, lowered = lower(plan, numerics)
+        tables = network.of_kind(n.Gather)
+        offsets = {
+            node.name: {"offset": lowered[node.name].offset / node.factor} for node in tables
+        }
+        super().__init__(network.changed(offsets).to(device), device)
+        self.start = plan
 
         self.activations: dict[str, ActivationQuantizer] = {}
         for name, encoding in plan.encodings.items():
-            node = network.nodes[name]
-            learns = is_operand(network, name) and not isinstance(node, n.Softmax)
-            if is_operand(network, name) or encoding.format.bits < _EFFECTIVELY_FLOAT_BITS:
+            node, operand = network.nodes[name], is_operand(network, name)
+            learns = operand and not isinstance(node, n.Softmax)
+            if operand or not free_scales or encoding.format.bits < _EFFECTIVELY_FLOAT_BITS:
                 self.activations[name] = ActivationQuantizer(
-                    encoding,
+                    encoding if operand else lowered[name],
+                    numerics.rounding,
                     by_token=isinstance(node, n.TokenRange),
                     learns_step=learns and free_scales,
                     learns_zero=learns and not tuned,
@@ -76,8 +85,9 @@ class Emulation(Forward):
         return self.weights[node.name].rows(indices)
 
     def project(self, node: n.Linear, x: Tensor) -> Tensor:
-        centred = x - self.activations[node.inputs[0]].offset
-        return self.weights[node.name].project(centred) + self._bias(node)
+        source, weights = self.activations[node.inputs[0]], self.weights[node.name]
+        bias = weights.round_bias(self._bias(node), source.growth())
+        return weights.project(x - source.offset) + bias
 
     def amplify(self, node: n.Norm, x: Tensor) -> Tensor:
         return torch.addcmul(self._bias(node), x, self._gain(node))
@@ -89,7 +99,10 @@ class Emulation(Forward):
     def plan(self) -> Plan:
         """The plan with the bounds as they now stand."""
         network = self.network
-        encodings = self.start.encodings | {k: q.encoding() for k, q in self.activations.items()}
+        operands = (name for name in self.activations if is_operand(network, name))
+        encodings = self.start.encodings | {
+            name: self.activations[name].encoding() for name in operands
+        }
         codes = {id(quantizer): quantizer.codes() for quantizer in self.weights.values()}
         for node in network.of_kind(n.Linear):
             # A weight's step is counted in its input's steps, which have moved.

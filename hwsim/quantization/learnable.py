@@ -10,18 +10,34 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from hwsim.formats import MAX_TOKEN_STEP, Format
+from hwsim.formats import MAX_TOKEN_STEP, Format, Rounding
 from hwsim.quantization.plan import Encoding, WeightCodes
 from hwsim.quantization.weights import with_codes
+
+
+# Power-of-two scales give exact ties and exact integers, which float32 misses by less than this.
+_NUDGE = 1e-4
+
+
+def _round(x: Tensor, rounding: Rounding) -> Tensor:
+    match rounding:
+        case "half_even":
+            return x.round()
+        case "half_up" | "floor":
+            return (x + (_NUDGE + 0.5 * (rounding == "half_up"))).floor_()
+        case "half_away" | "toward_zero":
+            return _round(x.abs(), "half_up" if rounding == "half_away" else "floor").copysign_(x)
 
 
 class _RoundAndClip(torch.autograd.Function):
     """`clamp(round(x / growth), lower, upper) * growth`, for integer bounds."""
 
     @staticmethod
-    def forward(context: Any, x: Tensor, growth: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
+    def forward(
+        context: Any, x: Tensor, growth: Tensor, lower: Tensor, upper: Tensor, rounding: Rounding
+    ) -> Tensor:
         scaled = x / growth
-        rounded = scaled.round()
+        rounded = _round(scaled, rounding)
         codes = rounded.clamp(float(lower), float(upper))
         # The sign of `excess` tells which bound, if either, clipped each element.
         excess = rounded.sub_(codes).sign_()
@@ -29,13 +45,13 @@ class _RoundAndClip(torch.autograd.Function):
         return codes * growth
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, ...]:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> tuple[Any, ...]:  # type: ignore[override]
         scaled, codes, excess, growth = context.saved_tensors
         clipped = gradient * excess
         passed = torch.addcmul(gradient, clipped, excess, value=-1)
         for_growth = _dot(gradient, codes) - _dot(passed, scaled)
         both, difference = _dot(clipped, excess) * growth, clipped.sum() * growth
-        return passed, for_growth, (both - difference) / 2, (both + difference) / 2
+        return passed, for_growth, (both - difference) / 2, (both + difference) / 2, None
 
 
 def _dot(a: Tensor, b: Tensor) -> Tensor:
@@ -61,15 +77,15 @@ class _Bounds(nn.Module):
         )
         return _straight_through(zero, zero.round())
 
-    def quantize(self, x: Tensor) -> Tensor:
+    def quantize(self, x: Tensor, rounding: Rounding = "half_even") -> Tensor:
         """Round `x`, which is in units of the starting step."""
         start, zero = self.start_format, self.zero()
         bounds = start.lowest - zero, start.highest - zero
-        rounded: Tensor = _RoundAndClip.apply(x, self.log_growth.exp(), *bounds)
+        rounded: Tensor = _RoundAndClip.apply(x, self.log_growth.exp(), *bounds, rounding)
         return rounded
 
     def growth(self) -> float:
-        return float(self.log_growth.exp())
+        return float(self.log_growth.detach().exp())
 
     def format(self) -> Format:
         return replace(self.start_format, zero=int(self.zero()))
@@ -80,16 +96,23 @@ class ActivationQuantizer(_Bounds):
     offset: Tensor
 
     def __init__(
-        self, start: Encoding, by_token: bool, learns_step: bool, learns_zero: bool
+        self,
+        start: Encoding,
+        rounding: Rounding,
+        by_token: bool,
+        learns_step: bool,
+        learns_zero: bool,
     ) -> None:
         super().__init__(start.format, learns_step, learns_zero and not by_token)
-        self.start, self.by_token = start, by_token
+        self.start, self.rounding, self.by_token = start, rounding, by_token
         self.register_buffer("step", start.step, persistent=False)
         self.register_buffer("offset", start.offset, persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
         step = self.step * self._token_steps(x) if self.by_token else self.step
-        return torch.addcmul(self.offset, self.quantize((x - self.offset) / step), step)
+        return torch.addcmul(
+            self.offset, self.quantize((x - self.offset) / step, self.rounding), step
+        )
 
     @torch.no_grad()
     def _token_steps(self, x: Tensor) -> Tensor:
@@ -135,6 +158,11 @@ class WeightQuantizer(_Bounds):
 
     def project(self, x: Tensor) -> Tensor:
         return (x / self.input_step) @ self._rounded(self.latent).T * self._row_steps()
+
+    def round_bias(self, bias: Tensor, input_growth: float) -> Tensor:
+        """The datapath adds a bias to the accumulator, so it is a whole number of its units."""
+        unit = self._row_steps() * (self.growth() * input_growth)
+        return _straight_through(bias, (bias / unit).round() * unit)
 
     def rows(self, indices: Tensor) -> Tensor:
         steps = self._row_steps().expand(len(self.latent))[indices, None]

@@ -11,7 +11,7 @@ from torch import Tensor
 from hwsim import graph as g
 from hwsim.design import Numerics
 from hwsim.errors import InputError
-from hwsim.formats import MAX_SHIFT, MAX_TOKENS, dot_product_bits
+from hwsim.formats import MAX_SHIFT, MAX_TOKENS, Format, dot_product_bits
 from hwsim.models import network as n
 from hwsim.quantization import tables
 from hwsim.quantization.fixed_point import (
@@ -22,12 +22,14 @@ from hwsim.quantization.fixed_point import (
 )
 from hwsim.quantization.plan import Encoding, Plan
 from hwsim.quantization.ranges import LN2
-from hwsim.quantization.widths import is_operand, tied_tables
+from hwsim.quantization.widths import tied_tables
 from hwsim.storage import fingerprint
 from hwsim.validity import check_graph, value_peak
 
 _NORM_BIAS_BITS = 46
 _UNSET: Any = None
+# The fields that every operation begins with: its name, inputs and output format.
+Head = tuple[str, tuple[str, ...], Format]
 Scaling = TypeVar("Scaling", bound=g.Requantizing | g.Gather | g.HeadProduct)
 
 
@@ -61,8 +63,8 @@ class _Lowering:
         self.ops[node.name] = self._build(node, head, inputs)
         return self.ops[node.name]
 
-    def _build(self, node: n.Node, head: Any, inputs: list[Encoding]) -> g.Op:
-        blank: Any = (*head, _UNSET, _UNSET, _UNSET)
+    def _build(self, node: n.Node, head: Head, inputs: list[Encoding]) -> g.Op:
+        blank = (*head, _UNSET, _UNSET, _UNSET)
         match node, inputs:
             case n.Gather(), _:
                 return self._gather(node, head)
@@ -72,7 +74,8 @@ class _Lowering:
                 w = self.plan.weights[node.name]
                 bits = self._accumulator_bits(x, w, w.codes.shape[1])
                 op = g.Linear(*blank, self._codes(node.name), w.format, bits)
-                return self._scaled(op, w.step, self.plan.biases[node.name])
+                step = w.step * 2.0 ** _exponent(x.step / w.input_step)  # if x was coarsened
+                return self._scaled(op, step, self.plan.biases[node.name])
             case n.Scores(), [q, k]:
                 width = self.network.channels[node.inputs[0]] // node.heads
                 bits = self._accumulator_bits(q, k, width)
@@ -121,22 +124,16 @@ class _Lowering:
         return replace(op, **constants)
 
     def _coarsen(self, name: str, ratio: Tensor, bits: int) -> float:
-        """A requantizer never shifts left, so a wide result may have to take a coarser step."""
-        readers = self.network.readers(name)
-        if is_operand(self.network, name):
-            return 1.0
+        """A requantizer never shifts left, so a result may have to take a coarser step."""
         factor = max(float(power_of_two_at_least(ratio.max() / ((1 << bits) - 1))), 1.0)
         encoding = self.encodings[name]
-        if name == g.LOGITS or isinstance(readers[0], n.Softmax):
-            factor = min(factor, 2.0 ** -_exponent(encoding.step / LN2))
-        elif isinstance(readers[0], n.TokenRange):
-            factor = min(
-                factor, 2.0 ** _exponent(self.encodings[readers[0].name].step / encoding.step)
-            )
+        in_exponent = name == g.LOGITS or isinstance(self.network.nodes[name], n.Scores)
+        if in_exponent and factor > 2.0 ** -_exponent(encoding.step / LN2):
+            raise InputError(f"{name} is too coarse for its multiplier: raise multiplier_bits")
         self.encodings[name] = replace(encoding, step=encoding.step * factor)
         return factor
 
-    def _gather(self, node: n.Gather, head: Any) -> g.Gather:
+    def _gather(self, node: n.Gather, head: Head) -> g.Gather:
         table, out = self.plan.weights[node.name], self.encodings[node.name]
         # The rows' steps were chosen as exact multiples of this unit.
         unit = LN2 if node in tied_tables(self.network) else 1 / node.factor
@@ -146,11 +143,12 @@ class _Lowering:
         op = g.Gather(*head, self._codes(node.name), table.format, _UNSET, _UNSET)
         op = self._scaled(op, table.step)
         out = self.encodings[node.name]
-        step, offset = out.step * node.factor / table.input_step, node.offset * node.factor
-        self.encodings[node.name] = replace(out, step=step, offset=out.offset + offset)
+        step = out.step * node.factor / table.input_step
+        offset = (node.offset * node.factor / step).round() * step
+        self.encodings[node.name] = replace(out, step=step, offset=offset)
         return op
 
-    def _softmax(self, node: n.Softmax, head: Any, scores: Encoding) -> g.Softmax:
+    def _softmax(self, node: n.Softmax, head: Head, scores: Encoding) -> g.Softmax:
         numerics, bits = self.numerics, self.encodings[node.name].format.bits
         table, table_shift = tables.exponentials(
             numerics.table_index_bits, numerics.exponential_bits, bits
@@ -170,7 +168,7 @@ class _Lowering:
             reciprocal_bits=numerics.reciprocal_bits,
         )
 
-    def _norm(self, node: n.Norm, head: Any, x: Encoding) -> g.Norm:
+    def _norm(self, node: n.Norm, head: Head, x: Encoding) -> g.Norm:
         out, bits, channels = self.encodings[node.name], self.numerics.norm_bits, len(node.gain)
         ratio = node.gain.double() * channels**0.5 / 2 ** (bits + 4) / out.step
         bias = (node.bias.double() - out.offset) / out.step
@@ -186,9 +184,10 @@ class _Lowering:
             norm_bits=bits,
         )
 
-    def _token_range(self, node: n.TokenRange, head: Any, x: Encoding) -> g.TokenRange:
+    def _token_range(self, node: n.TokenRange, head: Head, x: Encoding) -> g.TokenRange:
         out = self.encodings[node.name]
-        code_shift = _exponent(out.step / x.step)
+        code_shift = max(_exponent(out.step / x.step), 0)
+        self.encodings[node.name] = replace(out, step=x.step * 2**code_shift)
         ratio = torch.tensor(out.coverage / out.format.highest / 2**code_shift)
         bits = self.numerics.multiplier_bits
         multiplier, shift = map(int, multiplier_and_shift(at_least(ratio, bits), bits))

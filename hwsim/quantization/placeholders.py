@@ -48,8 +48,10 @@ def outline(model: str | Path, numerics: Numerics) -> Graph:
     encodings = align_steps(network, choose_encodings(network, statistics, numerics), numerics)
 
     by_matrix: dict[int, WeightCodes] = {}
-    weights, biases = {}, {}
-    for node in [*network.of_kind(n.Linear), *network.of_kind(n.Gather)]:
+    weights: dict[str, WeightCodes] = {}
+    biases: dict[str, Tensor] = {}
+    holders: list[n.Linear | n.Gather] = [*network.of_kind(n.Linear), *network.of_kind(n.Gather)]
+    for node in holders:
         rows, bits = shapes[node.name][0], weight_bits(network, numerics, node)
         codes = torch.zeros(1, dtype=torch.int8 if bits <= 8 else torch.int16)
         step = (ordinary(rows) if tuned else ordinary(1)) / 2**bits / 8

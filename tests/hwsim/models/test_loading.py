@@ -1,0 +1,119 @@
+import json
+import os
+import shutil
+
+import pytest
+import torch
+import transformers
+from safetensors.torch import load_file, save_file
+
+from hwsim import InputError, load_model
+from hwsim.models.baseline import float_logits
+from hwsim.models.forward import Forward
+from hwsim.models.loading import network_without_weights
+from tests.tiny_models import FAMILIES, SENTENCES, tiny_folder, tiny_model
+
+
+def copy_of(family, tmp_path, **config_changes):
+    folder = shutil.copytree(tiny_folder(family), tmp_path / "modèle 1")
+    config = folder / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | config_changes))
+    return folder
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_network_computes_what_hugging_face_does(family):
+    model = tiny_model(family)
+    sources = model.tokenizer.encode(SENTENCES)
+    examples = [(source, [model.generation.start, *source[:-3]]) for source in sources]
+    expected = torch.cat([float_logits(model, *example) for example in examples])
+    torch.testing.assert_close(Forward(model.network).logits(examples), expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_config_alone_gives_the_same_shapes(family):
+    bare = network_without_weights(tiny_folder(family) / "config.json")
+    assert bare.channels == tiny_model(family).network.channels
+
+
+@pytest.mark.filterwarnings("ignore:Recommended")
+@pytest.mark.parametrize("family", ["t5", "marian", "bart"])
+def test_tokens_are_those_of_hugging_face(family):
+    ours = tiny_model(family).tokenizer
+    theirs = transformers.AutoTokenizer.from_pretrained(tiny_folder(family))
+    texts = [*SENTENCES, ">>fr<< Rain fell.", "Zürich paid 5 € for 雪."]
+    assert ours.encode(texts) == [theirs.encode(ours.prefix + text) for text in texts]
+    assert ours.decode(ours.encode_targets(SENTENCES[:1])) == SENTENCES[:1]
+
+
+def test_marian_starts_from_pad_and_never_yields_it():
+    model = tiny_model("marian")
+    pad = model.module.config.pad_token_id
+    assert (model.generation.start, model.generation.banned) == (pad, (pad,))
+
+
+def test_a_folder_like_opus_mt_loads(tmp_path):
+    """Only pytorch_model.bin, with the sinusoids in it, and generation settings in the config."""
+    original = tiny_model("marian")
+    pad = original.module.config.pad_token_id
+    legacy = {"normalize_before": False, "static_position_embeddings": True, "num_beams": 4}
+    folder = copy_of("marian", tmp_path, bad_words_ids=[[pad]], **legacy)
+    for name in ("model.safetensors", "generation_config.json"):
+        (folder / name).unlink()
+    torch.save(original.module.state_dict(), folder / "pytorch_model.bin")
+
+    loaded = load_model(folder, "en-de")
+    assert loaded.generation == original.generation
+    example = ([5, 9, 0], [pad, 7])
+    assert torch.equal(float_logits(loaded, *example), float_logits(original, *example))
+
+
+def test_a_pickle_is_not_run(tmp_path):
+    class MakesAFolder:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    folder = copy_of("marian", tmp_path)
+    (folder / "model.safetensors").unlink()
+    torch.save({"weight": MakesAFolder()}, folder / "pytorch_model.bin")
+    with pytest.raises(InputError, match="pickle"):
+        load_model(folder, "en-de")
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("family", "changes", "message"),
+    [
+        ("t5", {"model_type": "gpt2"}, "gpt2 model, which is not supported"),
+        ("t5", {"num_layers": 3}, "lacks weight"),
+        ("t5", {"num_layers": 1}, "unknown weight"),
+        ("marian", {"normalize_before": True}, "normalize_before"),
+        ("bart", {"activation_function": "mish"}, "'mish' is not supported"),
+    ],
+)
+def test_an_unsupported_config_is_refused(family, changes, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        load_model(copy_of(family, tmp_path, **changes), "en-de")
+
+
+def test_nan_weights_are_refused_by_name(tmp_path):
+    path = copy_of("t5", tmp_path) / "model.safetensors"
+    weights = load_file(path)
+    weights["decoder.final_layer_norm.weight"][3] = torch.nan
+    save_file(weights, path, {"format": "pt"})
+    with pytest.raises(InputError, match=r"NaN .* decoder.final_layer_norm.weight"):
+        load_model(path.parent, "en-de")
+
+
+@pytest.mark.parametrize("lost", ["config.json", "model.safetensors", "source.spm"])
+def test_a_missing_file_gets_one_line(lost, tmp_path):
+    folder = copy_of("marian", tmp_path)
+    (folder / lost).unlink()
+    with pytest.raises(InputError, match=lost) as refusal:
+        load_model(folder, "en-de")
+    assert "\n" not in str(refusal.value)
+
+
+def test_a_pair_that_t5_has_no_prefix_for_is_refused():
+    with pytest.raises(InputError, match="no prefix for en-zh"):
+        load_model(tiny_folder("t5"), "en-zh")

@@ -1,0 +1,155 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hwsim import InputError, Numerics, quantize, translate
+from hwsim import graph as g
+from hwsim.divergence import divergence
+from hwsim.models.baseline import float_examples
+from hwsim.models.forward import Forward
+from hwsim.quantization import outline
+from hwsim.quantization.calibration import calibration_sentences, prepare
+from hwsim.quantization.compensation import round_with_compensation
+from hwsim.quantization.fixed_point import multiplier_and_shift
+from tests.tiny_models import (
+    FAMILIES,
+    SENTENCES,
+    tiny_calibration,
+    tiny_checkpoint,
+    tiny_folder,
+    tiny_model,
+)
+
+
+def both(bits, **settings):
+    return Numerics(weight_bits=bits, activation_bits=bits, **settings)
+
+
+def kl(family, numerics):
+    return divergence(tiny_model(family), tiny_checkpoint(family, numerics), SENTENCES)
+
+
+@pytest.mark.parametrize("family", ["t5", "bart"])
+@pytest.mark.parametrize("scheme", ["tuned", "uniform"])
+def test_every_operand_has_the_stated_width(family, scheme):
+    graph = tiny_checkpoint(family, Numerics(weight_bits=5, activation_bits=7, scheme=scheme)).graph
+    for op in graph.ops.values():
+        if isinstance(op, g.Linear | g.HeadProduct):
+            assert {f.bits for f in graph.input_formats(op)} == {7}, op.name
+        if isinstance(op, g.Linear | g.Gather):
+            assert (op.weight_format if isinstance(op, g.Linear) else op.table_format).bits == 5
+
+
+def test_uniform_has_one_range_a_tensor():
+    checkpoint = tiny_checkpoint(
+        "bart", Numerics(weight_bits=5, activation_bits=7, scheme="uniform")
+    )
+    for op in checkpoint.graph.ops.values():
+        assert len(checkpoint.steps[op.name]) == 1, op.name
+        assert not isinstance(op, g.Linear) or len(op.multiplier) == len(op.shift) == 1
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_rearranging_the_network_changes_no_probability(family):
+    model = tiny_model(family)
+    examples = float_examples(model, calibration_sentences(model, tiny_calibration()))
+    network, _ = prepare(model, Numerics(runtime_rotation=True, token_ranges=True), examples)
+    before, after = (Forward(n).logits(examples[:4]).softmax(-1) for n in (model.network, network))
+    torch.testing.assert_close(after, before, atol=1e-4, rtol=0)
+
+
+def test_two_more_bits_cut_the_divergence_severalfold():
+    divergences = np.array([kl("t5", both(bits)) for bits in (4, 6, 8)])
+    assert (divergences[1:] < divergences[:-1] / 4).all()
+
+
+@pytest.mark.parametrize("family", ["t5-gated", "marian"])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"multiplier_bits": 1},
+        {"multiplier_bits": 1, "scheme": "uniform"},
+        {"multiplier_bits": 3},
+        {"multiplier_bits": 1, "kv_bits": 16, "residual_bits": 24},
+        {"token_ranges": True, "runtime_rotation": True},
+        {"token_ranges": True, "runtime_rotation": True, "multiplier_bits": 1},
+        {"token_ranges": True, "runtime_rotation": True, "scheme": "uniform"},
+    ],
+    ids=lambda settings: both(12, **settings).name,
+)
+def test_each_option_is_lowered_faithfully(family, settings):
+    assert kl(family, both(12, **settings)) < 1e-3
+
+
+def test_power_of_two_scales_need_no_multiplier():
+    for op in tiny_checkpoint("marian", both(12, multiplier_bits=1)).graph.ops.values():
+        assert np.all(getattr(op, "multiplier", 1) == 1), op.name
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"residual_bits": 10},
+        {"accumulator_bits": 14},
+        {"rounding": "floor"},
+        {"score_bits": 7},
+        {"table_index_bits": 2},
+        {"exponential_bits": 4},
+        {"sum_bits": 9},
+        {"reciprocal_bits": 3},
+        {"norm_bits": 4},
+        {"activation_table_bits": 2},
+        {"probability_bits": 3},
+        {"kv_bits": 3},
+    ],
+    ids=lambda change: next(iter(change)),
+)
+def test_each_setting_reaches_the_datapath(change):
+    assert kl("t5-gated", replace(Numerics(), **change)) > 1.1 * kl("t5-gated", Numerics())
+
+
+def test_translating_changes_no_range():
+    checkpoint = tiny_checkpoint()
+    forwards = translate(checkpoint, SENTENCES, hash_logits=True).outputs
+    assert translate(checkpoint, SENTENCES[::-1], hash_logits=True).outputs == forwards[::-1]
+    assert replace(checkpoint).digest == checkpoint.digest
+
+
+def test_quantizing_is_repeatable(tmp_path, monkeypatch):
+    first = tiny_checkpoint()
+    monkeypatch.setenv("HWSIM_CACHE", str(tmp_path))
+    assert quantize(tiny_model(), Numerics(), calibration=tiny_calibration()).digest == first.digest
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_an_outline_has_the_shapes_and_widths_of_the_real_graph(family):
+    def summary(graph):
+        return [(op.name, op.out.bits, graph.channels[op.name]) for op in graph.ops.values()]
+
+    bare = outline(tiny_folder(family), Numerics())
+    assert summary(bare) == summary(tiny_checkpoint(family).graph)
+
+
+def test_a_pattern_that_matches_nothing_is_refused():
+    with pytest.raises(InputError, match="did you mean logits"):
+        quantize(tiny_model(), Numerics(widths=(("logit", "4"),)))
+
+
+@given(st.floats(1e-9, 1), st.integers(2, 24))
+def test_a_multiplier_uses_all_its_bits(ratio, bits):
+    multiplier, shift = map(int, multiplier_and_shift(torch.tensor(ratio, dtype=float), bits))
+    assert multiplier.bit_length() == bits
+    assert abs(multiplier / 2**shift - ratio) <= ratio * 2.0**-bits
+
+
+def test_compensation_beats_the_nearest_code_on_correlated_inputs():
+    generator = torch.Generator().manual_seed(0)
+    x = torch.randn(500, 8, generator=generator) @ torch.randn(8, 70, generator=generator)
+    weights = 2 * torch.randn(30, 70, generator=generator)
+    codes = round_with_compensation(weights, torch.full((30,), 7), x.T.cov())
+    assert torch.equal(codes, codes.round().clamp(-8, 7))
+    assert (x @ (weights - codes).T).norm() < 0.6 * (x @ (weights - weights.round()).T).norm()
