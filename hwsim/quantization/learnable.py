@@ -14,7 +14,6 @@ from hwsim.formats import MAX_TOKEN_STEP, Format, Rounding
 from hwsim.quantization.plan import Encoding, WeightCodes
 from hwsim.quantization.weights import with_codes
 
-
 # Power-of-two scales give exact ties and exact integers, which float32 misses by less than this.
 _NUDGE = 1e-4
 
