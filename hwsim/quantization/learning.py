@@ -15,7 +15,7 @@ class Learning:
     moves the weights too. `targets` holds a translation of each `text` file, for fine-tuning.
     """
 
-    steps: int = 200
+    steps: int = 100
     seed: int = 0
     device: str = "cpu"
     fine_tune: bool = False
