@@ -8,15 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from hwsim import graph as g
 from hwsim.backends.fast.batching import Backlog, Batcher
 from hwsim.backends.fast.binding import INSTRUCTION_SETS
+from hwsim.backends.fast.guards import check_search, check_tokens
 from hwsim.backends.fast.program import Program
 from hwsim.backends.fast.workspace import Capacity, Row, Workspace
 from hwsim.checkpoint import Checkpoint
 from hwsim.decoding import Output
-from hwsim.errors import InputError
-from hwsim.formats import MAX_TOKENS
 from hwsim.graph import Array
 
 _PROGRESS_SECONDS = 0.1
@@ -42,13 +40,7 @@ class FastBackend:
     ) -> list[Output]:
         if not sources:
             return []
-        graph, generation = self.checkpoint.graph, self.checkpoint.generation
-        _check_lookups(graph.encode, sources)
-        # The decoder may come to read any token, at any position up to the limit.
-        steps = generation.step_limit(max(map(len, sources)))
-        special = [generation.start, generation.forced_first or 0, *generation.banned]
-        _check_lookups(graph.decode_step, [[graph.channels[g.LOGITS] - 1] * steps, *zip(special)])
-
+        check_search(self.checkpoint, sources)
         backlog, stop = Backlog(sources), threading.Event()
         threads = min(self.threads, len(sources))
         outputs: dict[int, Output] = {}
@@ -57,7 +49,7 @@ class FastBackend:
             batcher = Batcher(
                 self._program,
                 self._kernels,
-                generation,
+                self.checkpoint.generation,
                 backlog,
                 most_sentences=-(-len(sources) // threads),
                 beam=beam,
@@ -91,8 +83,8 @@ def forced_logits(
     program: Program, kernels: Any, source: Sequence[int], decoder_tokens: Sequence[int]
 ) -> Array:
     """All the decoder's tokens go through as one batch, each seeing the cells up to its own."""
-    _check_lookups(program.graph.encode, [source])
-    _check_lookups(program.graph.decode_step, [decoder_tokens])
+    check_tokens(program.graph.encode, [source])
+    check_tokens(program.graph.decode_step, [decoder_tokens])
     longest = max(len(source), len(decoder_tokens))
     capacity = Capacity(longest, longest, len(source), len(decoder_tokens), longest)
     workspace = Workspace(program, kernels, capacity)
@@ -100,17 +92,6 @@ def forced_logits(
     workspace.encode([(source, 0)])
     rows = [Row(token, n, 0, n + 1, 0, len(source)) for n, token in enumerate(decoder_tokens)]
     return np.ascontiguousarray(workspace.decode_step(rows))
-
-
-def _check_lookups(ops: Sequence[g.Op], sequences: Sequence[Sequence[int]]) -> None:
-    """The kernels index their tables unchecked."""
-    entries = {op.inputs[0]: len(op.table) for op in ops if isinstance(op, g.Gather)}
-    vocabulary, longest = entries[g.TOKENS], min(entries.get(g.POSITIONS, MAX_TOKENS), MAX_TOKENS)
-    for tokens in sequences:
-        if not 1 <= len(tokens) <= longest:
-            raise InputError(f"a sequence has {len(tokens)} tokens: give 1 to {longest}")
-        if min(tokens) < 0 or max(tokens) >= vocabulary:
-            raise InputError(f"a token is outside the vocabulary: give 0 to {vocabulary - 1}")
 
 
 def _usable_cores() -> int:

@@ -1,8 +1,8 @@
-"""Chooses the quickest form of each matrix product that is provably exact, and packs its weights.
+"""Chooses the quickest exact form of each matrix product, and packs its weights.
 
 A multiply instruction adds two neighbouring products into one lane of a register, and the kernel
-goes on adding to that lane for a *run* of words. The bounds come from the format of the activations
-and from the actual weights, so they hold for any input.
+goes on adding to that lane for a *run* of words. For halfwords, the run is bounded here, from the
+actual weights. For bytes, native/operands.h keeps to the bound as it packs the activations.
 """
 
 from dataclasses import dataclass
@@ -19,7 +19,10 @@ Span = tuple[int, int]
 
 # Below this many words, emptying the 32-bit lanes costs more than a second limb does.
 _SHORTEST_HALFWORD_RUN = 16
+# Below this many, it is as quick to widen after every multiplication.
+_SHORTEST_BYTE_RUN = 8
 _LIMB_SPAN = (-(1 << lib.LIMB_BITS), 1 << lib.LIMB_BITS)
+_LANE_LIMIT = np.iinfo(np.int32).max
 _DOUBLE_BITS = 53
 
 
@@ -30,11 +33,10 @@ class Product:
     weights: Array
     words: int
     run: int
-    column_start: Array
+    w_offset: int
+    w_peak: int
     byte_run: int = 0
     limbs: int = 1
-    x_offset: int = 0
-    w_offset: int = 0
 
 
 def fits(span: Span, dtype: Any) -> bool:
@@ -42,26 +44,21 @@ def fits(span: Span, dtype: Any) -> bool:
 
 
 def pack(op: g.Linear, x: Format) -> Product:
-    return _pack_bytes(op, x) or _pack_halfwords(op, x)
+    w = op.weight_format
+    largest_sum = 2 * op.weight.shape[1] * (w.highest - w.lowest) * x.peak
+    if max(w.bits, x.bits) <= 8 and largest_sum <= _LANE_LIMIT:
+        return _pack_bytes(op, x)
+    return _pack_halfwords(op, x)
 
 
-def _pack_bytes(op: g.Linear, x: Format) -> Product | None:
-    """Twice the products in each instruction, but lanes of only 16 bits."""
-    x_span = (0, x.highest - x.lowest)
-    if not fits(x_span, np.uint8) or not fits(op.weight_format.span, np.int8):
-        return None
-    # A quick refusal: real weights always come near enough to the format's bound to fail here.
-    if x_span[1] * op.weight_format.peak * lib.UNROLL > np.iinfo(np.int16).max:
-        return None
-    if x_span[1] * op.weight_format.peak * op.weight.shape[1] > np.iinfo(np.int32).max:
-        return None
-    panels = _panels(op.weight, op.weight_format.zero, np.int8)
-    byte_run = _longest_run(panels, op.weight_format.peak, x_span, np.int16)
-    if not byte_run:
-        return None
-    words, x_offset = panels.shape[1], x.span[0]
-    column_sums = panels.sum(axis=1, dtype=np.int32).sum(axis=-1, dtype=np.int64).ravel()
-    return Product(panels, words, words, x_offset * column_sums, byte_run, x_offset=x_offset)
+def _pack_bytes(op: g.Linear, x: Format) -> Product:
+    """Twice the products in each instruction, but in lanes of only 16 bits."""
+    w = op.weight_format
+    panels, w_peak = _panels(op.weight, w.lowest, np.uint8), w.highest - w.lowest
+    words = panels.shape[1]
+    # Any run is exact. Real activations seldom overflow one of this length, so it is also quick.
+    run = min(np.iinfo(np.int16).max // (w_peak * x.peak) // lib.UNROLL * lib.UNROLL, words)
+    return Product(panels, words, words, w.span[0], w_peak, run if run >= _SHORTEST_BYTE_RUN else 1)
 
 
 def _pack_halfwords(op: g.Linear, x: Format) -> Product:
@@ -70,12 +67,11 @@ def _pack_halfwords(op: g.Linear, x: Format) -> Product:
     w_offset = 0 if fits(w.span, np.int16) else w.span[0] - np.iinfo(np.int16).min
     panels = _panels(op.weight, w.zero + w_offset, np.int16)
     words, peak = panels.shape[1], max(abs(end - w_offset) for end in w.span)
-    run = _longest_run(panels, peak, x.span, np.int32) if fits(x.span, np.int16) else 0
+    run = _longest_run(panels, peak, x.span) if fits(x.span, np.int16) else 0
     limbs = 1 if run >= min(words, _SHORTEST_HALFWORD_RUN) else 2
     if limbs == 2:
-        run = _longest_run(panels, peak, _LIMB_SPAN, np.int32)
-    column_start = np.zeros(len(panels) * lib.LANES, np.int64)
-    return Product(panels, words, run, column_start, limbs=limbs, w_offset=w_offset)
+        run = _longest_run(panels, peak, _LIMB_SPAN)
+    return Product(panels, words, run, w_offset, peak, limbs=limbs)
 
 
 def _panels(weight: Array, zero: int, dtype: Any) -> Array:
@@ -92,15 +88,15 @@ def _panels(weight: Array, zero: int, dtype: Any) -> Array:
     return panels[..., None].view(dtype)
 
 
-def _longest_run(panels: Array, w_peak: int, x_span: Span, lane: Any) -> int:
+def _longest_run(panels: Array, w_peak: int, x_span: Span) -> int:
     """The most words over which no lane can overflow: all, a power of two, or 0 if too few."""
-    limit, words = np.iinfo(lane).max, panels.shape[1]
-    if 2 * words * w_peak * max(-x_span[0], x_span[1]) <= limit:
+    words = panels.shape[1]
+    if 2 * words * w_peak * max(-x_span[0], x_span[1]) <= _LANE_LIMIT:
         return words
     run = words
     # Going through the matrix in slices keeps the temporary arrays in the processor's cache.
     for part in np.array_split(panels, -(-panels.size // (1 << 18))):
-        while run and len(part) and _lane_peak(part, run, x_span) > limit:
+        while run and len(part) and _lane_peak(part, run, x_span) > _LANE_LIMIT:
             run = 1 << (run - 1).bit_length() - 1 if run > lib.UNROLL else 0
     return run
 
@@ -129,7 +125,9 @@ def straight_line(
     Every exact value is a multiple of `2^-shift`. Adding half of that breaks each tie upwards and
     moves nothing else across one, and taking a further half away turns the nearest into the floor.
     """
-    if product.run < product.words or product.limbs > 1 or product.w_offset:
+    if product.run < product.words or product.limbs > 1:
+        return None
+    if product.w_offset and not product.byte_run:
         return None
     if rounding not in ("half_up", "half_even", "floor") or _can_wrap(op, x):
         return None
@@ -138,7 +136,6 @@ def straight_line(
         np.broadcast_to(by_column, outputs).astype(np.int64)
         for by_column in (op.bias, op.multiplier, op.shift)
     )
-    bias = bias + product.column_start[:outputs]
     # In units of half a multiple. A bit to spare covers the rounding of this bound itself.
     largest = 2 * (2.0**31 + np.abs(bias)) * multiplier + 2.0**shift + 1
     if largest.max() >= 2.0 ** (_DOUBLE_BITS - 1):

@@ -10,12 +10,10 @@ from numpy.typing import ArrayLike, DTypeLike
 from hwsim import graph as g
 from hwsim.backends.fast import packing
 from hwsim.backends.fast.binding import ffi, lib, padded, pointer
-from hwsim.errors import InputError
+from hwsim.backends.fast.guards import check_wiring
 from hwsim.formats import MAX_TOKEN_STEP, MAX_TOKENS, Format
 from hwsim.graph import Array
 
-_WIDEST_OPERAND_BITS = 16
-_WIDEST_INPUT_BITS = 24
 _INT32_MAX = np.iinfo(np.int32).max
 
 
@@ -41,7 +39,7 @@ class Program:
     """Constant once it is built, so that all threads share it."""
 
     def __init__(self, graph: g.Graph) -> None:
-        _check_wiring(graph)
+        check_wiring(graph)
         self.graph = graph
         self.buffers: list[Rows | Cache] = []
         self._buffer_of: dict[str, int] = {}
@@ -211,27 +209,3 @@ class Program:
 def _storage(code_format: Format) -> np.dtype[Any]:
     types = (np.int8, np.int16, np.int32)
     return np.dtype(next(t for t in types if packing.fits(code_format.span, t)))
-
-
-def _check_wiring(graph: g.Graph) -> None:
-    """The kernels rely on the wiring and widths of docs/numerics.md to stay within their memory."""
-    heads_of: dict[str, int] = {}
-    for ops in (graph.encode, graph.decode_step):
-        for op in ops:
-            sources = [graph.ops[name] for name in op.inputs if name in graph.ops]
-            widest = _WIDEST_INPUT_BITS
-            if isinstance(op, g.Linear | g.HeadProduct):
-                widest = _WIDEST_OPERAND_BITS
-            sound = all(source.out.bits <= widest for source in sources)
-            if isinstance(op, g.HeadProduct):
-                cached = sources.pop()
-                sound &= heads_of.setdefault(cached.name, op.heads) == op.heads
-                sound &= isinstance(cached, g.Append) == (cached in graph.decode_step)
-            expected = {g.Softmax: g.Scores, g.Context: g.Softmax}.get(type(op))
-            for source in sources:
-                by_row = not isinstance(source, g.Scores | g.Softmax | g.Append)
-                sound &= source in ops and (isinstance(source, expected) if expected else by_row)
-            if not sound:
-                raise InputError(
-                    f"{op.name} is not wired as the checkpoint format requires: quantize it again"
-                )

@@ -60,9 +60,11 @@ class Workspace:
         inputs = max((padded(op.weight.shape[1]) for op in linears), default=0)
         two_limbs = 2 * lib.BLOCK_ROWS * (2 * inputs + lib.LINE_BYTES)
         self._packed = aligned((max(two_limbs, 4 * widest),), np.int8)
+        self._terms = aligned((lib.BLOCK_ROWS * inputs, 2), np.int32)
         self._batch = ffi.new("Batch *")
         self._batch.rows = ffi.cast("Row *", pointer(self._rows))
         self._batch.cell_lists = pointer(self.cell_lists)
+        self._batch.terms = ffi.cast("Term *", pointer(self._terms))
         self._batch.buffers = self._buffers
         self._batch.wide, self._batch.packed = pointer(self._wide), pointer(self._packed)
 

@@ -18,14 +18,14 @@ INLINE int64_t shift_left(int64_t x, int64_t s) { return (int64_t)((uint64_t)x <
 INLINE int bit_length(int64_t x) { return 64 - __builtin_clzll((uint64_t)x); }
 INLINE size_t padded(size_t length) { return (length + LANES - 1) / LANES * LANES; }
 
-/* For |x| < 2^62 and s <= MAX_SHIFT. Every mode adds something and then takes the floor. */
+/* For |x| < 2^62 and s <= MAX_SHIFT. As in hardware, `halves` keeps one guard bit below the result,
+ * and `sticky` says whether any bit below that is set. */
 INLINE int64_t round_shift(int64_t x, int64_t s, Rounding mode) {
-    const uint64_t up = mode == HALF_UP, even = mode == HALF_EVEN, away = mode == HALF_AWAY;
-    const uint64_t inward = mode == TOWARD_ZERO, negative = (uint64_t)x >> 63;
-    const uint64_t dropped = ~(UINT64_MAX << s);
-    const uint64_t tie_goes_up = up | (away & ~negative) | (even & (uint64_t)(x >> s));
-    const uint64_t to_nearest = (dropped + tie_goes_up) >> 1 & -(up | even | away);
-    return (x + (int64_t)(to_nearest | (dropped & -(inward & negative)))) >> s;
+    const int64_t up = mode == HALF_UP, even = mode == HALF_EVEN, away = mode == HALF_AWAY;
+    const int64_t halves = 2 * x >> s, sticky = shift_left(halves, s) != 2 * x, negative = x < 0;
+    const int64_t half_goes_up = up | (even & (sticky | halves >> 1)) | (away & (sticky | !negative));
+    const int64_t goes_inward = (mode == TOWARD_ZERO) & negative;
+    return (halves + half_goes_up + (goes_inward << sticky)) >> 1;
 }
 
 INLINE int64_t wrap(int64_t x, int bits) {

@@ -27,17 +27,25 @@ INLINE __m256i broadcast_word(const void *from) {
     return _mm256_set1_epi32(word);
 }
 
+/* Products of halfwords into 32-bit sums, or of bytes into 32-bit or 16-bit sums. */
+typedef enum { HALFWORDS, BYTES, BYTES_IN_RUNS } Form;
+
+INLINE __m256i add_neighbours(__m256i halfwords) {
+    return _mm256_madd_epi16(halfwords, _mm256_set1_epi16(1));
+}
+
 /* A tile needs all 16 registers. The empty assembly statement stops the compiler from regrouping
  * the additions, which would spill the sums to memory. */
-INLINE __m256i accumulate(__m256i sum, __m256i x, __m256i w, int bytes) {
-    sum = bytes ? _mm256_add_epi16(sum, _mm256_maddubs_epi16(x, w))
-                : _mm256_add_epi32(sum, _mm256_madd_epi16(x, w));
+INLINE __m256i accumulate(__m256i sum, __m256i x, __m256i w, Form form) {
+    if (form == HALFWORDS) sum = _mm256_add_epi32(sum, _mm256_madd_epi16(x, w));
+    else if (form == BYTES) sum = _mm256_add_epi32(sum, add_neighbours(_mm256_maddubs_epi16(w, x)));
+    else sum = _mm256_add_epi16(sum, _mm256_maddubs_epi16(w, x));
     __asm__ volatile("" : "+x"(sum));
     return sum;
 }
 
-/* Adds the products of words `first` to `last` to `sums`, or with halfwords sets `sums` to them. */
-INLINE void multiply_run(const Tile *tile, int first, int last, TileSums sums, int rows, int bytes) {
+/* Sets `sums` to the products of words `first` to `last`. BYTES_IN_RUNS adds them instead. */
+INLINE void multiply_run(const Tile *tile, int first, int last, TileSums sums, int rows, Form form) {
     __m256i left[TILE_ROWS], right[TILE_ROWS];
     UNROLLED for (int i = 0; i < rows; i++) left[i] = right[i] = _mm256_setzero_si256();
 
@@ -51,17 +59,16 @@ INLINE void multiply_run(const Tile *tile, int first, int last, TileSums sums, i
             const __m256i w_left = load(w), w_right = load(w + PANEL_WORD_BYTES / 2);
             UNROLLED for (int i = 0; i < rows; i++) {
                 const __m256i inputs = broadcast_word(x + i * x_stride);
-                left[i] = accumulate(left[i], inputs, w_left, bytes);
-                right[i] = accumulate(right[i], inputs, w_right, bytes);
+                left[i] = accumulate(left[i], inputs, w_left, form);
+                right[i] = accumulate(right[i], inputs, w_right, form);
             }
         }
     }
 
-    const __m256i ones = _mm256_set1_epi16(1);
     UNROLLED for (int i = 0; i < rows; i++) {
-        if (bytes) {
-            left[i] = _mm256_add_epi32(load(sums[i]), _mm256_madd_epi16(left[i], ones));
-            right[i] = _mm256_add_epi32(load(sums[i] + 8), _mm256_madd_epi16(right[i], ones));
+        if (form == BYTES_IN_RUNS) {
+            left[i] = _mm256_add_epi32(load(sums[i]), add_neighbours(left[i]));
+            right[i] = _mm256_add_epi32(load(sums[i] + 8), add_neighbours(right[i]));
         }
         store(sums[i], left[i]);
         store(sums[i] + 8, right[i]);
@@ -69,31 +76,62 @@ INLINE void multiply_run(const Tile *tile, int first, int last, TileSums sums, i
 }
 
 /* The sums stay in registers only if the number of rows is a constant. */
-INLINE void multiply_rows(const Tile *tile, int first, int last, TileSums sums, int bytes) {
+INLINE void multiply_rows(const Tile *tile, int first, int last, TileSums sums, Form form) {
     switch (tile->rows) {
-    case 1: multiply_run(tile, first, last, sums, 1, bytes); break;
-    case 2: multiply_run(tile, first, last, sums, 2, bytes); break;
-    case 3: multiply_run(tile, first, last, sums, 3, bytes); break;
-    case 4: multiply_run(tile, first, last, sums, 4, bytes); break;
-    case 5: multiply_run(tile, first, last, sums, 5, bytes); break;
-    default: multiply_run(tile, first, last, sums, TILE_ROWS, bytes);
+    case 1: multiply_run(tile, first, last, sums, 1, form); break;
+    case 2: multiply_run(tile, first, last, sums, 2, form); break;
+    case 3: multiply_run(tile, first, last, sums, 3, form); break;
+    case 4: multiply_run(tile, first, last, sums, 4, form); break;
+    case 5: multiply_run(tile, first, last, sums, 5, form); break;
+    default: multiply_run(tile, first, last, sums, TILE_ROWS, form);
     }
 }
 
 static void multiply_halfwords(const Tile *tile, TileSums sums) {
-    multiply_rows(tile, 0, tile->words, sums, 0);
+    multiply_rows(tile, 0, tile->words, sums, HALFWORDS);
 }
 
 static void multiply_bytes(const Tile *tile, int byte_run, TileSums sums) {
+    if (byte_run == 1) {
+        multiply_rows(tile, 0, tile->words, sums, BYTES);
+        return;
+    }
     UNROLLED for (int i = 0; i < TILE_ROWS; i++) {
         store(sums[i], _mm256_setzero_si256());
         store(sums[i] + 8, _mm256_setzero_si256());
     }
     for (int word = 0; word < tile->words; word += byte_run)
-        multiply_rows(tile, word, (int)min(word + byte_run, tile->words), sums, 1);
+        multiply_rows(tile, word, (int)min(word + byte_run, tile->words), sums, BYTES_IN_RUNS);
 }
 
-static void scale_sums(const Op *op, size_t column, int rows, TileSums sums, int32_t *y) {
+INLINE void add_terms_of(const char *w, unsigned in_word, const Term *term, const Term *end,
+                         int32_t *sums) {
+    /* Shuffles that put one input's weight in the low halfword of each word, and zeros above. */
+#define PICK(n) {n, n + 0x0404, n + 0x0808, n + 0x0c0c, n, n + 0x0404, n + 0x0808, n + 0x0c0c}
+    static _Alignas(32) const uint32_t PICK_HALFWORD[2][8] = {PICK(0x80800100), PICK(0x80800302)};
+    static _Alignas(32) const uint32_t PICK_BYTE[4][8] = {PICK(0x80808000), PICK(0x80808001),
+                                                          PICK(0x80808002), PICK(0x80808003)};
+#undef PICK
+    __m256i left = load(sums), right = load(sums + 8);
+    for (; term < end; term++) {
+        const size_t input = (unsigned)term->input;
+        const char *word = w + input / in_word * PANEL_WORD_BYTES;
+        const __m256i pick = load((in_word == 4 ? PICK_BYTE : PICK_HALFWORD)[input % in_word]);
+        const __m256i value = broadcast_word(&term->value);
+        left = accumulate(left, value, _mm256_shuffle_epi8(load(word), pick), HALFWORDS);
+        right = accumulate(right, value, _mm256_shuffle_epi8(load(word + 32), pick), HALFWORDS);
+    }
+    store(sums, left);
+    store(sums + 8, right);
+}
+
+INLINE void add_terms(const char *w, int bytes, const Term *term, const Term *end, int32_t *sums) {
+    if (bytes) add_terms_of(w, 4, term, end, sums);
+    else add_terms_of(w, 2, term, end, sums);
+}
+
+INLINE void scale_sums(const Op *op, size_t column, int rows, const int64_t *starts, TileSums sums,
+                       int32_t *y) {
     const __m256d lowest = _mm256_set1_pd(op->lowest), highest = _mm256_set1_pd(op->highest);
     const size_t stride = padded(op->channels);
     __m256d slope[LANES / 4], intercept[LANES / 4];
@@ -103,7 +141,8 @@ static void scale_sums(const Op *op, size_t column, int rows, TileSums sums, int
     }
     for (int i = 0; i < rows; i++, y += stride)
         UNROLLED for (int n = 0; n < LANES / 4; n++) {
-            __m256d v = _mm256_cvtepi32_pd(_mm_loadu_si128((const void *)(sums[i] + 4 * n)));
+            const __m128i sum = _mm_loadu_si128((const void *)(sums[i] + 4 * n));
+            __m256d v = _mm256_cvtepi32_pd(_mm_add_epi32(sum, _mm_set1_epi32((int32_t)starts[i])));
             v = _mm256_fmadd_pd(v, slope[n], intercept[n]);
             v = _mm256_min_pd(_mm256_max_pd(v, lowest), highest);
             _mm_storeu_si128((void *)(y + 4 * n), _mm256_cvtpd_epi32(v));
@@ -141,7 +180,7 @@ INLINE void score_groups(Cached k, const int16_t *q, size_t key_stride, int64_t 
             for (size_t c = h * width; c < (h + 1) * width; c += LANES)
                 UNROLLED for (int n = 0; n < GROUP; n++) {
                     const __m256i keys = load_cached(now[n], soon[n], c, element_bytes);
-                    dots[n] = accumulate(dots[n], load(q + c), keys, 0);
+                    dots[n] = accumulate(dots[n], load(q + c), keys, HALFWORDS);
                 }
             const __m256i halves = _mm256_hadd_epi32(_mm256_hadd_epi32(dots[0], dots[1]),
                                                      _mm256_hadd_epi32(dots[2], dots[3]));
@@ -181,8 +220,8 @@ INLINE void context_groups(Cached v, const int32_t *p, size_t key_stride, int32_
                 UNROLLED for (int n = 0; n < GROUP; n += 2) {
                     const __m256i a = load_cached(now[n], soon[n], c, element_bytes);
                     const __m256i b = load_cached(now[n + 1], soon[n + 1], c, element_bytes);
-                    low = accumulate(low, pairs[n / 2], _mm256_unpacklo_epi16(a, b), 0);
-                    high = accumulate(high, pairs[n / 2], _mm256_unpackhi_epi16(a, b), 0);
+                    low = accumulate(low, pairs[n / 2], _mm256_unpacklo_epi16(a, b), HALFWORDS);
+                    high = accumulate(high, pairs[n / 2], _mm256_unpackhi_epi16(a, b), HALFWORDS);
                 }
                 store(totals + c, low);
                 store(totals + c + 8, high);

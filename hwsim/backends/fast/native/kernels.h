@@ -9,7 +9,7 @@
 
 enum {
     LANES = 16,      /* Rows, heads and per-column constants are padded to a multiple of this. */
-    UNROLL = 4,      /* A run of a matrix product is a multiple of this many words. */
+    UNROLL = 4,      /* A run of a matrix product is one word, or a multiple of this. */
     BLOCK_ROWS = 96, /* The rows of a matrix product that are packed at a time. */
     LIMB_BITS = 8,
     LINE_BYTES = 64
@@ -35,12 +35,11 @@ typedef struct {
     /* [outputs / LANES][words][LANES]. A 32-bit word holds consecutive inputs of one output. */
     const void *weights;
     int inputs, words;
-    int byte_run;  /* If not 0, operands are bytes, and a 16-bit sum holds this many words. */
-    int run;       /* A 32-bit sum holds this many words. */
-    int limbs;     /* 2 if each activation is split in two, at LIMB_BITS. */
-    int x_offset;  /* Taken from each activation as it is packed, */
-    const int64_t *column_start; /* and given back through this. */
-    int w_offset;  /* Was taken from each weight. */
+    int byte_run; /* If not 0, operands are bytes, and a 16-bit sum takes this many words. */
+    int run;      /* A 32-bit sum takes this many words. */
+    int limbs;    /* 2 if each activation is split in two, at LIMB_BITS. */
+    int w_offset; /* Was taken from each weight. It makes bytes unsigned. */
+    int w_peak;   /* No packed weight has a greater magnitude. */
     int row_scaled;
     /* If not null, the whole requantizer is the integer nearest to sum * slope + intercept. */
     const double *slope, *intercept;
@@ -128,6 +127,11 @@ typedef struct {
     Span spans[2]; /* By Sequence. */
 } Row;
 
+/* One activation of a row, by itself. */
+typedef struct {
+    int32_t input, value;
+} Term;
+
 typedef struct {
     const Row *rows;
     int row_count;
@@ -136,6 +140,7 @@ typedef struct {
     const Buffer *buffers;
     int64_t *wide; /* Scratch: one row of any tensor or cache. */
     void *packed;  /* Scratch: narrow operands. */
+    Term *terms;   /* Scratch: as many as a block has activations. */
 } Batch;
 
 /* What a search needs to know of each row of logits. */
@@ -154,7 +159,7 @@ typedef struct {
     void (*run)(const Program *, const Batch *);
     void (*rank)(const Ranking *);
     /* Repeats the matrix kernel on operands that stay in the cache. Returns the MACs done. */
-    int64_t (*spin)(int repeats);
+    int64_t (*spin)(int byte_run, int repeats);
 } Kernels;
 
 /* Each gives null if this processor cannot run it. */

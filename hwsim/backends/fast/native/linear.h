@@ -1,12 +1,14 @@
 /* The product with a weight matrix, a tile of TILE_ROWS by LANES results at a time.
  *
- * A panel of weights (LANES outputs) stays in the first-level cache while a block of packed rows
- * passes it, so the weights are read from memory once for each block.
+ * A panel of weights (LANES outputs) stays in the cache while a block of packed rows passes it, so
+ * the weights are read from memory once for each block.
  */
 #pragma once
-#include "arithmetic.h"
+#include <string.h>
 
-enum { TILE_ROWS = 6, WORD_BYTES = 4, PANEL_WORD_BYTES = LANES * WORD_BYTES };
+#include "operands.h"
+
+enum { TILE_ROWS = 6, PANEL_WORD_BYTES = LANES * WORD_BYTES };
 
 typedef struct {
     const char *x, *w;
@@ -18,61 +20,46 @@ typedef struct {
 
 typedef int32_t TileSums[TILE_ROWS][LANES];
 
-/* Each instruction set supplies these. Bytes are unsigned in x and signed in w. */
+/* Each instruction set supplies these, and portable.c shows what they compute. */
 static void multiply_halfwords(const Tile *tile, TileSums sums);
 static void multiply_bytes(const Tile *tile, int byte_run, TileSums sums);
-static void scale_sums(const Op *op, size_t column, int rows, TileSums sums, int32_t *y);
+INLINE void add_terms(const char *w, int bytes, const Term *term, const Term *end, int32_t *sums);
+INLINE void scale_sums(const Op *op, size_t column, int rows, const int64_t *starts, TileSums sums,
+                       int32_t *y);
 
-/* The extra cache line keeps the rows of a tile out of each other's cache sets. */
-INLINE size_t packed_stride(const Linear *l) { return (size_t)l->words * WORD_BYTES + LINE_BYTES; }
+/* The 32-bit sums of one run. If there are terms, the row is all one run. */
+INLINE void multiply_tile(const Linear *l, const Tile *tile, const Term *const *terms,
+                          TileSums sums) {
+    if (!tile->x) memset(sums, 0, sizeof(TileSums));
+    else if (l->byte_run) multiply_bytes(tile, l->byte_run, sums);
+    else multiply_halfwords(tile, sums);
 
-/* Padding is left as it is, because the weights that it meets are zero. */
-static void pack_row(const Linear *l, const int32_t *x, void *packed) {
-    const int inputs = l->inputs, offset = l->x_offset, half = 1 << (LIMB_BITS - 1);
-    if (l->byte_run) {
-        uint8_t *restrict bytes = packed;
-        for (int k = 0; k < inputs; k++) bytes[k] = (uint8_t)(x[k] - offset);
-    } else if (l->limbs == 1) {
-        int16_t *restrict halfwords = packed;
-        for (int k = 0; k < inputs; k++) halfwords[k] = (int16_t)x[k];
-    } else {
-        int16_t *restrict low = packed;
-        int16_t *restrict high = low + BLOCK_ROWS * packed_stride(l) / sizeof *low;
-        for (int k = 0; k < inputs; k++) {
-            high[k] = (int16_t)((x[k] + half) >> LIMB_BITS);
-            low[k] = (int16_t)(x[k] - high[k] * 2 * half);
-        }
+    const size_t share = tile->x ? 0 : tile->words / UNROLL * tile->ahead_step / TILE_ROWS;
+    for (int i = 0; i < tile->rows; i++) {
+        for (size_t n = 0; n < share; n += LINE_BYTES) __builtin_prefetch(tile->ahead + i * share + n);
+        if (terms[i] < terms[i + 1]) add_terms(tile->w, l->byte_run, terms[i], terms[i + 1], sums[i]);
     }
 }
 
-static int64_t row_sum(const int32_t *x, int length) {
-    int64_t sum = 0;
-    for (int k = 0; k < length; k++) sum += x[k];
-    return sum;
-}
-
-INLINE void multiply_tile(const Linear *l, const Tile *tile, TileSums sums) {
-    if (l->byte_run) multiply_bytes(tile, l->byte_run, sums);
-    else multiply_halfwords(tile, sums);
-}
-
-/* The general case: the 32-bit sums of each run and limb are gathered in 64 bits. */
-INLINE void wide_tile(const Op *op, const Tile *tile, size_t column, const int64_t *row_starts,
-                      const RowScale *scales, int32_t *restrict y, Rounding rounding) {
+/* The general case: the sums of each run and limb are gathered and requantized in 64 bits. */
+INLINE void wide_tile(const Op *op, const Tile *tile, const Term *const *terms, size_t column,
+                      const int64_t *starts, const RowScale *scales, int32_t *restrict y,
+                      Rounding rounding) {
     const Linear *l = &op->linear;
     _Alignas(LINE_BYTES) int64_t totals[TILE_ROWS][LANES];
     _Alignas(LINE_BYTES) TileSums sums;
     for (int i = 0; i < tile->rows; i++)
-        for (int j = 0; j < LANES; j++) totals[i][j] = row_starts[i] + l->column_start[column + j];
+        for (int j = 0; j < LANES; j++) totals[i][j] = starts[i];
 
-    for (int limb = 0; limb < l->limbs; limb++)
-        for (int word = 0; word < l->words; word += l->run) {
+    const int limbs = tile->x ? l->limbs : 1, run = tile->x ? l->run : l->words;
+    for (int limb = 0; limb < limbs; limb++)
+        for (int word = 0; word < l->words; word += run) {
             Tile part = *tile;
-            part.x += limb * BLOCK_ROWS * tile->x_stride + (size_t)word * WORD_BYTES;
+            if (part.x) part.x += limb * BLOCK_ROWS * tile->x_stride + (size_t)word * WORD_BYTES;
             part.w += (size_t)word * PANEL_WORD_BYTES;
             part.ahead += word / UNROLL * tile->ahead_step;
-            part.words = (int)min(l->run, l->words - word);
-            multiply_tile(l, &part, sums);
+            part.words = (int)min(run, l->words - word);
+            multiply_tile(l, &part, terms, sums);
             for (int i = 0; i < tile->rows; i++)
                 for (int j = 0; j < LANES; j++)
                     totals[i][j] += shift_left(sums[i][j], limb * LIMB_BITS);
@@ -81,43 +68,37 @@ INLINE void wide_tile(const Op *op, const Tile *tile, size_t column, const int64
     const Output out = output_of(op, rounding);
     const int bits = op->accumulator_bits;
     for (int i = 0; i < tile->rows; i++, y += padded(op->channels)) {
-        if (scales)
-            for (int j = 0; j < LANES; j++) totals[i][j] = wrap(totals[i][j], bits) * scales[i].r;
-        else
-            for (int j = 0; j < LANES; j++) totals[i][j] = wrap(totals[i][j], bits);
-        for (size_t j = 0; j < LANES; j++) y[j] = requantize(out, totals[i][j], column + j);
+        const int64_t r = scales ? scales[i].r : 1;
+        for (size_t j = 0; j < LANES; j++)
+            y[j] = requantize(out, wrap(totals[i][j], bits) * r, column + j);
     }
 }
 
 static void linear_block(const Op *op, const Batch *batch, int first, int rows, Rounding rounding) {
     const Linear *l = &op->linear;
-    const size_t stride = packed_stride(l), panel_bytes = (size_t)l->words * PANEL_WORD_BYTES;
     const RowScale *scales = l->row_scaled ? batch->buffers[op->inputs[0]].scales + first : NULL;
-    char *packed = batch->packed;
-    int64_t row_starts[BLOCK_ROWS];
-    for (int i = 0; i < rows; i++) {
-        const int32_t *x = row_of(batch, op->inputs[0], first + i, l->inputs);
-        pack_row(l, x, packed + i * stride);
-        row_starts[i] = l->w_offset ? l->w_offset * row_sum(x, l->inputs) : 0;
-    }
+    Operands x;
+    pack(l, row_of(batch, op->inputs[0], first, l->inputs), rows, batch, &x);
 
     const size_t tiles = (rows + TILE_ROWS - 1) / TILE_ROWS, columns = padded(op->channels);
-    const size_t ahead_step = min(UNROLL * PANEL_WORD_BYTES / tiles, LINE_BYTES);
-    const char *panel = l->weights;
-    for (size_t column = 0; column < columns; column += LANES, panel += panel_bytes) {
-        const char *ahead = column + LANES < columns ? panel + panel_bytes : panel;
-        for (int i = 0; i < rows; i += TILE_ROWS, ahead += l->words / UNROLL * ahead_step) {
-            const int height = (int)min(TILE_ROWS, rows - i);
-            const Tile tile = {packed + i * stride, panel, stride, height, l->words, ahead, ahead_step};
+    const size_t panel_bytes = (size_t)l->words * PANEL_WORD_BYTES;
+    Tile tile = {.w = l->weights, .x_stride = x.stride, .words = l->words};
+    tile.ahead_step = min(UNROLL * PANEL_WORD_BYTES / tiles, LINE_BYTES);
+    for (size_t column = 0; column < columns; column += LANES, tile.w += panel_bytes) {
+        tile.ahead = column + LANES < columns ? tile.w + panel_bytes : tile.w;
+        for (int i = 0; i < rows; i += TILE_ROWS) {
+            tile.x = x.dense ? x.dense + i * x.stride : NULL;
+            tile.rows = (int)min(TILE_ROWS, rows - i);
             int32_t *y = row_of(batch, op->output, first + i, op->channels) + column;
             if (l->slope) {
                 _Alignas(LINE_BYTES) TileSums sums;
-                multiply_tile(l, &tile, sums);
-                scale_sums(op, column, height, sums, y);
+                multiply_tile(l, &tile, x.terms + i, sums);
+                scale_sums(op, column, tile.rows, x.starts + i, sums, y);
             } else {
-                WITH_ROUNDING(rounding, wide_tile, op, &tile, column, row_starts + i,
+                WITH_ROUNDING(rounding, wide_tile, op, &tile, x.terms + i, column, x.starts + i,
                               scales ? scales + i : NULL, y);
             }
+            tile.ahead += l->words / UNROLL * tile.ahead_step;
         }
     }
 }
@@ -130,14 +111,15 @@ static void linear(const Op *op, const Batch *batch, Rounding rounding) {
         linear_block(op, batch, first, (int)min(rows, batch->row_count - first), rounding);
 }
 
-static int64_t spin(int repeats) {
-    enum { WORDS = 256, STRIDE = WORDS * WORD_BYTES + LINE_BYTES };
+static int64_t spin(int byte_run, int repeats) {
+    enum { WORDS = 128, STRIDE = WORDS * WORD_BYTES + LINE_BYTES };
     _Alignas(LINE_BYTES) int16_t x[TILE_ROWS * STRIDE / 2] = {1}, w[WORDS * LANES * 2] = {1};
     _Alignas(LINE_BYTES) TileSums sums;
     const Tile tile = {(char *)x, (char *)w, STRIDE, TILE_ROWS, WORDS, (char *)w, 0};
     for (int n = 0; n < repeats; n++) {
-        multiply_halfwords(&tile, sums);
+        if (byte_run) multiply_bytes(&tile, byte_run, sums);
+        else multiply_halfwords(&tile, sums);
         __asm__ volatile("" : : "r"(sums), "r"(x), "r"(w) : "memory"); /* Keeps the work alive. */
     }
-    return (int64_t)repeats * TILE_ROWS * LANES * WORDS * 2;
+    return (int64_t)repeats * TILE_ROWS * LANES * WORDS * (byte_run ? 4 : 2);
 }

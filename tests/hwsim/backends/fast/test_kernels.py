@@ -60,6 +60,35 @@ def test_linear_on_the_inputs_that_fill_its_lanes_most(bits):
         build.check()
 
 
+@pytest.mark.parametrize("bits", WIDTHS)
+def test_linear_on_inputs_that_are_mostly_zero(bits):
+    for seed in range(8):
+        build = Builder(bits, seed, 1)
+        x_format = build.format(build.pick([bits, build.pick(WIDTHS)]))
+        inputs, share = build.pick([9, 33, 513, 2048]), build.pick([0, 0.03, 0.1, 0.13])
+        codes = build.codes(x_format, (build.rows["decode"], inputs))
+        codes[build.random.random(codes.shape) >= share] = x_format.zero
+        linear(build, build.input(x_format, inputs, codes), build.format(bits), inputs)
+        build.check()
+
+
+@pytest.mark.parametrize("weight_bits", range(4, 9))
+def test_byte_lanes_on_each_side_of_their_limit(weight_bits):
+    """The largest weights meet inputs of one sign, whose sum goes up in small steps."""
+    w_format, inputs = Format(weight_bits), 1024
+    weight = np.full((1, inputs), w_format.highest)
+    for activation_bits in range(4, 9):
+        x_format = Format(activation_bits)
+        totals = np.arange(2 * x_format.lowest, 2 * x_format.highest + 1)[:, None]
+        pairs = np.c_[totals // 2, totals - totals // 2]
+        # Words are filled either wholly, or only in the half that goes to one lane.
+        codes = np.tile(np.r_[np.c_[pairs, pairs], np.c_[pairs, 0 * pairs]], inputs // 4)
+        build = Builder(0, rows=len(codes), rounding="half_up")
+        x = build.input(x_format, inputs, codes)
+        build.add(g.Linear, [x], Format(32), ZERO, ONE, ZERO, weight, w_format, 32)
+        np.testing.assert_array_equal(build.check(), codes @ weight.T)
+
+
 @pytest.mark.parametrize("length", [511, 512, 513])
 @pytest.mark.parametrize("bits", [4, 6, 8, 12, 16])
 def test_products_of_the_most_negative_values(bits, length):
@@ -71,27 +100,27 @@ def test_products_of_the_most_negative_values(bits, length):
 
 
 @pytest.mark.parametrize(
-    ("weight_bits", "activation_bits", "bytes_used", "limbs", "one_run"),
+    ("weight_bits", "activation_bits", "byte_run", "limbs", "one_run"),
     [
-        (4, 4, True, 1, True),
-        (4, 8, True, 1, True),
-        (6, 6, True, 1, True),
-        (8, 8, False, 1, True),
-        (12, 12, False, 1, True),
-        (14, 14, False, 1, False),
-        (16, 16, False, 2, True),
+        (4, 4, 128, 1, True),
+        (4, 8, 16, 1, True),
+        (6, 6, 16, 1, True),
+        (8, 8, 1, 1, True),
+        (12, 12, 0, 1, True),
+        (14, 14, 0, 1, False),
+        (16, 16, 0, 2, True),
     ],
 )
 def test_narrow_widths_get_the_quicker_forms(
-    weight_bits, activation_bits, bytes_used, limbs, one_run
+    weight_bits, activation_bits, byte_run, limbs, one_run
 ):
     w_format = Format(weight_bits)
     weight = np.random.default_rng(0).normal(0, w_format.peak / 4, (32, 512)).round()
     weight = weight.clip(w_format.lowest, w_format.highest).astype(int)
     op = g.Linear("y", ("x",), Format(8), ZERO, ONE, ZERO, weight, w_format, 48)
     product = packing.pack(op, Format(activation_bits))
-    form = (product.byte_run > 0, product.limbs, product.run == product.words)
-    assert form == (bytes_used, limbs, one_run)
+    form = (product.byte_run, product.limbs, product.run == product.words)
+    assert form == (byte_run, limbs, one_run)
 
 
 @pytest.mark.parametrize(

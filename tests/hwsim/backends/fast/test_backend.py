@@ -1,0 +1,157 @@
+"""Batches, threads and caches change no bit; long work can be watched and stopped."""
+
+import random
+import threading
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from hwsim.backends import open_backend
+from hwsim.backends.fast import batching
+from hwsim.backends.fast.backend import FastBackend
+from hwsim.errors import InputError
+from hwsim.formats import MAX_TOKENS, Format
+from hwsim.graph import LOGITS
+from tests.tiny_models import VOCABULARY, tiny_checkpoint
+
+
+def random_sources(count, longest=20):
+    pick = random.Random(count)
+    return [pick.choices(range(VOCABULARY), k=pick.randint(1, longest)) for _ in range(count)]
+
+
+def ending_early(family):
+    """A checkpoint whose `end` is a token that it often gives, so that lengths vary."""
+    checkpoint = tiny_checkpoint(family)
+    outputs = FastBackend(checkpoint).decode(random_sources(30))
+    seen = np.bincount([token for output in outputs for token in set(output.tokens[2:])])
+    end = int(np.abs(seen - 15).argmin())
+    return replace(checkpoint, generation=replace(checkpoint.generation, end=end))
+
+
+@pytest.mark.parametrize("beam", [1, 4])
+@pytest.mark.parametrize("family", ["t5", "bart"])
+def test_a_sentence_alone_equals_itself_in_any_batch(family, beam, monkeypatch):
+    checkpoint, sources = ending_early(family), random_sources(110 // beam)
+
+    def decode(work, threads):
+        return FastBackend(checkpoint, threads).decode(work, beam=beam, hash_logits=True)
+
+    one = FastBackend(checkpoint, 1)
+    alone = [one.decode([source], beam=beam, hash_logits=True)[0] for source in sources]
+    assert {output.capped for output in alone} == {True, False}
+    assert decode(sources, 1) == alone
+    assert decode(sources[::-1], 3) == alone[::-1]
+    # So little room that sentences wait for cells, and reuse those of others.
+    monkeypatch.setattr(batching, "BATCH_ROWS", 9)
+    monkeypatch.setattr(batching, "ENCODER_ROWS", 7)
+    monkeypatch.setattr(batching, "SOURCE_CELLS_A_ROW", 5)
+    assert decode(sources, 2) == alone
+
+
+def test_cached_decoding_equals_recomputation():
+    checkpoint, [source] = tiny_checkpoint("t5"), random_sources(1)
+    backend = FastBackend(checkpoint)
+    [output] = backend.decode([source])
+    tokens = [checkpoint.generation.start, *output.tokens[:-1]]
+    logits = backend.forced_logits(source, tokens)
+    assert logits.dtype == np.int32
+    assert logits.argmax(axis=1).tolist() == output.tokens
+    # Later tokens are masked, so they change nothing before them.
+    changed = backend.forced_logits(source, [*tokens[:5], 50, 60])
+    np.testing.assert_array_equal(changed[:5], logits[:5])
+
+
+def test_the_longest_source():
+    checkpoint = tiny_checkpoint("t5")
+    source = random.Random(0).choices(range(VOCABULARY), k=MAX_TOKENS)
+    backend, tokens = FastBackend(checkpoint), [checkpoint.generation.start, 7]
+    expected = open_backend(checkpoint, "reference").forced_logits(source, tokens)
+    np.testing.assert_array_equal(backend.forced_logits(source, tokens), expected)
+    assert backend.decode([source, [3]])[0].tokens[0] == expected[0].argmax()
+
+
+@pytest.mark.parametrize(("family", "beam"), [("t5", 4), ("marian", 5), ("bart", 64)])
+def test_beams_that_finish_at_different_steps(family, beam):
+    checkpoint = ending_early(family)
+    short = replace(checkpoint.generation, max_length=4 if beam == 64 else 12)
+    checkpoint, sources = (
+        replace(checkpoint, generation=short),
+        random_sources(max(30 // beam, 1), 4),
+    )
+    expected = open_backend(checkpoint, "reference").decode(sources, beam=beam, hash_logits=True)
+    assert any(parents != tuple(range(beam)) for o in expected for parents in o.parents[2:])
+    assert FastBackend(checkpoint).decode(sources, beam=beam, hash_logits=True) == expected
+
+
+def test_progress_counts_each_sentence_once_on_the_calling_thread():
+    calls = []
+    backend = FastBackend(tiny_checkpoint("t5"), 2)
+    backend.decode(random_sources(9), advance=lambda n: calls.append((n, threading.get_ident())))
+    assert sum(n for n, _ in calls) == 9
+    assert {caller for _, caller in calls} == {threading.get_ident()}
+    assert backend.decode([]) == []
+
+
+def test_an_interrupt_stops_the_threads_with_work_left(monkeypatch):
+    begun, take = [], batching.Backlog.take
+    monkeypatch.setattr(batching.Backlog, "take", lambda *a: begun.append(1) or take(*a))
+
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    sources, before = random_sources(50) * 2000, threading.active_count()
+    with pytest.raises(KeyboardInterrupt):
+        FastBackend(tiny_checkpoint("t5"), 2).decode(sources, advance=interrupt)
+    assert len(begun) < len(sources) / 2
+    assert threading.active_count() == before
+
+
+def test_a_failure_in_a_thread_reaches_the_caller(monkeypatch):
+    def fail(*_):
+        raise MemoryError
+
+    monkeypatch.setattr(batching, "Workspace", fail)
+    with pytest.raises(MemoryError):
+        FastBackend(tiny_checkpoint("t5"), 2).decode(random_sources(4))
+
+
+@pytest.mark.parametrize("tokens", [[], [-1], [3, VOCABULARY], [3] * 200])
+def test_tokens_and_positions_beyond_the_tables_are_refused(tokens):
+    backend = FastBackend(tiny_checkpoint("marian"))
+    for call in (
+        lambda: backend.decode([[3], tokens]),
+        lambda: backend.forced_logits(tokens, [3]),
+        lambda: backend.forced_logits([3], tokens),
+    ):
+        with pytest.raises(InputError, match="give"):
+            call()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"start": VOCABULARY}, {"banned": (-1,)}, {"banned": tuple(range(VOCABULARY))}],
+)
+def test_special_tokens_beyond_the_vocabulary_are_refused(change):
+    checkpoint = tiny_checkpoint("t5")
+    damaged = replace(checkpoint, generation=replace(checkpoint.generation, **change))
+    with pytest.raises(InputError, match="special tokens"):
+        FastBackend(damaged).decode([[3]])
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        (LOGITS, {"inputs": ("encoder.final",)}),
+        ("decoder.0.self.scores", {"inputs": ("decoder.0.self.q", "decoder.0.self.k")}),
+        ("decoder.0.cross.scores", {"inputs": ("decoder.0.cross.q", "encoder.0.self.k")}),
+        ("decoder.0.self.out", {"inputs": ("decoder.0.self.v_cache",)}),
+        ("decoder.final", {"out": Format(17)}),
+    ],
+)
+def test_a_miswired_graph_is_refused(name, change):
+    checkpoint = tiny_checkpoint("t5")
+    ops = [replace(op, **change) if op.name == name else op for op in checkpoint.graph.decode_step]
+    with pytest.raises(InputError, match="not wired"):
+        FastBackend(replace(checkpoint, graph=replace(checkpoint.graph, decode_step=tuple(ops))))
