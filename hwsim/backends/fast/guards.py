@@ -13,7 +13,7 @@ _MUST_READ: dict[type, type] = {g.Softmax: g.Scores, g.Context: g.Softmax}
 
 
 def check_wiring(graph: g.Graph) -> None:
-    """Beyond `check_graph`: attention is wired as docs/numerics.md says, at the widths it allows."""
+    """Beyond `check_graph`: the wiring and the widths are ones that docs/numerics.md allows."""
     cache_shapes: dict[str, tuple[int, bool]] = {}
     for ops in (graph.encode, graph.decode_step):
         for op in ops:

@@ -97,7 +97,7 @@ def _longest_run(panels: Array, w_peak: int, x_span: Span) -> int:
     # Going through the matrix in slices keeps the temporary arrays in the processor's cache.
     for part in np.array_split(panels, -(-panels.size // (1 << 18))):
         while run and len(part) and _lane_peak(part, run, x_span) > _LANE_LIMIT:
-            run = 1 << (run - 1).bit_length() - 1 if run > lib.UNROLL else 0
+            run = 2 ** ((run - 1).bit_length() - 1) if run > lib.UNROLL else 0
     return run
 
 

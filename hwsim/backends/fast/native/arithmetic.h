@@ -23,7 +23,8 @@ INLINE size_t padded(size_t length) { return (length + LANES - 1) / LANES * LANE
 INLINE int64_t round_shift(int64_t x, int64_t s, Rounding mode) {
     const int64_t up = mode == HALF_UP, even = mode == HALF_EVEN, away = mode == HALF_AWAY;
     const int64_t halves = 2 * x >> s, sticky = shift_left(halves, s) != 2 * x, negative = x < 0;
-    const int64_t half_goes_up = up | (even & (sticky | halves >> 1)) | (away & (sticky | !negative));
+    const int64_t half_goes_up =
+        up | (even & (sticky | halves >> 1)) | (away & (sticky | !negative));
     const int64_t goes_inward = (mode == TOWARD_ZERO) & negative;
     return (halves + half_goes_up + (goes_inward << sticky)) >> 1;
 }

@@ -45,7 +45,8 @@ INLINE __m256i accumulate(__m256i sum, __m256i x, __m256i w, Form form) {
 }
 
 /* Sets `sums` to the products of words `first` to `last`. BYTES_IN_RUNS adds them instead. */
-INLINE void multiply_run(const Tile *tile, int first, int last, TileSums sums, int rows, Form form) {
+INLINE void multiply_run(const Tile *tile, int first, int last, TileSums sums, int rows,
+                         Form form) {
     __m256i left[TILE_ROWS], right[TILE_ROWS];
     UNROLLED for (int i = 0; i < rows; i++) left[i] = right[i] = _mm256_setzero_si256();
 
@@ -184,8 +185,9 @@ INLINE void score_groups(Cached k, const int16_t *q, size_t key_stride, int64_t 
                 }
             const __m256i halves = _mm256_hadd_epi32(_mm256_hadd_epi32(dots[0], dots[1]),
                                                      _mm256_hadd_epi32(dots[2], dots[3]));
-            store_wide(sums + h * key_stride + key,
-                       _mm_add_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1)));
+            const __m128i upper = _mm256_extracti128_si256(halves, 1);
+            const __m128i whole = _mm_add_epi32(_mm256_castsi256_si128(halves), upper);
+            store_wide(sums + h * key_stride + key, whole);
         }
     }
 }

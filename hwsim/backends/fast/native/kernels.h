@@ -30,7 +30,7 @@ typedef struct {
     int element_bytes, zero, by_position;
 } Gather;
 
-/* packing.py chooses the form of each product, and proves it exact. */
+/* packing.py chooses the form of each product. */
 typedef struct {
     /* [outputs / LANES][words][LANES]. A 32-bit word holds consecutive inputs of one output. */
     const void *weights;

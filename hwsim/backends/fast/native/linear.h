@@ -27,17 +27,21 @@ INLINE void add_terms(const char *w, int bytes, const Term *term, const Term *en
 INLINE void scale_sums(const Op *op, size_t column, int rows, const int64_t *starts, TileSums sums,
                        int32_t *y);
 
-/* The 32-bit sums of one run. If there are terms, the row is all one run. */
+/* The 32-bit sums of one run. `tile->x` is null if there is no dense part. A row that has terms is
+ * all one run. */
 INLINE void multiply_tile(const Linear *l, const Tile *tile, const Term *const *terms,
                           TileSums sums) {
     if (!tile->x) memset(sums, 0, sizeof(TileSums));
     else if (l->byte_run) multiply_bytes(tile, l->byte_run, sums);
     else multiply_halfwords(tile, sums);
 
+    /* The tile kernels prefetch as they go. Without them, it is done here. */
     const size_t share = tile->x ? 0 : tile->words / UNROLL * tile->ahead_step / TILE_ROWS;
     for (int i = 0; i < tile->rows; i++) {
-        for (size_t n = 0; n < share; n += LINE_BYTES) __builtin_prefetch(tile->ahead + i * share + n);
-        if (terms[i] < terms[i + 1]) add_terms(tile->w, l->byte_run, terms[i], terms[i + 1], sums[i]);
+        for (size_t n = 0; n < share; n += LINE_BYTES)
+            __builtin_prefetch(tile->ahead + i * share + n);
+        if (terms[i] < terms[i + 1])
+            add_terms(tile->w, l->byte_run, terms[i], terms[i + 1], sums[i]);
     }
 }
 

@@ -16,7 +16,7 @@ static int is_banned(const Ranking *r, int token) {
     return 0;
 }
 
-/* Keeps `best` sorted, with the lower token first among equals. Returns the largest of all logits. */
+/* Keeps `best` sorted, with the lower token first among equals. Returns the largest logit. */
 static int32_t find_best(const Ranking *r, const int32_t *logits, int32_t *best) {
     int32_t largest = INT32_MIN;
     int64_t to_beat = INT64_MIN;

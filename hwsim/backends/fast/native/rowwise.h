@@ -18,8 +18,10 @@ INLINE void rescale(const Op *op, Output out, const int32_t *x, int32_t *restric
 
 INLINE void add(const Op *op, Output out, const int32_t *a, const int32_t *b, int32_t *restrict y) {
     const Add s = op->add;
-    for (size_t j = 0, channels = op->channels; j < channels; j++)
-        y[j] = narrow(out, shift_left(a[j], s.left_shift) + shift_left(b[j], s.right_shift), s.shift);
+    for (size_t j = 0, channels = op->channels; j < channels; j++) {
+        const int64_t total = shift_left(a[j], s.left_shift) + shift_left(b[j], s.right_shift);
+        y[j] = narrow(out, total, s.shift);
+    }
 }
 
 INLINE void multiply(const Op *op, Output out, const int32_t *a, const int32_t *b,
