@@ -36,7 +36,7 @@ class Numerics:
     probability_bits: int | None = whole(None, MIN_OPERAND_BITS, MAX_OPERAND_BITS)
     kv_bits: int | None = whole(None, MIN_OPERAND_BITS, MAX_OPERAND_BITS, "kv")
     scheme: Literal["tuned", "uniform"] = choice("tuned", ("tuned", "uniform"))
-    residual_bits: int = whole(20, 6, 24, "res")
+    residual_bits: int = whole(24, 6, 24, "res")
     accumulator_bits: int | None = whole(None, 4, 48, "acc")
     multiplier_bits: int = whole(16, 1, 24, "mul")
     rounding: Rounding = choice("half_up", ROUNDING_MODES)

@@ -18,17 +18,17 @@ from hwsim.models import Model
 from hwsim.models.baseline import decode_float, tokenize
 from hwsim.models.forward import Forward
 from hwsim.quantization.emulation import Emulation
-from hwsim.quantization.learnable import WeightQuantizer
 from hwsim.quantization.learning import Learning
 from hwsim.quantization.plan import Plan
 from hwsim.storage import replacing
 
 SENTENCES_A_STEP = 8
 _SECONDS_BETWEEN_SAVES = 30.0
-# Adam's rates. Each parameter is scaled so that 1 is a large move.
-_BOUND_RATE = 0.03
+# Adam's rates. Bounds, gains and biases are scaled so that 1 is a large move, and weights so
+# that it is one code.
+_BOUND_RATE = 0.015
 _CHANNEL_RATE = 0.004
-_WEIGHT_RATE = 0.005
+_WEIGHT_RATE = 0.003
 # With parallel text, this share of the loss is the cross-entropy of the given translations.
 _REFERENCE_SHARE = 0.1
 
@@ -114,13 +114,11 @@ def _loss(
 
 
 def _parameter_groups(student: Emulation) -> list[dict[str, Any]]:
-    quantizers = [q for q in student.state if isinstance(q, WeightQuantizer)]
-    weights = [q.latent for q in quantizers if q.latent.requires_grad]
+    """A tensor's bounds are scalars, what goes by channel is a vector, and weights are matrices."""
     learned = [p for p in student.state.parameters() if p.requires_grad]
     return [
-        {"params": [p for p in learned if p.dim() == 0], "peak_rate": _BOUND_RATE},
-        {"params": [p for p in learned if p.dim() == 1], "peak_rate": _CHANNEL_RATE},
-        *({"params": [w], "peak_rate": _WEIGHT_RATE * float(w.detach().std())} for w in weights),
+        {"params": [p for p in learned if p.dim() == dimensions], "peak_rate": rate}
+        for dimensions, rate in enumerate((_BOUND_RATE, _CHANNEL_RATE, _WEIGHT_RATE))
     ]
 
 

@@ -109,7 +109,9 @@ def _operand(
         step, code_format = clipping.best_bounds(*histogram, code_format.bits)
         return Encoding(code_format, step.reshape(1), _ZERO)
     step = clipping.best_step(*histogram, code_format)
-    return Encoding(code_format, step * (shape if numerics.scheme == "tuned" else ones[:1]), offset)
+    step = step * (shape if numerics.scheme == "tuned" else ones[:1])
+    # Zero stays on the grid, since most of an activation function's results are close to it.
+    return Encoding(code_format, step, (offset / step).round() * step if offset.any() else _ZERO)
 
 
 def equalisation(

@@ -21,7 +21,7 @@ def test_each_width_comes_once(bits):
 
 
 def test_every_combination_is_tried():
-    assert names(bits=[6, 8], vary={"residual_bits": "12,20", "array": ["4x4"]}) == [
+    assert names(bits=[6, 8], vary={"residual_bits": "12,24", "array": ["4x4"]}) == [
         "w6a6-res12-4x4",
         "w8a8-res12-4x4",
         "w6a6-4x4",

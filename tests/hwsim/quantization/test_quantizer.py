@@ -74,7 +74,7 @@ def test_two_more_bits_cut_the_divergence_severalfold():
         {"multiplier_bits": 1},
         {"multiplier_bits": 1, "scheme": "uniform"},
         {"multiplier_bits": 3},
-        {"multiplier_bits": 1, "kv_bits": 16, "residual_bits": 24},
+        {"multiplier_bits": 1, "kv_bits": 16},
         {"token_ranges": True, "runtime_rotation": True},
         {"token_ranges": True, "runtime_rotation": True, "multiplier_bits": 1},
         {"token_ranges": True, "runtime_rotation": True, "scheme": "uniform"},
