@@ -140,7 +140,8 @@ def straight_line(
     largest = 2 * (2.0**31 + np.abs(bias)) * multiplier + 2.0**shift + 1
     if largest.max() >= 2.0 ** (_DOUBLE_BITS - 1):
         return None
-    nudge = {"half_even": 0, "half_up": shift > 0, "floor": 1 - (1 << shift)}[rounding]
+    nudges = {"half_even": 0 * shift, "half_up": np.sign(shift), "floor": 1 - (1 << shift)}
+    nudge = nudges[rounding]
     return multiplier / 2.0**shift, (2 * bias * multiplier + nudge) / 2.0 ** (shift + 1)
 
 
