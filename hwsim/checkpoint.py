@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save_file
+from safetensors.numpy import save as serialize
 
 from hwsim.design import Design, Numerics
 from hwsim.errors import InputError
@@ -107,7 +107,8 @@ class Checkpoint:
         manifest, tensors = self.contents()
         contiguous = {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
         with replacing(Path(path)) as draft:
-            save_file(contiguous, draft, metadata={"hwsim": json.dumps(manifest)})
+            # save_file would make a file that only its owner can read.
+            draft.write_bytes(serialize(contiguous, metadata={"hwsim": json.dumps(manifest)}))
 
 
 def load_checkpoint(path: str | Path) -> Checkpoint:

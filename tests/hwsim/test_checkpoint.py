@@ -18,6 +18,12 @@ def test_a_saved_checkpoint_is_enough_to_translate(tmp_path):
     assert before.logits_sha256 == after.logits_sha256
 
 
+def test_a_checkpoint_is_as_readable_as_any_other_file(tmp_path):
+    tiny_checkpoint().save(tmp_path / "checkpoint")
+    (tmp_path / "other").touch()
+    assert (tmp_path / "checkpoint").stat().st_mode == (tmp_path / "other").stat().st_mode
+
+
 def test_a_tied_table_is_stored_once():
     _, tensors = tiny_checkpoint("t5").contents()
     assert [name for name, tensor in tensors.items() if tensor.shape == (97, 24)] == [
