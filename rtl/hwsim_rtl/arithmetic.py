@@ -84,3 +84,26 @@ def saturate(x: Value, out: Any) -> Value:
 def nonnegative(x: Value) -> Value:
     """An unsigned value as a signed one."""
     return Cat(x, Const(0, 1)).as_signed()
+
+
+def bit_length(x: Value) -> Value:
+    """The number of binary digits of an unsigned value."""
+    if len(x) == 1:
+        return x
+    half = 1 << (len(x) - 1).bit_length() - 1
+    digits = Mux(x[half:].any(), bit_length(x[half:]) + half, bit_length(x[:half]))
+    return digits[: len(x).bit_length()]
+
+
+def at_most(x: Value, limit: int) -> Value:
+    """The smaller of an unsigned value and a constant."""
+    return Mux(x > limit, limit, x)[: limit.bit_length()]
+
+
+def ceil_divide(x: Value, divisor: int) -> Value:
+    """`x / divisor`, rounded up, by a constant multiplication."""
+    raised = x + (divisor - 1)
+    if divisor.bit_count() == 1:
+        return raised[divisor.bit_length() - 1 :]
+    shift = len(raised) + divisor.bit_length()
+    return (raised * -(-(1 << shift) // divisor))[shift:]

@@ -3,6 +3,7 @@
 from typing import Any
 
 from amaranth import Module, Signal, Value
+from amaranth.lib import data, stream
 
 
 class Pipeline:
@@ -65,3 +66,25 @@ def count(m: Module, counter: Signal, length: Any, when: Any) -> Value:
 def fired(port: Any) -> Value:
     """Whether a stream transfers in this cycle."""
     return port.valid & port.ready
+
+
+def stream_of(**fields: Any) -> stream.Signature:
+    """A stream whose payload has these fields."""
+    return stream.Signature(data.StructLayout(fields))
+
+
+def hold_job(m: Module, port: Any, done: Any) -> tuple[Any, Signal]:
+    """Take one job at a time from a stream, until `done`. Returns it, and whether there is one."""
+    job = Signal(port.payload.shape(), name="current", reset_less=True)
+    busy = Signal()
+    m.d.comb += port.ready.eq(~busy)
+    with m.If(fired(port)):
+        m.d.sync += [job.eq(port.payload), busy.eq(1)]
+    with m.Elif(done):
+        m.d.sync += busy.eq(0)
+    return job, busy
+
+
+def assign(m: Module, target: Any, /, **values: Any) -> None:
+    """Drive the named fields or ports of `target`."""
+    m.d.comb += [getattr(target, name).eq(value) for name, value in values.items()]

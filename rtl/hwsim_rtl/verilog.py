@@ -162,7 +162,10 @@ def _tidy(text: str) -> str:
     # Yosys wakes its combinational blocks with an initialised register. Here the reset does that.
     text = re.sub(r"(?m)^.*\$auto\$verilog_backend.*\n", "", text)
     text = re.sub(r"(?m)^(  reg [^=;]*?) = [^;]*;", r"\1;", text)
-    return "\n".join(map(_tidy_module, re.findall(r"(?ms)^module .*?^endmodule\n", text)))
+    # A counter with one state has no bits, and nothing refers to it.
+    text = re.sub(r"(?m)^  (wire|reg) \[-1:0\] .*\n", "", text)
+    modules = re.findall(r"(?ms)^module .*?^endmodule\n", text)
+    return "\n".join(_share(_wake_constants(_tidy_module(module))) for module in modules)
 
 
 def _tidy_module(text: str) -> str:
@@ -180,3 +183,29 @@ def _tidy_module(text: str) -> str:
 def _plain(name: str) -> str:
     # A module's path has only dots to mend. The rest get a suffix, as they may be keywords.
     return re.sub(r"\W", "_", name) + ("" if re.fullmatch(r"\w+\.core[\w.]*", name) else "_")
+
+
+def _wake_constants(text: str) -> str:
+    """A block that only sets part of a register to a constant never runs: move it to the rest."""
+    for found in re.finditer(r"  always @\*\n(    (\w+)\[[\d:]+\] = \d+'\w+;\n)", text):
+        other_part = rf"(?m)^(?=    {found[2]}\[.*\n    \S)"
+        text, moved = re.subn(other_part, found[1], text.replace(found[0], ""), count=1)
+        if not moved:
+            raise RuntimeError(f"nothing would ever drive {found[1].strip()}")
+    return text
+
+
+def _share(text: str) -> str:
+    """Compute each expression once. Amaranth writes it out again wherever it is used."""
+    shapes = {name: shape for shape, name in re.findall(r"(?m)^  wire (.*?)(_\d+_);", text)}
+    first: dict[tuple[str, str], str] = {}
+    same: dict[str, str] = {}
+
+    def renamed(part: str) -> str:
+        return re.sub(r"\b_\d+_\b", lambda name: same.get(name[0], name[0]), part)
+
+    for name, expression in re.findall(r"(?m)^  assign (_\d+_) = (.*);$", text):
+        if (original := first.setdefault((shapes[name], renamed(expression)), name)) != name:
+            same[name] = original
+    lines = r"(?m)^  (?:wire (?:\S+ )*?|assign )(_\d+_)(?: = .*)?;\n"
+    return renamed(re.sub(lines, lambda line: "" if line[1] in same else line[0], text))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import struct
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -43,3 +44,14 @@ class Scoreboard:
     def save(self) -> None:
         report = json.dumps({"format": FORMAT, **asdict(self)})
         Path(os.environ[REPORT_VARIABLE]).write_text(report, encoding="utf-8")
+
+
+def compare_words(board: Scoreboard, peek: dict[str, Any], memory: Any) -> None:
+    """Compare the matrix of signed 32-bit words that a `peek` expects with those in `memory`."""
+    for row, values in enumerate(peek["values"]):
+        found = struct.unpack_from(
+            f"<{len(values)}i", memory, peek["address"] + 4 * row * len(values)
+        )
+        for column, pair in enumerate(zip(values, found, strict=True)):
+            element = peek["element"].replace("{row}", str(row)).replace("{column}", str(column))
+            board.compare(element, *pair)

@@ -1,0 +1,34 @@
+"""The accelerator's units beside the array. Each has only valid/ready streams, and works alone.
+
+A job is one row, unless a unit says otherwise. A unit that needs several passes over a row keeps
+no copy: the row is sent once for each pass. `cycles` counts from one job's transfer to the next
+one's, if no stream stalls.
+"""
+
+from hwsim_rtl.units.activation import Activation, ActivationConfig
+from hwsim_rtl.units.append import Append, AppendConfig
+from hwsim_rtl.units.argmax import Argmax, ArgmaxConfig
+from hwsim_rtl.units.elementwise import Elementwise, ElementwiseConfig
+from hwsim_rtl.units.gather import Gather, GatherConfig
+from hwsim_rtl.units.norm import Norm, NormConfig
+from hwsim_rtl.units.softmax import Softmax, SoftmaxConfig
+from hwsim_rtl.units.token_range import TokenRange, TokenRangeConfig
+
+__all__ = [
+    "Activation",
+    "ActivationConfig",
+    "Append",
+    "AppendConfig",
+    "Argmax",
+    "ArgmaxConfig",
+    "Elementwise",
+    "ElementwiseConfig",
+    "Gather",
+    "GatherConfig",
+    "Norm",
+    "NormConfig",
+    "Softmax",
+    "SoftmaxConfig",
+    "TokenRange",
+    "TokenRangeConfig",
+]
