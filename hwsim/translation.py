@@ -10,6 +10,7 @@ from hwsim import progress
 from hwsim.backends import Backend, open_backend
 from hwsim.checkpoint import Checkpoint, load_checkpoint
 from hwsim.decoding import Output
+from hwsim.design import Machine
 from hwsim.errors import InputError
 
 __all__ = ["Translation", "translate"]
@@ -27,6 +28,8 @@ class Translation:
     # From token ids to token ids: loading, packing the weights and the tokenizer are left out.
     decode_seconds: float
     logits_sha256: str | None
+    # The accelerator's own count, on the rtl backend.
+    cycles: int | None = None
 
     @property
     def capped(self) -> int:
@@ -42,6 +45,7 @@ def translate(
     beam: int = 1,
     threads: int | None = None,
     hash_logits: bool = False,
+    machine: Machine | None = None,
 ) -> Translation:
     """Translate each sentence. `backend` is a name, or one that `open_backend` has opened."""
     if not 1 <= beam <= MAX_BEAM:
@@ -50,7 +54,7 @@ def translate(
         checkpoint = load_checkpoint(checkpoint)
     sources = tokenize(checkpoint, sentences)
     if isinstance(backend, str):
-        backend = open_backend(checkpoint, backend, threads)
+        backend = open_backend(checkpoint, backend, threads, machine)
 
     work = [source for source in sources if source]
     started = time.perf_counter()
@@ -67,6 +71,7 @@ def translate(
         outputs=outputs,
         decode_seconds=decode_seconds,
         logits_sha256=hashlib.sha256(digests).hexdigest() if hash_logits else None,
+        cycles=getattr(backend, "cycles", None),
     )
 
 

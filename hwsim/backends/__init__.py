@@ -6,6 +6,7 @@ from typing import Protocol
 
 from hwsim.checkpoint import Checkpoint
 from hwsim.decoding import Output
+from hwsim.design import Machine
 from hwsim.errors import InputError
 from hwsim.graph import Array
 
@@ -17,6 +18,7 @@ BACKENDS = {
     "fast": "hwsim.backends.fast.backend:FastBackend",
     "reference": "hwsim.backends.reference.backend:ReferenceBackend",
     "golden": "hwsim.backends.golden:GoldenBackend",
+    "rtl": "hwsim.backends.rtl.backend:RtlBackend",
 }
 
 
@@ -37,11 +39,20 @@ class Backend(Protocol):
         """The int32 logits `[rows, vocabulary]` after each token. The first is usually `start`."""
 
 
-def open_backend(checkpoint: Checkpoint, name: str = "fast", threads: int | None = None) -> Backend:
-    """Make `checkpoint` ready to run. By default every core that we may use is used."""
+def open_backend(
+    checkpoint: Checkpoint,
+    name: str = "fast",
+    threads: int | None = None,
+    machine: Machine | None = None,
+) -> Backend:
+    """Make `checkpoint` ready to run. By default every core that we may use is used.
+
+    `machine` is the hardware that `rtl` simulates. It changes no bit, and the others have none.
+    """
     if name not in BACKENDS:
         raise InputError(f"there is no backend {name!r}: choose from {', '.join(BACKENDS)}")
     if threads is not None and threads < 1:
         raise InputError(f"{threads} threads cannot do any work: give 1 or more")
     module, backend_class = BACKENDS[name].split(":")
-    return getattr(import_module(module), backend_class)(checkpoint, threads)
+    hardware = {"machine": machine} if name == "rtl" else {}
+    return getattr(import_module(module), backend_class)(checkpoint, threads, **hardware)

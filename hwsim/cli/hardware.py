@@ -25,6 +25,14 @@ def register(commands: options.Commands) -> None:
         metavar="STYLE",
         help="sync (default), async, or with an active-low rst_n, sync_low or async_low",
     )
+    for flag, what in (("--batch", "sentences at a time"), ("--beam", "hypotheses a sentence")):
+        parser.add_argument(
+            flag,
+            type=options.positive,
+            default=1,
+            metavar="N",
+            help=f"programs for N {what} (default: 1)",
+        )
 
     summary = "simulate the Verilog under cocotb and compare it with the golden model"
     parser = options.add_command(commands, "verify", summary, run_verify)
@@ -46,7 +54,13 @@ def register(commands: options.Commands) -> None:
 
 
 def _add_circuit_options(parser: argparse.ArgumentParser, checkpoint_help: str) -> None:
-    parser.add_argument("--top", default="array", metavar="NAME", help="array (default)")
+    parser.add_argument(
+        "--top",
+        default="array",
+        metavar="NAME",
+        help="array (default), accelerator, or one of its units: softmax, norm, activation, "
+        "elementwise, token_range, gather, append, argmax",
+    )
     parser.add_argument(
         "--checkpoint", type=options.path, metavar="CHECKPOINT", help=checkpoint_help
     )
@@ -70,6 +84,8 @@ def run_generate(arguments: options.Arguments) -> int:
         checkpoint=checkpoint,
         prefix=arguments.prefix,
         reset=arguments.reset,
+        batch=arguments.batch,
+        beam=arguments.beam,
     )
     print(verilog)
     return options.DONE
@@ -96,5 +112,7 @@ def run_verify(arguments: options.Arguments) -> int:
             f"comparisons differ under {check.simulator} (configuration {check.configuration})"
         )
         if check.first_mismatch:
-            print(f"first mismatch: {check.first_mismatch}\nwaveform: {check.waveform}")
+            print(f"first mismatch: {check.first_mismatch}")
+        if check.waveform:
+            print(f"waveform: {check.waveform}")
     return options.DONE if check.passed else options.MISMATCH

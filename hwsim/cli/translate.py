@@ -10,7 +10,7 @@ def register(commands: options.Commands) -> None:
     parser.add_argument(
         "--backend",
         default="fast",
-        metavar="fast|reference|golden",
+        metavar="fast|reference|golden|rtl",
         help="all give the same bits (default: fast)",
     )
     options.add_beam_option(parser)
@@ -28,7 +28,7 @@ def run(arguments: options.Arguments) -> int:
     from hwsim.translation import translate
 
     checkpoint = load_checkpoint(arguments.checkpoint)
-    options.design_from(arguments, checkpoint)
+    machine = options.design_from(arguments, checkpoint).machine
     result = translate(
         checkpoint,
         options.read_standard_input(),
@@ -36,6 +36,7 @@ def run(arguments: options.Arguments) -> int:
         beam=arguments.beam,
         threads=arguments.threads,
         hash_logits=arguments.hash,
+        machine=machine,
     )
     if arguments.json:
         keys = ("translations", "decode_seconds", "logits_sha256", "cycles")

@@ -8,11 +8,15 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from hwsim import progress
 from hwsim.checkpoint import Checkpoint
+from hwsim.compiler import compile_graph
 from hwsim.design import Design
 from hwsim.errors import InputError
 from hwsim.hardware.circuit import CONFIGURATION, Circuit, make_circuit
+from hwsim.hardware.harness import build_harness, require_verilator, simulated_device
 from hwsim.hardware.simulators import require_simulator, simulate
+from hwsim_rtl.benches.files import Scoreboard
 
 
 @dataclass(frozen=True)
@@ -69,11 +73,42 @@ def verify(
         raise InputError(f"{out} is a file: give a folder for the waveform")
     simulator = require_simulator(simulator)
     circuit = make_circuit(design, top, checkpoint)
+    whole_model = checkpoint if top == "accelerator" else None
+    if whole_model:
+        require_verilator()
+        compile_graph(whole_model.graph, circuit.design)
     circuit, text = _read(circuit, Path(verilog)) if verilog else (circuit, circuit.text)
     # The golden model needs PyTorch, which `generate` should not wait for.
     from hwsim.hardware.stimulus import make_vectors
 
-    return replay(make_vectors(circuit, checkpoint, seed), text, circuit.module, simulator, out)
+    check = replay(make_vectors(circuit, checkpoint, seed), text, circuit.module, simulator, out)
+    return (
+        _with_sentence(check, circuit, text, whole_model) if whole_model and check.passed else check
+    )
+
+
+def _with_sentence(
+    check: RtlCheck, circuit: Circuit, text: str, checkpoint: Checkpoint
+) -> RtlCheck:
+    """Add a real translation, on the compiled harness. It is too long to leave a waveform."""
+    from hwsim.hardware.accelerator_stimulus import sentence_script
+
+    script, board = sentence_script(circuit, checkpoint), Scoreboard(check.configuration)
+    harness = build_harness(text, circuit.module)
+    cycles = sum(action.get("cycles", 0) for action in script.actions)
+    bar = progress.bar("simulating", cycles, "cycle")
+    with bar, simulated_device(harness, script.executable) as device:
+        device.on_cycles = bar.update
+        device.play(script.actions, board)
+    first = board.first_mismatch
+    return replace(
+        check,
+        compared=check.compared + board.compared,
+        mismatches=board.mismatches,
+        first_mismatch=Mismatch(first["element"], first["expected"], first["actual"])
+        if first
+        else None,
+    )
 
 
 def replay(
@@ -106,8 +141,11 @@ def replay(
 
 def _read(circuit: Circuit, path: Path) -> tuple[Circuit, str]:
     """The user's Verilog, and the circuit under the prefix that it has there."""
+    memories = path.with_name(f"{path.stem}_memories.v")
     try:
         text = path.read_text(encoding="utf-8-sig")
+        if memories.is_file():
+            text += "\n" + memories.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise InputError(f"cannot read the Verilog file {path}: {error.strerror}") from error
     except UnicodeDecodeError as error:

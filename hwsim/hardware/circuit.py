@@ -1,5 +1,6 @@
 """A top level with its parameters: what `generate` writes and `verify` checks."""
 
+import inspect
 import re
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
@@ -10,16 +11,26 @@ from typing import Any
 
 import hwsim_rtl
 from hwsim.checkpoint import Checkpoint
+from hwsim.compiler import sizing
 from hwsim.design import Design
 from hwsim.errors import InputError
-from hwsim.hardware import sizing
 from hwsim.storage import cached_json, fingerprint
+from hwsim_rtl import units
+from hwsim_rtl.accelerator import Accelerator, AcceleratorConfig
 from hwsim_rtl.verilog import RESETS, Memory, Port, Verilog
 
-# For each top level: its generator, and the function that gives the generator's parameters.
-TOPS: dict[str, tuple[Callable[[Any], Any], Callable[[Design, Checkpoint | None], Any]]] = {
-    "array": (hwsim_rtl.MacArray, sizing.array_config),
+# For each unit that can stand alone: its generator, and its part of the accelerator's parameters.
+UNITS: dict[str, tuple[Callable[[Any], Any], Callable[[AcceleratorConfig], Any]]] = {
+    "softmax": (units.Softmax, lambda config: config.softmax),
+    "norm": (units.Norm, lambda config: config.norm),
+    "activation": (units.Activation, lambda config: config.activation),
+    "elementwise": (units.Elementwise, lambda config: config.elementwise),
+    "token_range": (units.TokenRange, lambda config: config.token_range),
+    "gather": (units.Gather, lambda config: config.gather),
+    "append": (units.Append, lambda config: config.append),
+    "argmax": (units.Argmax, lambda config: units.ArgmaxConfig(block_rows=config.array.block_rows)),
 }
+TOPS = ("array", "accelerator", *UNITS)
 CONFIGURATION = re.compile(r"^// configuration: (\w+)", re.MULTILINE)
 
 
@@ -43,8 +54,7 @@ class Circuit:
     @cached_property
     def verilog(self) -> Verilog:
         def emit() -> dict[str, Any]:
-            component = TOPS[self.top][0](self.config)
-            return asdict(hwsim_rtl.emit(component, self.module, reset=self.reset))
+            return asdict(hwsim_rtl.emit(self._component(), self.module, reset=self.reset))
 
         key = fingerprint(self.configuration, self.module, self.reset, _generator_digest())
         stored = Verilog(**cached_json("verilog", key, emit))
@@ -55,6 +65,16 @@ class Circuit:
             ports=tuple(Port(**port) for port in ports),
             memories=tuple(Memory(**memory) for memory in memories),
         )
+
+    @property
+    def description(self) -> str:
+        """What a unit's generator says of itself."""
+        return inspect.getdoc(UNITS[self.top][0]) or ""
+
+    def _component(self) -> Any:
+        if self.top == "accelerator":
+            return Accelerator(self.config, int(self.configuration, 16))
+        return (UNITS[self.top][0] if self.top in UNITS else hwsim_rtl.MacArray)(self.config)
 
     @property
     def header(self) -> str:
@@ -85,7 +105,17 @@ def make_circuit(
         raise InputError(f"there is no reset style {reset!r}: choose from {', '.join(RESETS)}")
     if checkpoint is not None:
         design = Design(checkpoint.numerics, design.machine)
-    return Circuit(top, design, TOPS[top][1](design, checkpoint), prefix, reset)
+    return Circuit(top, design, _config(design, top, checkpoint), prefix, reset)
+
+
+def _config(design: Design, top: str, checkpoint: Checkpoint | None) -> Any:
+    graph = checkpoint.graph if checkpoint else None
+    if top == "array":
+        return sizing.array_config(design, graph)
+    if top == "token_range" and not design.numerics.token_ranges:
+        raise InputError("this design has no token_range unit: add --set token_ranges=true")
+    config = sizing.accelerator_config(design, graph)
+    return UNITS[top][1](config) if top in UNITS else config
 
 
 @cache

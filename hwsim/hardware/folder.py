@@ -1,14 +1,12 @@
 """`generate`: the Verilog, and what a user needs beside it."""
 
 from pathlib import Path
-from typing import Any
-
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from hwsim.checkpoint import Checkpoint
 from hwsim.design import Design
 from hwsim.errors import InputError
-from hwsim.hardware.circuit import Circuit, make_circuit
+from hwsim.hardware.circuit import make_circuit
+from hwsim.hardware.rendering import render
 from hwsim.storage import replacing
 
 
@@ -20,11 +18,16 @@ def generate(
     checkpoint: Checkpoint | None = None,
     prefix: str = "hwsim",
     reset: str = "sync",
+    batch: int = 1,
+    beam: int = 1,
 ) -> Path:
     """Write the Verilog of `top`, a README.md and design.toml in `out`. Returns the Verilog's path.
 
     A `checkpoint`'s numerics replace the design's, and the hardware is checked to fit it. Module
     names begin with `prefix`. `reset` is `sync` or `async`, with `_low` for an active-low `rst_n`.
+
+    The accelerator comes with all that a physical-design team needs. With a checkpoint it also
+    comes with an image and programs for `batch` sentences at a time, of `beam` hypotheses each.
     """
     circuit, folder = make_circuit(design, top, checkpoint, prefix, reset), Path(out)
     if folder.is_file():
@@ -34,26 +37,22 @@ def generate(
         raise InputError(
             f"{readme} was not written by hwsim and would be lost: give another folder"
         )
-    folder.mkdir(parents=True, exist_ok=True)
-    verilog = folder / f"{circuit.module}.v"
-    write(verilog, circuit.text)
-    write(readme, render(f"{top}.md", circuit))
+    if (batch, beam) != (1, 1) and not (top == "accelerator" and checkpoint):
+        raise InputError(
+            "only programs have a batch or a beam: give --top accelerator --checkpoint"
+        )
+    verilog = f"{circuit.module}.v"
+    files: dict[str, str | bytes | bytearray]
+    if top == "accelerator":
+        # The self-test needs PyTorch, which the other top levels should not wait for.
+        from hwsim.hardware.hand_off import hand_off_files
+
+        files = hand_off_files(circuit, checkpoint, batch, beam)
+    else:
+        page = render("array.md" if top == "array" else "unit.md", circuit)
+        files = {verilog: circuit.text, readme.name: page}
+    for name, content in files.items():
+        with replacing(folder / name) as draft:
+            draft.write_bytes(content.encode() if isinstance(content, str) else content)
     circuit.design.save(folder / "design.toml")
-    return verilog
-
-
-def write(path: Path, text: str) -> None:
-    with replacing(path) as draft:
-        draft.write_text(text, encoding="utf-8", newline="\n")
-
-
-def render(template: str, circuit: Circuit, **values: Any) -> str:
-    environment = Environment(
-        loader=PackageLoader("hwsim.hardware"),
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    page = environment.get_template(f"{template}.jinja")
-    return page.render(circuit=circuit, config=circuit.config, verilog=circuit.verilog, **values)
+    return folder / verilog

@@ -90,15 +90,15 @@ def array_job(product: Product, config: ArrayConfig, rng: np.random.Generator) -
     ]
     streams = {
         "job": [job],
-        "weights": _words(beats.reshape(-1, config.weight_lanes), config.weight_bits),
-        "activations": _words(slices, config.activation_bits) * strips,
+        "weights": lane_words(beats.reshape(-1, config.weight_lanes), config.weight_bits),
+        "activations": lane_words(slices, config.activation_bits) * strips,
         "scales": scales,
     }
     cycles = config.cycles(rows, outputs, tiles, config.tile_beats, tiles * config.tile_beats)
     return Job(product.name, streams, {"results": results}, cycles + 1)
 
 
-def _words(lanes: Array, bits: int) -> list[dict[str, Any]]:
+def lane_words(lanes: Array, bits: int) -> list[dict[str, Any]]:
     """Each row as one integer, with lane 0 in the lowest bits."""
     masked = (lanes & ((1 << bits) - 1)).tolist()
     return [{"codes": sum(code << n * bits for n, code in enumerate(row))} for row in masked]

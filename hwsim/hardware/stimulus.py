@@ -10,17 +10,51 @@ from hwsim.hardware.circuit import Circuit
 from hwsim.hardware.products import array_job
 from hwsim_rtl.benches.files import FORMAT
 
+Runs = list[dict[str, Any]]
+
 
 def make_vectors(circuit: Circuit, checkpoint: Checkpoint | None, seed: int) -> dict[str, Any]:
+    """The accelerator's vectors are its self-test alone: a real model is too long for cocotb."""
+    if circuit.top == "accelerator":
+        # Only this needs transformers, which is slow to import.
+        from hwsim.hardware.accelerator_stimulus import runs, self_test_scripts
+
+        return vector_file(circuit, runs(self_test_scripts(circuit, seed), seed))
+    make = _array_runs if circuit.top == "array" else _unit_runs
+    return vector_file(circuit, make(circuit, checkpoint, seed))
+
+
+def vector_file(circuit: Circuit, runs: Runs) -> dict[str, Any]:
+    bench = "accelerator" if circuit.top == "accelerator" else "streams"
+    return {"format": FORMAT, "configuration": circuit.configuration, "bench": bench, "runs": runs}
+
+
+def _array_runs(circuit: Circuit, checkpoint: Checkpoint | None, seed: int) -> Runs:
     rng, config = np.random.default_rng(seed), circuit.config
     stressed = array_stimulus.random_products(config, rng)
     plain = array_stimulus.corner_products(config, circuit.design.machine.max_dot_length)
     if checkpoint is not None:
         plain += real_tensors.real_products(real_tensors.golden_trace(checkpoint), config, rng)
     jobs = ([array_job(product, config, rng) for product in each] for each in (stressed, plain))
-    return {
-        "format": FORMAT,
-        "configuration": circuit.configuration,
-        "bench": "streams",
-        "runs": vectors.runs(next(jobs), next(jobs), seed),
-    }
+    return vectors.runs(next(jobs), next(jobs), seed)
+
+
+def _unit_runs(circuit: Circuit, checkpoint: Checkpoint | None, seed: int) -> Runs:
+    from hwsim.hardware.moving_stimulus import MOVING_UNITS
+    from hwsim.hardware.row_jobs import row_job, table_transfers
+    from hwsim.hardware.unit_stimulus import ROW_UNITS, real_rows
+
+    rng, config, top = np.random.default_rng(seed), circuit.config, circuit.top
+    if top in MOVING_UNITS:
+        return vectors.runs(list(MOVING_UNITS[top](config, rng)), [], seed)
+    random_rows = list(ROW_UNITS[top][0](config, rng))
+    real = real_rows(top, real_tensors.golden_trace(checkpoint), rng) if checkpoint else ()
+    runs = []
+    for rows in (random_rows, *([row] for row in real)):
+        jobs = [row_job(row, config) for row in rows]
+        if table := table_transfers(rows[0].op):
+            runs.append(vectors.table_run(table, jobs[0]))
+        runs += (
+            vectors.runs(jobs, [], seed) if rows is random_rows else vectors.runs([], jobs, seed)
+        )
+    return runs

@@ -28,12 +28,20 @@ def runs(stressed: Sequence[Job], plain: Sequence[Job], seed: int) -> list[dict[
     rng = np.random.default_rng(seed)
     made = [_run(job.name, [job], cycles=job.cycles) for job in (*stressed, *plain)]
     for stall, jobs in ((0.2, stressed[0::2]), (0.6, stressed[1::2])):
-        name = f"jobs with {stall:.0%} stalls"
-        made.append(_run(name, jobs, stall=stall, seed=int(rng.integers(1 << 31))))
+        if jobs:
+            name = f"jobs with {stall:.0%} stalls"
+            made.append(_run(name, jobs, stall=stall, seed=int(rng.integers(1 << 31))))
     for job in sorted(stressed, key=lambda job: job.cycles)[1:3]:
         resets = [1, *map(int, rng.integers(2, job.cycles, 3)), job.cycles - 2]
         made.append(_run(f"{job.name}, reset", [job], resets_after=resets, cycles=job.cycles))
     return made
+
+
+def table_run(table: list[dict[str, Any]], like: Job) -> dict[str, Any]:
+    """Fills a unit's table, with the streams of `like` idle. The table outlasts runs and resets."""
+    inputs: Transfers = {name: [] for name in like.inputs}
+    outputs: Transfers = {name: [] for name in like.outputs}
+    return _run("the table", [Job("", {**inputs, "table": table}, outputs, 0)], stall=0.2)
 
 
 def _run(name: str, jobs: Sequence[Job], **settings: Any) -> dict[str, Any]:

@@ -3,14 +3,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from hwsim.compiler.sizing import array_config
 from hwsim.design import Design
 from hwsim.errors import InputError
-from hwsim.hardware.sizing import array_config
 from tests.tiny_models import tiny_checkpoint
 
 
 def config(checkpoint=None, **settings):
-    return array_config(Design().with_settings(settings), checkpoint)
+    return array_config(Design().with_settings(settings), checkpoint and checkpoint.graph)
 
 
 @pytest.mark.parametrize(("bits", "lanes"), [(2, 64), ("w4a8", 32), (6, 32), (8, 16), (16, 8)])

@@ -1,0 +1,1 @@
+"""Runs a checkpoint on the accelerator's Verilog, through a compiled Verilator harness."""

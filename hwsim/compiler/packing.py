@@ -1,0 +1,92 @@
+"""Constants as main memory holds them: at their true widths, lowest bit first."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from hwsim import graph as g
+from hwsim.compiler.sizing import width_of
+from hwsim_rtl.accelerator import AcceleratorConfig
+from hwsim_rtl.arithmetic import SHIFT_BITS
+
+# Bounds the temporary array of single bits.
+_CODES_AT_ONCE = 1 << 20
+
+# The values of one field, and its width.
+Field = tuple[g.Array, int]
+
+
+def padded_bytes(bits: int, config: AcceleratorConfig) -> int:
+    """The size of so many bits, in whole bus words."""
+    return -(-bits // config.bus_bits) * config.bus_bytes
+
+
+def pack_rows(fields: Sequence[Field], row_bytes: int) -> bytes:
+    """Each field is `[rows, entries]`. An entry's fields lie together, and rows are padded."""
+    rows, entries = fields[0][0].shape
+    packed = np.zeros((rows, row_bytes), np.uint8)
+    at_once = max(_CODES_AT_ONCE // entries, 1)
+    for first in range(0, rows, at_once):
+        parts = [_bits(values[first : first + at_once], bits) for values, bits in fields]
+        joined = np.concatenate(parts, axis=-1).reshape(len(parts[0]), -1)
+        part = np.packbits(joined, axis=-1, bitorder="little")
+        packed[first : first + at_once, : part.shape[1]] = part
+    return packed.tobytes()
+
+
+def _bits(values: g.Array, bits: int) -> g.Array:
+    size = next(size for size in (1, 2, 4, 8) if 8 * size >= bits)
+    octets = np.ascontiguousarray(values, f"<i{size}").view(np.uint8)
+    return np.unpackbits(octets, bitorder="little").reshape(*values.shape, -1)[..., :bits]
+
+
+def strip_bytes(inputs: int, bits: int, config: AcceleratorConfig) -> int:
+    """The size of the tiles that give one strip of outputs."""
+    a = config.array
+    return padded_bytes(-(-inputs // a.rows) * a.rows * a.columns * bits, config)
+
+
+def pack_matrix(matrix: g.Array, bits: int, config: AcceleratorConfig) -> bytes:
+    """`[outputs, inputs]` in the order in which the array takes it: strip, tile, output, input."""
+    a, (outputs, inputs) = config.array, matrix.shape
+    whole = np.pad(matrix, ((0, -outputs % a.columns), (0, -inputs % a.rows)))
+    strips = whole.reshape(-1, a.columns, whole.shape[1] // a.rows, a.rows).swapaxes(1, 2)
+    return pack_rows([(strips.reshape(len(strips), -1), bits)], strip_bytes(inputs, bits, config))
+
+
+@dataclass(frozen=True)
+class Records:
+    """An operation's constants for each column, or for all of them if there is only one record."""
+
+    fields: tuple[Field, ...]
+
+    @staticmethod
+    def of(op: g.Op, config: AcceleratorConfig, banned: g.Array | None = None) -> "Records":
+        """The fields are those of `record_layout`, with the bias as narrow as it can be."""
+        if isinstance(op, g.Norm):
+            scale = op.gain, config.norm.norm_bits + 1
+        else:
+            scale = vars(op)["multiplier"], config.array.requantizer.multiplier_bits
+        bias = getattr(op, "bias", np.zeros(1, np.int8))
+        flags = np.zeros(1, np.int8) if banned is None else banned
+        fields = ((flags, 1), (vars(op)["shift"], SHIFT_BITS), scale, (bias, width_of(bias)))
+        count = max(len(values) for values, _ in fields)
+        return Records(tuple((np.broadcast_to(values, count), bits) for values, bits in fields))
+
+    @property
+    def count(self) -> int:
+        return len(self.fields[0][0])
+
+    @property
+    def bits(self) -> int:
+        return sum(bits for _, bits in self.fields)
+
+    def part(self, columns: range) -> "Records":
+        return Records(tuple((v[columns.start : columns.stop], bits) for v, bits in self.fields))
+
+    def pack(self, group: int, row_bytes: int) -> bytes:
+        """In rows of `group` records."""
+        spare = -self.count % group
+        rows = [(np.pad(v, (0, spare)).reshape(-1, group), bits) for v, bits in self.fields]
+        return pack_rows(rows, row_bytes)

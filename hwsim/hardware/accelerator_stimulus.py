@@ -1,0 +1,63 @@
+"""The scripts that check a whole accelerator, and their vector file."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from hwsim.checkpoint import Checkpoint
+from hwsim.compiler import compile_graph
+from hwsim.hardware import real_tensors, self_test
+from hwsim.hardware.circuit import Circuit
+from hwsim.hardware.script import Script, translation_script
+from hwsim_rtl.accelerator.registers import BASE_ALIGNMENT
+
+STALL = 0.3
+
+
+def self_test_scripts(circuit: Circuit, seed: int) -> list[Script]:
+    """Faults and a greedy translation on a miniature T5, and a beam search on a miniature BART."""
+    rng, scripts = np.random.default_rng(seed), []
+    for family, beam in (("t5", 1), ("bart", 2)):
+        checkpoint = self_test.miniature(family, circuit.design.numerics, circuit.config)
+        source = rng.integers(self_test.VOCABULARY, size=self_test.SOURCE_TOKENS).tolist()
+        executable = compile_graph(
+            checkpoint.graph,
+            circuit.design,
+            banned=checkpoint.generation.banned,
+            beam=beam,
+            source_tokens=len(source),
+            config=circuit.config,
+        )
+        scripts.append(
+            translation_script(checkpoint, executable, circuit.configuration, [source], beam == 1)
+        )
+    return scripts
+
+
+def sentence_script(circuit: Circuit, checkpoint: Checkpoint) -> Script:
+    """The greedy translation of one real sentence."""
+    executable = compile_graph(
+        checkpoint.graph, circuit.design, banned=checkpoint.generation.banned
+    )
+    source = real_tensors.source_tokens(checkpoint)
+    return translation_script(checkpoint, executable, circuit.configuration, [source])
+
+
+def runs(scripts: Sequence[Script], seed: int) -> list[dict[str, Any]]:
+    """Each image has a base of its own, and none has the base 0."""
+    sizes = (script.memory_bytes + -script.memory_bytes % BASE_ALIGNMENT for script in scripts)
+    bases = accumulate(sizes, initial=BASE_ALIGNMENT)
+    return [
+        {
+            "name": script.name,
+            "seed": seed + n,
+            "stall": STALL,
+            "base": next(bases),
+            "memory_bytes": script.memory_bytes,
+            "image": script.executable.image().hex(),
+            "actions": script.actions,
+        }
+        for n, script in enumerate(scripts)
+    ]

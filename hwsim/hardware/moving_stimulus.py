@@ -1,0 +1,105 @@
+"""Jobs for the units that move or choose codes: gather, append and argmax."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+import hwsim_golden
+from hwsim.formats import LOGIT_BITS, Format
+from hwsim.hardware.products import lane_words
+from hwsim.hardware.vectors import Job, golden_format, random_codes
+from hwsim_rtl import units
+
+Rng = np.random.Generator
+
+
+def gather_jobs(config: units.GatherConfig, rng: Rng) -> Iterator[Job]:
+    rows, lines = config.rows, config.columns
+    for n, columns in enumerate((1, max(rows - 1, 1), rows, rows + 1, 37, 2 * rows)):
+        table_format, tiles = Format(config.weight_bits, n % 2 == 0), -(-columns // rows)
+        strip = random_codes(rng, table_format, (lines, tiles * rows))
+        line = (0, lines - 1, int(rng.integers(lines)))[n % 3]
+        [codes] = hwsim_golden.gather(
+            [line],
+            table=strip[:, :columns].tolist(),
+            table_format=golden_format(table_format),
+            multiplier=1,
+            shift=0,
+            out=golden_format(Format(LOGIT_BITS)),
+            rounding="floor",
+        ).tolist()
+        name = f"line {line} of {columns} columns"
+        beats = strip.reshape(lines, tiles, rows).swapaxes(0, 1).reshape(-1, config.lanes)
+        inputs = {
+            "job": [{"columns": columns, "line": line, "signed": table_format.signed}],
+            "weights": lane_words(beats, config.weight_bits),
+        }
+        results = [
+            {"element": f"{name}, column {j}", "code": code, "last": int(j == columns - 1)}
+            for j, code in enumerate(codes)
+        ]
+        yield Job(name, inputs, {"results": results}, 1 + len(beats) + config.held_cycles(tiles))
+
+
+def append_jobs(config: units.AppendConfig, rng: Rng) -> Iterator[Job]:
+    """The answer is each run as one long integer, cut up into bus words."""
+    word_bytes = config.bus_bits // 8
+    shapes = [(1, 1, 1, 8), (2, 16, 8, 6), (3, 13, 5, 7), (1, 67, 67, 2), (2, 9, 4, 32)]
+    for rows, columns, run, bits in (*shapes, (2, 3, 3, config.bus_bits)):
+        target, row_stride, run_stride = map(int, rng.integers(1 << 20, size=3))
+        codes = [int.from_bytes(rng.bytes(word_bytes)) for _ in range(rows * columns)]
+        name = f"{rows} rows of {columns} codes of {bits} bits"
+        words: list[dict[str, Any]] = []
+        for row in range(rows):
+            for n, first in enumerate(range(0, columns, run)):
+                part = codes[row * columns :][:columns][first : first + run]
+                word, offset = divmod(target + row * row_stride + n * run_stride, word_bytes)
+                data = sum(code % 2**bits << k * bits for k, code in enumerate(part)) << 8 * offset
+                strobes = (2 ** -(-len(part) * bits // 8) - 1) << offset
+                while strobes:
+                    data, low_data = divmod(data, 2**config.bus_bits)
+                    strobes, low_strobes = divmod(strobes, 2**word_bytes)
+                    place = {"element": f"{name}, word {len(words)}", "address": word * word_bytes}
+                    words.append({**place, "data": low_data, "strobes": low_strobes})
+                    word += 1
+        job = {"target": target, "row_stride": row_stride, "run_stride": run_stride, "bits": bits}
+        inputs = {
+            "job": [{**job, "rows": rows, "columns": columns, "run": run}],
+            "elements": [{"code": code} for code in codes],
+        }
+        # A run that ends with a whole word has nothing to send in its closing cycle.
+        ends_whole = (8 * offset + len(part) * bits) % config.bus_bits == 0
+        yield Job(name, inputs, {"words": words}, config.cycles(rows, columns, run) - ends_whole)
+
+
+def argmax_jobs(config: units.ArgmaxConfig, rng: Rng) -> Iterator[Job]:
+    for n, (rows, tokens) in enumerate(
+        ((1, 1), (1, 13), (2, 7), (config.block_rows, 3), (1, 31), (2, 9))
+    ):
+        # Narrow logits are often equal.
+        logits = random_codes(rng, Format(2 if n % 2 else LOGIT_BITS), (rows, tokens))
+        allowed = rng.random(tokens) < 0.7
+        allowed[rng.integers(tokens)] = True
+        name = f"{rows} rows of {tokens} logits"
+        elements = [
+            {
+                **{"row": i, "token": t, "logit": int(logits[i, t]), "first": t == 0},
+                **{"allowed": bool(allowed[t]), "report": t == tokens - 1},
+            }
+            for t in range(tokens)
+            for i in range(rows)
+        ]
+        winners = (hwsim_golden.argmax(row.tolist(), torch.tensor(allowed)) for row in logits)
+        results = [{"element": f"{name}, row {i}", "token": t} for i, t in enumerate(winners)]
+        yield Job(
+            name, {"elements": elements}, {"results": results}, len(elements) + units.Argmax.latency
+        )
+
+
+MOVING_UNITS: dict[str, Callable[[Any, Rng], Iterator[Job]]] = {
+    "gather": gather_jobs,
+    "append": append_jobs,
+    "argmax": argmax_jobs,
+}
