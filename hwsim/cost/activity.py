@@ -46,12 +46,21 @@ class Movement(_Counts):
     dram_bytes: int
 
 
+class Parts(NamedTuple):
+    """The movement of the encoder or the decoder, divided up in two ways."""
+
+    layers: dict[str, Movement]
+    units: dict[str, Movement]
+
+
 class Timing(NamedTuple):
     """The movement of a whole workload. `basis` says where it comes from, and reports show it."""
 
     basis: str
     encoder: Movement
     decoder: Movement
+    # For `encoder` and `decoder`, where there is a program to count.
+    parts: dict[str, Parts] | None = None
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from hwsim import graph as g
-from hwsim.checkpoint import Checkpoint, load_checkpoint
-from hwsim.cost import roofline
-from hwsim.cost.activity import Activity, Movement, Timing
+from hwsim.checkpoint import MAX_STEPS, Checkpoint, load_checkpoint
+from hwsim.compiler import compile_graph
+from hwsim.compiler.sizing import max_tokens
+from hwsim.cost import compiled, roofline
+from hwsim.cost.activity import Activity, Movement, Parts, Timing
 from hwsim.cost.arithmetic import count_work
 from hwsim.cost.energy import Energy, price
 from hwsim.cost.footprint import Footprint, measure
@@ -36,6 +38,7 @@ class Estimate:
     decoder: Activity = field(repr=False)
     # Where the cycles and the traffic come from.
     basis: str
+    parts: dict[str, Parts] | None = field(default=None, repr=False)
     model: str | None = None
     float32: "Estimate | None" = field(default=None, repr=False)
 
@@ -98,13 +101,25 @@ class Estimate:
             "name": self.name,
             "sentences": len(sentences),
             "source_tokens": sum(sentence.source_tokens for sentence in sentences),
-            "beam": max(max(sentence.live) for sentence in sentences),
+            "beam": self.workload.beam,
             "batch": self.workload.batch,
             "technology": self.technology.name,
             "machine": asdict(self.machine),
             **self.figures(),
+            "breakdown": self._breakdown(),
             "compression": compression,
             "float32": float32 and float32.figures(),
+        }
+
+    def _breakdown(self) -> dict[str, Any]:
+        def listed(movements: dict[str, Movement]) -> dict[str, Any]:
+            return {
+                n: {"cycles": m.cycles, "dram_bytes": m.dram_bytes} for n, m in movements.items()
+            }
+
+        return {
+            phase: {"layers": listed(parts.layers), "units": listed(parts.units)}
+            for phase, parts in (self.parts or {}).items()
         }
 
     def _phase(self, activity: Activity) -> dict[str, Any]:
@@ -133,12 +148,11 @@ def estimate(
     if not isinstance(checkpoint, Checkpoint):
         checkpoint = load_checkpoint(checkpoint)
     design = Design(checkpoint.numerics, machine or Machine())
-    check_fit(checkpoint.graph, design.machine, checkpoint.generation.max_length)
-    check_batch(batch)
+    check_fit(checkpoint.graph, design, batch, min(max(beam, 1), MAX_BEAM))
     workload = schedule(decoded_in(translate(checkpoint, sentences, beam=beam)), batch)
     parameters = checkpoint.origin.get("parameters")
     return replace(
-        integer_cost(checkpoint.graph, design, workload, prices),
+        integer_cost(checkpoint.graph, design, workload, prices, checkpoint.generation.banned),
         model=checkpoint.origin.get("model"),
         float32=float32_cost(checkpoint.graph, design.machine, workload, prices, parameters),
     )
@@ -168,7 +182,8 @@ def estimate_config(
     from hwsim.quantization import outline
 
     graph = outline(model, design.numerics)
-    check_fit(graph, design.machine, max(source_tokens, output_tokens))
+    if max(source_tokens, output_tokens) > max_tokens(graph):
+        raise InputError(f"this model has only {max_tokens(graph)} positions: give fewer tokens")
     return replace(
         integer_cost(graph, design, workload, prices),
         model=Path(model).resolve().name if Path(model).exists() else str(model),
@@ -184,11 +199,18 @@ def float_outline(model: str | Path) -> g.Graph:
 
 
 def integer_cost(
-    graph: g.Graph, design: Design, workload: Workload, technology: Technology
+    graph: g.Graph,
+    design: Design,
+    workload: Workload,
+    technology: Technology,
+    banned: Sequence[int] = (),
 ) -> Estimate:
     """Every cost of an integer design. Its cycles and traffic all come from the one `Timing`."""
-    layout = Layout(graph, design.numerics)
-    timing = roofline.timing(layout, workload, design.machine)
+    steps = max(MAX_STEPS, *(len(sentence.live) for sentence in workload.sentences))
+    executable = compile_graph(
+        graph, design, banned=banned, batch=workload.batch, beam=workload.beam, steps=steps
+    )
+    layout, timing = Layout(graph, design.numerics), compiled.timing(executable, workload)
     return _cost(design.name, layout, timing, design.machine, workload, technology)
 
 
@@ -209,15 +231,10 @@ def float32_cost(
     return replace(cost, footprint=replace(cost.footprint, matrix_bytes=matrix_bytes))
 
 
-def check_fit(graph: g.Graph, machine: Machine, most_tokens: int) -> None:
-    """Refuse a machine whose accumulators are not built for this model's longest product."""
-    inputs = (op.weight.shape[1] for op in graph.ops.values() if isinstance(op, g.Linear))
-    longest = max(most_tokens, *inputs)
-    if longest > machine.max_dot_length:
-        raise InputError(
-            f"the model has dot products of {longest} terms, and the machine is built for "
-            f"{machine.max_dot_length}: add --set max_dot_length={longest}"
-        )
+def check_fit(graph: g.Graph, design: Design, batch: int, beam: int) -> None:
+    """Refuse a machine that cannot run this model, and say what it needs."""
+    check_batch(batch)
+    compile_graph(graph, design, batch=batch, beam=beam)
 
 
 def _cost(
@@ -241,4 +258,5 @@ def _cost(
         encoder=activity(layout.graph.encode, workload.encoder, timing.encoder),
         decoder=activity(layout.graph.decode_step, workload.decoder, timing.decoder),
         basis=timing.basis,
+        parts=timing.parts,
     )

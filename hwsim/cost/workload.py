@@ -7,17 +7,23 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hwsim.decoding import Output
 from hwsim.errors import InputError
 from hwsim.graph import Array
 from hwsim.translation import Translation
 
 
 class Decoded(NamedTuple):
-    """One sentence. `live` holds the number of hypotheses that each decoder step ran."""
+    """One sentence. `live` holds the number of hypotheses that each decoder step ran.
+
+    `forks` holds how many of them needed a copy of a cache, because they share their parent with
+    an earlier one. If it is not known, all but one are taken to.
+    """
 
     source_tokens: int
     output_tokens: int
     live: Sequence[int]
+    forks: Sequence[int] = ()
 
     @staticmethod
     def from_lengths(source_tokens: int, output_tokens: int, beam: int = 1) -> "Decoded":
@@ -26,8 +32,12 @@ class Decoded(NamedTuple):
 
 
 def decoded_in(translation: Translation) -> list[Decoded]:
-    pairs = zip(translation.source_lengths, translation.outputs, strict=True)
-    return [Decoded(length, len(output.tokens), output.live) for length, output in pairs]
+    return list(map(decoded_as, translation.source_lengths, translation.outputs))
+
+
+def decoded_as(source_tokens: int, output: Output) -> Decoded:
+    forks = [len(parents) - len(set(parents)) for parents in output.parents]
+    return Decoded(source_tokens, len(output.tokens), output.live, forks)
 
 
 @dataclass(frozen=True)
@@ -52,6 +62,10 @@ class Workload:
     batch: int
     encoder: Steps
     decoder: Steps
+
+    @cached_property
+    def beam(self) -> int:
+        return max(max(sentence.live) for sentence in self.sentences)
 
     @cached_property
     def tokens(self) -> int:

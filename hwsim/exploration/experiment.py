@@ -66,7 +66,8 @@ class Experiment:
         kl = divergence(self.model, checkpoint, self.testset.sources)
         diagnostics = diagnose(self.model, checkpoint, self.testset.sources, self.calibration)
         workload = schedule([Decoded(*sentence) for sentence in decoding["decoded"]], self.batch)
-        cost = integer_cost(checkpoint.graph, design, workload, self.technology).figures()
+        banned = checkpoint.generation.banned
+        cost = integer_cost(checkpoint.graph, design, workload, self.technology, banned).figures()
         float_cost = self._float_cost(design.machine).figures()
 
         folder = point_folder(name)

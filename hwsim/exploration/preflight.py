@@ -17,13 +17,13 @@ from hwsim.quantization.calibration import calibration_sentences
 _MOST_SHARED = 0.05
 
 
-def check_designs(name: str | Path, model: Model, designs: Sequence[Design]) -> None:
+def check_designs(name: str | Path, designs: Sequence[Design], batch: int, beam: int) -> None:
     """Refuse numerics that cannot be lowered for this model, and a machine that it does not fit."""
     for numerics in progress.track({d.numerics: None for d in designs}, "checking", "design"):
         graph = outline(name, numerics)
         for design in designs:
             if design.numerics == numerics:
-                check_fit(graph, design.machine, model.generation.max_length)
+                check_fit(graph, design, batch, beam)
 
 
 def check_texts(

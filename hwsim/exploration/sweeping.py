@@ -78,7 +78,7 @@ def sweep(
         check_model(model, pair)
         progress.note(f"Loading {model}")
         loaded = load_model(model, pair)
-        preflight.check_designs(model, loaded, designs)
+        preflight.check_designs(model, designs, batch, beam)
         preflight.check_texts(loaded, data.sources, calibration, learning)
         results = Results(
             format=FORMAT,

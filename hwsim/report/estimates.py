@@ -21,7 +21,20 @@ def as_text(record: Record) -> str:
         f"from DRAM, {tables.figure(point['energy_pj'] / 1e6)} µJ"
         for point in record["points"]
     )
-    return "\n\n".join([_subject(record), *cost_tables(_rows(record)), totals, *_notes(record)])
+    parts = [_parts(record, by).text() for by in ("unit", "layer") if len(record["points"]) == 1]
+    paragraphs = [_subject(record), *cost_tables(_rows(record)), *parts, totals, *_notes(record)]
+    return "\n\n".join(paragraphs)
+
+
+def _parts(record: Record, by: str) -> tables.Table:
+    """Where one design's cycles and traffic go, by unit or by layer."""
+    rows = [
+        [name, phase, f"{cycles:,}", f"{cycles / record['cycles']:.1%}", f"{part['dram_bytes']:,}"]
+        for phase, parts in record["breakdown"].items()
+        for name, part in parts[f"{by}s"].items()
+        if (cycles := part["cycles"])
+    ]
+    return tables.Table([by.title(), "Program", "Cycles", "Share", "DRAM bytes"], rows)
 
 
 def as_markdown(record: Record) -> str:

@@ -225,7 +225,10 @@ def subject(results: Record) -> str:
 
 def cost_note(points: Iterable[Record], batch: int, technology: str) -> str:
     bases = "; ".join(dict.fromkeys(point["cycles_basis"] for point in points))
-    return f"Cycles and traffic: {bases}, at batch {batch}. Energy: estimated for {technology}."
+    return (
+        f"Cycles and traffic: {bases}, at batch {batch}; for float32, a roofline estimate.\n"
+        f"Energy: estimated for {technology}."
+    )
 
 
 def machine_note(rows: Sequence[Record]) -> str:
