@@ -1,0 +1,43 @@
+"""Check hwsim on a model's real weights: the KL from float, and that the backends agree."""
+
+import argparse
+import sys
+from pathlib import Path
+
+import hwsim
+from hwsim.data import read_lines
+from hwsim.divergence import divergence
+
+BACKENDS = ("fast", "reference", "golden")
+# Short, since the slow backends take one token at a time.
+SENTENCE = "The house is wonderful."
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", help="a Hugging Face name or a folder")
+    parser.add_argument("--pair", default="en-de")
+    parser.add_argument("--bits", type=int, nargs="+", default=[8, 16])
+    parser.add_argument("--calibration", type=Path, help="source-language text")
+    parser.add_argument("--text", type=Path, required=True, help="other text, for the KL")
+    parser.add_argument("--limit", type=int, default=50, help="its first N sentences")
+    args = parser.parse_args()
+
+    model, sentences = hwsim.load_model(args.model, args.pair), read_lines(args.text)[: args.limit]
+    differing = 0
+    for bits in args.bits:
+        numerics = hwsim.Numerics(weight_bits=bits, activation_bits=bits)
+        checkpoint = hwsim.quantize(model, numerics, calibration=args.calibration)
+        kl = divergence(model, checkpoint, sentences)
+        hashes = {
+            hwsim.translate(checkpoint, [SENTENCE], backend=name, hash_logits=True).logits_sha256
+            for name in BACKENDS
+        }
+        differing += len(hashes) > 1
+        verdict = "agree" if len(hashes) == 1 else "DIFFER"
+        print(f"{model.name} {numerics.name}: KL {kl:.2g}; {', '.join(BACKENDS)} {verdict}")
+    return 1 if differing else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
