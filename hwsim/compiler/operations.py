@@ -113,9 +113,8 @@ def _row_fields(e: Emitter, op: g.Op, out: Buffer, columns: range) -> Fields:
 
 
 def _scaled(e: Emitter, name: str, op: g.Op, out: Buffer, **fields: Value) -> None:
-    for group in e.groups(op.name):
-        for piece, scales in e.pieces(op, group):
-            e.a.emit(name, **_row_fields(e, op, out, piece), **scales, **fields)
+    for piece, scales in e.pieces(op, range(e.graph.channels[op.name])):
+        e.a.emit(name, **_row_fields(e, op, out, piece), **scales, **fields)
 
 
 def rescale(e: Emitter, op: g.Rescale, out: Buffer) -> None:

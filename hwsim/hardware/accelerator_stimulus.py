@@ -20,7 +20,7 @@ def self_test_scripts(circuit: Circuit, seed: int) -> list[Script]:
     """Faults and a greedy translation on a miniature T5, and a beam search on a miniature BART."""
     rng, scripts = np.random.default_rng(seed), []
     for family, beam in (("t5", 1), ("bart", 2)):
-        checkpoint = self_test.miniature(family, circuit.design.numerics, circuit.config)
+        checkpoint = self_test.miniature(family, circuit.design.numerics, circuit.config, rng)
         source = rng.integers(self_test.VOCABULARY, size=self_test.SOURCE_TOKENS).tolist()
         executable = compile_graph(
             checkpoint.graph,

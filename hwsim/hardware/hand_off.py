@@ -17,9 +17,9 @@ _ACTIONS = ("end", "poke", "peek", "set", "get", "wait", "reset")
 
 
 def hand_off_files(
-    circuit: Circuit, checkpoint: Checkpoint | None, batch: int, beam: int
+    circuit: Circuit, checkpoint: Checkpoint | None, batch: int, beam: int, seed: int = 0
 ) -> dict[str, str | bytes | bytearray]:
-    """Each file's content, by its path in the folder."""
+    """Each file's content, by its path in the folder. `seed` chooses the bench's models."""
     executable, module, verilog = None, circuit.module, circuit.verilog
     files: dict[str, str | bytes | bytearray] = {}
     if checkpoint:
@@ -29,7 +29,7 @@ def hand_off_files(
         )
         files |= {"image.bin": executable.image(), "programs.txt": executable.listing()}
 
-    runs = accelerator_stimulus.runs(accelerator_stimulus.self_test_scripts(circuit, 0), 0)
+    runs = accelerator_stimulus.runs(accelerator_stimulus.self_test_scripts(circuit, seed), seed)
     memory = bytearray(runs[-1]["base"] + runs[-1]["memory_bytes"])
     for run in runs:
         image = bytes.fromhex(run["image"])

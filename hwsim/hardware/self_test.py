@@ -1,4 +1,4 @@
-"""Two miniature models with random weights, which between them use every instruction."""
+"""Two miniature models with random shapes and weights, which between them use every instruction."""
 
 from dataclasses import replace
 from typing import Any
@@ -21,11 +21,13 @@ SOURCE_TOKENS = 3
 _GENERATION = Generation(start=0, end=1, banned=(1, 7), forced_first=None, max_length=SOURCE_TOKENS)
 
 
-def miniature(family: str, numerics: Numerics, config: AcceleratorConfig) -> Checkpoint:
+def miniature(
+    family: str, numerics: Numerics, config: AcceleratorConfig, rng: np.random.Generator
+) -> Checkpoint:
     """A one-layer `t5` or `bart` that fits `config`. It takes two steps, as `end` is banned."""
     with torch.random.fork_rng([]), torch.no_grad():
-        torch.manual_seed(0)
-        module = transformers.AutoModelForSeq2SeqLM.from_config(_config(family))
+        torch.manual_seed(int(rng.integers(1 << 31)))
+        module = transformers.AutoModelForSeq2SeqLM.from_config(_config(family, rng))
         weights = module.eval().requires_grad_(False).state_dict(keep_vars=True)
         for name, weight in weights.items():
             weight.normal_(float("norm" in name and name.endswith("weight")), 0.3)
@@ -53,17 +55,18 @@ def miniature(family: str, numerics: Numerics, config: AcceleratorConfig) -> Che
     return replace(checkpoint, graph=replace(graph, encode=encode, decode_step=decode))
 
 
-def _config(family: str) -> Any:
-    shared: dict[str, Any] = {"vocab_size": VOCABULARY, "d_model": 12}
+def _config(family: str, rng: np.random.Generator) -> Any:
+    heads, width, hidden = map(int, rng.integers((1, 3, 5), (3, 9, 20)))
+    shape: dict[str, Any] = {"vocab_size": VOCABULARY}
     if family == "t5":
-        shared |= {"d_kv": 5, "num_heads": 2, "d_ff": 17, "num_layers": 1}
-        shared |= {"relative_attention_num_buckets": 4, "relative_attention_max_distance": 3}
-        return transformers.T5Config(**shared, feed_forward_proj="gated-gelu")
+        shape |= {"d_model": 12, "d_kv": width, "num_heads": 2, "d_ff": hidden, "num_layers": 1}
+        shape |= {"relative_attention_num_buckets": 4, "relative_attention_max_distance": 3}
+        return transformers.T5Config(**shape, feed_forward_proj="gated-gelu")
     for stack in ("encoder", "decoder"):
-        shared |= {f"{stack}_layers": 1, f"{stack}_attention_heads": 1, f"{stack}_ffn_dim": 17}
-    return transformers.BartConfig(
-        **shared, max_position_embeddings=SOURCE_TOKENS, activation_function="relu"
-    )
+        shape |= {f"{stack}_layers": 1, f"{stack}_ffn_dim": hidden}
+        shape[f"{stack}_attention_heads"] = heads
+    shape |= {"d_model": heads * width, "max_position_embeddings": SOURCE_TOKENS}
+    return transformers.BartConfig(**shape, activation_function="relu")
 
 
 def _narrowed(op: g.Op, config: AcceleratorConfig) -> g.Op:

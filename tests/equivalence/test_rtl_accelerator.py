@@ -1,0 +1,138 @@
+"""Whole translations on the accelerator's emitted Verilog, against the golden model."""
+
+import io
+import json
+from dataclasses import replace
+
+import pytest
+
+from hwsim import Design, Machine, MissingProgramError, Numerics, translate
+from hwsim.backends import open_backend
+from hwsim.backends.rtl.backend import RtlBackend
+from hwsim.cli import main
+from hwsim.compiler import compile_graph, counting
+from hwsim.cost.compiled import count_workload
+from hwsim.cost.workload import decoded_as, schedule
+from hwsim.hardware import verify
+from hwsim.hardware.accelerator_stimulus import runs
+from hwsim.hardware.check import replay
+from hwsim.hardware.circuit import make_circuit
+from hwsim.hardware.script import translation_script
+from hwsim.hardware.stimulus import vector_file
+from tests.tiny_models import FAMILIES, SENTENCES, tiny_checkpoint
+
+# One build serves every test of the harness. The SRAM is so small that the vocabulary goes in
+# pieces, T5's position biases a head at a time, and a sentence in several blocks.
+SETTINGS = {"rows": 3, "columns": 2, "bus_bits": 64, "dram_latency_cycles": 3, "sram_kib": 6}
+SETTINGS |= {"max_weight_bits": 8, "max_activation_bits": 8}
+MACHINE = Machine(**SETTINGS)
+
+
+def shortened(checkpoint, max_length):
+    """A model with random weights never ends a sentence by itself."""
+    return replace(checkpoint, generation=replace(checkpoint.generation, max_length=max_length))
+
+
+def under_cocotb(family, out, faults=False, spoil=lambda actions: None):
+    checkpoint = shortened(tiny_checkpoint(family), 3)
+    design = Design(checkpoint.numerics, Machine(rows=4, columns=4, bus_bits=256, sram_kib=32))
+    circuit = make_circuit(design, "accelerator", checkpoint)
+    executable = compile_graph(checkpoint.graph, design, banned=checkpoint.generation.banned)
+    script = translation_script(checkpoint, executable, circuit.configuration, [[40, 9, 2]], faults)
+    spoil(script.actions)
+    vectors = vector_file(circuit, runs([script], seed=FAMILIES.index(family)))
+    return replay(vectors, circuit.text, circuit.module, "icarus", out)
+
+
+@pytest.mark.parametrize("family", ["t5", "marian", "bart"])
+def test_a_translation_under_random_bus_stalls(family, tmp_path):
+    check = under_cocotb(family, tmp_path, faults=family == "t5")
+    assert check.first_mismatch is None
+    assert check.compared > 2 * 97
+
+
+def test_a_program_that_outlasts_its_watchdog_fails(tmp_path):
+    def spoil(actions):
+        next(action for action in actions if action["do"] == "wait")["cycles"] = 1
+
+    check = under_cocotb("t5", tmp_path, spoil=spoil)
+    assert (check.passed, check.first_mismatch.actual) == (False, "a hang")
+    assert check.waveform.stat().st_size > 0
+
+
+@pytest.mark.parametrize(
+    ("family", "numerics", "batch", "beam"),
+    [
+        ("t5", Numerics(), 1, 1),
+        ("t5-gated", Numerics(weight_bits=5, activation_bits=7, kv_bits=3), 2, 2),
+        ("marian", Numerics(weight_bits=6, activation_bits=6, scheme="uniform"), 3, 3),
+        ("marian-swish", Numerics(widths=(("*.ffn.*", "w4a8"), ("logits", "w7a5"))), 2, 1),
+        ("bart", Numerics(), 1, 4),
+    ],
+)
+def test_the_harness_gives_the_golden_bits_in_the_predicted_cycles(family, numerics, batch, beam):
+    checkpoint = shortened(tiny_checkpoint(family, numerics), 9)
+    sources = [[11, 52, 7, 90, 33, 5, 68, 2], [2], [61, 61, 14, 2]]
+    backend = RtlBackend(checkpoint, 1, MACHINE, batch)
+    outputs = backend.decode(sources, beam=beam, hash_logits=True)
+    assert outputs == open_backend(checkpoint, "golden").decode(
+        sources, beam=beam, hash_logits=True
+    )
+
+    design, banned = Design(numerics, MACHINE), checkpoint.generation.banned
+    executable = compile_graph(checkpoint.graph, design, banned=banned, batch=batch, beam=beam)
+    workload = schedule(list(map(decoded_as, map(len, sources), outputs)), batch)
+    encoder, decoder = count_workload(executable, workload, keep_logits=True)
+    assert counting.total([*encoder, *decoder]).counters == tuple(backend.counters.values())
+
+
+def test_a_banned_token_cannot_win():
+    checkpoint = shortened(tiny_checkpoint("marian"), 3)
+    [free] = open_backend(checkpoint, "golden").decode([[5, 2]])
+    banning = replace(
+        checkpoint, generation=replace(checkpoint.generation, banned=(free.tokens[0],))
+    )
+    [output] = RtlBackend(banning, 1, MACHINE).decode([[5, 2]])
+    assert output.tokens[0] != free.tokens[0]
+    assert [output] == open_backend(banning, "golden").decode([[5, 2]])
+
+
+def test_forced_logits():
+    checkpoint, tokens = tiny_checkpoint("t5"), ([9, 8, 1], [0, 96, 50])
+    actual = open_backend(checkpoint, "rtl", machine=MACHINE).forced_logits(*tokens)
+    assert (actual == open_backend(checkpoint, "golden").forced_logits(*tokens)).all()
+
+
+def test_translate_and_estimate_agree_on_the_command_line(tmp_path, monkeypatch, capsys):
+    tiny_checkpoint("marian").save(tmp_path / "tiny.safetensors")
+
+    def ask(command, *more):
+        monkeypatch.setattr(
+            "sys.stdin", io.TextIOWrapper(io.BytesIO(f"{SENTENCES[1]}\n\n".encode()))
+        )
+        settings = [f"--set={key}={value}" for key, value in SETTINGS.items()]
+        assert main([command, str(tmp_path / "tiny.safetensors"), "--json", *settings, *more]) == 0
+        return json.loads(capsys.readouterr().out)
+
+    simulated, estimated = ask("translate", "--backend=rtl", "--hash"), ask("estimate")
+    golden = translate(
+        tiny_checkpoint("marian"), [SENTENCES[1], ""], backend="golden", hash_logits=True
+    )
+    assert simulated["logits_sha256"] == golden.logits_sha256
+    assert simulated["cycles"] == estimated["cycles"]
+    for by in ("layers", "units"):
+        parts = (part for phase in estimated["breakdown"].values() for part in phase[by].values())
+        assert sum(part["cycles"] for part in parts) == simulated["cycles"]
+
+
+def test_verify_runs_the_self_test_and_then_the_checkpoint():
+    check = verify(Design(machine=MACHINE), top="accelerator", checkpoint=tiny_checkpoint("bart"))
+    assert check.first_mismatch is None
+    assert check.compared > 16 * 97
+
+
+def test_the_backend_needs_verilator(tmp_path, monkeypatch):
+    checkpoint = tiny_checkpoint("t5")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(MissingProgramError, match="apt install verilator"):
+        open_backend(checkpoint, "rtl", machine=MACHINE)

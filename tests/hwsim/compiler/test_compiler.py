@@ -1,0 +1,124 @@
+"""The compiler and the cycle model. tests/equivalence holds them to the RTL."""
+
+import re
+from dataclasses import replace
+from functools import cache
+from itertools import pairwise
+
+import numpy as np
+import pytest
+import transformers
+
+from hwsim import Design, InputError, Machine, Numerics
+from hwsim.compiler import compile_graph, counting, packing
+from hwsim.compiler.memory_map import Kind
+from hwsim.compiler.sizing import accelerator_config
+from hwsim.cost.estimation import integer_cost
+from hwsim.cost.technology import load_technology
+from hwsim.cost.workload import Decoded, schedule
+from hwsim.quantization import outline
+from hwsim_rtl.accelerator import timing
+from tests.tiny_models import tiny_checkpoint
+
+
+@pytest.fixture(scope="module")
+def t5_small(tmp_path_factory):
+    """transformers' default T5 has the shape of t5-small. Gives its graph and design at a width."""
+    folder = tmp_path_factory.mktemp("config")
+    transformers.T5Config().save_pretrained(folder)
+
+    @cache
+    def at(bits):
+        design = Design(Numerics(weight_bits=bits, activation_bits=bits))
+        return outline(folder, design.numerics), design
+
+    return at
+
+
+def cost(graph, design, source_tokens=11, output_tokens=6):
+    workload = schedule([Decoded.from_lengths(source_tokens, output_tokens)], batch=1)
+    return integer_cost(graph, design, workload, load_technology())
+
+
+def test_a_matrix_is_packed_tile_by_tile_at_its_true_width():
+    config = accelerator_config(Design().with_settings({"array": "2x2", "bus_bits": 32}))
+    packed = packing.pack_matrix(np.array([[1, 2, 3], [-1, -2, -4], [0, 3, 1]]), 3, config)
+    # In octal, last code first. Each strip is two tiles, and is padded to a word.
+    assert np.frombuffer(packed, "<u4").tolist() == [0o0403_6721, 0o0001_0030]
+
+
+def test_one_token_through_a_layer_by_hand():
+    """512 by 2048 at 6 bits is 49,152 words, and the bus sets the pace."""
+    config = accelerator_config(Design().with_settings({"bits": 6}))
+    sizes = {"rows": 1, "columns": 2048, "inputs": 512, "bits": 6, "run": 1, "centred": 0}
+    first_word, last_row, last_strip = 20 + 3, 1 + 4, 16 + 6
+    expected = timing.Work(first_word + 49_152 + last_row + last_strip + 1, 49_152 * 16)
+    assert timing.work(config, "matmul", sizes, on_chip=False) == expected
+
+
+@pytest.mark.parametrize("bits", [6, 8])
+@pytest.mark.parametrize("lengths", [(11, 6), (40, 40)])
+def test_t5_small_is_within_a_quarter_of_the_roofline(t5_small, bits, lengths):
+    figures = cost(*t5_small(bits), *lengths)
+    assert figures.roofline_cycles < figures.cycles <= 1.25 * figures.roofline_cycles
+
+
+def test_six_bits_move_three_quarters_of_the_bytes_of_eight(t5_small):
+    narrow, wide = (cost(*t5_small(bits)).dram_bytes for bits in (6, 8))
+    assert 0.75 <= narrow / wide < 0.76
+    memories = (compile_graph(*t5_small(bits)).memory.regions.values() for bits in (6, 8))
+    narrow, wide = (sum(r.size for r in each if r.name.endswith("/cache")) for each in memories)
+    assert narrow / wide == 0.75
+
+
+@pytest.mark.parametrize("bits", [6, 8])
+def test_the_reported_size_is_that_of_the_image(t5_small, bits):
+    regions = compile_graph(*t5_small(bits)).memory.regions.values()
+    footprint = cost(*t5_small(bits)).footprint
+    assert sum(r.size for r in regions if r.name.endswith("/matrix")) == footprint.matrix_bytes
+    # The image cuts each bias to the width that it needs, and pads each table to a word.
+    in_image = sum(r.size for r in regions if r.content)
+    assert in_image == pytest.approx(footprint.weight_bytes, rel=0.002)
+
+
+def test_traffic_never_rises_with_sram_and_ends_as_what_must_cross_the_bus():
+    graph = tiny_checkpoint("t5").graph
+    designs = [
+        Design(machine=Machine(sram_kib=kib)) for kib in (6, 7, 9, 12, 20, 50, 90, 400, 4000)
+    ]
+    traffic = [cost(graph, design).dram_bytes for design in designs]
+    assert all(before >= after for before, after in pairwise(traffic))
+
+    # In the end a step reads only its program and its entry, and writes only its winner.
+    executable = compile_graph(graph, designs[-1])
+    assert all(r.on_chip for r in executable.memory.regions.values() if r.kind <= Kind.SCRATCH)
+    step = counting.count_runs(executable, "decode", np.array([[1, 5]]), np.array([[11]]))
+    others = {key: counts for key, counts in step.items() if key[1] not in ("sequencer", "gather")}
+    assert counting.total([others]).written_bytes == 4
+    assert {key[0] for key, counts in others.items() if counts.read_bytes} <= {"decoder.embed"}
+
+
+def test_a_small_machine_is_told_the_least_sram_that_would_do(t5_small):
+    graph, design = t5_small(8)
+    with pytest.raises(InputError, match="add --set sram_kib=") as refusal:
+        compile_graph(graph, design.with_settings({"sram_kib": 8}))
+    least = int(re.search(r"sram_kib=(\d+)", str(refusal.value))[1])
+    assert compile_graph(graph, design.with_settings({"sram_kib": least})).block_rows >= 1
+    with pytest.raises(InputError, match=f"needs {least} KiB"):
+        compile_graph(graph, design.with_settings({"sram_kib": least - 1}))
+
+
+def test_caches_beyond_the_address_space_are_refused(t5_small):
+    with pytest.raises(InputError, match="lower the batch"):
+        compile_graph(*t5_small(8), batch=256, beam=4)
+
+
+def test_the_hardware_does_not_depend_on_the_model(t5_small):
+    graphs = t5_small(8)[0], tiny_checkpoint("bart").graph, None
+    assert len({accelerator_config(Design(), graph) for graph in graphs}) == 1
+
+
+def test_a_graph_that_departs_from_its_numerics_is_refused():
+    graph = tiny_checkpoint("t5").graph
+    with pytest.raises(InputError, match="quantize again"):
+        compile_graph(graph, Design(replace(Numerics(), norm_bits=12)))
