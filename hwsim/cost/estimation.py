@@ -56,7 +56,7 @@ class Estimate:
 
     @property
     def energy(self) -> Energy:
-        return price(self.encoder + self.decoder, self.technology, self.machine.sram_kib)
+        return price(self.encoder + self.decoder, self.technology, self.machine)
 
     @property
     def energy_pj(self) -> float:
@@ -130,7 +130,7 @@ class Estimate:
             "macs": macs,
             "utilisation": macs / (cycles * multipliers),
             "dram_bytes": activity.movement.dram_bytes,
-            "energy_pj": price(activity, self.technology, self.machine.sram_kib).total_pj,
+            "energy_pj": price(activity, self.technology, self.machine).total_pj,
         }
 
 

@@ -45,9 +45,9 @@ def _movement(layout: Layout, ops: tuple[g.Op, ...], steps: Steps, machine: Mach
     operand_bytes, result_bytes = _activation_traffic(layout, ops, steps, machine.columns)
     return Movement(
         cycles=int(np.max(roofs, axis=0).sum()),
-        # All that crosses the bus passes through the SRAM.
-        sram_read_bytes=int((constant_bytes + operand_bytes + stored).sum()),
-        sram_write_bytes=int((result_bytes + loaded).sum()),
+        # As on the accelerator, what is not resident streams past the SRAM into the array.
+        sram_read_bytes=int((constant_bytes + operand_bytes + stored - compulsory).sum()),
+        sram_write_bytes=int((result_bytes + loaded - compulsory).sum()),
         dram_bytes=int((loaded + stored).sum()),
     )
 

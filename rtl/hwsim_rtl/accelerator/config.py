@@ -36,6 +36,11 @@ def cache_bits(bits: int, line: int) -> int:
     return next(stored for stored in range(bits, bits + 8) if stored * line % 8 == 0)
 
 
+def queue_words(latency_cycles: int) -> int:
+    """The depth of the read queue: room for a whole round trip, and for one more burst."""
+    return 1 << (latency_cycles + BURST_WORDS + 7).bit_length()
+
+
 @dataclass(frozen=True, kw_only=True)
 class AcceleratorConfig:
     """The depths are in words. Reads stream without a gap from memory of `latency_cycles`."""
@@ -118,5 +123,4 @@ class AcceleratorConfig:
 
     @property
     def queue_words(self) -> int:
-        """Room for the reads of a whole round trip, and for one more burst."""
-        return 1 << (self.latency_cycles + BURST_WORDS + 7).bit_length()
+        return queue_words(self.latency_cycles)

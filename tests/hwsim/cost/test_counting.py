@@ -84,10 +84,11 @@ def test_one_token_decoding_by_hand():
     constants = 2048 + 6 + 3 + 3 + 8 + 3
     # The query and keys; the scores; the probabilities and values; the logits' input four times.
     operands = (32 + 96) + 12 + (6 + 96) + 4 * 32
+    streamed = constants + 192 - 1024
     assert roofline.timing(layout, ONE_TOKEN, SMALL_SRAM).decoder == Movement(
         cycles=2240 // 16,
-        sram_read_bytes=constants + operands,
-        sram_write_bytes=constants + 32 + 12 + 6 + 32,
+        sram_read_bytes=constants + operands - streamed,
+        sram_write_bytes=constants + 32 + 12 + 6 + 32 - streamed,
         dram_bytes=constants,
     )
     # 2,071 bytes of constants and 192 of cache, less 1,024 of SRAM, at 16 bytes a cycle.
@@ -163,10 +164,15 @@ def test_wider_probabilities_are_paid_for_in_the_array():
     assert wide.partial_products - narrow.partial_products == 3 * 32 * (8 - 4) * 4
 
 
+# The SRAM, and the DMA's queue of 1 KiB, which is an eighth of the smallest size in the table.
+SRAM_READS_PJ = 1202 / 8 * 44.7 + 2071 / 8 * 6.1 / 8**0.5
+SRAM_WRITES_PJ = 914 / 8 * 38.5 + 2071 / 8 * 7.9 / 8**0.5
+
+
 def test_energy_by_hand():
-    energy = price(decoder_activity(small_layout()), load_technology(), sram_kib=256)
+    energy = price(decoder_activity(small_layout()), load_technology(), Machine())
     assert energy.mac_pj == pytest.approx(2240 * (0.2 + 0.1 * 20 / 32))
-    assert energy.sram_pj == pytest.approx(2441 / 8 * 44.7 + 2153 / 8 * 38.5)
+    assert energy.sram_pj == pytest.approx(SRAM_READS_PJ + SRAM_WRITES_PJ)
     assert energy.dram_pj == 2071 * 8 * 8.0
     # Each requantized value is a multiplication by the 16-bit scale and a rounding addition.
     products = 32 * 8 * 16 + 6 * 20 * 16 + 32 * (20 * 12 + 32 * 16) + 64 * 20 * 16
@@ -181,7 +187,7 @@ def test_energy_by_hand():
 def test_float32_by_hand():
     layout = float32_layout(small_layout().graph)
     assert measure(layout, ONE_TOKEN).weight_bytes == 4 * 4096
-    energy = price(decoder_activity(layout), load_technology(), sram_kib=256)
+    energy = price(decoder_activity(layout), load_technology(), Machine())
     assert energy.mac_pj == pytest.approx(2240 * (3.7 + 0.9))
 
 
@@ -191,8 +197,8 @@ PRICED = {
     "int32_add": ("mac_pj", 2240 * 0.1 * 20 / 32),
     "float32_multiply": ("mac_pj", 2240 * 3.7),
     "float32_add": ("mac_pj", 2240 * 0.9),
-    "sram_read_64_bits": ("sram_pj", 2441 / 8 * 44.7),
-    "sram_write_64_bits": ("sram_pj", 2153 / 8 * 38.5),
+    "sram_read_64_bits": ("sram_pj", SRAM_READS_PJ),
+    "sram_write_64_bits": ("sram_pj", SRAM_WRITES_PJ),
     "dram_bit": ("dram_pj", 2071 * 8 * 8.0),
 }
 
@@ -203,7 +209,9 @@ def test_doubling_one_entry_doubles_its_term_alone(entry):
     old = getattr(technology, entry)
     doubled = replace(technology, **{entry: replace(old, pj=np.multiply(old.pj, 2).tolist())})
     layout = float32_layout(small_layout().graph) if "float" in entry else small_layout()
-    before, after = (vars(price(decoder_activity(layout), t, 256)) for t in (technology, doubled))
+    before, after = (
+        vars(price(decoder_activity(layout), t, Machine())) for t in (technology, doubled)
+    )
     assert after.pop(term) - before.pop(term) == pytest.approx(share)
     if term == "mac_pj":  # the other logic is made of the same multipliers and adders
         assert after.pop("logic_pj") > before.pop("logic_pj")
