@@ -81,6 +81,8 @@ def verify(
     # The golden model needs PyTorch, which `generate` should not wait for.
     from hwsim.hardware.stimulus import make_vectors
 
+    if top == "accelerator":
+        progress.note(f"translating on two miniature models under {simulator}")
     check = replay(make_vectors(circuit, checkpoint, seed), text, circuit.module, simulator, out)
     return (
         _with_sentence(check, circuit, text, whole_model) if whole_model and check.passed else check
@@ -96,9 +98,7 @@ def _with_sentence(
     script, board = sentence_script(circuit, checkpoint), Scoreboard(check.configuration)
     harness = build_harness(text, circuit.module)
     cycles = sum(action.get("cycles", 0) for action in script.actions)
-    bar = progress.bar("simulating", cycles, "cycle")
-    with bar, simulated_device(harness, script.executable) as device:
-        device.on_cycles = bar.update
+    with simulated_device(harness, script.executable, cycles) as device:
         device.play(script.actions, board)
     first = board.first_mismatch
     return replace(

@@ -70,15 +70,22 @@ def build_harness(verilog: str, module: str, threads: int | None = None) -> Path
 
 
 @contextmanager
-def simulated_device(harness: Path, executable: Executable) -> Iterator["SimulatedDevice"]:
-    """An accelerator fresh from reset, with the executable's image in its memory."""
+def simulated_device(
+    harness: Path, executable: Executable, cycles: int | None = None
+) -> Iterator["SimulatedDevice"]:
+    """An accelerator fresh from reset, with the executable's image in its memory.
+
+    A progress bar counts its cycles, out of `cycles` if they are known.
+    """
     with tempfile.TemporaryDirectory(prefix="hwsim-") as folder:
         file = Path(folder, "memory")
         memory = np.memmap(file, np.uint8, "w+", shape=executable.memory.memory_bytes)
         command = [str(harness), str(file), str(executable.config.latency_cycles)]
         pipe = subprocess.PIPE
-        with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, bufsize=1) as process:
-            device = SimulatedDevice(process, memory, executable)
+        process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, bufsize=1)
+        with process, progress.bar("simulating", cycles, " cycles") as bar:
+            bar.unit_scale = True
+            device = SimulatedDevice(process, memory, executable, bar.update)
             device.write(0, executable.image())
             yield device
 
@@ -86,10 +93,16 @@ def simulated_device(harness: Path, executable: Executable) -> Iterator["Simulat
 class SimulatedDevice:
     """A `Device`. `counters` sums the accelerator's own, over every program that it has run."""
 
-    def __init__(self, process: Any, memory: Array, executable: Executable) -> None:
+    def __init__(
+        self,
+        process: Any,
+        memory: Array,
+        executable: Executable,
+        on_cycles: Callable[[int], object],
+    ) -> None:
         self._process, self._memory, self._programs = process, memory, executable.programs
         self.counters = dict.fromkeys(registers.COUNTERS, 0)
-        self.on_cycles: Callable[[int], object] = lambda cycles: None
+        self._on_cycles = on_cycles
 
     def _ask(self, command: str, first: int, second: int = 0) -> int:
         print(command, first, second, file=self._process.stdin)
@@ -115,7 +128,7 @@ class SimulatedDevice:
             self.set(f"argument_{n}", value)
         self.set("control", registers.START | registers.KEEP_LOGITS * keep_logits)
         while cycles := self._ask("t", _SLICE_CYCLES):
-            self.on_cycles(cycles)
+            self._on_cycles(cycles)
         for name in self.counters:
             self.counters[name] += self.get(f"{name}_high") << 32 | self.get(f"{name}_low")
         if (status := self.get("status")) != registers.DONE:
@@ -138,4 +151,4 @@ class SimulatedDevice:
                     )
                 case "wait":
                     for _ in range(action["cycles"] // _SLICE_CYCLES + 2):
-                        self.on_cycles(self._ask("t", _SLICE_CYCLES))
+                        self._on_cycles(self._ask("t", _SLICE_CYCLES))

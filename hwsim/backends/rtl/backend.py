@@ -5,7 +5,6 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from hwsim import progress
 from hwsim.checkpoint import MAX_STEPS, Checkpoint
 from hwsim.compiler import compile_graph
 from hwsim.compiler.emitter import Entry
@@ -73,9 +72,8 @@ class RtlBackend:
         executable = compile_graph(
             graph, self._design, banned=banned, batch=self._batch, beam=beam, steps=steps
         )
-        bar = progress.bar("simulating", None, "cycle")
-        with bar, simulated_device(self._harness, executable) as device:
-            self.counters, device.on_cycles = device.counters, bar.update
+        with simulated_device(self._harness, executable) as device:
+            self.counters = device.counters
             host = Host(executable, device)
             host.boot()
             yield host
