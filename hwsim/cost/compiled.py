@@ -13,6 +13,7 @@ from hwsim.cost.activity import Movement, Parts, Timing
 from hwsim.cost.workload import Decoded, Workload
 
 BASIS = "exact for the compiled program on fixed-latency memory"
+STAND_IN_BASIS = "counted from a program with stand-in constants, on fixed-latency memory"
 
 
 class Phases(NamedTuple):

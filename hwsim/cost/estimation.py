@@ -186,6 +186,7 @@ def estimate_config(
         raise InputError(f"this model has only {max_tokens(graph)} positions: give fewer tokens")
     return replace(
         integer_cost(graph, design, workload, prices),
+        basis=compiled.STAND_IN_BASIS,
         model=Path(model).resolve().name if Path(model).exists() else str(model),
         float32=float32_cost(float_outline(model), design.machine, workload, prices),
     )

@@ -8,6 +8,7 @@ import numpy as np
 
 from hwsim.checkpoint import Checkpoint
 from hwsim.compiler import compile_graph
+from hwsim.errors import InputError
 from hwsim.hardware import real_tensors, self_test
 from hwsim.hardware.circuit import Circuit
 from hwsim.hardware.script import Script, translation_script
@@ -18,22 +19,25 @@ STALL = 0.3
 
 def self_test_scripts(circuit: Circuit, seed: int) -> list[Script]:
     """Faults and a greedy translation on a miniature T5, and a beam search on a miniature BART."""
-    rng, scripts = np.random.default_rng(seed), []
-    for family, beam in (("t5", 1), ("bart", 2)):
-        checkpoint = self_test.miniature(family, circuit.design.numerics, circuit.config, rng)
-        source = rng.integers(self_test.VOCABULARY, size=self_test.SOURCE_TOKENS).tolist()
-        executable = compile_graph(
-            checkpoint.graph,
-            circuit.design,
-            banned=checkpoint.generation.banned,
-            beam=beam,
-            source_tokens=len(source),
-            config=circuit.config,
-        )
-        scripts.append(
-            translation_script(checkpoint, executable, circuit.configuration, [source], beam == 1)
-        )
-    return scripts
+    rng = np.random.default_rng(seed)
+    try:
+        return [_self_test(circuit, "t5", 1, rng), _self_test(circuit, "bart", 2, rng)]
+    except InputError as error:
+        raise InputError(f"this design cannot run even a miniature model: {error}") from error
+
+
+def _self_test(circuit: Circuit, family: str, beam: int, rng: np.random.Generator) -> Script:
+    checkpoint = self_test.miniature(family, circuit.design.numerics, circuit.config, rng)
+    source = rng.integers(self_test.VOCABULARY, size=self_test.SOURCE_TOKENS).tolist()
+    executable = compile_graph(
+        checkpoint.graph,
+        circuit.design,
+        banned=checkpoint.generation.banned,
+        beam=beam,
+        source_tokens=len(source),
+        config=circuit.config,
+    )
+    return translation_script(checkpoint, executable, circuit.configuration, [source], beam == 1)
 
 
 def sentence_script(circuit: Circuit, checkpoint: Checkpoint) -> Script:

@@ -42,7 +42,7 @@ def generate(
             "only programs have a batch or a beam: give --top accelerator --checkpoint"
         )
     verilog = f"{circuit.module}.v"
-    files: dict[str, str | bytes | bytearray]
+    files: dict[str, str | bytearray]
     if top == "accelerator":
         # The self-test needs PyTorch, which the other top levels should not wait for.
         from hwsim.hardware.hand_off import hand_off_files

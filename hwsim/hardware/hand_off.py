@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from hwsim.checkpoint import Checkpoint
-from hwsim.compiler import compile_graph
+from hwsim.compiler import Executable, compile_graph
 from hwsim.compiler.emitter import Entry
 from hwsim.hardware import accelerator_stimulus
 from hwsim.hardware.circuit import Circuit
@@ -12,55 +12,58 @@ from hwsim.hardware.rendering import render
 from hwsim_rtl import isa
 from hwsim_rtl.accelerator import registers
 
+Files = dict[str, str | bytearray]
+
 # The actions of the plain Verilog bench, in the order of their codes.
-_ACTIONS = ("end", "poke", "peek", "set", "get", "wait", "reset")
+_ACTIONS = ("poke", "peek", "set", "get", "wait", "reset")
 
 
 def hand_off_files(
     circuit: Circuit, checkpoint: Checkpoint | None, batch: int, beam: int, seed: int = 0
-) -> dict[str, str | bytes | bytearray]:
+) -> Files:
     """Each file's content, by its path in the folder. `seed` chooses the bench's models."""
     executable, module, verilog = None, circuit.module, circuit.verilog
-    files: dict[str, str | bytes | bytearray] = {}
+    files: Files = {}
     if checkpoint:
         banned = checkpoint.generation.banned
         executable = compile_graph(
             checkpoint.graph, circuit.design, banned=banned, batch=batch, beam=beam
         )
         files |= {"image.bin": executable.image(), "programs.txt": executable.listing()}
+    reference = {"executable": executable, "registers": registers, "isa": isa}
+    return files | {
+        f"{module}.v": circuit.header + verilog.logic,
+        f"{module}_memories.v": circuit.header + verilog.memory_models,
+        f"{module}.h": c_header(circuit, checkpoint, executable),
+        "files.f": f"{module}.v\n{module}_memories.v\n",
+        **{name: render(name, circuit) for name in ("constraints.sdc", "memories.csv", "lint.vlt")},
+        **_bench_files(circuit, seed),
+        "README.md": render("accelerator.md", circuit, **reference),
+    }
 
+
+def c_header(circuit: Circuit, checkpoint: Checkpoint | None, executable: Executable | None) -> str:
+    model = {"checkpoint": checkpoint, "executable": executable, "entry_fields": Entry._fields}
+    return render("accelerator.h", circuit, registers=registers, isa=isa, **model)
+
+
+def _bench_files(circuit: Circuit, seed: int) -> Files:
+    """The self-test that `verify` runs under cocotb, for a simulator alone."""
     runs = accelerator_stimulus.runs(accelerator_stimulus.self_test_scripts(circuit, seed), seed)
     memory = bytearray(runs[-1]["base"] + runs[-1]["memory_bytes"])
     for run in runs:
         image = bytes.fromhex(run["image"])
         memory[run["base"] : run["base"] + len(image)] = image
-    steps = [*(step for run in runs for step in _steps(run)), ("end", 0, 0, "")]
-    values = {
-        "executable": executable,
-        "checkpoint": checkpoint,
-        "registers": registers,
-        "isa": isa,
-        "entry_fields": Entry._fields,
-        "actions": _ACTIONS,
-        "steps": len(steps),
-        "memory_bytes": len(memory),
-    }
-    lines = (
-        f"{_ACTIONS.index(do):x}_{at:08x}_{value % 2**32:08x}  // {note or do}\n"
-        for do, at, value, note in steps
-    )
-    return files | {
-        f"{module}.v": circuit.header + verilog.logic,
-        f"{module}_memories.v": circuit.header + verilog.memory_models,
-        f"{module}.h": render("accelerator.h", circuit, **values),
-        "files.f": f"{module}.v\n{module}_memories.v\n",
-        "constraints.sdc": render("constraints.sdc", circuit),
-        "memories.csv": render("memories.csv", circuit),
-        "lint.vlt": render("lint.vlt", circuit),
-        "bench/bench.v": render("bench.v", circuit, **values),
+    lines = [
+        f"{_ACTIONS.index(do):x}_{address:08x}_{value % 2**32:08x}  // {note or do}\n"
+        for run in runs
+        for do, address, value, note in _steps(run)
+    ]
+    sizes = {"steps": len(lines), "memory_bytes": len(memory)}
+    return {
+        "bench/bench.v": render("bench.v", circuit, actions=_ACTIONS, **sizes),
         "bench/memory.bin": memory,
         "bench/script.hex": "".join(lines),
-        "README.md": render("accelerator.md", circuit, **values),
     }
 
 

@@ -115,8 +115,8 @@ def softmax_rows(config: Any, rng: Rng) -> Iterator[Row]:
     table_shift = max(config.exponential_bits - out.bits, 0)
     largest = ((1 << min(config.exponential_bits, out.bits)) - 1) << table_shift
     table = np.sort(rng.integers(largest // 2, largest + 1, 1 << config.index_bits))[::-1].copy()
-    # Entries with few bits set make ties.
-    table[1::2] &= -1 << max(table_shift - 1, 0)
+    # Halving these two makes a tie above an even number, and one above an odd number.
+    table[0], table[len(table) // 2] = largest - (2 << table_shift), largest
 
     def row(name: str, codes: g.Array, fraction_bits: int, sum_bits: int = 32, **more: Any) -> Row:
         op = g.Softmax(
@@ -148,6 +148,7 @@ def softmax_rows(config: Any, rng: Rng) -> Iterator[Row]:
             sum_bits,
             **more,
         )
+    yield row("ties", -np.arange(8), 1)
     yield row("one dominant score", np.array([scores.lowest, scores.highest, 0]), 0)
     yield row("512 equal scores", np.full(512, scores.lowest), 0)
     yield row("a row that is all masked", np.arange(5), 0, masked=np.ones(5, bool))
@@ -161,6 +162,10 @@ def token_range_rows(config: Any, rng: Rng) -> Iterator[Row]:
         constants = multiplier, shift, code_shift, config.reciprocal_bits
         op = g.TokenRange(f"token range of {columns}", (), replace(out, zero=0), *constants)
         yield Row(op, [(codes * (n != 2), replace(x_format, zero=0))])
+    # A step of 1 has an odd reciprocal, so odd multiples of half its unit make ties.
+    bits, x_format = config.reciprocal_bits, Format(min(config.code_bits, 24))
+    codes = np.clip(np.arange(-4, 5) << bits - 1, x_format.lowest, x_format.highest)
+    yield Row(g.TokenRange("ties", (), Format(24), 1, MAX_SHIFT, 0, bits), [(codes, x_format)])
 
 
 ROW_UNITS: dict[str, tuple[Callable[[Any, Rng], Iterator[Row]], Any]] = {

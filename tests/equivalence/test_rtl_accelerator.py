@@ -1,8 +1,12 @@
 """Whole translations on the accelerator's emitted Verilog, against the golden model."""
 
+import ctypes
 import io
 import json
+import re
+import subprocess
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -17,6 +21,8 @@ from hwsim.hardware import verify
 from hwsim.hardware.accelerator_stimulus import runs
 from hwsim.hardware.check import replay
 from hwsim.hardware.circuit import make_circuit
+from hwsim.hardware.hand_off import c_header
+from hwsim.hardware.harness import build_harness, simulated_device
 from hwsim.hardware.script import translation_script
 from hwsim.hardware.stimulus import vector_file
 from tests.tiny_models import FAMILIES, SENTENCES, tiny_checkpoint
@@ -136,3 +142,30 @@ def test_the_backend_needs_verilator(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(MissingProgramError, match="apt install verilator"):
         open_backend(checkpoint, "rtl", machine=MACHINE)
+
+
+def test_the_documented_c_driver_translates(tmp_path):
+    checkpoint, source = shortened(tiny_checkpoint("bart"), 6), [0, 40, 9, 2]
+    circuit = make_circuit(Design(machine=MACHINE), "accelerator", checkpoint)
+    executable = compile_graph(checkpoint.graph, circuit.design)
+    (tmp_path / "hwsim_accelerator.h").write_text(c_header(circuit, checkpoint, executable))
+    page = (Path(__file__).parents[2] / "docs" / "accelerator.md").read_text()
+    platform = """
+        uint32_t (*ask)(char, uint32_t, uint32_t);
+        void write_register(uint32_t offset, uint32_t value) { ask('w', offset, value); }
+        uint32_t read_register(uint32_t offset) { return ask('r', offset, 0); }
+        void wait_for_interrupt(void) { ask('t', 1000000, 0); }
+    """
+    (tmp_path / "driver.c").write_text(re.search(r"(?s)```c\n(.*?)```", page)[1] + platform)
+    command = ["cc", "-Wall", "-Werror", "-shared", "-fPIC", "driver.c", "-o", "driver.so"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+
+    driver, words = ctypes.CDLL(str(tmp_path / "driver.so")), ctypes.c_uint32 * 8
+    with simulated_device(build_harness(circuit.text, circuit.module), executable) as device:
+        signature = ctypes.CFUNCTYPE(ctypes.c_uint32, ctypes.c_char, *2 * [ctypes.c_uint32])
+        ask = signature(lambda command, *numbers: device._ask(command.decode(), *numbers))
+        ctypes.c_void_p.in_dll(driver, "ask").value = ctypes.cast(ask, ctypes.c_void_p).value
+        assert driver.boot(0) == 1
+        output = words()
+        count = driver.translate(device._memory.ctypes, words(*source), len(source), output)
+    assert output[:count] == open_backend(checkpoint, "golden").decode([source])[0].tokens

@@ -5,6 +5,9 @@ import pytest
 from hwsim.design import Design, Numerics
 from hwsim.formats import ROUNDING_MODES
 from hwsim.hardware import generate, verify
+from hwsim.hardware.circuit import make_circuit
+from hwsim.hardware.simulators import simulate
+from hwsim.hardware.stimulus import make_vectors
 from hwsim.hardware.unit_stimulus import ROW_UNITS
 from tests.tiny_models import tiny_checkpoint
 
@@ -31,6 +34,19 @@ def test_random_and_corner_rows(top, rounding, values):
     )
     assert check.first_mismatch is None
     assert check.compared > 100
+
+
+@pytest.mark.parametrize("top", ROW_UNITS)
+def test_a_unit_that_breaks_ties_the_wrong_way_fails(top, tmp_path):
+    settings = {"token_ranges": True, "table_index_bits": 3}
+    wanted, built = (
+        make_circuit(Design().with_settings({**settings, "rounding": rounding}), top)
+        for rounding in ("half_even", "half_up")
+    )
+    report, _ = simulate(
+        "icarus", built.text, built.module, make_vectors(wanted, None, 0), tmp_path
+    )
+    assert 0 < report["mismatches"] < report["compared"] / 2
 
 
 @pytest.mark.parametrize("top", ROW_UNITS)
