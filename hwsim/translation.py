@@ -47,7 +47,10 @@ def translate(
     hash_logits: bool = False,
     machine: Machine | None = None,
 ) -> Translation:
-    """Translate each sentence. `backend` is a name, or one that `open_backend` has opened."""
+    """Translate each sentence. `backend` is a name, or one that `open_backend` has opened.
+
+    `machine` is the hardware that the `rtl` backend simulates.
+    """
     if not 1 <= beam <= MAX_BEAM:
         raise InputError(f"a beam of {beam} is out of range: give 1 to {MAX_BEAM}")
     if not isinstance(checkpoint, Checkpoint):

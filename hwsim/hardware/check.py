@@ -93,7 +93,7 @@ def _with_sentence(
     check: RtlCheck, circuit: Circuit, text: str, checkpoint: Checkpoint
 ) -> RtlCheck:
     """Add a real translation, on the compiled harness. It is too long to leave a waveform."""
-    from hwsim.hardware.accelerator_stimulus import sentence_script
+    from hwsim.hardware.stimulus.accelerator import sentence_script
 
     script, board = sentence_script(circuit, checkpoint), Scoreboard(check.configuration)
     harness = build_harness(text, circuit.module)

@@ -69,7 +69,8 @@ class Circuit:
     @property
     def description(self) -> str:
         """What a unit's generator says of itself."""
-        return inspect.getdoc(UNITS[self.top][0]) or ""
+        unit = UNITS[self.top][0]
+        return f"{inspect.getdoc(inspect.getmodule(unit))}\n\n{inspect.getdoc(unit)}"
 
     def _component(self) -> Any:
         if self.top == "accelerator":

@@ -6,9 +6,9 @@ from typing import Any
 from hwsim.checkpoint import Checkpoint
 from hwsim.compiler import Executable, compile_graph
 from hwsim.compiler.emitter import Entry
-from hwsim.hardware import accelerator_stimulus
 from hwsim.hardware.circuit import Circuit
 from hwsim.hardware.rendering import render
+from hwsim.hardware.stimulus.accelerator import self_test_scripts, vector_runs
 from hwsim_rtl import isa
 from hwsim_rtl.accelerator import registers
 
@@ -49,7 +49,7 @@ def c_header(circuit: Circuit, checkpoint: Checkpoint | None, executable: Execut
 
 def _bench_files(circuit: Circuit, seed: int) -> Files:
     """The self-test that `verify` runs under cocotb, for a simulator alone."""
-    runs = accelerator_stimulus.runs(accelerator_stimulus.self_test_scripts(circuit, seed), seed)
+    runs = vector_runs(self_test_scripts(circuit, seed), seed)
     memory = bytearray(runs[-1]["base"] + runs[-1]["memory_bytes"])
     for run in runs:
         image = bytes.fromhex(run["image"])

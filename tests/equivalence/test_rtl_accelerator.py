@@ -4,6 +4,7 @@ import ctypes
 import io
 import json
 import re
+import struct
 import subprocess
 from dataclasses import replace
 from pathlib import Path
@@ -18,13 +19,14 @@ from hwsim.compiler import compile_graph, counting
 from hwsim.cost.compiled import count_workload
 from hwsim.cost.workload import decoded_as, schedule
 from hwsim.hardware import verify
-from hwsim.hardware.accelerator_stimulus import runs
 from hwsim.hardware.check import replay
 from hwsim.hardware.circuit import make_circuit
 from hwsim.hardware.hand_off import c_header
 from hwsim.hardware.harness import build_harness, simulated_device
-from hwsim.hardware.script import translation_script
 from hwsim.hardware.stimulus import vector_file
+from hwsim.hardware.stimulus.accelerator import vector_runs
+from hwsim.hardware.stimulus.script import translation_script
+from hwsim_rtl import isa
 from tests.tiny_models import FAMILIES, SENTENCES, tiny_checkpoint
 
 # One build serves every test of the harness. The SRAM is so small that the vocabulary goes in
@@ -46,7 +48,7 @@ def under_cocotb(family, out, faults=False, spoil=lambda actions: None):
     executable = compile_graph(checkpoint.graph, design, banned=checkpoint.generation.banned)
     script = translation_script(checkpoint, executable, circuit.configuration, [[40, 9, 2]], faults)
     spoil(script.actions)
-    vectors = vector_file(circuit, runs([script], seed=FAMILIES.index(family)))
+    vectors = vector_file(circuit, vector_runs([script], seed=FAMILIES.index(family)))
     return replay(vectors, circuit.text, circuit.module, "icarus", out)
 
 
@@ -77,8 +79,9 @@ def test_a_program_that_outlasts_its_watchdog_fails(tmp_path):
     ],
 )
 def test_the_harness_gives_the_golden_bits_in_the_predicted_cycles(family, numerics, batch, beam):
-    checkpoint = shortened(tiny_checkpoint(family, numerics), 9)
-    sources = [[11, 52, 7, 90, 33, 5, 68, 2], [2], [61, 61, 14, 2]]
+    checkpoint = shortened(tiny_checkpoint(family, numerics), 14)
+    # The first source, and each output, reaches beyond T5's last position bias.
+    sources = [[11, 52, 7, 90, 33, 5, 68, 24, 96, 3, 47, 18, 2], [2], [61, 61, 14, 2]]
     backend = RtlBackend(checkpoint, 1, MACHINE, batch)
     outputs = backend.decode(sources, beam=beam, hash_logits=True)
     assert outputs == open_backend(checkpoint, "golden").decode(
@@ -101,6 +104,31 @@ def test_a_banned_token_cannot_win():
     [output] = RtlBackend(banning, 1, MACHINE).decode([[5, 2]])
     assert output.tokens[0] != free.tokens[0]
     assert [output] == open_backend(banning, "golden").decode([[5, 2]])
+
+
+def test_a_causal_softmax_of_several_rows_in_a_program_written_by_hand():
+    """Compiled programs decode a token at a time, so they never have a key to mask."""
+    checkpoint = tiny_checkpoint("t5")
+    circuit = make_circuit(Design(machine=MACHINE), "accelerator", checkpoint)
+    executable = compile_graph(checkpoint.graph, circuit.design)
+    at, shape = executable.address_of("logits"), {"rows": 2, "columns": 4, "bits": 8}
+    square = {"rows": 2, "columns": 4, "source_pitch": 4, "destination": 8, "pitch": 4}
+    program = [
+        ("load", {"address": at, "bits": 16, "space": isa.Space.EXPONENTIALS}),
+        ("load", {**shape, "address": at + 8, "stride": 8, "pitch": 4, "signed": 1}),
+        ("softmax", {**square, "index": 1, "causal": 1, "sum_bits": 16}),
+        (
+            "store",
+            {**shape, "source": 8, "source_pitch": 4, "target": at, "row_stride": 4, "run": 4},
+        ),
+        ("halt", {}),
+    ]
+    with simulated_device(build_harness(circuit.text, circuit.module), executable) as device:
+        device.write(0, b"".join(isa.encode(*each).to_bytes(64, "little") for each in program))
+        # The table's first entry, and two rows of scores in octaves, at positions 1 and 2.
+        device.write(at, struct.pack("<q4b4x4b4x", 200, 3, 5, 90, 90, -1, -4, -2, 90))
+        device.run("encode", (), keep_logits=False)
+        assert list(device.read(at, 8)) == [50, 200, 0, 0, 200, 25, 100, 0]
 
 
 def test_forced_logits():

@@ -8,7 +8,7 @@ from hwsim.hardware import generate, verify
 from hwsim.hardware.circuit import make_circuit
 from hwsim.hardware.simulators import simulate
 from hwsim.hardware.stimulus import make_vectors
-from hwsim.hardware.unit_stimulus import ROW_UNITS
+from hwsim.hardware.stimulus.rows import ROW_UNITS
 from tests.tiny_models import tiny_checkpoint
 
 # With each rounding mode, in turn: the defaults, the narrowest widths, the widest, and two between.

@@ -60,6 +60,8 @@ class AcceleratorConfig:
 
     def __post_init__(self) -> None:
         check_range("latency_cycles", self.latency_cycles, 1, 1000)
+        row_bits = self.array.row_multiplier_bits
+        check_range("the softmax's reciprocal_bits", self.softmax.reciprocal_bits, 2, row_bits)
         check_range("vector_depth", self.vector_depth, 2, MAX_ELEMENTS)
         check_range("operand_depth", self.operand_depth, 2, MAX_ELEMENTS >> self.lane_bits)
         check_range("scale_depth", self.scale_depth, 2, MAX_RECORDS)

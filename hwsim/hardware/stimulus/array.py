@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from hwsim.formats import LOGIT_BITS, MAX_SHIFT, Format
-from hwsim.hardware.products import Product
-from hwsim.hardware.vectors import random_codes, random_format
+from hwsim.hardware.stimulus.products import Product
+from hwsim.hardware.stimulus.vectors import random_codes, random_format
 from hwsim.validity import INTERMEDIATE_LIMIT
 from hwsim_rtl import ArrayConfig
 

@@ -16,7 +16,7 @@ from hwsim.checkpoint import Checkpoint
 from hwsim.compiler import Executable, counting
 from hwsim.compiler.emitter import Entry
 from hwsim.compiler.host import Host
-from hwsim.hardware.real_tensors import golden_model
+from hwsim.hardware.stimulus.real_tensors import golden_model
 from hwsim_rtl import isa
 from hwsim_rtl.accelerator import registers
 

@@ -9,7 +9,7 @@ import torch
 import hwsim_golden
 from hwsim import graph as g
 from hwsim.checkpoint import Checkpoint
-from hwsim.hardware.products import Product
+from hwsim.hardware.stimulus.products import Product
 from hwsim_rtl import ArrayConfig
 
 SENTENCE = "The house is wonderful."

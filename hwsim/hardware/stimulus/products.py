@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 import hwsim_golden
 from hwsim.formats import Format
 from hwsim.graph import Array
-from hwsim.hardware.vectors import Job, golden_format, out_fields
+from hwsim.hardware.stimulus.vectors import Job, golden_format, out_fields
 from hwsim_rtl import ArrayConfig
 
 

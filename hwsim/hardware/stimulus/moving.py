@@ -8,8 +8,8 @@ import torch
 
 import hwsim_golden
 from hwsim.formats import LOGIT_BITS, Format
-from hwsim.hardware.products import lane_words
-from hwsim.hardware.vectors import Job, golden_format, random_codes
+from hwsim.hardware.stimulus.products import lane_words
+from hwsim.hardware.stimulus.vectors import Job, golden_format, random_codes
 from hwsim_rtl import units
 
 Rng = np.random.Generator

@@ -9,7 +9,7 @@ import torch
 import hwsim_golden
 from hwsim import graph as g
 from hwsim.formats import Format
-from hwsim.hardware.vectors import Job, Transfers, golden_format, out_fields
+from hwsim.hardware.stimulus.vectors import Job, Transfers, golden_format, out_fields
 from hwsim_rtl.units import elementwise
 from hwsim_rtl.units.norm import mean_factor
 

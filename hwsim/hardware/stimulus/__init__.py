@@ -1,13 +1,13 @@
-"""The vector file for a circuit."""
+"""What the benches replay: stimulus for each top level, with the golden model's answers."""
 
 from typing import Any
 
 import numpy as np
 
 from hwsim.checkpoint import Checkpoint
-from hwsim.hardware import array_stimulus, real_tensors, vectors
 from hwsim.hardware.circuit import Circuit
-from hwsim.hardware.products import array_job
+from hwsim.hardware.stimulus import array, real_tensors, vectors
+from hwsim.hardware.stimulus.products import array_job
 from hwsim_rtl.benches.files import FORMAT
 
 Runs = list[dict[str, Any]]
@@ -17,9 +17,9 @@ def make_vectors(circuit: Circuit, checkpoint: Checkpoint | None, seed: int) -> 
     """The accelerator's vectors are its self-test alone: a real model is too long for cocotb."""
     if circuit.top == "accelerator":
         # Only this needs transformers, which is slow to import.
-        from hwsim.hardware.accelerator_stimulus import runs, self_test_scripts
+        from hwsim.hardware.stimulus.accelerator import self_test_scripts, vector_runs
 
-        return vector_file(circuit, runs(self_test_scripts(circuit, seed), seed))
+        return vector_file(circuit, vector_runs(self_test_scripts(circuit, seed), seed))
     make = _array_runs if circuit.top == "array" else _unit_runs
     return vector_file(circuit, make(circuit, checkpoint, seed))
 
@@ -31,8 +31,8 @@ def vector_file(circuit: Circuit, runs: Runs) -> dict[str, Any]:
 
 def _array_runs(circuit: Circuit, checkpoint: Checkpoint | None, seed: int) -> Runs:
     rng, config = np.random.default_rng(seed), circuit.config
-    stressed = array_stimulus.random_products(config, rng)
-    plain = array_stimulus.corner_products(config, circuit.design.machine.max_dot_length)
+    stressed = array.random_products(config, rng)
+    plain = array.corner_products(config, circuit.design.machine.max_dot_length)
     if checkpoint is not None:
         plain += real_tensors.real_products(real_tensors.golden_trace(checkpoint), config, rng)
     jobs = ([array_job(product, config, rng) for product in each] for each in (stressed, plain))
@@ -40,9 +40,9 @@ def _array_runs(circuit: Circuit, checkpoint: Checkpoint | None, seed: int) -> R
 
 
 def _unit_runs(circuit: Circuit, checkpoint: Checkpoint | None, seed: int) -> Runs:
-    from hwsim.hardware.moving_stimulus import MOVING_UNITS
-    from hwsim.hardware.row_jobs import row_job, table_transfers
-    from hwsim.hardware.unit_stimulus import ROW_UNITS, real_rows
+    from hwsim.hardware.stimulus.moving import MOVING_UNITS
+    from hwsim.hardware.stimulus.row_jobs import row_job, table_transfers
+    from hwsim.hardware.stimulus.rows import ROW_UNITS, real_rows
 
     rng, config, top = np.random.default_rng(seed), circuit.config, circuit.top
     if top in MOVING_UNITS:

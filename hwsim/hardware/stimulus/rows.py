@@ -8,9 +8,9 @@ import numpy as np
 
 from hwsim import graph as g
 from hwsim.formats import LOGIT_BITS, MAX_SHIFT, Format
-from hwsim.hardware.real_tensors import Trace, one_of_each_kind
-from hwsim.hardware.row_jobs import Row
-from hwsim.hardware.vectors import random_codes, random_format
+from hwsim.hardware.stimulus.real_tensors import Trace, one_of_each_kind
+from hwsim.hardware.stimulus.row_jobs import Row
+from hwsim.hardware.stimulus.vectors import random_codes, random_format
 from hwsim.validity import INTERMEDIATE_LIMIT
 
 Rng = np.random.Generator

@@ -9,9 +9,9 @@ import numpy as np
 from hwsim.checkpoint import Checkpoint
 from hwsim.compiler import compile_graph
 from hwsim.errors import InputError
-from hwsim.hardware import real_tensors, self_test
 from hwsim.hardware.circuit import Circuit
-from hwsim.hardware.script import Script, translation_script
+from hwsim.hardware.stimulus import real_tensors, self_test
+from hwsim.hardware.stimulus.script import Script, translation_script
 from hwsim_rtl.accelerator.registers import BASE_ALIGNMENT
 
 STALL = 0.3
@@ -49,7 +49,7 @@ def sentence_script(circuit: Circuit, checkpoint: Checkpoint) -> Script:
     return translation_script(checkpoint, executable, circuit.configuration, [source])
 
 
-def runs(scripts: Sequence[Script], seed: int) -> list[dict[str, Any]]:
+def vector_runs(scripts: Sequence[Script], seed: int) -> list[dict[str, Any]]:
     """Each image has a base of its own, and none has the base 0."""
     sizes = (script.memory_bytes + -script.memory_bytes % BASE_ALIGNMENT for script in scripts)
     bases = accumulate(sizes, initial=BASE_ALIGNMENT)
