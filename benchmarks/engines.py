@@ -41,7 +41,7 @@ class Engine:
 @dataclass(frozen=True)
 class Measurement:
     seconds: float
-    processor_seconds: float
+    cores_busy: float
     tokens: int
     peak_bytes: int
     # For hwsim only: those in the weight matrices, and the kernel's rate on one core just before.
@@ -70,7 +70,9 @@ def prepare(
     return sources
 
 
-def measure(folder: Path, engine: Engine, sources: Sources, beam: int) -> Measurement:
+def measure(
+    folder: Path, engine: Engine, sources: Sources, beam: int, processor_time: bool
+) -> Measurement:
     translate = _open(folder, engine)
     translate(sorted(sources, key=len)[:_WARM_UP_SENTENCES], beam)
     kernel_rate = translate.kernel_rate() if isinstance(translate, _Hwsim) else 0
@@ -80,7 +82,8 @@ def measure(folder: Path, engine: Engine, sources: Sources, beam: int) -> Measur
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     peak_bytes = peak if sys.platform == "darwin" else peak * 1024
     macs = translate.macs if isinstance(translate, _Hwsim) else 0
-    return Measurement(wall, processor, tokens, peak_bytes, macs, kernel_rate)
+    seconds = processor if processor_time else wall
+    return Measurement(seconds, processor / wall, tokens, peak_bytes, macs, kernel_rate)
 
 
 @cache

@@ -79,7 +79,9 @@ def new_process() -> ProcessPoolExecutor:
     return ProcessPoolExecutor(1, get_context("spawn"))
 
 
-def run(table: Table, folder: Path, sources: Sources) -> list[tuple[Engine, Measurement]]:
+def run(
+    table: Table, folder: Path, sources: Sources, processor_time: bool
+) -> list[tuple[Engine, Measurement]]:
     candidates = [list(entry.arrangements) for entry in table.entries]
     best: dict[int, tuple[Engine, Measurement]] = {}
     with ExitStack() as stack:
@@ -91,7 +93,7 @@ def run(table: Table, folder: Path, sources: Sources) -> list[tuple[Engine, Meas
         for _ in range(table.rounds):
             for n, entry in enumerate(table.entries):
                 for engine in candidates[n]:
-                    job = (folder, engine, sources[: entry.sentences], entry.beam)
+                    job = (folder, engine, sources[: entry.sentences], entry.beam, processor_time)
                     result = processes[n, engine].submit(measure, *job).result()
                     progress.note(f"{table.title}: {engine}: {result.seconds:.2f} s")
                     if n not in best or result.seconds < best[n][1].seconds:
@@ -118,7 +120,7 @@ def show(table: Table, results: Sequence[tuple[Engine, Measurement]]) -> None:
                 f"{speed:.1f}",
                 f"{speed / speeds[0]:.2f}",
                 f"{m.peak_bytes / 1e6:.0f}",
-                f"{m.processor_seconds / m.seconds:.2f}",
+                f"{m.cores_busy:.2f}",
                 f"{share:.0%}" if share else "",
             ]
         )
@@ -165,7 +167,10 @@ def main() -> None:
     option("--slow-sentences", type=count, default=128, help="for the beam and float tables")
     option("--rounds", type=count, default=2, help="of the greedy and beam tables")
     option("--tables", type=words(TABLES), default=",".join(TABLES), help="which to make")
+    option("--processor-time", action="store_true", help="for a busy machine; needs --threads 1")
     options = parser.parse_args()
+    if options.processor_time and options.threads > 1:
+        parser.error("processor time would hide threads that wait: add --threads 1")
 
     tables = [plan(options)[name] for name in options.tables]
     entries = [entry for table in tables for entry in table.entries]
@@ -184,7 +189,7 @@ def main() -> None:
             job = (Path(scratch), options.model, options.pair, widths, sentences)
             sources = process.submit(prepare, *job).result()
         for table in tables:
-            show(table, run(table, Path(scratch), sources))
+            show(table, run(table, Path(scratch), sources, options.processor_time))
 
 
 if __name__ == "__main__":
