@@ -22,6 +22,8 @@ from hwsim_rtl.accelerator.config import MAX_ELEMENTS, MAX_RECORDS, AcceleratorC
 VECTOR_BIAS_BITS = 48
 # A Hadamard transform of 256 channels, the longest that the quantizer makes, adds this many.
 ROTATION_BITS = 8
+# The scales of an attention of 1,024 channels, with one head's position biases.
+ENOUGH_RECORDS = 1300
 
 
 def array_config(design: Design, graph: g.Graph | None = None) -> ArrayConfig:
@@ -119,27 +121,30 @@ def accelerator_config(design: Design, graph: g.Graph | None = None) -> Accelera
 
 
 def with_sram(config: AcceleratorConfig, sram_kib: int, max_dot_length: int) -> AcceleratorConfig:
-    """Share the SRAM out: 9 sixteenths to vectors, 5 to operands, 1 to scales, the rest to store.
+    """Share the SRAM out among scales, vectors, operands and store, as 1 to 9 to 5 to 1.
 
-    A working memory stops growing once it holds a whole block of the longest rows.
+    A norm needs all its scales at once, so in a small SRAM they take up to a quarter. A working
+    memory stops growing once it holds a whole block of the longest rows.
     """
-    a, sixteenth = config.array, sram_kib * 8 * 1024 // 16
-    operand_bits = a.rows * a.activation_bits
+    a, total_bits = config.array, sram_kib * 8 * 1024
+    scale_bits = max(total_bits // 16, min(total_bits // 4, ENOUGH_RECORDS * config.record_bits))
+    share_bits, operand_bits = (total_bits - scale_bits) // 15, a.rows * a.activation_bits
     row_words = 4 * -(-max_dot_length // a.rows) + 64
 
-    def depth(sixteenths: int, word_bits: int, *limits: int) -> int:
-        return max(min(sixteenths * sixteenth // word_bits, *limits), 2)
+    def depth(bits: int, word_bits: int, *limits: int) -> int:
+        return max(min(bits // word_bits, *limits), 2)
 
-    vectors = depth(9, config.code_bits, a.block_rows * 4 * max_dot_length, MAX_ELEMENTS)
-    operands = depth(5, operand_bits, a.block_rows * row_words, MAX_ELEMENTS >> config.lane_bits)
-    scales = depth(1, config.record_bits, max_dot_length + 4 * MAX_TOKENS, MAX_RECORDS)
+    scales = depth(scale_bits, config.record_bits, max_dot_length + 4 * MAX_TOKENS, MAX_RECORDS)
+    most_vectors, most_operands = a.block_rows * 4 * max_dot_length, a.block_rows * row_words
+    vectors = depth(9 * share_bits, config.code_bits, most_vectors, MAX_ELEMENTS)
+    operands = depth(5 * share_bits, operand_bits, most_operands, MAX_ELEMENTS >> config.lane_bits)
     used_bits = vectors * config.code_bits + operands * operand_bits + scales * config.record_bits
     return replace(
         config,
         vector_depth=vectors,
         operand_depth=operands,
         scale_depth=scales,
-        store_depth=max((16 * sixteenth - used_bits) // config.bus_bits, 2),
+        store_depth=max((total_bits - used_bits) // config.bus_bits, 2),
     )
 
 
@@ -171,7 +176,7 @@ def _check_fit(design: Design, graph: g.Graph) -> None:
     products = list(_products(graph))
     op, _, length = max(products, key=lambda product: product[2])
     if length > design.machine.max_dot_length:
-        raise InputError(f"{op.name} does not fit the machine: raise max_dot_length to {length}")
+        raise InputError(f"{op.name} does not fit the machine: add --set max_dot_length={length}")
     for op, formats, _ in products:
         if not design.machine.zero_points and any(side.zero for side in formats):
             raise InputError(f"{op.name} has a zero point: set zero_points=true")

@@ -27,11 +27,11 @@ from hwsim.hardware.stimulus import vector_file
 from hwsim.hardware.stimulus.accelerator import vector_runs
 from hwsim.hardware.stimulus.script import translation_script
 from hwsim_rtl import isa
+from hwsim_rtl.benches.files import Scoreboard
 from tests.tiny_models import FAMILIES, SENTENCES, tiny_checkpoint
 
-# One build serves every test of the harness. The SRAM is so small that the vocabulary goes in
-# pieces, T5's position biases a head at a time, and a sentence in several blocks.
-SETTINGS = {"rows": 3, "columns": 2, "bus_bits": 64, "dram_latency_cycles": 3, "sram_kib": 6}
+# One build serves every test of the harness. In so small an SRAM, rows go in several blocks.
+SETTINGS = {"rows": 3, "columns": 2, "bus_bits": 64, "dram_latency_cycles": 3, "sram_kib": 8}
 SETTINGS |= {"max_weight_bits": 8, "max_activation_bits": 8}
 MACHINE = Machine(**SETTINGS)
 
@@ -93,6 +93,22 @@ def test_the_harness_gives_the_golden_bits_in_the_predicted_cycles(family, numer
     workload = schedule(list(map(decoded_as, map(len, sources), outputs)), batch)
     encoder, decoder = count_workload(executable, workload, keep_logits=True)
     assert counting.total([*encoder, *decoder]).counters == tuple(backend.counters.values())
+
+
+@pytest.mark.parametrize(("family", "scale_depth"), [("t5", 40), ("marian-swish", 25)])
+def test_scales_and_position_biases_that_do_not_fit_come_in_pieces(family, scale_depth):
+    checkpoint = shortened(tiny_checkpoint(family), 4)
+    circuit = make_circuit(Design(machine=MACHINE), "accelerator", checkpoint)
+    smaller, banned = replace(circuit.config, scale_depth=scale_depth), checkpoint.generation.banned
+    executable = compile_graph(
+        checkpoint.graph, circuit.design, banned=banned, beam=2, config=smaller
+    )
+    assert executable.listing().count("  logits ") > 2
+    script = translation_script(checkpoint, executable, circuit.configuration, [[7, 80, 31, 2]])
+    board = Scoreboard(circuit.configuration)
+    with simulated_device(build_harness(circuit.text, circuit.module), executable) as device:
+        device.play(script.actions, board)
+    assert (board.first_mismatch, board.compared > 5 * 97) == (None, True)
 
 
 def test_a_banned_token_cannot_win():

@@ -84,7 +84,7 @@ def test_the_reported_size_is_that_of_the_image(t5_small, bits):
 def test_traffic_never_rises_with_sram_and_ends_as_what_must_cross_the_bus():
     graph = tiny_checkpoint("t5").graph
     designs = [
-        Design(machine=Machine(sram_kib=kib)) for kib in (6, 7, 9, 12, 20, 50, 90, 400, 4000)
+        Design(machine=Machine(sram_kib=kib)) for kib in (8, 9, 10, 12, 20, 50, 90, 400, 4000)
     ]
     traffic = [cost(graph, design).dram_bytes for design in designs]
     assert all(before >= after for before, after in pairwise(traffic))

@@ -35,5 +35,5 @@ def test_a_checkpoint_widens_the_bias():
 
 
 def test_a_dot_product_too_long_for_the_machine_is_refused():
-    with pytest.raises(InputError, match="raise max_dot_length to 96"):
+    with pytest.raises(InputError, match="max_dot_length=96"):
         config(tiny_checkpoint("marian"), max_dot_length=64)

@@ -68,7 +68,7 @@ def test_options_that_need_hardware_are_costed():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"design": Design(machine=Machine(max_dot_length=36))}, "max_dot_length to 1024"),
+        ({"design": Design(machine=Machine(max_dot_length=36))}, "max_dot_length=1024"),
         ({"source_tokens": 0}, "give 1 to 1024"),
         ({"batch": 0}, "batch of 0"),
     ],
