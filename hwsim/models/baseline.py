@@ -10,6 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from hwsim import progress
 from hwsim.errors import InputError
+from hwsim.graph import LOGITS
 from hwsim.models.forward import Example
 from hwsim.models.loading import Model
 from hwsim.storage import cached_json, fingerprint
@@ -39,13 +40,18 @@ def translate_float(model: Model, sentences: Sequence[str], beam: int = 1) -> Fl
 
 
 def tokenize(model: Model, sentences: Sequence[str]) -> list[list[int]]:
-    """Each sentence's tokens, and none for a blank one. Refuses one that is too long."""
-    sources = model.tokenizer.encode(sentences)
+    """Each sentence's tokens, and none for a blank one. Refuses one that the model cannot take."""
+    sources, vocabulary = model.tokenizer.encode(sentences), model.network.channels[LOGITS]
     for sentence, source in zip(sentences, sources, strict=True):
         if len(source) > model.generation.max_length:
             raise InputError(
                 f"the line that starts {sentence[:40]!r} has {len(source)} tokens, and the limit "
                 f"is {model.generation.max_length}: put one sentence on each line"
+            )
+        if max(source, default=0) >= vocabulary:
+            raise InputError(
+                f"the line that starts {sentence[:40]!r} has token {max(source)}, and the model "
+                f"has only {vocabulary}: use the tokenizer that it was trained with"
             )
     return [source if text.strip() else [] for text, source in zip(sentences, sources, strict=True)]
 

@@ -12,9 +12,10 @@ from typing import Any
 
 import torch
 import transformers
-from safetensors import SafetensorError
+from transformers.models.auto.tokenization_auto import get_tokenizer_config
 from transformers.utils import cached_file
 
+from hwsim import progress
 from hwsim.checkpoint import Architecture, Generation
 from hwsim.errors import InputError
 from hwsim.formats import MAX_TOKENS
@@ -70,13 +71,17 @@ def read_config(name: str | Path) -> Any:
         settings, _ = transformers.PreTrainedConfig.get_config_dict(str(name))
     if not settings:
         raise InputError(f"{name} has no config.json: give a folder written by save_pretrained")
-    if (family := settings.get("model_type")) not in FAMILIES:
+    if (family := settings.get("model_type")) is None:
+        raise InputError(f"{name} has no model_type in its config: add {' or '.join(FAMILIES)}")
+    if family not in FAMILIES:
         raise InputError(
             f"{name} is a {family} model, which is not supported: use one of {', '.join(FAMILIES)}"
         )
     with _reading(name):
         config = transformers.AutoConfig.from_pretrained(str(name), trust_remote_code=False)
-    FAMILIES[family].architecture(config)
+    architecture = FAMILIES[family].architecture(config)
+    if min(architecture.encoder_layers, architecture.decoder_layers) < 1:
+        raise InputError(f"{name} lacks an encoder or a decoder: give each at least one layer")
     return config
 
 
@@ -85,12 +90,20 @@ def load_model(name: str | Path, pair: str) -> Model:
     prefix = _prefix(config, pair)
     with _reading(name):
         tokenizer = _read_tokenizer(str(name), config, prefix)
+        tokenizer.encode(["a"])  # Its files are parsed on first use.
+        _warn_of_another_pair(name, pair)
         module, loading = transformers.AutoModelForSeq2SeqLM.from_pretrained(
             str(name),
             dtype=torch.float32,
             trust_remote_code=False,
             weights_only=True,
             output_loading_info=True,
+            ignore_mismatched_sizes=True,  # They are refused below, by name.
+        )
+    if mismatched := loading["mismatched_keys"]:
+        key, found, wanted = min(mismatched)
+        raise InputError(
+            f"{name} has a {key} of shape {list(found)}, not {list(wanted)}: check its config.json"
         )
     for problem, words in (("missing_keys", "lacks"), ("unexpected_keys", "has the unknown")):
         # Old Marian files hold their sinusoids, and new ones do not; either way they are computed.
@@ -116,7 +129,7 @@ def load_model(name: str | Path, pair: str) -> Model:
 def network_without_weights(name: str | Path) -> Network:
     """The network that a config describes, with tensors that have shapes and no values."""
     config = read_config(name)
-    with torch.device("meta"):
+    with _reading(name), torch.device("meta"):
         module = transformers.AutoModelForSeq2SeqLM.from_config(config)
     weights = dict(module.state_dict(keep_vars=True))
     if not getattr(config, "scale_decoder_outputs", True):
@@ -137,6 +150,15 @@ def _prefix(config: Any, pair: str) -> str:
     if not re.fullmatch(r"\w+-\w+", pair):
         raise InputError(f"{pair!r} is not a language pair: write it as en-de")
     return str(FAMILIES[config.model_type].prefix(config, pair))
+
+
+def _warn_of_another_pair(name: str | Path, pair: str) -> None:
+    """A Marian model takes no prefix, so with the wrong pair it would just score badly."""
+    settings = get_tokenizer_config(str(name))
+    own = f"{settings.get('source_lang')}-{settings.get('target_lang')}"
+    # Longer codes, and the names of groups of languages, cannot be compared with the pair.
+    if re.fullmatch(r"[a-z]{2}-[a-z]{2}", own) and own != pair:
+        progress.note(f"warning: {name} translates {own}, not {pair}; add --pair {own}")
 
 
 def _find(name: str, file: str) -> str:
@@ -184,8 +206,10 @@ def _reading(name: str | Path) -> Iterator[None]:
         raise
     except pickle.UnpicklingError as error:
         raise InputError(f"{name} holds a pickle that is not plain weights: re-save it") from error
-    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
-        cause = str(error).strip().splitlines()[0].rstrip(".")
+    except Exception as error:  # The parsers of a model's files raise errors of every kind.
+        # A line that ends in a colon only introduces the cause.
+        lines = re.sub(r":\s*\n\s*", ": ", str(error)).strip().splitlines()
+        cause = lines[0].rstrip(".") if lines else type(error).__name__
         cure = (
             "check its files"
             if Path(name).exists()

@@ -7,8 +7,8 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
-from hwsim import InputError, load_model
-from hwsim.models.baseline import float_logits
+from hwsim import InputError, estimate_config, load_model
+from hwsim.models.baseline import float_logits, tokenize
 from hwsim.models.forward import Forward
 from hwsim.models.loading import network_without_weights
 from tests.tiny_models import FAMILIES, SENTENCES, tiny_folder, tiny_model
@@ -87,6 +87,7 @@ def test_a_pickle_is_not_run(tmp_path):
         ("t5", {"model_type": "gpt2"}, "gpt2 model, which is not supported"),
         ("t5", {"num_layers": 3}, "lacks weight"),
         ("t5", {"num_layers": 1}, "unknown weight"),
+        ("t5", {"d_ff": 38}, r"wi.weight of shape \[37, 24\], not \[38, 24\]"),
         ("marian", {"normalize_before": True}, "normalize_before"),
         ("bart", {"activation_function": "mish"}, "'mish' is not supported"),
     ],
@@ -94,6 +95,59 @@ def test_a_pickle_is_not_run(tmp_path):
 def test_an_unsupported_config_is_refused(family, changes, message, tmp_path):
     with pytest.raises(InputError, match=message):
         load_model(copy_of(family, tmp_path, **changes), "en-de")
+
+
+@pytest.mark.parametrize(
+    ("family", "changes", "message"),
+    [
+        ("marian", {"d_model": 21}, "divisible by num_heads"),
+        ("marian", {"d_model": "20"}, "'d_model' expected int"),
+        ("marian", {"decoder_vocab_size": 50}, "within num_embeddings"),
+        ("marian", {"decoder_layers": 0}, "at least one layer"),
+        ("t5", {"num_layers": 0}, "at least one layer"),
+        ("t5", {"model_type": None}, "no model_type"),
+    ],
+)
+def test_a_slip_in_a_config_written_by_hand_gets_one_line(family, changes, message, tmp_path):
+    with pytest.raises(InputError, match=message) as refusal:
+        estimate_config(copy_of(family, tmp_path, **changes))
+    assert "\n" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("family", "file", "content"),
+    [
+        ("marian", "source.spm", "a pointer to a file that was never fetched"),
+        ("marian", "vocab.json", '{"a": 1, '),
+        ("marian", "pytorch_model.bin", ""),
+        ("t5", "tokenizer.json", '{"a": 1}'),
+    ],
+)
+def test_a_damaged_file_is_refused(family, file, content, tmp_path):
+    folder = copy_of(family, tmp_path)
+    (folder / file).write_text(content)
+    if file == "pytorch_model.bin":
+        (folder / "model.safetensors").unlink()
+    with pytest.raises(InputError, match=r"cannot load the model .* check its files"):
+        load_model(folder, "en-de")
+
+
+def test_the_tokenizer_of_a_larger_model_is_refused(tmp_path):
+    path = copy_of("marian", tmp_path) / "vocab.json"
+    path.write_text(json.dumps({k: n + 97 for k, n in json.loads(path.read_text()).items()}))
+    with pytest.raises(InputError, match="the model has only 97"):
+        tokenize(load_model(path.parent, "en-de"), SENTENCES)
+
+
+@pytest.mark.parametrize(
+    ("languages", "warned"), [(("en", "fr"), True), (("en", "de"), False), (("eng", "deu"), False)]
+)
+def test_a_marian_model_of_another_pair_is_warned_of(languages, warned, tmp_path, capsys):
+    folder = copy_of("marian", tmp_path)
+    settings = dict(zip(("source_lang", "target_lang"), languages, strict=True))
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+    load_model(folder, "en-de")
+    assert ("add --pair" in capsys.readouterr().err) == warned
 
 
 def test_nan_weights_are_refused_by_name(tmp_path):
