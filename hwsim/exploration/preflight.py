@@ -12,6 +12,7 @@ from hwsim.models import Model
 from hwsim.models.baseline import tokenize
 from hwsim.quantization import Learning, outline
 from hwsim.quantization.calibration import calibration_sentences
+from hwsim.quantization.distillation import choose_text
 
 # Corpora share a few stock sentences by chance.
 _MOST_SHARED = 0.05
@@ -30,8 +31,10 @@ def check_texts(
     model: Model, sources: Sequence[str], calibration: str | Path | None, learning: Learning | None
 ) -> None:
     """Refuse a line that is too long, and warn if the quantizer would see the test set."""
-    tokenize(model, [*sources, *calibration_sentences(model, calibration)])
-    seen = set(calibration_text(calibration, model.source_language, maxsize))
+    every_line = calibration_text(calibration, model.source_language, maxsize)
+    lessons = [source for source, _ in choose_text(learning, every_line)] if learning else []
+    tokenize(model, [*sources, *calibration_sentences(model, calibration), *lessons])
+    seen = set(every_line)
     seen.update(source for source, _ in (learning.pairs() if learning else ()))
     shared = sum(source in seen for source in sources)
     if shared > _MOST_SHARED * len(sources):

@@ -4,6 +4,7 @@ import platform
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
+from sys import maxsize
 from typing import TYPE_CHECKING, Any
 
 from hwsim import __version__
@@ -14,7 +15,6 @@ if TYPE_CHECKING:
     from hwsim.quantization import Learning
 
 _TOOLS = ("amaranth", "cocotb", "numpy", "sacrebleu", "torch", "transformers")
-_EVERY_LINE = 1 << 62
 
 
 def describe_tools() -> dict[str, str]:
@@ -32,7 +32,7 @@ def describe_testset(testset: TestSet) -> dict[str, Any]:
 
 def describe_calibration(path: str | Path | None, source_language: str) -> dict[str, Any]:
     """Refuses text that cannot be used."""
-    sentences = calibration_text(path, source_language, _EVERY_LINE)
+    sentences = calibration_text(path, source_language, maxsize)
     name = "built-in calibration text" if path is None else Path(path).name
     return {"name": name, "sha256": fingerprint(sentences)}
 

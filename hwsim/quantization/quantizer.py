@@ -7,7 +7,7 @@ from hwsim.checkpoint import Checkpoint, load_checkpoint
 from hwsim.data import calibration_text
 from hwsim.design import Design, Numerics
 from hwsim.models import Model
-from hwsim.models.baseline import float_examples
+from hwsim.models.baseline import float_examples, tokenize
 from hwsim.quantization.calibration import calibrate, calibration_sentences
 from hwsim.quantization.distillation import choose_text, learn
 from hwsim.quantization.learning import Learning
@@ -41,6 +41,7 @@ def quantize(
     text = []
     if learning:
         text = choose_text(learning, calibration_text(calibration, model.source_language, maxsize))
+        tokenize(model, [source for source, _ in text])  # Refuses a line that is too long.
         origin["learning"] = {
             "steps": learning.steps,
             "seed": learning.seed,

@@ -159,6 +159,7 @@ def test_a_mismatch_fails_the_sweep_and_is_never_cached(sweep, tmp_path, monkeyp
         (["--set=widths.decoder.*.fnn.up=4"], "matches no matrix product"),
         (["--set=max_dot_length=64"], "max_dot_length=96"),
         (["--calibration", "long.en"], "one sentence on each line"),
+        (["--learn", "--learn-text", "long.en"], "one sentence on each line"),
         (["--calibration", "absent.en"], "cannot read absent.en"),
         (["--reference", "long.en"], "differ in length"),
         (["--technology", "long.en"], "not valid TOML"),
