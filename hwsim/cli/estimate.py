@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 from hwsim.cli import options
@@ -37,16 +38,15 @@ def register(commands: options.Commands) -> None:
 
 
 def run(arguments: options.Arguments) -> int:
-    from hwsim.report import estimates
+    from hwsim.report import estimates, folder
 
     if (arguments.checkpoint is None) == (arguments.model is None):
         raise InputError("give either a CHECKPOINT and text, or --model to cost a config alone")
-    if arguments.out:
-        arguments.out.mkdir(parents=True, exist_ok=True)
-    costs = [_from_text(arguments)] if arguments.checkpoint else _from_config(arguments)
-    record = estimates.joined([cost.to_dict() for cost in costs])
-    if arguments.out:
-        estimates.save(record, arguments.out)
+    with folder.holding(arguments.out) if arguments.out else nullcontext() as out:
+        costs = [_from_text(arguments)] if arguments.checkpoint else _from_config(arguments)
+        record = estimates.joined([cost.to_dict() for cost in costs])
+        if out:
+            estimates.save(record, out)
     if arguments.json:
         options.print_json(record)
     else:

@@ -49,7 +49,12 @@ def path(text: str) -> Path:
     """A path with `~` expanded, which a shell does not do in `--out=~/results`."""
     if not text:
         raise argparse.ArgumentTypeError("the path is empty")
-    return Path(text).expanduser()
+    try:
+        return Path(text).expanduser()
+    except RuntimeError as error:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is in no user's home folder: give the full path"
+        ) from error
 
 
 def model_name(text: str) -> str:
