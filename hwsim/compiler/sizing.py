@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from hwsim import graph as g
 from hwsim.design import Design
+from hwsim.design.machine import MAX_DOT_LENGTH
 from hwsim.design.numerics import parse_width
 from hwsim.errors import InputError
 from hwsim.formats import (
@@ -175,6 +176,10 @@ def _products(graph: g.Graph) -> Iterator[tuple[g.Op, tuple[Format, ...], int]]:
 def _check_fit(design: Design, graph: g.Graph) -> None:
     products = list(_products(graph))
     op, _, length = max(products, key=lambda product: product[2])
+    if length > MAX_DOT_LENGTH:
+        raise InputError(
+            f"{op.name} has {length} inputs: no machine takes over {MAX_DOT_LENGTH}, so narrow it"
+        )
     if length > design.machine.max_dot_length:
         raise InputError(f"{op.name} does not fit the machine: add --set max_dot_length={length}")
     for op, formats, _ in products:

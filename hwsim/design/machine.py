@@ -8,6 +8,7 @@ from hwsim.design.settings import check_settings, departures, real, switch, whol
 from hwsim.errors import InputError
 
 MAX_ARRAY_SIDE = 256
+MAX_DOT_LENGTH = 16384
 
 
 def parse_array(text: str) -> tuple[int, int]:
@@ -27,7 +28,7 @@ class Machine:
     block_rows: int | None = whole(None, 2, 1024, "block")
     max_weight_bits: int | None = whole(None, MIN_OPERAND_BITS, MAX_OPERAND_BITS, "maxw")
     max_activation_bits: int | None = whole(None, MIN_OPERAND_BITS, MAX_OPERAND_BITS, "maxa")
-    max_dot_length: int = whole(4096, 1, 16384, "dot")
+    max_dot_length: int = whole(4096, 1, MAX_DOT_LENGTH, "dot")
     zero_points: bool = switch(True, "nozero")
     sram_kib: int = whole(256, 1, 1 << 20, "sram")
     bus_bits: int = whole(128, 32, 1024, "bus")

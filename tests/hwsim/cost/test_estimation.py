@@ -76,3 +76,9 @@ def test_options_that_need_hardware_are_costed():
 def test_bad_input_is_refused(arguments, message):
     with pytest.raises(InputError, match=message):
         hwsim.estimate_config(tiny_folder("t5"), **arguments)
+
+
+def test_a_layer_that_no_machine_takes_is_not_told_to_raise_a_setting(tmp_path):
+    transformers.T5Config(d_ff=20000, num_layers=1, vocab_size=97).save_pretrained(tmp_path)
+    with pytest.raises(InputError, match="20000 inputs: no machine takes over 16384"):
+        hwsim.estimate_config(tmp_path)
