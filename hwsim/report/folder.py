@@ -19,7 +19,13 @@ LATEX = "results.tex"
 FIGURES = "figures"
 FLOAT_TRANSLATIONS = "float32.txt"
 _POINTS = "points"
-_OURS = (PAGE, CSV, MARKDOWN, LATEX, FIGURES, FLOAT_TRANSLATIONS, _POINTS, FILE_NAME)
+# A paper's folder has figures of its own, so ours are known one by one.
+_FIGURE_FILES = tuple(
+    f"{FIGURES}/{name}.{suffix}"
+    for name in ("quality", "tradeoff", "memory", "energy", "layers")
+    for suffix in ("png", "pdf")
+)
+_OURS = (PAGE, CSV, MARKDOWN, LATEX, *_FIGURE_FILES, FLOAT_TRANSLATIONS, _POINTS, FILE_NAME)
 
 
 def point_folder(name: str) -> str:

@@ -41,6 +41,9 @@ def write_report(
         # Paths are relative to their own results.json, and mean nothing beside another.
         parts = [p if here else without_paths(p) for p, here in zip(parts, in_place, strict=True)]
         merged = reduce(merge, parts)
+        if any(in_place):
+            own = parts[in_place.index(True)]["float"]["translations"]
+            merged["float"] = {**merged["float"], "translations": own}
         if not any(in_place) and not folder.earlier_results(
             root, overwrite, lambda old: _loss(old, merged)
         ):

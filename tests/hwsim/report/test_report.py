@@ -3,13 +3,14 @@
 import csv
 import io
 import json
+import shutil
 from html.parser import HTMLParser
 from pathlib import Path
 
 import pytest
 
 from hwsim import InputError, load_results, write_report
-from hwsim.report import rendering, tables
+from hwsim.report import folder, rendering, tables
 
 STORED = Path(__file__).with_name("format-1.json")
 MARKUP = "<script>alert(1)</script> & $x^$ | *"
@@ -49,7 +50,7 @@ def no_rendering(monkeypatch):
 @pytest.fixture(scope="module")
 def published(tmp_path_factory):
     """A report with awkward names, a collapsed point and a failed check."""
-    folder, results = tmp_path_factory.mktemp("report"), stored()
+    root, results = tmp_path_factory.mktemp("report"), stored()
     results["model"] = results["technology"]["name"] = MARKUP
     results["testset"]["name"] = "=1+1"
     narrow, wide = results["points"]
@@ -57,8 +58,8 @@ def published(tmp_path_factory):
     narrow["calibration"]["name"] = MARKUP
     first = {"element": "row 2, column 3", "expected": 5, "actual": -7}
     wide["rtl_check"].update(mismatches=2, first_mismatch=first)
-    write_report(saved(results, folder / "results.json"), folder / "out")
-    return folder / "out"
+    write_report(saved(results, root / "results.json"), root / "out")
+    return root / "out"
 
 
 def test_a_published_folder_holds_only_the_report(published):
@@ -155,6 +156,20 @@ def test_other_results_are_replaced_only_when_asked(tmp_path, no_rendering):
         write_report(other, out)
     assert write_report(other, out, overwrite=True) == load_results(out)
     assert (out / "README.md").read_text() == "mine"
+
+
+def test_clearing_a_folder_removes_only_our_figures(published, tmp_path):
+    shutil.copytree(published, tmp_path, dirs_exist_ok=True)
+    (tmp_path / "figures" / "floorplan.pdf").write_text("mine")
+    folder.clear(tmp_path)
+    assert [path.name for path in tmp_path.rglob("*.*")] == ["floorplan.pdf"]
+
+
+def test_a_sweep_keeps_its_paths_when_another_joins_it(tmp_path, no_rendering):
+    other = saved(renamed(stored(), "-learned"), tmp_path / "other.json")
+    results = write_report([saved(stored(), tmp_path / "results.json"), other], tmp_path)
+    assert results["float"]["translations"] == "float32.txt"
+    assert [bool(point["checkpoint"]) for point in results["points"]] == [True, True, False, False]
 
 
 @pytest.mark.parametrize(
