@@ -25,6 +25,6 @@ lint: install
 install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt $(KERNEL_SOURCES)
-	@PYTHON="$(PYTHON)" scripts/setup.sh venv
+	@PYTHON="$(PYTHON)" scripts/setup.sh venv compiler
 	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[dev]'
 	@touch $@

@@ -2,6 +2,7 @@
 # Provide what is named, if it is missing. Run from the top of the checkout.
 #
 #   venv        the virtual environment .venv, made with $PYTHON
+#   compiler    a C compiler and the headers of .venv's Python, which the kernels need
 #   icarus      Icarus Verilog
 #   verilator   a Verilator that cocotb can use
 #
@@ -67,6 +68,22 @@ provide_venv() {
     "$python" -m venv .venv
 }
 
+has_compiler() { [ -n "${CC:-}" ] || has cc; }
+
+has_python_headers() {
+    .venv/bin/python -c 'import os, sys, sysconfig
+sys.exit(not os.path.exists(sysconfig.get_path("include") + "/Python.h"))'
+}
+
+provide_compiler() {
+    has_compiler || from_system gcc gcc || true
+    has_compiler || give_up "could not install a C compiler; install GCC or Clang, or set CC"
+    # Linux distributions package the headers apart from the interpreter.
+    if has apt-get; then headers=python3-dev; else headers=python3-devel; fi
+    has_python_headers || from_system "$headers" python || true
+    has_python_headers || give_up "Python.h is missing; install the headers of .venv's Python"
+}
+
 provide_icarus() {
     has iverilog || from_system iverilog icarus-verilog || from_conda_forge iverilog || true
     has iverilog ||
@@ -93,9 +110,9 @@ provide_verilator() {
 
 for wanted in "$@"; do
     case $wanted in
-    venv | icarus | verilator) "provide_$wanted" ;;
+    venv | compiler | icarus | verilator) "provide_$wanted" ;;
     *)
-        say "cannot provide '$wanted'; choose from venv, icarus, verilator"
+        say "cannot provide '$wanted'; choose from venv, compiler, icarus, verilator"
         exit 2
         ;;
     esac

@@ -26,6 +26,8 @@ def setup(tmp_path):
     def run(wanted, programs, user_id=0):
         program(checkout / "stock/iverilog", "")
         program(checkout / "stock/verilator", NEW_VERILATOR)
+        program(checkout / "stock/cc", "")
+        program(checkout / ".venv/bin/python", "test -e Python.h")
         program(checkout / "bin/id", f"echo {user_id}")
         for name, body in programs.items():
             log = "" if name == "verilator" else f'echo "{name} $*" >>calls\n'
@@ -90,3 +92,17 @@ def test_an_old_python_is_refused(setup):
     status, said, _ = setup("venv", {"python3": "exit 1"})
     assert status == 3
     assert "not Python 3.11 or newer" in said
+
+
+def test_the_kernels_get_a_compiler_and_headers_once(setup):
+    install = f'case "$*" in *gcc) {CP} stock/cc bin/;; *python3-dev) : >Python.h;; esac'
+    announced = "setup: installing gcc with apt-get\nsetup: installing python3-dev with apt-get\n"
+    assert setup("compiler", {"apt-get": install})[:2] == (0, announced)
+    assert setup("compiler", {"apt-get": install})[:2] == (0, "")
+
+
+@pytest.mark.parametrize(("programs", "lack"), [({}, "a C compiler"), ({"cc": ""}, "Python.h")])
+def test_no_way_to_build_the_kernels_is_a_failure(setup, programs, lack):
+    status, said, _ = setup("compiler", programs)
+    assert status == 3
+    assert lack in said
