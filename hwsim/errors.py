@@ -1,4 +1,4 @@
-"""The failures that a user can mend. Each message is one line: the cause, then the cure."""
+"""The failures that a user is told of in one line: the cause, then the cure if there is one."""
 
 
 class InputError(ValueError):
@@ -7,3 +7,7 @@ class InputError(ValueError):
 
 class MissingProgramError(RuntimeError):
     """A program that the job needs is not installed. The command line exits with 3."""
+
+
+class AcceleratorError(RuntimeError):
+    """The simulated accelerator stopped with an error status. The command line exits with 1."""

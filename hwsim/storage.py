@@ -13,6 +13,8 @@ import numpy as np
 from filelock import FileLock
 from platformdirs import user_cache_path
 
+from hwsim import __version__
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
@@ -45,8 +47,8 @@ def cache_folder() -> Path:
 
 
 def cached_file(kind: str, key: str, suffix: str, write: Callable[[Path], None]) -> Path:
-    """The cached file for `key`, which `write` makes first if no run has made it yet."""
-    path = cache_folder() / kind / f"{key[:32]}{suffix}"
+    """The cached file for `key`, which `write` makes first unless this release has made it."""
+    path = cache_folder() / __version__ / kind / f"{key[:32]}{suffix}"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path.with_suffix(".lock")):

@@ -10,8 +10,8 @@ from difflib import get_close_matches
 from typing import NoReturn
 
 from hwsim import __version__
-from hwsim.cli import estimate, hardware, quantize, report, sweep, translate
-from hwsim.errors import InputError, MissingProgramError
+from hwsim.cli import estimate, hardware, options, quantize, report, sweep, translate
+from hwsim.errors import AcceleratorError, InputError, MissingProgramError
 
 BAD_INPUT, MISSING_PROGRAM = 2, 3
 INTERRUPTED, BROKEN_PIPE = 128 + signal.SIGINT, 141
@@ -44,6 +44,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(str(error), BAD_INPUT)
     except MissingProgramError as error:
         return _fail(str(error), MISSING_PROGRAM)
+    except AcceleratorError as error:
+        return _fail(str(error), options.MISMATCH)
     except KeyboardInterrupt:
         return _fail("interrupted", INTERRUPTED)
     except BrokenPipeError:

@@ -7,7 +7,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from hwsim import __version__
 from hwsim import graph as g
 from hwsim.checkpoint import Checkpoint
 from hwsim.cost.estimation import Estimate, float32_cost, integer_cost
@@ -117,7 +116,7 @@ class Experiment:
                 "capped": result.capped,
             }
 
-        key = fingerprint(__version__, checkpoint.digest, self.testset.sources, self.beam)
+        key = fingerprint(checkpoint.digest, self.testset.sources, self.beam)
         return cached_json("translations", key, compute)
 
     def _quality(self, translations: list[str]) -> Any:
@@ -132,7 +131,7 @@ class Experiment:
             }
 
         texts = (translations, self._baseline.translations, self.testset.references)
-        key = fingerprint(__version__, self.scorer.bleu_signature, *texts)
+        key = fingerprint(self.scorer.bleu_signature, *texts)
         return cached_json("scores", key, compute)
 
     def _float_cost(self, machine: Machine) -> Estimate:

@@ -14,7 +14,7 @@ import numpy as np
 
 from hwsim import progress
 from hwsim.compiler import Executable
-from hwsim.errors import MissingProgramError
+from hwsim.errors import AcceleratorError, MissingProgramError
 from hwsim.graph import Array
 from hwsim.hardware.simulators import verilator_version
 from hwsim.storage import cached_file, fingerprint
@@ -30,10 +30,6 @@ _OPTIONS = (
 )
 # Python gets a turn this often, to show progress and to notice Ctrl-C.
 _SLICE_CYCLES = 1 << 16
-
-
-class AcceleratorError(RuntimeError):
-    """The accelerator stopped with an error status."""
 
 
 def require_verilator() -> str:
