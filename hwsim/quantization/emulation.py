@@ -37,6 +37,8 @@ class Emulation(Forward):
         }
         super().__init__(network.changed(offsets).to(device), device)
         self.start = plan
+        # Softmax's reciprocal is a little small, which decides the ties of power-of-two scales.
+        self.context_share = 1 if free_scales else 1 - 2.0 ** (1 - numerics.reciprocal_bits)
 
         self.activations: dict[str, ActivationQuantizer] = {}
         for name, encoding in plan.encodings.items():
@@ -93,6 +95,7 @@ class Emulation(Forward):
         return torch.addcmul(self._bias(node), x, self._gain(node))
 
     def finish(self, node: n.Node, value: Tensor) -> Tensor:
+        value = value * self.context_share if isinstance(node, n.Context) else value
         return self.activations[node.name](value) if node.name in self.activations else value
 
     @torch.no_grad()
