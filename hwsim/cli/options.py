@@ -196,6 +196,41 @@ def learning_from(arguments: Arguments) -> Learning | None:
     return Learning(fine_tune=arguments.fine_tune, **values)
 
 
+def add_testset_options(parser: argparse.ArgumentParser) -> Options:
+    group = parser.add_argument_group("test set (default: a small built-in sample)")
+    group.add_argument("--testset", metavar="NAME", help="a sacreBLEU set, such as wmt14/full")
+    group.add_argument("--source", type=path, metavar="FILE", help="one sentence a line")
+    group.add_argument(
+        "--reference",
+        type=path,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="their translations; may be repeated",
+    )
+    group.add_argument("--limit", type=positive, metavar="N", help="the first N only")
+    return group
+
+
+def testset_from(arguments: Arguments) -> dict[str, Any]:
+    """The options of a test set, as the arguments of `sweep`."""
+    return {
+        "testset": arguments.testset,
+        "source": arguments.source,
+        "references": arguments.reference,
+        "limit": arguments.limit,
+    }
+
+
+def add_scheduler_option(options: Options) -> None:
+    options.add_argument(
+        "--scheduler",
+        metavar="ADDRESS",
+        help="a Dask scheduler, such as tcp://head:8786, whose workers do the work "
+        "(default: this machine does it)",
+    )
+
+
 def add_beam_option(options: Options) -> None:
     options.add_argument(
         "--beam", type=positive, default=1, metavar="N", help="beam width (default: 1, greedy)"

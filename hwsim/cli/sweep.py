@@ -17,22 +17,10 @@ def register(commands: options.Commands) -> None:
     parser.add_argument(
         "--overwrite", action="store_true", help="replace another sweep's results in that folder"
     )
+    options.add_scheduler_option(parser)
     options.add_json_option(parser)
     options.add_grid_options(parser)
-
-    group = parser.add_argument_group("test set (default: a small built-in sample)")
-    group.add_argument("--testset", metavar="NAME", help="a sacreBLEU set, such as wmt14/full")
-    group.add_argument("--source", type=options.path, metavar="FILE", help="one sentence a line")
-    group.add_argument(
-        "--reference",
-        type=options.path,
-        action="append",
-        default=[],
-        metavar="FILE",
-        help="their translations; may be repeated",
-    )
-    group.add_argument("--limit", type=options.positive, metavar="N", help="the first N only")
-    options.add_beam_option(group)
+    options.add_beam_option(options.add_testset_options(parser))
     options.add_model_options(parser)
     options.add_cost_options(parser)
 
@@ -46,10 +34,7 @@ def run(arguments: options.Arguments) -> int:
         arguments.model,
         arguments.pair,
         **options.grid_from(arguments),
-        testset=arguments.testset,
-        source=arguments.source,
-        references=arguments.reference,
-        limit=arguments.limit,
+        **options.testset_from(arguments),
         calibration=arguments.calibration,
         learning=options.learning_from(arguments),
         beam=arguments.beam,
@@ -57,6 +42,7 @@ def run(arguments: options.Arguments) -> int:
         technology=arguments.technology,
         out=arguments.out,
         overwrite=arguments.overwrite,
+        scheduler=arguments.scheduler,
     )
     if arguments.json:
         options.print_json(results)

@@ -1,28 +1,24 @@
-"""Measures the float model and each design on one test set, and writes their files."""
+"""Measures the float model and each design on one set of sentences, and writes their files."""
 
-import shutil
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from hwsim import graph as g
 from hwsim.checkpoint import Checkpoint
 from hwsim.cost.estimation import Estimate, float32_cost, integer_cost
 from hwsim.cost.technology import Technology
-from hwsim.cost.workload import Decoded, Workload, decoded_in, schedule
+from hwsim.cost.workload import Decoded, Workload, schedule
 from hwsim.data import TestSet
 from hwsim.design import Design, Machine
-from hwsim.diagnostics import diagnose
-from hwsim.divergence import divergence
-from hwsim.exploration import rtl
-from hwsim.models import Model
-from hwsim.models.baseline import FloatTranslation, translate_float
+from hwsim.exploration import provenance
+from hwsim.exploration.runner import Decoding, Runner
+from hwsim.models.baseline import FloatTranslation
 from hwsim.report.folder import FLOAT_TRANSLATIONS, point_folder
 from hwsim.scoring import Score, Scorer, bleu_delta
 from hwsim.storage import cached_json, fingerprint, replacing
-from hwsim.translation import translate
 
 _BESIDE_EACH_POINT = (
     "weight_bytes",
@@ -36,18 +32,19 @@ _BESIDE_EACH_POINT = (
 class Experiment:
     """All that the points of a sweep share. Its methods give the records of results.json."""
 
-    model: Model
+    runner: Runner
     float_graph: g.Graph
     testset: TestSet
-    calibration: str | Path | None
     scorer: Scorer
     technology: Technology
     beam: int
     batch: int
     out: Path
+    role: Literal["test", "development"] = "test"
 
     def measure_float(self, machine: Machine) -> dict[str, Any]:
         return {
+            "set": self.role,
             "bleu": self._float_score.bleu,
             "chrf": self._float_score.chrf,
             "capped": self._baseline.capped,
@@ -59,12 +56,25 @@ class Experiment:
     def write_float(self) -> None:
         _write_lines(self.out / FLOAT_TRANSLATIONS, self._baseline.translations)
 
-    def measure(self, name: str, design: Design, checkpoint: Checkpoint) -> dict[str, Any]:
-        """Everything about one point. Its files go into a folder of its own."""
+    def quality(self, checkpoint: Checkpoint) -> dict[str, Any]:
+        """BLEU, and its change from float32's. It writes no file."""
         decoding = self._translate(checkpoint)
-        kl = divergence(self.model, checkpoint, self.testset.sources)
-        diagnostics = diagnose(self.model, checkpoint, self.testset.sources, self.calibration)
-        workload = schedule([Decoded(*sentence) for sentence in decoding["decoded"]], self.batch)
+        return {"set": self.role, **self._score(decoding.translations), "capped": decoding.capped}
+
+    def workload(self, checkpoint: Checkpoint) -> Workload:
+        return schedule(self._translate(checkpoint).decoded, self.batch)
+
+    def measure(
+        self, name: str, design: Design, checkpoint: Checkpoint | None = None
+    ) -> dict[str, Any]:
+        """Everything about one point. Its files go into a folder of its own."""
+        runner, sources = self.runner, self.testset.sources
+        checkpoint = checkpoint or runner.quantize(design.numerics)
+        decoding = self._translate(checkpoint)
+        kl = runner.divergence(checkpoint, sources)
+        diagnostics = runner.diagnose(checkpoint, sources)
+        verilog = runner.check_rtl(checkpoint, design)
+        workload = self.workload(checkpoint)
         banned = checkpoint.generation.banned
         cost = integer_cost(checkpoint.graph, design, workload, self.technology, banned).figures()
         float_cost = self._float_cost(design.machine).figures()
@@ -74,28 +84,25 @@ class Experiment:
             "translations": f"{folder}/translations.txt",
             "checkpoint": f"{folder}/checkpoint.safetensors",
         }
-        _write_lines(self.out / files["translations"], decoding["translations"])
+        _write_lines(self.out / files["translations"], decoding.translations)
         checkpoint.save(self.out / files["checkpoint"])
         design.save(self.out / folder / "design.toml")
-        if (self.out / folder / "rtl").exists():
-            shutil.rmtree(self.out / folder / "rtl")
-        files["verilog"], check = rtl.write_and_check(design, checkpoint, self.out, f"{folder}/rtl")
 
         numerics, products = design.numerics, _columns(diagnostics.products)
         return {
+            "name": name,
             "scheme": numerics.scheme,
             "weight_bits": numerics.weight_bits,
             "activation_bits": numerics.activation_bits,
             "residual_bits": numerics.residual_bits,
             "accumulator_bits": max(products["accumulator_bits"]),
-            **self._quality(decoding["translations"]),
+            **self.quality(checkpoint),
             "kl": kl,
-            "capped": decoding["capped"],
             "overflows": sum(products["overflows"]),
             "compression": float_cost["weight_bytes"] / cost["weight_bytes"],
             **cost,
             "float32": {key: float_cost[key] for key in _BESIDE_EACH_POINT},
-            "rtl_check": check,
+            **verilog.write(self.out, f"{folder}/rtl"),
             **files,
             "checkpoint_sha256": checkpoint.digest,
             "numerics": {**asdict(numerics), "widths": dict(numerics.widths)},
@@ -105,21 +112,13 @@ class Experiment:
                 "products": products,
                 "tensors": _columns(diagnostics.tensors),
             },
+            **self._recipe,
         }
 
-    def _translate(self, checkpoint: Checkpoint) -> Any:
-        def compute() -> dict[str, Any]:
-            result = translate(checkpoint, self.testset.sources, beam=self.beam)
-            return {
-                "translations": result.translations,
-                "decoded": decoded_in(result),
-                "capped": result.capped,
-            }
+    def _translate(self, checkpoint: Checkpoint) -> Decoding:
+        return self.runner.translate(checkpoint, self.testset.sources, self.beam)
 
-        key = fingerprint(checkpoint.digest, self.testset.sources, self.beam)
-        return cached_json("translations", key, compute)
-
-    def _quality(self, translations: list[str]) -> Any:
+    def _score(self, translations: list[str]) -> Any:
         def compute() -> dict[str, Any]:
             score = self.scorer.score(translations)
             change = bleu_delta(score, self._float_score)
@@ -135,20 +134,27 @@ class Experiment:
         return cached_json("scores", key, compute)
 
     def _float_cost(self, machine: Machine) -> Estimate:
+        parameters = self.runner.model.parameters
         return float32_cost(
-            self.float_graph, machine, self._float_workload, self.technology, self.model.parameters
+            self.float_graph, machine, self.float_workload, self.technology, parameters
         )
 
     @cached_property
+    def _recipe(self) -> dict[str, Any]:
+        runner = self.runner
+        language = runner.model.source_language
+        return provenance.describe_recipe(runner.calibration, runner.learning, language)
+
+    @cached_property
     def _baseline(self) -> FloatTranslation:
-        return translate_float(self.model, self.testset.sources, self.beam)
+        return self.runner.translate_float(self.testset.sources, self.beam)
 
     @cached_property
     def _float_score(self) -> Score:
         return self.scorer.score(self._baseline.translations)
 
     @cached_property
-    def _float_workload(self) -> Workload:
+    def float_workload(self) -> Workload:
         lengths = zip(self._baseline.source_lengths, self._baseline.output_lengths, strict=True)
         return schedule([Decoded.from_lengths(*pair, self.beam) for pair in lengths], self.batch)
 

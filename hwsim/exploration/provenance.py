@@ -9,12 +9,61 @@ from typing import TYPE_CHECKING, Any
 
 from hwsim import __version__
 from hwsim.data import TestSet, calibration_text, read_lines
+from hwsim.errors import InputError
+from hwsim.report.results import FORMAT, Results
 from hwsim.storage import fingerprint
 
 if TYPE_CHECKING:
+    from hwsim.cost.technology import Technology
+    from hwsim.models import Model
     from hwsim.quantization import Learning
+    from hwsim.scoring import Scorer
 
 _TOOLS = ("amaranth", "cocotb", "numpy", "sacrebleu", "torch", "transformers")
+
+
+def languages(pair: str) -> tuple[str, str]:
+    source, _, target = pair.strip().lower().partition("-")
+    if not (source.isidentifier() and target.isidentifier()):
+        raise InputError(f"{pair!r} is not a language pair: write it as en-de")
+    return source, target
+
+
+def describe_run(
+    model: "Model",
+    testset: TestSet,
+    scorer: "Scorer",
+    technology: "Technology",
+    beam: int,
+    batch: int,
+) -> Results:
+    """The keys that are known before anything is measured."""
+    return Results(
+        format=FORMAT,
+        model=model.name,
+        model_revision=model.revision,
+        model_sha256=model.digest,
+        parameters=model.parameters,
+        pair=model.pair,
+        testset=describe_testset(testset),
+        sentences=len(testset.sources),
+        beam=beam,
+        batch=batch,
+        bleu_signature=scorer.bleu_signature,
+        chrf_signature=scorer.chrf_signature,
+        technology=technology.to_dict(),
+        tools=describe_tools(),
+    )
+
+
+def describe_recipe(
+    calibration: str | Path | None, learning: "Learning | None", source_language: str
+) -> dict[str, Any]:
+    """How a point was quantized. Refuses text that cannot be used."""
+    return {
+        "calibration": describe_calibration(calibration, source_language),
+        "learning": describe_learning(learning),
+    }
 
 
 def describe_tools() -> dict[str, str]:

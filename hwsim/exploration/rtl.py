@@ -1,60 +1,88 @@
 """A point's Verilog and its check, neither of which is made twice."""
 
+from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from hwsim import hardware
 from hwsim.checkpoint import Checkpoint
 from hwsim.design import Design
-from hwsim.storage import cached_json, fingerprint
+from hwsim.storage import cached_json, fingerprint, replacing
 
 _CHECKED_CODE = ("hwsim.compiler", "hwsim.hardware", "hwsim_golden", "hwsim_rtl")
+
+
+@dataclass(frozen=True)
+class CheckedVerilog:
+    """A design's files and the record of their check. Paths are relative to the files' folder."""
+
+    verilog: str
+    texts: dict[str, str]
+    check: dict[str, Any]
+    # What a mismatch leaves to debug with: the waveform and the vectors.
+    evidence: dict[str, bytes] = field(default_factory=dict)
+
+    def write(self, root: Path, folder: str) -> dict[str, Any]:
+        """Make these the files in `root / folder`. Returns the point's keys of results.json."""
+        out = root / folder
+        files = {name: text.encode() for name, text in self.texts.items()} | self.evidence
+        for name, content in files.items():
+            with replacing(out / name) as draft:
+                draft.write_bytes(content)
+        for name in _files_in(out).keys() - files.keys():
+            (out / name).unlink()
+        waveform = self.check["waveform"] and f"{folder}/{self.check['waveform']}"
+        return {
+            "rtl_check": {**self.check, "waveform": waveform},
+            "verilog": f"{folder}/{self.verilog}",
+        }
 
 
 class _MismatchError(Exception):
     """Carries a failed check past the cache, which keeps passes only."""
 
 
-def write_and_check(
-    design: Design, checkpoint: Checkpoint, root: Path, folder: str
-) -> tuple[str, dict[str, Any]]:
-    """Write the design's Verilog into `root / folder`, and check it on the checkpoint's tensors.
-
-    Returns the Verilog's path, relative to `root`, and the record of the check.
-    """
-    out = root / folder
+def generate_and_check(design: Design, checkpoint: Checkpoint) -> CheckedVerilog:
+    """The design's Verilog, checked on the checkpoint's tensors."""
 
     def compute() -> dict[str, Any]:
-        verilog = hardware.generate(design, out, checkpoint=checkpoint)
-        texts = {
-            path.relative_to(out).as_posix(): path.read_text(encoding="utf-8")
-            for path in out.rglob("*")
-            if path.is_file()
-        }
-        check = hardware.verify(design, checkpoint=checkpoint, verilog=verilog, out=out / "check")
-        record = check.to_dict()
-        if record.get("waveform"):
-            waveform = Path(record["waveform"]).resolve()
-            record["waveform"] = waveform.relative_to(root.resolve()).as_posix()
-        made = {"verilog": verilog.relative_to(out).as_posix(), "texts": texts, "check": record}
-        if not check.passed:
-            raise _MismatchError(made)
-        return made
+        with TemporaryDirectory(prefix="hwsim-") as work:
+            out = Path(work)
+            verilog = hardware.generate(design, out, checkpoint=checkpoint)
+            texts = {name: path.read_text("utf-8") for name, path in _files_in(out).items()}
+            check = hardware.verify(
+                design, checkpoint=checkpoint, verilog=verilog, out=out / "check"
+            )
+            waveform = check.waveform and check.waveform.relative_to(out).as_posix()
+            made: dict[str, Any] = {
+                "verilog": verilog.relative_to(out).as_posix(),
+                "texts": texts,
+                "check": {**check.to_dict(), "waveform": waveform},
+            }
+            if not check.passed:
+                left = {
+                    n: path.read_bytes() for n, path in _files_in(out).items() if n not in texts
+                }
+                raise _MismatchError(CheckedVerilog(**made, evidence=left))
+            return made
 
     key = fingerprint(
         design.to_dict(), checkpoint.digest, hardware.require_simulator(), _code_digest()
     )
     try:
-        made = cached_json("rtl-check", key, compute)
+        return CheckedVerilog(**cached_json("rtl-check", key, compute))
     except _MismatchError as failure:
-        made = failure.args[0]
-    for name, text in made["texts"].items():
-        (out / name).parent.mkdir(parents=True, exist_ok=True)
-        (out / name).write_text(text, encoding="utf-8")
-    return f"{folder}/{made['verilog']}", made["check"]
+        failed: CheckedVerilog = failure.args[0]
+        return failed
+
+
+def _files_in(folder: Path) -> dict[str, Path]:
+    files = (path for path in sorted(folder.rglob("*")) if path.is_file())
+    return {path.relative_to(folder).as_posix(): path for path in files}
 
 
 @cache

@@ -15,7 +15,7 @@ from hwsim.exploration import provenance
 from hwsim.exploration.grid import Values, design_grid
 from hwsim.report import folder
 from hwsim.report.rendering import render
-from hwsim.report.results import FORMAT, Results, conflict, load_results, merge
+from hwsim.report.results import Results, conflict, load_results, merge
 from hwsim.report.tables import passed
 from hwsim.scoring import Scorer
 from hwsim.translation import MAX_BEAM
@@ -43,6 +43,7 @@ def sweep(
     technology: str | Path | None = None,
     out: str | Path = defaults.SWEEP_FOLDER,
     overwrite: bool = False,
+    scheduler: Any = None,
 ) -> Results:
     """Measure each design of a grid, check its RTL, and write the report into `out`.
 
@@ -50,76 +51,57 @@ def sweep(
     combination of the values in `vary`. The test set is sacreBLEU's `testset`, or `source` and
     `references`, or else the built-in sample. Points that an earlier sweep of the same model and
     data left in `out` are kept. A failed RTL check is not raised: see `Results.mismatched`.
+
+    `scheduler` is the address of a Dask scheduler, or a `distributed.Client`, whose workers then
+    do the work.
     """
     designs = design_grid(design, bits, settings or {}, vary or {})
     points = {design.name + _suffix(learning): design for design in designs}
     if not 1 <= beam <= MAX_BEAM:
         raise InputError(f"a beam of {beam} is out of range: give 1 to {MAX_BEAM}")
     check_batch(batch)
-    source_language, target_language = _languages(pair)
+    source_language, target_language = provenance.languages(pair)
     pair = f"{source_language}-{target_language}"
     prices = load_technology(technology)
     references = [references] if isinstance(references, str | Path) else references
     data = load_testset(pair, name=testset, source=source, references=references, limit=limit)
     scorer = Scorer(data.references, target_language)
-    recipe = {
-        "calibration": provenance.describe_calibration(calibration, source_language),
-        "learning": provenance.describe_learning(learning),
-    }
+    recipe = provenance.describe_recipe(calibration, learning, source_language)
     hardware.require_simulator()
 
     with folder.holding(out) as root:
         # These import PyTorch, which takes seconds: all that can be refused without it has been.
         from hwsim.exploration import preflight
         from hwsim.exploration.experiment import Experiment
+        from hwsim.exploration.runner import open_runner
         from hwsim.models import check_model, load_model
-        from hwsim.quantization import quantize
 
         check_model(model, pair)
         progress.note(f"Loading {model}")
         loaded = load_model(model, pair)
         preflight.check_designs(model, designs, batch, beam)
         preflight.check_texts(loaded, data.sources, calibration, learning)
-        results = Results(
-            format=FORMAT,
-            model=loaded.name,
-            model_revision=loaded.revision,
-            model_sha256=loaded.digest,
-            parameters=loaded.parameters,
-            pair=pair,
-            testset=provenance.describe_testset(data),
-            sentences=len(data.sources),
-            beam=beam,
-            batch=batch,
-            bleu_signature=scorer.bleu_signature,
-            chrf_signature=scorer.chrf_signature,
-            technology=prices.to_dict(),
-            tools=provenance.describe_tools(),
-        )
+        results = provenance.describe_run(loaded, data, scorer, prices, beam, batch)
         planned = {**results, "points": [{"name": name, **recipe} for name in points]}
         earlier = folder.earlier_results(root, overwrite, lambda old: conflict(old, planned))
 
-        experiment = Experiment(
-            loaded, float_outline(model), data, calibration, scorer, prices, beam, batch, root
-        )
-        results.update(float=experiment.measure_float(designs[0].machine), points=[])
-        progress.note(f"float32: BLEU {results['float']['bleu']:.2f} on {data.name}")
-        if earlier is None:
-            folder.clear(root)
-        else:
-            results = merge(earlier, results)
-        folder.save(results, root)
-        experiment.write_float()
-
-        for number, (name, point) in enumerate(points.items(), start=1):
-            checkpoint = quantize(
-                loaded, point.numerics, calibration=calibration, learning=learning
-            )
-            record = {"name": name, **experiment.measure(name, point, checkpoint), **recipe}
-            del checkpoint  # or two would be in memory while the next is made
-            results = merge(results, Results(results, points=[record]))
+        with open_runner(scheduler, loaded, calibration=calibration, learning=learning) as runner:
+            graph = float_outline(model)
+            experiment = Experiment(runner, graph, data, scorer, prices, beam, batch, root)
+            results.update(float=experiment.measure_float(designs[0].machine), points=[])
+            progress.note(f"float32: BLEU {results['float']['bleu']:.2f} on {data.name}")
+            if earlier is None:
+                folder.clear(root)
+            else:
+                results = merge(earlier, results)
             folder.save(results, root)
-            progress.note(f"[{number}/{len(points)}] {_one_line(record)}")
+            experiment.write_float()
+
+            records = runner.map(lambda name: experiment.measure(name, points[name]), points)
+            for number, record in enumerate(records, start=1):
+                results = merge(results, Results(results, points=[record]))
+                folder.save(results, root)
+                progress.note(f"[{number}/{len(points)}] {_one_line(record)}")
         results = load_results(root)
         render(results, root)
     if kept := [point["name"] for point in results["points"] if point["name"] not in points]:
@@ -131,13 +113,6 @@ def _suffix(learning: "Learning | None") -> str:
     if learning is None:
         return ""
     return "-finetuned" if learning.fine_tune else "-learned"
-
-
-def _languages(pair: str) -> tuple[str, str]:
-    source, _, target = pair.strip().lower().partition("-")
-    if not (source.isidentifier() and target.isidentifier()):
-        raise InputError(f"{pair!r} is not a language pair: write it as en-de")
-    return source, target
 
 
 def _one_line(point: dict[str, Any]) -> str:

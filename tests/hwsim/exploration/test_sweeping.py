@@ -10,7 +10,7 @@ import sacrebleu
 import hwsim
 from hwsim import hardware
 from hwsim.cli import main
-from hwsim.exploration import experiment, sweeping
+from hwsim.exploration import experiment, runner, sweeping
 from hwsim.models.baseline import translate_float
 from hwsim.report import folder
 from tests.tiny_models import tiny_calibration, tiny_folder, tiny_model
@@ -115,7 +115,7 @@ def test_an_interrupted_sweep_resumes(sweep, finished, tmp_path, monkeypatch):
         assert sweep("--bits=3,12") == 130
     assert names(tmp_path) == POINTS[:1]
 
-    forbid(monkeypatch, experiment, "translate")
+    forbid(monkeypatch, runner, "translate")
     forbid(monkeypatch, hardware, "verify")
     assert sweep("--bits=3,12") == 0
     assert hwsim.load_results(tmp_path) == hwsim.load_results(finished)
@@ -175,7 +175,7 @@ def test_bad_input_is_refused_before_any_translating(
     monkeypatch.chdir(tmp_path)
     (tmp_path / "long.en").write_text("word " * 200)
     (tmp_path / "report.html").write_text("mine")
-    forbid(monkeypatch, experiment, "translate_float")
+    forbid(monkeypatch, runner, "translate_float")
     assert sweep("--bits=3", "--out=new", *options) == 2
     assert message in capsys.readouterr().err.splitlines()[-1]
     assert sorted(path.name for path in tmp_path.iterdir()) == ["long.en", "report.html"]
