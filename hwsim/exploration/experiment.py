@@ -1,8 +1,9 @@
 """Measures the float model and each design on one set of sentences, and writes their files."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, fields
-from functools import cached_property
+from functools import cached_property, partial
+from operator import call
 from pathlib import Path
 from typing import Any, Literal
 
@@ -70,10 +71,13 @@ class Experiment:
         """Everything about one point. Its files go into a folder of its own."""
         runner, sources = self.runner, self.testset.sources
         checkpoint = checkpoint or runner.quantize(design.numerics)
-        decoding = self._translate(checkpoint)
-        kl = runner.divergence(checkpoint, sources)
-        diagnostics = runner.diagnose(checkpoint, sources)
-        verilog = runner.check_rtl(checkpoint, design)
+        steps: list[Callable[[], Any]] = [
+            partial(self._translate, checkpoint),
+            partial(runner.divergence, checkpoint, sources),
+            partial(runner.diagnose, checkpoint, sources),
+            partial(runner.check_rtl, checkpoint, design),
+        ]
+        decoding, kl, diagnostics, verilog = runner.map(call, steps)
         workload = self.workload(checkpoint)
         banned = checkpoint.generation.banned
         cost = integer_cost(checkpoint.graph, design, workload, self.technology, banned).figures()

@@ -1,7 +1,8 @@
 """The float32 baseline: Hugging Face's own model, under the integer model's search rules."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import torch
@@ -18,6 +19,9 @@ from hwsim.storage import cached_json, fingerprint
 _TOKENS_A_BATCH = 4096
 _ROWS_A_BATCH = 128
 
+# Takes batches of sources, and returns the outputs of each, as a cluster does.
+Elsewhere = Callable[[list[list[list[int]]]], list[list[list[int]]]]
+
 
 @dataclass(frozen=True)
 class FloatTranslation:
@@ -27,10 +31,12 @@ class FloatTranslation:
     capped: int
 
 
-def translate_float(model: Model, sentences: Sequence[str], beam: int = 1) -> FloatTranslation:
+def translate_float(
+    model: Model, sentences: Sequence[str], beam: int = 1, elsewhere: Elsewhere | None = None
+) -> FloatTranslation:
     """Translate each sentence. A blank one gives a blank one, and lengths of 0."""
     sources = tokenize(model, sentences)
-    outputs = decode_float(model, sources, beam)
+    outputs = decode_float(model, sources, beam, elsewhere)
     return FloatTranslation(
         translations=model.tokenizer.decode(outputs),
         source_lengths=[len(source) for source in sources],
@@ -56,19 +62,26 @@ def tokenize(model: Model, sentences: Sequence[str]) -> list[list[int]]:
     return [source if text.strip() else [] for text, source in zip(sentences, sources, strict=True)]
 
 
-def decode_float(model: Model, sources: list[list[int]], beam: int = 1) -> list[list[int]]:
+def decode_float(
+    model: Model, sources: list[list[int]], beam: int = 1, elsewhere: Elsewhere | None = None
+) -> list[list[int]]:
     """The output tokens for each source, cached by content."""
 
-    def decode() -> list[list[int]]:
-        outputs: list[list[int]] = [[] for _ in sources]
-        with progress.bar("float32", sum(map(bool, sources)), "sentence") as bar:
-            for batch in _batches(sources, beam):
-                searches = [_Search(model, len(sources[i]), beam) for i in batch]
-                _run(model, [sources[i] for i in batch], searches)
-                for i, search in zip(batch, searches, strict=True):
-                    outputs[i] = search.best()
+    def here(batches: list[list[list[int]]]) -> list[list[list[int]]]:
+        outputs = []
+        with progress.bar("float32", sum(map(len, batches)), "sentence") as bar:
+            for batch in batches:
+                searches = [_Search(model, len(source), beam) for source in batch]
+                _run(model, batch, searches)
+                outputs.append([search.best() for search in searches])
                 bar.update(len(batch))
         return outputs
+
+    def decode() -> list[list[int]]:
+        batches = _batches(sources, beam)
+        decoded = (elsewhere or here)([[sources[i] for i in batch] for batch in batches])
+        outputs = dict(zip(chain(*batches), chain(*decoded), strict=True))
+        return [outputs.get(i, []) for i in range(len(sources))]
 
     return list(cached_json("float", fingerprint(model.digest, sources, beam), decode))
 

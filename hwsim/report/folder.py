@@ -10,7 +10,7 @@ from filelock import FileLock, Timeout
 
 from hwsim.errors import InputError
 from hwsim.report.results import FILE_NAME, Results, load_results, to_json
-from hwsim.storage import cache_folder, fingerprint, replacing
+from hwsim.storage import remove_drafts, replacing
 
 PAGE = "report.html"
 CSV = "results.csv"
@@ -19,6 +19,7 @@ LATEX = "results.tex"
 FIGURES = "figures"
 FLOAT_TRANSLATIONS = "float32.txt"
 _POINTS = "points"
+_LOCK = ".hwsim.lock"
 # A paper's folder has figures of its own, so ours are known one by one.
 _FIGURE_FILES = tuple(
     f"{FIGURES}/{name}.{suffix}"
@@ -44,7 +45,8 @@ def holding(out: str | Path) -> Iterator[Path]:
         raise InputError(
             f"cannot write into the folder {root}: {error.strerror}; choose another --out"
         ) from error
-    lock = FileLock(cache_folder() / "folders" / f"{fingerprint(bytes(root.resolve()))[:32]}.lock")
+    # It is in the folder, so that it also keeps out a run with another cache or on another node.
+    lock = FileLock(root / _LOCK)
     try:
         lock.acquire(blocking=False)
     except Timeout as error:
@@ -52,11 +54,14 @@ def holding(out: str | Path) -> Iterator[Path]:
             f"another run is writing into {root}: wait for it, or choose another --out"
         ) from error
     try:
+        for place in (root, root / FIGURES, *root.glob(f"{_POINTS}/**/")):
+            remove_drafts(place)
         yield root
     finally:
+        (root / _LOCK).unlink(missing_ok=True)
+        lock.release()
         if is_new and root.is_dir() and not any(root.iterdir()):
             root.rmdir()
-        lock.release()
 
 
 def earlier_results(

@@ -9,7 +9,7 @@ from hwsim.report import folder, tables
 from hwsim.report.results import (
     FILE_NAME,
     Results,
-    conflict,
+    incompatibility,
     load_results,
     merge,
     results_file,
@@ -30,7 +30,7 @@ def write_report(
         raise InputError("the results hold no finished point: run the sweep again")
     for later in range(len(parts)):
         for earlier in range(later):
-            if reason := conflict(parts[earlier], parts[later]):
+            if reason := incompatibility(parts[earlier], parts[later]):
                 raise InputError(
                     f"{paths[earlier]} cannot join {paths[later]}, which has {reason}: "
                     "report them apart"
@@ -40,7 +40,8 @@ def write_report(
         in_place = [path.resolve() == (root / FILE_NAME).resolve() for path in paths]
         # Paths are relative to their own results.json, and mean nothing beside another.
         parts = [p if here else without_paths(p) for p, here in zip(parts, in_place, strict=True)]
-        merged = reduce(merge, parts)
+        # A search goes last, so that its recommendation and its own points hold.
+        merged = reduce(merge, sorted(parts, key=lambda part: "search" in part))
         if any(in_place):
             own = parts[in_place.index(True)]["float"]["translations"]
             merged["float"] = {**merged["float"], "translations": own}
@@ -72,6 +73,8 @@ def _loss(old: Results, new: Results) -> str | None:
     """What would be lost if `new` took the place of `old`."""
     if old["float"]["translations"] is not None:
         return "a sweep's own files"
+    if "search" in old and "search" not in new:
+        return "a search's recommendation"
     names = {point["name"] for point in new["points"]}
     dropped = [point["name"] for point in old["points"] if point["name"] not in names]
-    return conflict(old, new) or (f"the further point {dropped[0]}" if dropped else None)
+    return incompatibility(old, new) or (f"the further point {dropped[0]}" if dropped else None)

@@ -13,6 +13,7 @@ from hwsim.report.tables import passed
 
 FORMAT = 1
 FILE_NAME = "results.json"
+_QUESTION = ("minimize", "max_bleu_loss", "max_area_mm2", "max_latency_ms", "held")
 
 
 class Results(dict[str, Any]):
@@ -71,12 +72,21 @@ def to_json(value: Any, indent: str = "") -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def conflict(first: Mapping[str, Any], second: Mapping[str, Any]) -> str | None:
+def conflict(old: Mapping[str, Any], new: Mapping[str, Any]) -> str | None:
+    """Why a run cannot go on in a folder that holds `old`, if it cannot."""
+    if ("search" in old) != ("search" in new):
+        return "a search's recommendation" if "search" in old else "a sweep's points"
+    return incompatibility(old, new)
+
+
+def incompatibility(first: Mapping[str, Any], second: Mapping[str, Any]) -> str | None:
     """Why the points of two results cannot stand in one table, if they cannot."""
     ours, theirs = _conditions(first), _conditions(second)
     for condition, value in ours.items():
         if theirs[condition] != value:
             return f"another {condition}"
+    if "search" in first and "search" in second and _question(first) != _question(second):
+        return "a search for another goal, or on another development set"
     recipes = {point["name"]: _recipe(point) for point in first["points"]}
     for point in second["points"]:
         if recipes.get(point["name"], _recipe(point)) != _recipe(point):
@@ -114,6 +124,11 @@ def _conditions(results: Mapping[str, Any]) -> dict[str, Any]:
         "batch size": results["batch"],
         "technology": results["technology"],
     }
+
+
+def _question(results: Mapping[str, Any]) -> list[Any]:
+    search = results["search"]
+    return [*map(search.get, _QUESTION), search.get("development", {}).get("sha256")]
 
 
 def _recipe(point: Mapping[str, Any]) -> Any:

@@ -11,31 +11,17 @@ import hwsim
 from hwsim import hardware
 from hwsim.cli import main
 from hwsim.exploration import experiment, runner, sweeping
-from hwsim.models.baseline import translate_float
 from hwsim.report import folder
-from tests.tiny_models import tiny_calibration, tiny_folder, tiny_model
+from tests.hwsim.exploration.sweeps import POINTS, SOURCES, tiny_sweep
+from tests.tiny_models import tiny_calibration, tiny_model
 
-SOURCES = ["Snow fell.", "The price is low.", "He left."]
-SETTINGS = {"array": "2x2", "max_dot_length": 128}
-POINTS = ["w3a3-2x2-dot128", "w12a12-2x2-dot128"]
 PROMISED = """name scheme bleu bleu_delta bleu_delta_ci kl weight_bytes kv_cache_bytes
 cycles_per_token energy_pj_per_token onchip_energy_pj_per_token translations checkpoint rtl_check"""
 
 
 @pytest.fixture(scope="module")
 def command(tmp_path_factory):
-    data = tmp_path_factory.mktemp("data")
-    references = translate_float(tiny_model("marian"), SOURCES).translations
-    for name, lines in (("test.en", SOURCES), ("test.de", references)):
-        (data / name).write_text("\n".join(lines), encoding="utf-8")
-    return [
-        "sweep",
-        f"--model={tiny_folder('marian')}",
-        f"--calibration={tiny_calibration()}",
-        f"--source={data / 'test.en'}",
-        f"--reference={data / 'test.de'}",
-        *(f"--set={key}={value}" for key, value in SETTINGS.items()),
-    ]
+    return tiny_sweep(tmp_path_factory.mktemp("data"))
 
 
 @pytest.fixture(scope="module")
