@@ -22,7 +22,10 @@ from hwsim_rtl.accelerator.instruction import PAIRS, PRODUCTS, ROW_BY_ROW
 
 @dataclass(frozen=True)
 class Counts:
-    """The first four are the RTL's counters. The bits are those of the SRAM's four memories."""
+    """The first four are the RTL's counters. The bits are those of the SRAM's four memories.
+
+    The array's weights are counted each time that they are loaded, without their padding.
+    """
 
     cycles: int = 0
     stalls: int = 0
@@ -30,6 +33,8 @@ class Counts:
     written_bytes: int = 0
     sram_read_bits: int = 0
     sram_written_bits: int = 0
+    array_weights: int = 0
+    array_results: int = 0
 
     def __add__(self, other: "Counts") -> "Counts":
         return Counts(*map(sum, zip(vars(self).values(), vars(other).values(), strict=True)))
@@ -138,6 +143,7 @@ class _Counter:
         cycles, read, written = map(turns.total, work)
         stalls = turns.total(timing.first_word_cycles(self.config, from_store) - 1) if read else 0
         read_bits, written_bits = map(turns.total, _scratchpad_bits(self.config, each, sizes))
+        outputs = sizes["columns"] * (each.name in PRODUCTS)
         return Counts(
             cycles=cycles,
             stalls=stalls,
@@ -145,6 +151,8 @@ class _Counter:
             written_bytes=0 if to_store else written,
             sram_read_bits=read_bits + 8 * read * from_store,
             sram_written_bits=written_bits + 8 * written * to_store,
+            array_weights=turns.total(outputs * sizes["inputs"]),
+            array_results=turns.total(outputs * sizes["rows"]),
         )
 
 

@@ -1,6 +1,7 @@
 """What the hardware does, counted. These records are all that pricing sees."""
 
-from dataclasses import dataclass, fields
+from collections import Counter
+from dataclasses import dataclass, field, fields
 from typing import NamedTuple, Self
 
 
@@ -44,6 +45,8 @@ class Movement(_Counts):
     sram_read_bytes: int
     sram_write_bytes: int
     dram_bytes: int
+    array_weights: int = 0
+    array_results: int = 0
 
 
 class Parts(NamedTuple):
@@ -68,3 +71,5 @@ class Activity(_Counts):
     work: Work
     movement: Movement
     roofline_cycles: int
+    # The cycles in which each unit works, where there is a program to count.
+    busy_cycles: Counter[str] = field(default_factory=Counter)

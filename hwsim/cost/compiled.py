@@ -58,7 +58,7 @@ def timing(executable: Executable, workload: Workload) -> Timing:
     """Only a beam search needs the logits in memory. Greedy search reads the argmax's winners."""
     encoder, decoder = count_workload(executable, workload, keep_logits=workload.beam > 1)
     parts = {"encoder": _parts(encoder), "decoder": _parts(decoder)}
-    return Timing(BASIS, _movement(total(encoder)), _movement(total(decoder)), parts)
+    return Timing(BASIS, movement_of(total(encoder)), movement_of(total(decoder)), parts)
 
 
 def _fork_positions(sentence: Decoded) -> np.ndarray:
@@ -66,12 +66,14 @@ def _fork_positions(sentence: Decoded) -> np.ndarray:
     return np.repeat(np.arange(len(forks)), forks)
 
 
-def _movement(counts: Counts) -> Movement:
+def movement_of(counts: Counts) -> Movement:
     return Movement(
         cycles=counts.cycles,
         sram_read_bytes=-(-counts.sram_read_bits // 8),
         sram_write_bytes=-(-counts.sram_written_bits // 8),
         dram_bytes=counts.read_bytes + counts.written_bytes,
+        array_weights=counts.array_weights,
+        array_results=counts.array_results,
     )
 
 
@@ -81,7 +83,7 @@ def _parts(breakdowns: Sequence[Breakdown]) -> Parts:
         for breakdown in breakdowns:
             for key, counts in breakdown.items():
                 groups[name_of(*key)] += counts
-        return {name: _movement(counts) for name, counts in groups.items()}
+        return {name: movement_of(counts) for name, counts in groups.items()}
 
     return Parts(layers=grouped(lambda op, _: _layer(op)), units=grouped(lambda _, unit: unit))
 

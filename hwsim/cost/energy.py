@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass
 
-from hwsim.cost.activity import Activity, Arithmetic
-from hwsim.cost.technology import Technology
+from hwsim.cost import structure
+from hwsim.cost.activity import Activity, Arithmetic, Movement
+from hwsim.cost.characterised import Characterised
+from hwsim.cost.chip import Chip
+from hwsim.cost.technology import OperationTable, Technology
 from hwsim.design import Machine
 from hwsim_rtl.accelerator.config import queue_words
 
@@ -24,7 +27,16 @@ class Energy:
         return self.onchip_pj + self.dram_pj
 
 
-def price(activity: Activity, technology: Technology, machine: Machine) -> Energy:
+def price_either(
+    activity: Activity, technology: Technology, machine: Machine, chip: Chip
+) -> Energy:
+    if isinstance(technology, Characterised):
+        return price_on_chip(activity, technology, chip)
+    return price(activity, technology, machine)
+
+
+def price(activity: Activity, technology: OperationTable, machine: Machine) -> Energy:
+    """From the published energy of each operation."""
     work, movement = activity.work, activity.movement
 
     def sram_pj(kib: float, read_bytes: int, written_bytes: int) -> float:
@@ -43,7 +55,59 @@ def price(activity: Activity, technology: Technology, machine: Machine) -> Energ
     )
 
 
-def _arithmetic_pj(work: Arithmetic, technology: Technology) -> float:
+def price_on_chip(activity: Activity, technology: Characterised, chip: Chip) -> Energy:
+    """From a characterisation, with the clock pins and the leakage of every cycle."""
+    work, movement, logic = activity.work, activity.movement, technology.logic
+    array, clock_ns = chip.config.array, 1e3 / chip.clock_mhz
+    # Float products do not use the integer multipliers, but the array's clock runs all the same.
+    use = structure.ArrayUse(
+        cycles=movement.cycles,
+        macs=work.macs if work.array.partial_products else 0,
+        partial_products=work.array.partial_products,
+        weights=movement.array_weights,
+        results=movement.array_results,
+    )
+    leakage_pj_per_mm2 = logic.leakage_mw_per_mm2 * clock_ns
+    units_pj = sum(
+        area_mm2 * movement.cycles * (logic.cycle_pj_per_mm2[unit] + leakage_pj_per_mm2)
+        + area_mm2 * activity.busy_cycles[unit] * logic.busy_pj_per_mm2[unit]
+        for unit, area_mm2 in chip.logic_mm2.items()
+        if unit != "array"
+    )
+    return Energy(
+        mac_pj=technology.array_pj(array, use, clock_ns) + _float_pj(work.array, technology),
+        logic_pj=units_pj + _float_pj(work.logic, technology),
+        sram_pj=technology.array_sram_pj(array, use) + _macros_pj(movement, technology, chip),
+        dram_pj=movement.dram_bytes * 8 * technology.dram_bit.pj,
+    )
+
+
+def _macros_pj(movement: Movement, technology: Characterised, chip: Chip) -> float:
+    def traffic_pj(memory: structure.Memory, read_bytes: int, written_bytes: int) -> float:
+        macro = technology.sram.macro(memory.words, memory.bits)
+        return 8 * (read_bytes * macro.read_pj + written_bytes * macro.write_pj) / memory.bits
+
+    # Traffic is counted for the four main memories together, and shared out by their sizes.
+    main = structure.main_memories(chip.config)
+    main_pj = sum(
+        m.words * m.bits * traffic_pj(m, movement.sram_read_bytes, movement.sram_write_bytes)
+        for m in main
+    ) / sum(m.words * m.bits for m in main)
+    queue = structure.read_queue(chip.config)
+    leakage_mw = sum(
+        m.copies * technology.sram.macro(m.words, m.bits).leakage_mw
+        for m in structure.memories(chip.config)
+    )
+    leakage_pj = leakage_mw * movement.cycles * 1e3 / chip.clock_mhz
+    return main_pj + traffic_pj(queue, movement.dram_bytes, movement.dram_bytes) + leakage_pj
+
+
+def _float_pj(work: Arithmetic, technology: Characterised) -> float:
+    multiplies_pj = work.float_multiplies * technology.float32_multiply.pj
+    return multiplies_pj + work.float_adds * technology.float32_add.pj
+
+
+def _arithmetic_pj(work: Arithmetic, technology: OperationTable) -> float:
     return (
         work.partial_products / (8 * 8) * technology.int8_multiply.pj
         + work.adder_bits / 32 * technology.int32_add.pj

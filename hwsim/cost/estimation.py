@@ -1,5 +1,6 @@
 """Counting and pricing together, for a checkpoint and text or for a config alone."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -12,17 +13,20 @@ from hwsim.compiler.sizing import max_tokens
 from hwsim.cost import compiled, roofline
 from hwsim.cost.activity import Activity, Movement, Parts, Timing
 from hwsim.cost.arithmetic import count_work
-from hwsim.cost.energy import Energy, price
+from hwsim.cost.chip import Chip, size_chip
+from hwsim.cost.energy import Energy, price_either
 from hwsim.cost.footprint import Footprint, measure
 from hwsim.cost.layout import Layout, float32_layout
 from hwsim.cost.technology import Technology, load_technology
 from hwsim.cost.workload import Decoded, Steps, Workload, check_batch, decoded_in, schedule
 from hwsim.design import Design, Machine, Numerics
+from hwsim.design.numerics import MAX_OPERAND_BITS
 from hwsim.errors import InputError
 from hwsim.formats import MAX_TOKENS
 from hwsim.translation import MAX_BEAM, translate
 
 FORMAT = 1
+_AREA_KEYS = ("area_mm2", "logic_area_mm2", "sram_area_mm2", "area_basis")
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,8 @@ class Estimate:
     machine: Machine = field(repr=False)
     technology: Technology = field(repr=False)
     workload: Workload = field(repr=False)
+    # The float model has no hardware. It is given the clock and the SRAM of the widest integers.
+    chip: Chip = field(repr=False)
     footprint: Footprint
     encoder: Activity = field(repr=False)
     decoder: Activity = field(repr=False)
@@ -56,7 +62,7 @@ class Estimate:
 
     @property
     def energy(self) -> Energy:
-        return price(self.encoder + self.decoder, self.technology, self.machine)
+        return self._price(self.encoder + self.decoder)
 
     @property
     def energy_pj(self) -> float:
@@ -65,6 +71,9 @@ class Estimate:
     def figures(self) -> dict[str, Any]:
         """The costs, under the keys that docs/cost.md lists."""
         footprint, energy, tokens = self.footprint, self.energy, self.workload.tokens
+        seconds = self.cycles / (self.chip.clock_mhz * 1e6)
+        batches = -(-len(self.workload.sentences) // self.workload.batch)
+        operations = 2 * (self.encoder.work.macs + self.decoder.work.macs)
         return {
             "tokens": tokens,
             "weight_bytes": footprint.weight_bytes,
@@ -77,7 +86,11 @@ class Estimate:
             "cycles": self.cycles,
             "roofline_cycles": self.roofline_cycles,
             "cycles_per_token": self.cycles / tokens,
-            "tokens_per_second": self.machine.clock_mhz * 1e6 * tokens / self.cycles,
+            "tokens_per_second": self.chip.clock_mhz * 1e6 * tokens / self.cycles,
+            "clock_mhz": self.chip.clock_mhz,
+            "clock_basis": self.chip.clock_basis,
+            "latency_ms": 1e3 * seconds / batches,
+            **self._area(),
             "dram_bytes": self.dram_bytes,
             "energy_pj": energy.total_pj,
             "onchip_energy_pj": energy.onchip_pj,
@@ -87,6 +100,9 @@ class Estimate:
                 f"{part.removesuffix('_pj')}_energy_pj_per_token": pj / tokens
                 for part, pj in vars(energy).items()
             },
+            "joules_per_token": energy.total_pj / tokens / 1e12,
+            "tops_per_watt": operations / energy.total_pj,
+            "onchip_tops_per_watt": operations / energy.onchip_pj,
             "encoder": self._phase(self.encoder),
             "decoder": self._phase(self.decoder),
         }
@@ -104,12 +120,21 @@ class Estimate:
             "beam": self.workload.beam,
             "batch": self.workload.batch,
             "technology": self.technology.name,
+            "technology_note": getattr(self.technology, "note", None),
             "machine": asdict(self.machine),
             **self.figures(),
             "breakdown": self._breakdown(),
             "compression": compression,
             "float32": float32 and float32.figures(),
         }
+
+    def _price(self, activity: Activity) -> Energy:
+        return price_either(activity, self.technology, self.machine, self.chip)
+
+    def _area(self) -> dict[str, Any]:
+        area = {key: getattr(self.chip, key) for key in _AREA_KEYS}
+        area["area_by_unit_mm2"] = self.chip.units_mm2
+        return dict.fromkeys(area) if self.encoder.work.array.float_multiplies else area
 
     def _breakdown(self) -> dict[str, Any]:
         def listed(movements: dict[str, Movement]) -> dict[str, Any]:
@@ -130,7 +155,7 @@ class Estimate:
             "macs": macs,
             "utilisation": macs / (cycles * multipliers),
             "dram_bytes": activity.movement.dram_bytes,
-            "energy_pj": price(activity, self.technology, self.machine).total_pj,
+            "energy_pj": self._price(activity).total_pj,
         }
 
 
@@ -212,7 +237,8 @@ def integer_cost(
         graph, design, banned=banned, batch=workload.batch, beam=workload.beam, steps=steps
     )
     layout, timing = Layout(graph, design.numerics), compiled.timing(executable, workload)
-    return _cost(design.name, layout, timing, design.machine, workload, technology)
+    chip = size_chip(design, technology, graph)
+    return _cost(design.name, layout, timing, design.machine, chip, workload, technology)
 
 
 def float32_cost(
@@ -225,7 +251,12 @@ def float32_cost(
     """The cost of the float model behind `graph`. `parameters`, if known, gives its exact size."""
     layout = float32_layout(graph)
     timing = roofline.timing(layout, workload, machine)
-    cost = _cost("float32", layout, timing, machine, workload, technology)
+    widest = Design(
+        Numerics(weight_bits=MAX_OPERAND_BITS, activation_bits=MAX_OPERAND_BITS),
+        replace(machine, max_weight_bits=None, max_activation_bits=None),
+    )
+    chip = size_chip(widest, technology)
+    cost = _cost("float32", layout, timing, machine, chip, workload, technology)
     if parameters is None:
         return cost
     matrix_bytes = 4 * parameters - cost.footprint.scale_bytes
@@ -243,21 +274,25 @@ def _cost(
     layout: Layout,
     timing: Timing,
     machine: Machine,
+    chip: Chip,
     workload: Workload,
     technology: Technology,
 ) -> Estimate:
-    def activity(ops: tuple[g.Op, ...], steps: Steps, movement: Movement) -> Activity:
+    def activity(phase: str, ops: tuple[g.Op, ...], steps: Steps) -> Activity:
         bound = roofline.roofline_cycles(layout, ops, steps, machine)
-        return Activity(count_work(layout, ops, steps), movement, bound)
+        units = timing.parts[phase].units if timing.parts else {}
+        busy = Counter({unit: movement.cycles for unit, movement in units.items()})
+        return Activity(count_work(layout, ops, steps), getattr(timing, phase), bound, busy)
 
     return Estimate(
         name=name,
         machine=machine,
         technology=technology,
         workload=workload,
+        chip=chip,
         footprint=measure(layout, workload),
-        encoder=activity(layout.graph.encode, workload.encoder, timing.encoder),
-        decoder=activity(layout.graph.decode_step, workload.decoder, timing.decoder),
+        encoder=activity("encoder", layout.graph.encode, workload.encoder),
+        decoder=activity("decoder", layout.graph.decode_step, workload.decoder),
         basis=timing.basis,
         parts=timing.parts,
     )

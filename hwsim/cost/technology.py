@@ -1,25 +1,30 @@
-"""The table of energies, which users can replace."""
+"""Technology files, which users can replace. docs/cost.md gives both formats."""
 
 import math
-from dataclasses import asdict, dataclass, fields
+from collections.abc import Collection
+from dataclasses import asdict, dataclass, fields, is_dataclass
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args, get_origin
 
 import numpy as np
 
+from hwsim.cost import characterised, structure
+from hwsim.cost.characterised import Characterised, Entry
+from hwsim.cost.sram import Macro
 from hwsim.design.settings import nearest
 from hwsim.errors import InputError
 from hwsim.tomlfile import check_format, naming, read_toml
+from hwsim_rtl.accelerator import AcceleratorConfig
+from hwsim_rtl.units import TokenRangeConfig
 
 FORMAT = 1
 DEFAULT_FILE = Path(__file__).with_name("45nm-lpddr4.toml")
-
-
-@dataclass(frozen=True)
-class Entry:
-    pj: float
-    source: str
+SHIPPED = {
+    "45nm": DEFAULT_FILE,
+    "sky130": Path(__file__).with_name("sky130.toml"),
+    "asap7": Path(__file__).with_name("asap7.toml"),
+}
 
 
 @dataclass(frozen=True)
@@ -38,7 +43,9 @@ class SramEntry:
 
 
 @dataclass(frozen=True)
-class Technology:
+class OperationTable:
+    """Published energies of single operations: format 1."""
+
     name: str
     int8_multiply: Entry
     int32_add: Entry
@@ -53,53 +60,102 @@ class Technology:
         return {"format": FORMAT, **asdict(self)}
 
 
-def load_technology(path: str | Path | None = None) -> Technology:
-    """Read a technology file, or the default one. No entry has a default."""
-    path = DEFAULT_FILE if path is None else path
+Technology = OperationTable | Characterised
+
+
+def load_technology(source: str | Path | None = None) -> Technology:
+    """Read a technology file, a shipped one by its name, or the default. No entry has a default."""
+    path = _locate(source)
     content = read_toml(path, "technology")
     with naming(path):
-        check_format(content.pop("format", FORMAT), FORMAT, "technology")
-        _check_keys(content, Technology, "")
-        entries = {
-            entry.name: _entry(entry.name, content[entry.name], entry.type)
-            for entry in fields(Technology)
-            if entry.name != "name"
-        }
-        return Technology(_text(content["name"], "name"), **entries)
+        found = content.pop("format", characterised.FORMAT if "logic" in content else FORMAT)
+        if type(found) is int and found == characterised.FORMAT:
+            return _checked(_record(content, Characterised, ""))
+        check_format(found, FORMAT, "technology")
+        table: OperationTable = _record(content, OperationTable, "")
+        for name in ("sram_read_64_bits", "sram_write_64_bits"):
+            entry = getattr(table, name)
+            _check_axis(entry.kib, entry.pj, f"{name} is uneven: give rising sizes in kib", "pj")
+        return table
 
 
-def _entry(name: str, table: Any, kind: Any) -> Any:
-    if not isinstance(table, dict):
-        raise InputError(f"{name} must be a table: write [{name}], then its pj and source")
-    _check_keys(table, kind, f"{name}.")
-    source = _text(table["source"], f"{name}.source")
-    if kind is Entry:
-        return Entry(_amount(table["pj"], f"{name}.pj"), source)
-    kib, pj = (
-        [_amount(value, f"{name}.{key}") for value in _listed(table[key])] for key in ("kib", "pj")
-    )
-    if not kib or len(kib) != len(pj) or any(a >= b for a, b in pairwise(kib)):
-        raise InputError(f"{name} is uneven: give rising sizes in kib, and one pj for each")
-    return SramEntry(kib, pj, source)
+def _locate(source: str | Path | None) -> Path:
+    if source is None:
+        return DEFAULT_FILE
+    if Path(source).expanduser().is_file():
+        return Path(source)
+    if shipped := SHIPPED.get(str(source).lower()):
+        return shipped
+    if Path(source).name == str(source) and not Path(source).suffix:
+        raise InputError(f"there is no technology {source}: give {', '.join(SHIPPED)} or a file")
+    return Path(source)
 
 
-def _check_keys(table: dict[str, Any], kind: Any, prefix: str) -> None:
-    known = [entry.name for entry in fields(kind)]
+def _checked(technology: Characterised) -> Characterised:
+    logic, sram = technology.logic, technology.sram
+    problem = "logic is uneven: give rising widths in bits"
+    _check_axis(logic.bits, logic.array_path_ns, problem, "array_path_ns")
+    if min(len(sram.words), len(sram.port_bits)) < 2:
+        raise InputError("sram is too small: give at least two words and two port_bits")
+    for name in Macro._fields:
+        grid = getattr(sram, name)
+        _check_axis(sram.words, grid, "sram is uneven: give rising words", f"row of {name}")
+        for row in grid:
+            _check_axis(sram.port_bits, row, "sram is uneven: give rising port_bits", name)
+
+    config = AcceleratorConfig(token_range=TokenRangeConfig())
+    gates = structure.unit_gates(config)
+    _check_keys(logic.um2_per_gate, gates, "logic.um2_per_gate.")
+    for unit, terms in gates.items():
+        _check_keys(logic.um2_per_gate[unit], terms, f"logic.um2_per_gate.{unit}.")
+    events = structure.array_events(config.array, structure.ArrayUse(0, 0, 0, 0, 0))
+    _check_keys(logic.array_pj, events, "logic.array_pj.")
+    for name in ("cycle_pj_per_mm2", "busy_pj_per_mm2"):
+        _check_keys(getattr(logic, name), [u for u in gates if u != "array"], f"logic.{name}.")
+    return technology
+
+
+def _record(table: dict[str, Any], kind: Any, prefix: str) -> Any:
+    kinds = {entry.name: entry.type for entry in fields(kind)}
+    _check_keys(table, kinds, prefix)
+    return kind(**{key: _value(table[key], kinds[key], prefix + key) for key in kinds})
+
+
+def _value(value: Any, kind: Any, name: str, may_be_zero: bool = False) -> Any:
+    if kind is str:
+        return _text(value, name)
+    if kind is float:
+        return _amount(value, name, may_be_zero)
+    if get_origin(kind) is list:
+        listed = value if isinstance(value, list) else [value]
+        return [_value(each, get_args(kind)[0], name) for each in listed]
+    if not isinstance(value, dict):
+        raise InputError(f"{name} must be a table: write [{name}], then its entries")
+    if is_dataclass(kind):
+        return _record(value, kind, f"{name}.")
+    # A fit may find that a term costs nothing.
+    return {key: _value(v, get_args(kind)[1], f"{name}.{key}", True) for key, v in value.items()}
+
+
+def _check_keys(table: dict[str, Any], known: Collection[str], prefix: str) -> None:
     for key in table:
         if key not in known:
-            raise InputError(f"unknown entry {prefix + key!r}: did you mean {nearest(key, known)}?")
+            meant = nearest(key, list(known))
+            raise InputError(f"unknown entry {prefix + key!r}: did you mean {meant}?")
     for key in known:
         if key not in table:
             raise InputError(f"{prefix}{key} is missing: add it, since no entry has a default")
 
 
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
+def _check_axis(axis: list[float], values: list[Any], problem: str, each: str) -> None:
+    if not axis or len(axis) != len(values) or any(a >= b for a, b in pairwise(axis)):
+        raise InputError(f"{problem}, and one {each} for each")
 
 
-def _amount(value: Any, name: str) -> float:
-    if type(value) not in (int, float) or not 0 < value < math.inf:
-        raise InputError(f"{name} cannot be {value!r}: give a number above 0, without quotes")
+def _amount(value: Any, name: str, may_be_zero: bool) -> float:
+    if type(value) not in (int, float) or not 0 <= value < math.inf or not (value or may_be_zero):
+        least = "from 0 up" if may_be_zero else "above 0"
+        raise InputError(f"{name} cannot be {value!r}: give a number {least}, without quotes")
     return float(value)
 
 

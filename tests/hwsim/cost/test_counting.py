@@ -12,7 +12,7 @@ from hwsim.cost.arithmetic import count_work
 from hwsim.cost.energy import price
 from hwsim.cost.footprint import measure
 from hwsim.cost.layout import Layout, float32_layout
-from hwsim.cost.technology import Technology, load_technology
+from hwsim.cost.technology import OperationTable, load_technology
 from hwsim.cost.workload import Decoded, schedule
 from hwsim.design import Machine, Numerics
 from hwsim.errors import InputError
@@ -203,7 +203,7 @@ PRICED = {
 }
 
 
-@pytest.mark.parametrize("entry", [entry.name for entry in fields(Technology)[1:]])
+@pytest.mark.parametrize("entry", [entry.name for entry in fields(OperationTable)[1:]])
 def test_doubling_one_entry_doubles_its_term_alone(entry):
     technology, (term, share) = load_technology(), PRICED[entry]
     old = getattr(technology, entry)

@@ -57,7 +57,7 @@ def test_a_missing_entry_is_an_error(entry, tmp_path):
         ("6.1, 17.0,", "6.1,", "one pj for each"),
         ("[8, 32, 256, 1024]", "[32, 8, 256, 1024]", "rising sizes"),
         ('"Horowitz, ISSCC 2014, 45 nm"', '" "', "int8_multiply.source"),
-        ("format = 1", "format = 2", "upgrade hwsim"),
+        ("format = 1", "format = 3", "upgrade hwsim"),
     ],
 )
 def test_a_fault_is_named(old, new, message, tmp_path):
