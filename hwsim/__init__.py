@@ -17,6 +17,7 @@ from hwsim.errors import InputError, MissingProgramError
 if TYPE_CHECKING:
     from hwsim.checkpoint import load_checkpoint
     from hwsim.cost import estimate, estimate_config
+    from hwsim.crosscheck import compare, verify_module, write_vectors
     from hwsim.design import Design, Machine, Numerics, load_design
     from hwsim.exploration import sweep
     from hwsim.hardware import generate, verify
@@ -34,6 +35,7 @@ __all__ = [
     "Machine",
     "MissingProgramError",
     "Numerics",
+    "compare",
     "estimate",
     "estimate_config",
     "generate",
@@ -45,12 +47,15 @@ __all__ = [
     "sweep",
     "translate",
     "verify",
+    "verify_module",
     "write_report",
+    "write_vectors",
 ]
 
 _NAMES_IN = {
     "checkpoint": ("load_checkpoint",),
     "cost": ("estimate", "estimate_config"),
+    "crosscheck": ("compare", "verify_module", "write_vectors"),
     "design": ("Design", "Machine", "Numerics", "load_design"),
     "exploration": ("sweep",),
     "hardware": ("generate", "verify"),

@@ -6,6 +6,7 @@ import argparse
 from typing import TYPE_CHECKING
 
 from hwsim.cli import options
+from hwsim.cli.crosscheck import verdict
 
 if TYPE_CHECKING:
     from hwsim.checkpoint import Checkpoint
@@ -38,7 +39,18 @@ def register(commands: options.Commands) -> None:
     parser = options.add_command(commands, "verify", summary, run_verify)
     _add_circuit_options(parser, "take the numerics from it, and add its tensors to the check")
     parser.add_argument(
-        "--verilog", type=options.path, metavar="FILE", help="check this file, not a fresh one"
+        "--verilog",
+        type=options.path,
+        action="extend",
+        nargs="+",
+        metavar="FILE",
+        help="check these files, not a fresh one",
+    )
+    parser.add_argument(
+        "--ports",
+        type=options.path,
+        metavar="FILE",
+        help="the TOML port map of your own array, if its ports are not ours",
     )
     parser.add_argument(
         "--simulator", metavar="icarus|verilator", help="(default: the first that is installed)"
@@ -92,27 +104,14 @@ def run_generate(arguments: options.Arguments) -> int:
 
 
 def run_verify(arguments: options.Arguments) -> int:
+    checkpoint = _checkpoint(arguments)
+    design = options.design_from(arguments, checkpoint)
+    keys = ("top", "verilog", "simulator", "out", "seed")
+    given = {"checkpoint": checkpoint, **{key: getattr(arguments, key) for key in keys}}
+    if arguments.ports:
+        from hwsim.crosscheck import verify_module
+
+        return verdict(verify_module(design, arguments.ports, **given), arguments)
     from hwsim.hardware import verify
 
-    checkpoint = _checkpoint(arguments)
-    check = verify(
-        options.design_from(arguments, checkpoint),
-        top=arguments.top,
-        checkpoint=checkpoint,
-        verilog=arguments.verilog,
-        simulator=arguments.simulator,
-        out=arguments.out,
-        seed=arguments.seed,
-    )
-    if arguments.json:
-        options.print_json(check.to_dict())
-    else:
-        print(
-            f"{'PASS' if check.passed else 'FAIL'}: {check.mismatches} of {check.compared} "
-            f"comparisons differ under {check.simulator} (configuration {check.configuration})"
-        )
-        if check.first_mismatch:
-            print(f"first mismatch: {check.first_mismatch}")
-        if check.waveform:
-            print(f"waveform: {check.waveform}")
-    return options.DONE if check.passed else options.MISMATCH
+    return verdict(verify(design, **given), arguments)

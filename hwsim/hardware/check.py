@@ -1,9 +1,8 @@
 """`verify`: the emitted Verilog under cocotb, against the golden model."""
 
 import json
-import re
-import shutil
 import tempfile
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,8 +14,11 @@ from hwsim.design import Design
 from hwsim.errors import InputError
 from hwsim.hardware.circuit import CONFIGURATION, Circuit, make_circuit
 from hwsim.hardware.harness import build_harness, require_verilator, simulated_device
-from hwsim.hardware.simulators import require_simulator, simulate
+from hwsim.hardware.simulators import Bench, PortError, require_simulator
+from hwsim.hardware.sources import Sources, read_sources
 from hwsim_rtl.benches.files import Scoreboard
+
+Files = str | Path | Sequence[str | Path]
 
 
 @dataclass(frozen=True)
@@ -50,13 +52,21 @@ class RtlCheck:
     def to_dict(self) -> dict[str, Any]:
         return {**asdict(self), "waveform": self.waveform and str(self.waveform)}
 
+    def __str__(self) -> str:
+        lines = [
+            f"{'PASS' if self.passed else 'FAIL'}: {self.mismatches} of {self.compared} "
+            f"comparisons differ under {self.simulator} (configuration {self.configuration})"
+        ]
+        lines += [f"first mismatch: {self.first_mismatch}"] * bool(self.first_mismatch)
+        return "\n".join(lines + [f"waveform: {self.waveform}"] * bool(self.waveform))
+
 
 def verify(
     design: Design,
     *,
     top: str = "array",
     checkpoint: Checkpoint | None = None,
-    verilog: str | Path | None = None,
+    verilog: Files | None = None,
     simulator: str | None = None,
     out: str | Path | None = None,
     seed: int = 0,
@@ -64,39 +74,45 @@ def verify(
     """Simulate `top` on random and corner operands, with stalls and resets, and compare every bit.
 
     A `checkpoint` adds its own tensors from a real sentence, and its numerics replace the design's.
-    `verilog` is a file to check in place of a fresh one. After a mismatch, the waveform and the
-    vectors are left in `out`, or else in a new temporary folder.
+    `verilog` is a file, or several, with our ports, to check in place of a fresh one. After a
+    mismatch, the waveform and the vectors are left in `out`, or else in a new temporary folder.
     """
-    if seed < 0:
-        raise InputError(f"the seed cannot be {seed}: give a whole number from 0 up")
-    if out is not None and Path(out).is_file():
-        raise InputError(f"{out} is a file: give a folder for the waveform")
+    check_options(seed, out)
     simulator = require_simulator(simulator)
     circuit = make_circuit(design, top, checkpoint)
     whole_model = checkpoint if top == "accelerator" else None
     if whole_model:
         require_verilator()
         compile_graph(whole_model.graph, circuit.design)
-    circuit, text = _read(circuit, Path(verilog)) if verilog else (circuit, circuit.text)
+    files = listed(verilog)
+    sources, module = (
+        _read_module(circuit, files) if files else (Sources(circuit.text), circuit.module)
+    )
     # The golden model needs PyTorch, which `generate` should not wait for.
     from hwsim.hardware.stimulus import make_vectors
 
     if top == "accelerator":
         progress.note(f"translating on two miniature models under {simulator}")
-    check = replay(make_vectors(circuit, checkpoint, seed), text, circuit.module, simulator, out)
-    return (
-        _with_sentence(check, circuit, text, whole_model) if whole_model and check.passed else check
-    )
+    vectors = untimed(make_vectors(circuit, checkpoint, seed), sources)
+    try:
+        check = replay(vectors, sources, module, simulator, out)
+    except PortError as error:
+        raise InputError(
+            f"{module} does not have the ports of our {top} ({error}): describe its own in a port "
+            "map, and give that with --ports"
+        ) from error
+    if whole_model and check.passed:
+        return _with_sentence(check, circuit, build_harness(sources.text, module), whole_model)
+    return check
 
 
 def _with_sentence(
-    check: RtlCheck, circuit: Circuit, text: str, checkpoint: Checkpoint
+    check: RtlCheck, circuit: Circuit, harness: Path, checkpoint: Checkpoint
 ) -> RtlCheck:
     """Add a real translation, on the compiled harness. It is too long to leave a waveform."""
     from hwsim.hardware.stimulus.accelerator import sentence_script
 
     script, board = sentence_script(circuit, checkpoint), Scoreboard(check.configuration)
-    harness = build_harness(text, circuit.module)
     cycles = sum(action.get("cycles", 0) for action in script.actions)
     with simulated_device(harness, script.executable, cycles) as device:
         device.play(script.actions, board)
@@ -113,50 +129,84 @@ def _with_sentence(
 
 def replay(
     vectors: dict[str, Any],
-    verilog: str,
+    verilog: str | Sources,
     module: str,
     simulator: str,
     out: str | Path | None = None,
+    parameters: Mapping[str, int | str] | None = None,
 ) -> RtlCheck:
     """Run a vector file's bench. Refuses Verilog that was made for another configuration."""
-    _check_configuration(verilog, vectors["configuration"], "the Verilog")
-    with tempfile.TemporaryDirectory(prefix="hwsim-") as work:
-        report, _ = simulate(simulator, verilog, module, vectors, Path(work, "check"))
-        check = RtlCheck(
-            simulator, report["compared"], report["mismatches"], report["configuration"]
-        )
-        if not (first := report["first_mismatch"]):
-            return check
-        # Waveforms are slow, so only a failure is run again to record one.
-        to_failure = {**vectors, "runs": vectors["runs"][: first.pop("run") + 1]}
-        _, recorded = simulate(simulator, verilog, module, to_failure, Path(work, "waves"), True)
-        folder = Path(out or tempfile.mkdtemp(prefix="hwsim-mismatch-"))
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / "vectors.json").write_text(json.dumps(vectors), encoding="utf-8")
-        waveform = None
-        if recorded.exists():
-            waveform = Path(shutil.copy(recorded, folder / f"mismatch{recorded.suffix}"))
-        return replace(check, first_mismatch=Mismatch(**first), waveform=waveform)
+    sources = Sources(verilog) if isinstance(verilog, str) else verilog
+    _check_configuration(sources.text, vectors["configuration"], "the Verilog")
+    bench = Bench(simulator, sources, module, parameters)
+    report = bench.run(vectors)
+    check = RtlCheck(simulator, report["compared"], report["mismatches"], report["configuration"])
+    if not (first := report["first_mismatch"]):
+        return check
+    to_failure = {**vectors, "runs": vectors["runs"][: first.pop("run") + 1]}
+    folder = evidence_folder(out)
+    (folder / "vectors.json").write_text(json.dumps(vectors), encoding="utf-8")
+    return replace(
+        check, first_mismatch=Mismatch(**first), waveform=bench.record(to_failure, folder)
+    )
 
 
-def _read(circuit: Circuit, path: Path) -> tuple[Circuit, str]:
-    """The user's Verilog, and the circuit under the prefix that it has there."""
-    memories = path.with_name(f"{path.stem}_memories.v")
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-        if memories.is_file():
-            text += "\n" + memories.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise InputError(f"cannot read the Verilog file {path}: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text: save it as UTF-8") from error
-    _check_configuration(text, circuit.configuration, str(path))
-    module = re.search(rf"(?m)^\s*module\s+(\w+)_{circuit.top}\b", text)
-    if not module:
+def evidence_folder(out: str | Path | None) -> Path:
+    """Where a mismatch leaves its files."""
+    folder = Path(out or tempfile.mkdtemp(prefix="hwsim-mismatch-"))
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def check_options(seed: int, out: str | Path | None) -> None:
+    if seed < 0:
+        raise InputError(f"the seed cannot be {seed}: give a whole number from 0 up")
+    if out is not None and Path(out).is_file():
+        raise InputError(f"{out} is a file: give a folder for the waveform")
+
+
+def listed(files: Files | None) -> list[Path]:
+    return [Path(file) for file in ([files] if isinstance(files, str | Path) else files or ())]
+
+
+def untimed(vectors: dict[str, Any], sources: Sources) -> dict[str, Any]:
+    """Verilog without our hash need not take the cycles that ours does."""
+    if CONFIGURATION.search(sources.text) or vectors["bench"] != "streams":
+        return vectors
+    return {**vectors, "runs": [{**run, "cycles": None} for run in vectors["runs"]]}
+
+
+def read_generated(circuit: Circuit, path: Path) -> tuple[Circuit, str]:
+    """A file that `generate` wrote, and the circuit under the prefix that it has there."""
+    sources, module = _read_module(circuit, [path])
+    if not module.endswith(f"_{circuit.top}"):
         raise InputError(
             f"{path} has no module {circuit.module}: give a file that hwsim generate wrote"
         )
-    return replace(circuit, prefix=module[1]), text
+    return replace(circuit, prefix=module.removesuffix(f"_{circuit.top}")), sources.text
+
+
+_read = read_generated
+
+
+def _read_module(circuit: Circuit, files: list[Path]) -> tuple[Sources, str]:
+    """The user's Verilog, with the memories that `generate` put beside it, and its top module."""
+    memories = (file.with_name(f"{file.stem}_memories.v") for file in files)
+    sources = read_sources([*files, *filter(Path.is_file, memories)])
+    _check_configuration(sources.text, circuit.configuration, str(files[0]))
+    roots = sources.roots()
+    like_ours = [name for name in roots if name.endswith(f"_{circuit.top}")]
+    return sources, like_ours[0] if len(like_ours) == 1 else top_module(sources, files)
+
+
+def top_module(sources: Sources, files: Sequence[Path]) -> str:
+    """The one module that no other places."""
+    where = ", ".join(map(str, files))
+    if not (roots := sources.roots()):
+        raise InputError(f"there is no module in {where}")
+    if len(roots) > 1:
+        raise InputError(f"{' or '.join(roots[:4])} could be the top: give top in a port map")
+    return roots[0]
 
 
 def _check_configuration(verilog: str, configuration: str, name: str) -> None:

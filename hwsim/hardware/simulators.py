@@ -1,21 +1,27 @@
 """Runs a cocotb bench on Verilog, under Icarus or Verilator."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
-from collections.abc import Callable
+import tempfile
+from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from cocotb_tools import config as cocotb_config
-from cocotb_tools.runner import Runner, VerilatorControlFile, get_runner
+from cocotb_tools.runner import Runner, get_runner
 
+from hwsim import progress
 from hwsim.errors import InputError, MissingProgramError
+from hwsim.hardware.sources import Sources
 from hwsim.storage import cached_file, fingerprint
 from hwsim_rtl.benches.files import REPORT_VARIABLE, VECTORS_VARIABLE
+from hwsim_rtl.benches.portmap import IDENTIFIER
 
 SIMULATORS = ("icarus", "verilator")
 # cocotb 2 does not compile against an older Verilator.
@@ -24,6 +30,15 @@ _CURES = {
     "icarus": "install Icarus Verilog (apt install iverilog, or conda install iverilog)",
     "verilator": f"install Verilator {COCOTB_VERILATOR} or newer, a C++ compiler and make",
 }
+# Verilator's makefile refuses a folder with a space in its path, though it never uses that path.
+ANY_FOLDER = ("-MAKEFLAGS", "CURDIR=.")
+_SOURCE, _LOG = "design.v", "simulator.log"
+_WAVEFORMS = {"icarus": "dump.fst", "verilator": "dump.vcd"}
+_TIMESCALE = ("1ns", "1ps")
+
+
+class PortError(InputError):
+    """The module's ports are not those that the bench was told of."""
 
 
 def verilator_version() -> str | None:
@@ -48,63 +63,122 @@ def require_simulator(name: str | None = None) -> str:
     raise MissingProgramError(f"{missing} was not found: {_CURES[name or 'icarus']}")
 
 
+@dataclass(frozen=True)
+class Bench:
+    """A module under a simulator. Each run has a temporary folder of its own."""
+
+    simulator: str
+    sources: Sources
+    module: str
+    parameters: Mapping[str, int | str] | None = None
+
+    def run(self, vectors: dict[str, Any]) -> dict[str, Any]:
+        with tempfile.TemporaryDirectory(prefix="hwsim-") as work:
+            return self._simulate(vectors, Path(work), waves=False)[0]
+
+    def record(self, vectors: dict[str, Any], folder: Path) -> Path | None:
+        """Run a failure again, and leave its waveform. Waveforms are too slow for every run."""
+        with tempfile.TemporaryDirectory(prefix="hwsim-") as work:
+            _, waveform = self._simulate(vectors, Path(work), waves=True)
+            kept = folder / f"mismatch{waveform.suffix}"
+            return Path(shutil.copy(waveform, kept)) if waveform.exists() else None
+
+    def _simulate(self, vectors: dict[str, Any], work: Path, waves: bool) -> tuple[Any, Path]:
+        return simulate(
+            self.simulator, self.sources, self.module, vectors, work, waves, self.parameters
+        )
+
+
 def simulate(
     simulator: str,
-    verilog: str,
+    verilog: str | Sources,
     module: str,
     vectors: dict[str, Any],
     work: Path,
     waves: bool = False,
+    parameters: Mapping[str, int | str] | None = None,
 ) -> tuple[dict[str, Any], Path]:
     """Replay `vectors` in the empty folder `work`. Returns the report and the waveform's path."""
+    if not IDENTIFIER.fullmatch(module):
+        raise InputError(f"{module!r} is no Verilog name: use letters, digits, _ and $")
+    sources = Sources(verilog) if isinstance(verilog, str) else verilog
+    values = {name: _literal(name, value) for name, value in (parameters or {}).items()}
     work.mkdir(parents=True, exist_ok=True)
-    source, report, log = work / "design.v", work / "report.json", work / "simulator.log"
-    source.write_text(verilog, encoding="utf-8")
+    (work / _SOURCE).write_text(sources.text, encoding="utf-8")
     (work / "vectors.json").write_text(json.dumps(vectors), encoding="utf-8")
     runner = get_runner(simulator)
     runner.log.disabled = True
     common: dict[str, Any] = {"hdl_toplevel": module, "build_dir": work, "waves": waves}
-
-    def build(*sources: Any, options: tuple[str, ...] = ()) -> None:
-        timescale = ("1ns", "1ps")
-        try:
-            runner.build(
-                sources=sources, build_args=options, timescale=timescale, log_file=log, **common
-            )
-        except RuntimeError as error:
-            raise InputError(
-                f"{simulator} cannot build the Verilog: {_first_error(log)}"
-            ) from error
-
-    if simulator == "icarus":
-        build(source)
-    else:
-        _build_verilator(build, source, module, waves)
-    _test(runner, vectors["bench"], work, log, common)
-    if not report.exists():
-        raise InputError(f"the bench could not drive {module}: {_first_error(log)}")
-    waveform = work / (f"{module}.fst" if simulator == "icarus" else "dump.vcd")
-    return json.loads(report.read_text(encoding="utf-8")), waveform
+    common["log_file"] = work / _LOG
+    try:
+        if simulator == "icarus":
+            _build_icarus(runner, values, common)
+        else:
+            _build_verilator(work, module, values, waves)
+    except (RuntimeError, subprocess.CalledProcessError) as error:
+        cause = _first_error(work, sources)
+        raise InputError(f"{simulator} cannot build the Verilog: {cause}") from error
+    _test(runner, vectors["bench"], work, common)
+    if not (work / "report.json").exists():
+        raise InputError(f"the bench could not drive {module}: {_first_error(work, sources)}")
+    report = json.loads((work / "report.json").read_text(encoding="utf-8"))
+    if "refusal" in report:
+        raise PortError(report["refusal"])
+    return report, work / _WAVEFORMS[simulator]
 
 
-def _build_verilator(build: Callable[..., None], source: Path, module: str, waves: bool) -> None:
-    """Leave the simulator's executable beside `source`, from the cache if it is there."""
-    executable = source.with_name(module)
-    # Making every signal public, as cocotb would, slows the build and the run severalfold.
-    public = source.with_suffix(".vlt")
-    public.write_text(f'`verilator_config\npublic_flat_rw -module "{module}" -var "*"\n', "utf-8")
-    options = ("--no-public-flat-rw", "-Wno-lint", "--output-split-cfuncs", "500", "-CFLAGS", "-O0")
+def _literal(name: str, value: int | str) -> str:
+    """A parameter's value in Verilog. Text is a string, unless it is a number such as 8'hff."""
+    if not isinstance(value, str):
+        return str(int(value))
+    if re.fullmatch(r"\d+'[sS]?[bodhBODH][0-9a-fA-F_]+", value):
+        return value
+    if re.search(r'["\\]', value):
+        raise InputError(f'the parameter {name} cannot be {value!r}: leave out " and \\')
+    return f'"{value}"'
+
+
+def _build_icarus(runner: Runner, parameters: dict[str, str], common: dict[str, Any]) -> None:
+    source = common["build_dir"] / _SOURCE
+    runner.build(sources=[source], parameters=parameters, timescale=_TIMESCALE, **common)
+    # Icarus only warns, and would check the module with its default.
+    log = common["log_file"].read_text(encoding="utf-8", errors="replace")
+    if unknown := re.search(r"parameter (\S+) not found in ([\w$]+)\.$", log, re.MULTILINE):
+        raise InputError(f"{unknown[2]} has no parameter {unknown[1]}")
+
+
+def _build_verilator(work: Path, module: str, parameters: dict[str, str], waves: bool) -> None:
+    """Leave the simulator's executable in `work`, from the cache if it is there."""
+    # make cannot take a path with a space, so it sees only relative ones, as does the loader.
+    (work / "cocotb.libs").symlink_to(cocotb_config.libs_dir)
+    options = [
+        *("--cc", "--exe", "--build", "--vpi", "--prefix", "Vtop", "-o", "simulation"),
+        *("--top-module", module, "--timescale", "/".join(_TIMESCALE), "--no-timing"),
+        *("-Wno-lint", "-Wno-fatal", "--output-split-cfuncs", "500", "-CFLAGS", "-O0"),
+        *("-LDFLAGS", "-Wl,-rpath,cocotb.libs -L../cocotb.libs -lcocotbvpi_verilator"),
+        *ANY_FOLDER,
+        *["--trace"] * waves,
+        *(f"-G{name}={value}" for name, value in parameters.items()),
+    ]
 
     def write(path: Path) -> None:
-        build(VerilatorControlFile(public), source, options=options)
-        shutil.copy(executable, path)
+        progress.note("building the simulation with Verilator, once for this Verilog")
+        # Making every signal public, as cocotb would, slows the build and the run severalfold.
+        public = f'`verilator_config\npublic_flat_rw -module "{module}" -var "*"\n'
+        (work / "public.vlt").write_text(public, encoding="utf-8")
+        shutil.copy(cocotb_config.share_dir / "lib" / "verilator" / "verilator.cpp", work)
+        command = ["verilator", *options, "-j", "0", "public.vlt", _SOURCE, "verilator.cpp"]
+        with (work / _LOG).open("wb") as log:
+            subprocess.run(command, cwd=work, stdout=log, stderr=log, check=True)
+        shutil.copy(work / "obj_dir" / "simulation", path)
 
-    tools = [verilator_version(), version("cocotb"), str(cocotb_config.libs_dir)]
-    key = fingerprint(source.read_bytes(), module, waves, options, tools)
-    shutil.copy(cached_file("cocotb", key, ".bin", write), executable)
+    key = fingerprint(
+        (work / _SOURCE).read_bytes(), options, verilator_version(), version("cocotb")
+    )
+    shutil.copy(cached_file("cocotb", key, ".bin", write), work / module)
 
 
-def _test(runner: Runner, bench: str, work: Path, log: Path, common: dict[str, Any]) -> None:
+def _test(runner: Runner, bench: str, work: Path, common: dict[str, Any]) -> None:
     environment = {
         VECTORS_VARIABLE: str(work / "vectors.json"),
         REPORT_VARIABLE: str(work / "report.json"),
@@ -119,12 +193,19 @@ def _test(runner: Runner, bench: str, work: Path, log: Path, common: dict[str, A
             f"hwsim_rtl.benches.{bench}",
             hdl_toplevel_lang="verilog",
             extra_env=environment,
-            log_file=log,
+            # Icarus would refuse the waveform's full path if it had an accent.
+            plusargs=[f"+dumpfile_path={_WAVEFORMS['icarus']}"],
             **common,
         )
 
 
-def _first_error(log: Path) -> str:
-    lines = log.read_text(encoding="utf-8", errors="replace").strip().splitlines() or ["no output"]
-    line = next((line for line in lines if re.search(r"[Ee]rror\b(?!\()", line)), lines[-1])
-    return " ".join(line.replace(f"{log.with_name('design.v')}:", "line ").split())
+def _first_error(work: Path, sources: Sources) -> str:
+    """The log's first complaint, with the user's own file and line."""
+    log = (work / _LOG).read_text(encoding="utf-8", errors="replace").replace(f"{work}{os.sep}", "")
+    lines = log.strip().splitlines() or ["no output"]
+    complaint = r"[Ee]rror\b(?!\()|^FATAL|not found$|sorry:|SimFailure"
+    line = next((line for line in lines if re.search(complaint, line)), lines[-1])
+    if "SimFailure" in line:
+        return "the simulation ended early, as it does at a $finish or $stop in the Verilog"
+    place = rf"{re.escape(_SOURCE)}:(\d+)(:\d+)?"
+    return " ".join(re.sub(place, lambda found: sources.place(int(found[1])), line).split())

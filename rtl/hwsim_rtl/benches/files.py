@@ -12,6 +12,10 @@ VECTORS_VARIABLE = "HWSIM_VECTORS"
 REPORT_VARIABLE = "HWSIM_REPORT"
 
 
+class PortMapError(ValueError):
+    """A port map is faulty, or the module's ports are not as the bench expects."""
+
+
 def read_vectors() -> dict[str, Any]:
     path = Path(os.environ[VECTORS_VARIABLE])
     vectors: dict[str, Any] = json.loads(path.read_text(encoding="utf-8-sig"))
@@ -24,7 +28,7 @@ def read_vectors() -> dict[str, Any]:
 class Scoreboard:
     """Counts comparisons, and keeps the first that failed."""
 
-    configuration: str
+    configuration: str = ""
     run: int = 0
     compared: int = 0
     mismatches: int = 0
@@ -41,8 +45,26 @@ class Scoreboard:
                 "actual": actual,
             }
 
-    def save(self) -> None:
-        report = json.dumps({"format": FORMAT, **asdict(self)})
+    def compare_matrix(self, name: str, expected: Any, actual: Any) -> None:
+        """Compare two matrices of one shape, which are lists, arrays or tensors."""
+        plain = (m.tolist() if hasattr(m, "tolist") else m for m in (expected, actual))
+        for row, pair in enumerate(zip(*plain, strict=True)):
+            for column, (wanted, found) in enumerate(zip(*pair, strict=True)):
+                element = f"{name}, row {row}, column {column}"
+                self.compare(element, wanted, "X" if found is None else found)
+
+    def check(self) -> None:
+        """Fail the test if anything differed, or if nothing was compared."""
+        if first := self.first_mismatch:
+            raise AssertionError(
+                f"{self.mismatches} of {self.compared} comparisons differ. The first is "
+                f"{first['element']}: expected {first['expected']}, got {first['actual']}"
+            )
+        if not self.compared:
+            raise AssertionError("nothing was compared")
+
+    def save(self, **findings: Any) -> None:
+        report = json.dumps({"format": FORMAT, **asdict(self), **findings})
         Path(os.environ[REPORT_VARIABLE]).write_text(report, encoding="utf-8")
 
 

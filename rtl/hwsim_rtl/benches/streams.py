@@ -7,7 +7,8 @@ from typing import Any
 import cocotb
 from cocotb.triggers import Timer
 
-from hwsim_rtl.benches.files import Scoreboard, read_vectors
+from hwsim_rtl.benches.files import PortMapError, Scoreboard, read_vectors
+from hwsim_rtl.benches.wires import Wires, find_port
 
 # The watchdog: no unit goes this long without a transfer, even under stalls.
 PATIENCE_CYCLES = 200
@@ -21,6 +22,19 @@ def read(signal: Any, signed: bool = False) -> int | str:
     if not bits.isdigit():
         return bits
     return int(bits, 2) - ((signed and bits[0] == "1") << len(bits))
+
+
+class Renamed:
+    """A module whose ports go by other names. A name after `!` is an active-low reset."""
+
+    def __init__(self, dut: Any, names: dict[str, str]) -> None:
+        self._dut, self._names = dut, names
+        reset = names.get("rst") or ("!rst_n" if hasattr(dut, "rst_n") else "rst")
+        self.clk, self.reset = self["clk"], self[reset.removeprefix("!")]
+        self.reset_level = int(reset[0] != "!")
+
+    def __getitem__(self, name: str) -> Any:
+        return find_port(self._dut, self._names.get(name, name))
 
 
 class Stream:
@@ -98,11 +112,11 @@ class Bench:
 
     def __init__(self, dut: Any, board: Scoreboard) -> None:
         self.dut, self.board = dut, board
-        self.half_period = Timer(1, "ns")
+        self.half_period = Timer(5, "ns")
 
     async def reset(self, run: dict[str, Any]) -> None:
         """Reset for a single cycle."""
-        port, active = (self.dut.rst_n, 0) if hasattr(self.dut, "rst_n") else (self.dut.rst, 1)
+        port, active = self.dut.reset, self.dut.reset_level
         for name in run["inputs"]:
             self.dut[f"{name}_valid"].value = 0
         port.value = active
@@ -146,11 +160,17 @@ class Bench:
 async def replay(dut: Any) -> None:
     vectors = read_vectors()
     board = Scoreboard(vectors["configuration"])
-    bench = Bench(dut, board)
-    await bench.reset(vectors["runs"][0])
-    for board.run, run in enumerate(vectors["runs"]):
-        for cycles in run["resets_after"]:
-            await bench.play(run, stop_after=cycles)
-            await bench.reset(run)
-        await bench.play(run)
-    board.save()
+    try:
+        for name, level in vectors.get("tie", {}).items():
+            Wires(dut, [name]).write(level)
+        bench = Bench(Renamed(dut, vectors.get("names", {})), board)
+        await bench.reset(vectors["runs"][0])
+        for board.run, run in enumerate(vectors["runs"]):
+            for cycles in run["resets_after"]:
+                await bench.play(run, stop_after=cycles)
+                await bench.reset(run)
+            await bench.play(run)
+    except PortMapError as error:
+        board.save(refusal=str(error))
+    else:
+        board.save()

@@ -96,9 +96,9 @@ def test_verilog_of_another_configuration_is_refused(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "has no module hwsim_array"),
-        ("module hwsim_array(;", "cannot build the Verilog: line 1"),
-        ("module hwsim_array(input clk, rst); endmodule", "could not drive.*job_valid"),
+        ("", "there is no module in"),
+        ("module hwsim_array(;", "cannot build the Verilog: .*mine.v:1: syntax error"),
+        ("module hwsim_array(input clk, rst); endmodule", "has no port job_valid.*--ports"),
     ],
 )
 def test_broken_verilog_gets_one_line(tmp_path, text, message):

@@ -1,0 +1,30 @@
+// The arithmetic of array.v, mended: it agrees with the golden model.
+
+module mac (
+    input                    clk,
+    input                    first,
+    input  signed     [ 7:0] a, b,
+    output reg signed [ 7:0] a_out, b_out,
+    output signed     [31:0] sum
+);
+  reg signed [27:0] total;
+  assign sum = total;
+
+  always @(posedge clk) begin
+    total <= (first ? 0 : total) + a * b;
+    a_out <= a;
+    b_out <= b;
+  end
+endmodule
+
+module requantizer (
+    input signed [31:0] sum, bias,
+    input        [15:0] scale,
+    input        [ 5:0] shift,
+    output       [ 7:0] code
+);
+  wire signed [63:0] wide = (sum + bias) * $signed({1'b0, scale});
+  wire signed [63:0] half = (64'd1 << shift) >> 1;
+  wire signed [63:0] scaled = (wide + half) >>> shift;
+  assign code = scaled > 127 ? 127 : scaled < -128 ? -128 : scaled[7:0];
+endmodule

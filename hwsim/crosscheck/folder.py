@@ -1,0 +1,205 @@
+"""The folder of vectors: `$readmemh` files, vectors.npz, a bench for each operation, a manifest."""
+
+import json
+import re
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, fields
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from hwsim import graph as g
+from hwsim import progress
+from hwsim.backends.reference.operations import Tensor
+from hwsim.crosscheck.cases import Case, operand_names
+from hwsim.errors import InputError
+from hwsim.formats import Format
+from hwsim.storage import replacing
+from hwsim.tomlfile import check_format, naming
+
+FORMAT = 1
+MANIFEST, ARRAYS, BENCH = "manifest.json", "vectors.npz", "bench.sv"
+_MARK = "hwsim vectors"
+# Constants take the same width in every operation, because $readmemh does not extend a sign.
+_WORD, _WIDE = Format(32), Format(64)
+_STORED_AS = {"bias": _WIDE, "multiplier": Format(32, False), "shift": Format(8, False)}
+_ROW_SCALE = {"row_multiplier": _STORED_AS["multiplier"], "row_shift": _STORED_AS["shift"]}
+_DIGITS = np.frombuffer(b"0123456789abcdef", np.uint8)
+_CHUNK = 1 << 18
+
+
+def check_folder(out: Path) -> dict[str, Any]:
+    """Refuse a folder that holds anything but earlier vectors. Returns their manifest."""
+    if out.is_file():
+        raise InputError(f"{out} is a file: give a folder")
+    with suppress(InputError):
+        return _manifest(out)
+    if out.is_dir() and any(out.iterdir()):
+        raise InputError(f"{out} holds files that are not vectors: give a new or empty folder")
+    return {"operations": []}
+
+
+def write_folder(
+    out: Path,
+    cases: Sequence[Case],
+    about: Mapping[str, Any],
+    scales: Mapping[str, Mapping[str, g.Array]],
+) -> None:
+    """`about` goes in the manifest. `scales` has each result's `step` and `offset`, if known."""
+    arrays: dict[str, g.Array] = {}
+    stored: dict[int, str] = {}
+
+    def describe(case: Case, role: str, codes: g.Array, of: Format, result: str) -> dict[str, Any]:
+        key = f"{case.name}/{role}"
+        if role in ("weight", "table"):  # a tied embedding is written once
+            key = stored.setdefault(id(codes), key)
+        arrays[key] = codes
+        entry = {"file": f"{key}.hex", "array": key, "shape": list(codes.shape), **asdict(of)}
+        for part, values in scales.get(result, {}).items():
+            if (values == values.flat[0]).all():
+                entry[part] = float(values.flat[0])
+            else:
+                entry[part] = f"{result}/{part}"
+                arrays[f"{result}/{part}"] = values
+        return entry
+
+    operations = []
+    for case in cases:
+        if not re.fullmatch(r"\w[\w.]*", case.name, re.ASCII):
+            raise InputError(f"{case.name!r} cannot name a folder: quantize the model again")
+        tensors = {role: describe(case, role, *rest) for role, *rest in _tensors(case)}
+        operations.append({**_heading(case.op), "tensors": tensors})
+    manifest = {"format": FORMAT, "written_by": _MARK, **about, "operations": operations}
+
+    _remove(out, check_folder(out))
+    # The manifest comes first, to mark the folder as ours, and the arrays last, to mark it whole.
+    with replacing(out / MANIFEST) as draft:
+        draft.write_text(json.dumps(manifest, indent=1, ensure_ascii=False), encoding="utf-8")
+    for operation in progress.track(operations, "writing vectors", "operation"):
+        (out / operation["name"]).mkdir(exist_ok=True)
+        for role, entry in operation["tensors"].items():
+            if entry["array"] == f"{operation['name']}/{role}":
+                _write_hex(out / entry["file"], arrays[entry["array"]], entry["bits"])
+        bench = _bench().render(operation=operation, rounding=about["numerics"]["rounding"])
+        (out / operation["name"] / BENCH).write_text(bench, encoding="utf-8")
+    with replacing(out / ARRAYS) as draft:
+        np.savez(draft, **arrays)  # type: ignore[arg-type]
+
+
+def read_folder(folder: Path) -> list[Case]:
+    """The cases, in the order of execution."""
+    manifest = _manifest(folder)
+    try:
+        with np.load(folder / ARRAYS) as file:
+            array, rounding = cache(file.__getitem__), manifest["numerics"]["rounding"]
+            return [_case(entry, array, rounding) for entry in manifest["operations"]]
+    except (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
+        raise InputError(
+            f"the vectors in {folder} are incomplete ({error}): run hwsim vectors again"
+        ) from error
+
+
+def _manifest(folder: Path) -> dict[str, Any]:
+    try:
+        manifest = json.loads((folder / MANIFEST).read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError):
+        manifest = None
+    if not isinstance(manifest, dict) or manifest.get("written_by") != _MARK:
+        raise InputError(f"{folder} has no {MANIFEST} of ours: give the --out of hwsim vectors")
+    with naming(folder / MANIFEST):
+        check_format(manifest.get("format"), FORMAT, "vectors")
+    return manifest
+
+
+def _remove(out: Path, manifest: Mapping[str, Any]) -> None:
+    """Delete the files of earlier vectors. Dumps and other files beside them stay."""
+    (out / ARRAYS).unlink(missing_ok=True)
+    ours = {
+        operation["name"]: {BENCH, *(f"{role}.hex" for role in operation["tensors"])}
+        for operation in manifest["operations"]
+    }
+    for path in list(out.glob("*/*")):
+        if path.name in ours.get(path.parent.name, ()):
+            path.unlink()
+            with suppress(OSError):
+                path.parent.rmdir()
+
+
+def _heading(op: g.Op) -> dict[str, Any]:
+    constants = {key: value for key, value in vars(op).items() if isinstance(value, int)}
+    return {"name": op.name, "op": g.KIND_OF[type(op)], "inputs": op.inputs, "constants": constants}
+
+
+def _tensors(case: Case) -> Iterator[tuple[str, g.Array, Format, str]]:
+    """Each tensor's role, codes and format, and the result that it is, if any."""
+    op, codes = case.op, case.expected.codes
+    for role, x, source in zip(operand_names(op), case.inputs, op.inputs, strict=True):
+        yield role, x.codes, x.format, source
+    for prefix, x in (("", case.inputs[0]), ("expected_", case.expected)):
+        for (role, of), part in zip(_ROW_SCALE.items(), x.row_scale or (), strict=False):
+            yield prefix + role, part[..., 0], of, ""
+    columns = len(codes) if isinstance(op, g.Scores) else codes.shape[-1]
+    for role, value in vars(op).items():
+        if isinstance(value, np.ndarray):
+            if role in ("bias", "multiplier", "shift", "gain"):
+                value = np.broadcast_to(
+                    value, len(op.table) if isinstance(op, g.Gather) else columns
+                )
+            yield role, value, getattr(op, f"{role}_format", _STORED_AS.get(role, _WORD)), ""
+    if case.accumulators is not None:
+        yield "accumulators", case.accumulators, _WIDE, ""
+    yield "expected", codes, op.out, op.name
+
+
+def _case(entry: Mapping[str, Any], array: Any, rounding: Any) -> Case:
+    op_class, tensors = g.KINDS[entry["op"]], entry["tensors"]
+    codes = {role: array(tensor["array"]) for role, tensor in tensors.items()}
+    formats = {role: Format(t["bits"], t["signed"], t["zero"]) for role, t in tensors.items()}
+
+    def tensor(role: str, scale: str | None) -> Tensor:
+        if f"{scale}row_shift" not in codes:
+            return Tensor(codes[role], formats[role])
+        r, e = (codes[f"{scale}{part}"][..., None] for part in _ROW_SCALE)
+        return Tensor(codes[role], formats[role], (r, e))
+
+    known = {
+        "name": entry["name"],
+        "inputs": tuple(entry["inputs"]),
+        "out": formats["expected"],
+        "position_bias": None,
+        **codes,
+        **{f"{role}_format": of for role, of in formats.items()},
+        **entry["constants"],
+    }
+    op = op_class(**{field.name: known[field.name] for field in fields(op_class)})
+    inputs = tuple(tensor(role, None if n else "") for n, role in enumerate(operand_names(op)))
+    return Case(op, inputs, rounding, tensor("expected", "expected_"), codes.get("accumulators"))
+
+
+def _write_hex(path: Path, codes: g.Array, bits: int) -> None:
+    """One code a line, in two's complement, with the last axis running fastest."""
+    flat, digits = codes.ravel(), -(-bits // 4)
+    with path.open("wb") as file:
+        for start in range(0, len(flat), _CHUNK):
+            words = flat[start : start + _CHUNK].astype(np.uint64) & np.uint64((1 << bits) - 1)
+            lines = np.full((len(words), digits + 1), ord("\n"), np.uint8)
+            for place in range(digits):
+                lines[:, digits - 1 - place] = _DIGITS[(words >> 4 * place).astype(np.uint8) & 15]
+            file.write(lines.data)
+
+
+@cache
+def _bench() -> Any:
+    environment = Environment(
+        loader=PackageLoader("hwsim.crosscheck"),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    return environment.get_template(f"{BENCH}.jinja")

@@ -1,0 +1,96 @@
+"""`write_vectors`: what a user's own bench needs, for a real sentence or for corner cases."""
+
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from hwsim import __version__, progress
+from hwsim.checkpoint import Checkpoint, load_checkpoint
+from hwsim.crosscheck.folder import MANIFEST, check_folder, write_folder
+from hwsim.design import Design
+from hwsim.design.settings import nearest
+from hwsim.errors import InputError
+from hwsim.translation import tokenize
+
+
+def write_vectors(
+    source: Checkpoint | Design | str | Path,
+    out: str | Path,
+    *,
+    text: str | None = None,
+    ops: str | Sequence[str] = (),
+    seed: int = 0,
+) -> Path:
+    """Write inputs, constants and expected results in `out`. Returns the manifest's path.
+
+    A checkpoint gives the tensors with which it translates `text`, and a design gives corner cases.
+    Each of `ops` is an operation's name, a layer such as `encoder.0`, or a pattern with `*`.
+    Without any, every operation is written.
+    """
+    folder, patterns = Path(out), [ops] if isinstance(ops, str) else list(ops)
+    check_folder(folder)
+    if isinstance(source, Design):
+        if text is not None:
+            raise InputError(
+                "only a checkpoint can translate text: give one, or leave the text out"
+            )
+        _write_corners(source, folder, patterns, seed)
+    else:
+        checkpoint = source if isinstance(source, Checkpoint) else load_checkpoint(source)
+        _write_sentence(checkpoint, folder, patterns, text)
+    return folder / MANIFEST
+
+
+def _write_corners(design: Design, folder: Path, patterns: list[str], seed: int) -> None:
+    if seed < 0:
+        raise InputError(f"the seed cannot be {seed}: give a whole number from 0 up")
+    # The golden model needs PyTorch, which `compare` should not wait for.
+    from hwsim.crosscheck.corners import design_cases
+
+    cases = {case.name: case for case in design_cases(design, seed)}
+    chosen = [cases[name] for name in _select(list(cases), patterns)]
+    write_folder(folder, chosen, {**_about(design), "seed": seed}, {})
+
+
+def _write_sentence(
+    checkpoint: Checkpoint, folder: Path, patterns: list[str], text: str | None
+) -> None:
+    ops = [checkpoint.graph.ops[name] for name in _select(list(checkpoint.graph.ops), patterns)]
+    if text is None or not text.strip():
+        raise InputError('there is no sentence to translate: give --text "..."')
+    [source] = tokenize(checkpoint, [text])
+    from hwsim.crosscheck.golden import sentence_cases
+
+    progress.note("translating on the golden model")
+    cases, output = sentence_cases(checkpoint, source, ops)
+    about = {
+        **_about(Design(checkpoint.numerics)),
+        "origin": checkpoint.origin,
+        "text": text,
+        "translation": checkpoint.tokenizer.decode([output])[0],
+        "source_tokens": source,
+        "output_tokens": output,
+    }
+    scales = {
+        name: {"step": step, "offset": checkpoint.offsets[name]}
+        for name, step in checkpoint.steps.items()
+    }
+    write_folder(folder, cases, about, scales)
+
+
+def _about(design: Design) -> dict[str, Any]:
+    return {"hwsim": __version__, "numerics": design.to_dict()["numerics"]}
+
+
+def _select(names: list[str], patterns: list[str]) -> list[str]:
+    chosen = set() if patterns else set(names)
+    for pattern in patterns:
+        found = {n for n in names if fnmatchcase(n, pattern) or fnmatchcase(n, f"{pattern}.*")}
+        if not found:
+            raise InputError(
+                f"no operation matches {pattern!r}: give a name such as {nearest(pattern, names)}, "
+                "its beginning up to a dot, or a pattern with *"
+            )
+        chosen |= found
+    return [name for name in names if name in chosen]

@@ -1,0 +1,88 @@
+"""A user's Verilog files as one text, so that no path of theirs reaches a tool or a makefile."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from hwsim.errors import InputError
+
+_COMMENT_OR_STRING = r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"'
+_INCLUDE = re.compile(rf'`include\s*"([^"\n]+)"|{_COMMENT_OR_STRING}', re.DOTALL)
+_MODULE = re.compile(r"\bmodule\s+(?:automatic\s+|static\s+)?([A-Za-z_][\w$]*)", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Sources:
+    """`origins` has the file and line, such as `pe.v:12`, of each line of `text`."""
+
+    text: str
+    origins: tuple[str, ...] = ()
+
+    def place(self, line: int) -> str:
+        return self.origins[min(line, len(self.origins)) - 1] if self.origins else f"line {line}"
+
+    def modules(self) -> list[str]:
+        return list(dict.fromkeys(_MODULE.findall(self._code())))
+
+    def roots(self) -> list[str]:
+        """The modules that no other one places."""
+        code = re.sub(r"\bendmodule\s*:\s*[\w$]+", "", _MODULE.sub("", self._code()))
+        placed = set(re.findall(r"(?<![\w$.])([\w$]+)(?=\s*#|\s+[\w$\\]\S*\s*[(\[])", code))
+        return [name for name in self.modules() if name not in placed]
+
+    def _code(self) -> str:
+        return re.sub(_COMMENT_OR_STRING, " ", self.text, flags=re.DOTALL)
+
+
+def read_sources(
+    files: Sequence[Path],
+    include: Sequence[Path] = (),
+    defines: Mapping[str, int | str] | None = None,
+) -> Sources:
+    """`files` in order, with their includes in place. Those are sought beside them, too."""
+    folders = [*include, *(file.parent for file in files)]
+    lines = [
+        (f"`define {name} {value if isinstance(value, str) else int(value)}", f"the define {name}")
+        for name, value in (defines or {}).items()
+    ]
+    for file in {file.resolve(): file for file in files}.values():
+        lines += _lines(file, folders, ())
+    return Sources("".join(f"{line}\n" for line, _ in lines), tuple(at for _, at in lines))
+
+
+def typed_path(folder: Path, text: str) -> Path:
+    """A path from a file in `folder`, which may have been written on Windows."""
+    return folder / text.replace("\\", "/")
+
+
+def _lines(path: Path, folders: list[Path], within: tuple[Path, ...]) -> Iterator[tuple[str, str]]:
+    text, start, line = _text(path), 0, 1
+    for found in (*_INCLUDE.finditer(text), None):
+        included = None
+        if found:
+            places = (typed_path(folder, found[1]) for folder in (path.parent, *folders))
+            included = found[1] and next((place for place in places if place.is_file()), None)
+            # One that is missing may be under an `ifdef. If not, the simulator will say so.
+            if not included:
+                continue
+        part = text[start : found.start() if found else None].split("\n")
+        yield from ((each, f"{path}:{line + n}") for n, each in enumerate(part))
+        if found and included:
+            start, line = found.end(), line + len(part) - 1
+            # Headers may include each other, behind guards.
+            if included.resolve() not in (*within, path.resolve()):
+                yield from _lines(included, folders, (*within, path.resolve()))
+
+
+def _text(path: Path) -> str:
+    if path.suffix.lower() in (".vhd", ".vhdl"):
+        raise InputError(f"{path} is VHDL: convert it to Verilog, as with ghdl synth --out=verilog")
+    try:
+        # Only comments hold more than ASCII, so those in another encoding do no harm.
+        text = path.read_text(encoding="utf-8-sig", errors="replace")
+    except OSError as error:
+        raise InputError(f"cannot read the Verilog file {str(path)!r}: {error.strerror}") from error
+    if "\0" in text:
+        raise InputError(f"{path} is binary or UTF-16: save it as UTF-8")
+    return text

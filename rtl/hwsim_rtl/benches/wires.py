@@ -1,0 +1,119 @@
+"""A module's ports as a port map sees them: flags of either polarity, and buses of lanes."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from difflib import get_close_matches
+from typing import Any
+
+from cocotb.handle import ArrayObject, ValueObjectBase
+
+from hwsim_rtl.benches.files import PortMapError
+from hwsim_rtl.benches.portmap import Lanes
+
+
+def find_port(dut: Any, name: str) -> Any:
+    try:
+        return dut[name]
+    except KeyError:
+        nearest = get_close_matches(name, list(signals(dut)), n=1)
+        cure = f": did you mean {nearest[0]}?" if nearest else ""
+        raise PortMapError(f"{dut._name} has no port {name}{cure}") from None
+
+
+def signals(dut: Any) -> dict[str, Any]:
+    """The ports and other signals at the top of a module."""
+    found = (each for each in dut if isinstance(each, ValueObjectBase))
+    return {each._name: each for each in found if not isinstance(each, ArrayObject)}
+
+
+class Wires:
+    """Ports side by side as one word, the first lowest. An unpacked array is its elements."""
+
+    def __init__(self, dut: Any, names: Sequence[str]) -> None:
+        self.name = ", ".join(names)
+        self._ports = [(p, len(p)) for name in names for p in _elements(find_port(dut, name))]
+        self.width = sum(width for _, width in self._ports)
+        self._driven: int | None = None
+
+    def write(self, word: int) -> None:
+        # Writes are slow, so one that changes nothing is left out.
+        if word != self._driven:
+            self._driven = word
+            for port, width in self._ports:
+                port.value = word % (1 << width)
+                word >>= width
+
+    def read(self) -> str:
+        """The bits, highest first."""
+        return "".join(str(port.value) for port, _ in reversed(self._ports))
+
+
+def _elements(port: Any) -> Iterator[Any]:
+    if isinstance(port, ArrayObject):
+        for index in sorted(port.range):
+            yield from _elements(port[index])
+    else:
+        yield port
+
+
+class Bus:
+    """Lanes on wires. With a `skew`, lane n is written n times that many cycles late."""
+
+    def __init__(self, wires: Wires, lanes: int, msb_first: bool = False, skew: int = 0) -> None:
+        self.wires, self.lanes, self.bits, self.skew = wires, lanes, wires.width // lanes, skew
+        self._order = range(lanes)[:: -1 if msb_first else 1]
+        self.lag = skew * (lanes - 1)
+        self._recent: deque[Sequence[int]] = deque(maxlen=self.lag + 1)
+        self.forget()
+
+    @staticmethod
+    def of(dut: Any, key: str, spec: Lanes) -> "Bus":
+        assert spec.lanes
+        wires = Wires(dut, spec.data)
+        if wires.width != spec.lanes * (spec.lane_bits or wires.width // spec.lanes):
+            each = f" of {spec.lane_bits} bits" if spec.lane_bits else ""
+            raise PortMapError(
+                f"{wires.name} has {wires.width} bits, which are not {spec.lanes} lanes{each}: "
+                f"check the array's size and widths, or give {key}.lanes or {key}.lane_bits"
+            )
+        return Bus(wires, spec.lanes, spec.msb_first, getattr(spec, "skew", 0))
+
+    def forget(self) -> None:
+        """Drop the lanes that are still on their way."""
+        self._recent.extend([[0] * self.lanes] * (self.lag + 1))
+
+    def write(self, codes: Sequence[int] | None, invert: bool = False) -> None:
+        """One cycle's codes, or None for zeros. A bus with a skew is written in every cycle."""
+        self._recent.appendleft(codes or [0] * self.lanes)
+        word, mask = 0, (1 << self.bits) - 1
+        for lane, place in enumerate(self._order):
+            word |= (self._recent[lane * self.skew][lane] & mask) << place * self.bits
+        self.wires.write(~word if invert else word)
+
+    def lane(self, word: str, lane: int) -> str:
+        """One lane's bits in a word that was read."""
+        end = len(word) - self._order[lane] * self.bits
+        return word[end - self.bits : end]
+
+
+class Flag:
+    """A control of a bus: one bit that goes with lane 0, or one bit for each lane."""
+
+    def __init__(self, dut: Any, name: str, lanes: int = 1, msb_first: bool = False, skew: int = 0):
+        wires, self._low = Wires(dut, [name.removeprefix("!")]), name.startswith("!")
+        if wires.width not in (1, lanes):
+            widths = f"1 or {lanes}" if lanes > 1 else "1"
+            raise PortMapError(f"{wires.name} has {wires.width} bits, but a flag has {widths}")
+        self.bus = Bus(wires, wires.width, msb_first, skew)
+
+    def write(self, active: bool) -> None:
+        self.bus.write([active] * self.bus.lanes, self._low)
+
+    def read(self) -> str:
+        """The bits, with 1 for active."""
+        bits = self.bus.wires.read()
+        return bits.translate(str.maketrans("01", "10")) if self._low else bits
+
+    def level(self) -> str:
+        """Lane 0's bit."""
+        return self.bus.lane(self.read(), 0)
