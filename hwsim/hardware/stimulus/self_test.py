@@ -22,12 +22,19 @@ _GENERATION = Generation(start=0, end=1, banned=(1, 7), forced_first=None, max_l
 
 
 def miniature(
-    family: str, numerics: Numerics, config: AcceleratorConfig, rng: np.random.Generator
+    family: str,
+    numerics: Numerics,
+    config: AcceleratorConfig,
+    rng: np.random.Generator,
+    **sizes: int,
 ) -> Checkpoint:
-    """A one-layer `t5` or `bart` that fits `config`. It takes two steps, as `end` is banned."""
+    """A one-layer `t5` or `bart` that fits `config`. It takes two steps, as `end` is banned.
+
+    `sizes` replace entries of its transformers config.
+    """
     with torch.random.fork_rng([]), torch.no_grad():
         torch.manual_seed(int(rng.integers(1 << 31)))
-        module = transformers.AutoModelForSeq2SeqLM.from_config(_config(family, rng))
+        module = transformers.AutoModelForSeq2SeqLM.from_config(_config(family, rng, sizes))
         weights = module.eval().requires_grad_(False).state_dict(keep_vars=True)
         for name, weight in weights.items():
             weight.normal_(float("norm" in name and name.endswith("weight")), 0.3)
@@ -55,18 +62,18 @@ def miniature(
     return replace(checkpoint, graph=replace(graph, encode=encode, decode_step=decode))
 
 
-def _config(family: str, rng: np.random.Generator) -> Any:
+def _config(family: str, rng: np.random.Generator, sizes: dict[str, int]) -> Any:
     heads, width, hidden = map(int, rng.integers((1, 3, 5), (3, 9, 20)))
     shape: dict[str, Any] = {"vocab_size": VOCABULARY}
     if family == "t5":
         shape |= {"d_model": 12, "d_kv": width, "num_heads": 2, "d_ff": hidden, "num_layers": 1}
         shape |= {"relative_attention_num_buckets": 4, "relative_attention_max_distance": 3}
-        return transformers.T5Config(**shape, feed_forward_proj="gated-gelu")
+        return transformers.T5Config(**shape | sizes, feed_forward_proj="gated-gelu")
     for stack in ("encoder", "decoder"):
         shape |= {f"{stack}_layers": 1, f"{stack}_ffn_dim": hidden}
         shape[f"{stack}_attention_heads"] = heads
     shape |= {"d_model": heads * width, "max_position_embeddings": SOURCE_TOKENS}
-    return transformers.BartConfig(**shape, activation_function="relu")
+    return transformers.BartConfig(**shape | sizes, activation_function="relu")
 
 
 def _narrowed(op: g.Op, config: AcceleratorConfig) -> g.Op:
