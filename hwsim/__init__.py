@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from hwsim.exploration import sweep
     from hwsim.hardware import generate, verify
     from hwsim.models import load_model
+    from hwsim.optimisation import search
     from hwsim.quantization import Learning, quantize
     from hwsim.report import load_results, write_report
     from hwsim.translation import translate
@@ -44,6 +45,7 @@ __all__ = [
     "load_model",
     "load_results",
     "quantize",
+    "search",
     "sweep",
     "translate",
     "verify",
@@ -60,6 +62,7 @@ _NAMES_IN = {
     "exploration": ("sweep",),
     "hardware": ("generate", "verify"),
     "models": ("load_model",),
+    "optimisation": ("search",),
     "quantization": ("Learning", "quantize"),
     "report": ("load_results", "write_report"),
     "translation": ("translate",),

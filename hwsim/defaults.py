@@ -4,3 +4,4 @@ MODEL = "google-t5/t5-small"
 PAIR = "en-de"
 WIDTHS = (6, 8, 10, 12)
 SWEEP_FOLDER = "out/sweep"
+SEARCH_FOLDER = "out/search"

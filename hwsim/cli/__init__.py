@@ -10,13 +10,23 @@ from difflib import get_close_matches
 from typing import NoReturn
 
 from hwsim import __version__
-from hwsim.cli import crosscheck, estimate, hardware, options, quantize, report, sweep, translate
+from hwsim.cli import (
+    crosscheck,
+    estimate,
+    hardware,
+    options,
+    quantize,
+    report,
+    search,
+    sweep,
+    translate,
+)
 from hwsim.errors import AcceleratorError, InputError, MissingProgramError
 
 BAD_INPUT, MISSING_PROGRAM = 2, 3
 INTERRUPTED, BROKEN_PIPE = 128 + signal.SIGINT, 141
 
-_MODULES = (sweep, quantize, translate, hardware, crosscheck, estimate, report)
+_MODULES = (sweep, search, quantize, translate, hardware, crosscheck, estimate, report)
 
 
 class _Parser(argparse.ArgumentParser):

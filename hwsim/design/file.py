@@ -106,6 +106,15 @@ def merge_settings(*layers: Mapping[str, Any]) -> dict[str, Any]:
     return merged
 
 
+def stated_fields(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The value that the settings give to each field that they name, with short forms spelt out."""
+    numerics, machine = _configurations(Design(), settings)
+    values = {**vars(numerics), "widths": dict(numerics.widths), **vars(machine)}
+    keys = (_locate(typed_key)[1] for typed_key in settings)
+    named = {field for key in keys for field in _SHORT_FORMS.get(key, (key,))}
+    return {key: value for key, value in values.items() if key in named and value != {}}
+
+
 def setting_name(typed_key: str) -> str:
     """The key without its section. Refuses an unknown key."""
     _, key, pattern = _locate(typed_key)

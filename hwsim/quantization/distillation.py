@@ -1,5 +1,6 @@
 """Learns a plan's bounds, and optionally its weights, by imitating the float model."""
 
+import io
 import math
 import random
 import time
@@ -76,8 +77,11 @@ def learn(
             loss.backward()
             optimizer.step()
             if time.monotonic() - last_save >= _SECONDS_BETWEEN_SAVES:
+                # PyTorch would report a full disk as a RuntimeError.
+                state = io.BytesIO()
+                torch.save((step + 1, learned, optimizer.state_dict()), state)
                 with replacing(saved) as draft:
-                    torch.save((step + 1, learned, optimizer.state_dict()), draft)
+                    draft.write_bytes(state.getbuffer())
                 last_save = time.monotonic()
             bar.set_postfix(loss=f"{loss.item():.4f}", refresh=False)
             bar.update()

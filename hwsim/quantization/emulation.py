@@ -22,13 +22,13 @@ from hwsim.quantization.widths import is_operand
 # Rounding a tensor this wide that enters no product changes nothing that learning could see.
 _EFFECTIVELY_FLOAT_BITS = 16
 # Narrower multipliers give only the scales that calibration aligned to them, so these stay fixed.
-_FREE_SCALE_MULTIPLIER_BITS = 8
+FREE_SCALE_MULTIPLIER_BITS = 8
 
 
 class Emulation(Forward):
     def __init__(self, plan: Plan, numerics: Numerics, fine_tune: bool, device: str) -> None:
         network, tuned = plan.network, numerics.scheme == "tuned"
-        free_scales = numerics.multiplier_bits >= _FREE_SCALE_MULTIPLIER_BITS
+        free_scales = numerics.multiplier_bits >= FREE_SCALE_MULTIPLIER_BITS
         # Lowering has the last word on the tensors that enter no product.
         _, lowered = lower(plan, numerics)
         tables = network.of_kind(n.Gather)

@@ -38,6 +38,11 @@ class Learning:
         if self.device != "cpu":
             _check_device(self.device)
 
+    @property
+    def suffix(self) -> str:
+        """What it adds to the name of a point."""
+        return "-finetuned" if self.fine_tune else "-learned"
+
     def pairs(self) -> list[tuple[str, str | None]]:
         """Each sentence of `text`, with its translation where `targets` gives one."""
         if not self.targets:

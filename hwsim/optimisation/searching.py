@@ -1,0 +1,136 @@
+"""A search from end to end: check the input, choose on one set, and score on another."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from functools import cache, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hwsim import defaults, hardware, progress
+from hwsim.cost.estimation import float_outline
+from hwsim.cost.technology import load_technology
+from hwsim.cost.workload import check_batch
+from hwsim.design import Design
+from hwsim.errors import InputError
+from hwsim.exploration import provenance
+from hwsim.optimisation import sets
+from hwsim.optimisation.goal import Goal
+from hwsim.optimisation.space import BASELINE_BITS, Space
+from hwsim.report import folder
+from hwsim.report.rendering import render
+from hwsim.report.results import Results, conflict, load_results
+from hwsim.scoring import Scorer
+from hwsim.translation import MAX_BEAM
+
+if TYPE_CHECKING:
+    from hwsim.quantization import Learning
+
+
+def search(
+    model: str | Path = defaults.MODEL,
+    pair: str = defaults.PAIR,
+    *,
+    max_bleu_loss: float,
+    minimize: str = "energy",
+    max_area_mm2: float | None = None,
+    max_latency_ms: float | None = None,
+    design: Design | str | Path | None = None,
+    settings: Mapping[str, Any] | None = None,
+    devset: str | None = None,
+    dev_source: str | Path | None = None,
+    dev_references: sets.Paths = (),
+    testset: str | None = None,
+    source: str | Path | None = None,
+    references: sets.Paths = (),
+    limit: int | None = None,
+    calibration: str | Path | None = None,
+    learning: "Learning | None" = None,
+    beam: int = 1,
+    batch: int = 1,
+    technology: str | Path | None = None,
+    out: str | Path = defaults.SEARCH_FOLDER,
+    overwrite: bool = False,
+    scheduler: Any = None,
+) -> Results:
+    """Find the cheapest design that loses at most `max_bleu_loss`, and write its report into `out`.
+
+    `minimize` is `energy`, `onchip-energy`, `memory` or `area`. Whatever `design` and `settings`
+    state is held fixed. The choice is made on sacreBLEU's `devset`, or on `dev_source` and
+    `dev_references`. Only it and the baselines are then scored on the test set, if one is given.
+    The result's `chosen` is the name of one of its points, or None if there is no recommendation.
+    The other arguments are those of `sweep`.
+    """
+    goal = Goal(max_bleu_loss, minimize, max_area_mm2, max_latency_ms)
+    space = Space.holding(design, settings or {})
+    if not 1 <= beam <= MAX_BEAM:
+        raise InputError(f"a beam of {beam} is out of range: give 1 to {MAX_BEAM}")
+    check_batch(batch)
+    source_language, target_language = provenance.languages(pair)
+    pair = f"{source_language}-{target_language}"
+    prices = load_technology(technology)
+    development, test = sets.load_sets(
+        pair, (devset, dev_source, dev_references), (testset, source, references), limit
+    )
+    scored = test or development
+    scorer = Scorer(scored.references, target_language)
+    recipe = provenance.describe_recipe(calibration, learning, source_language)
+    hardware.require_simulator()
+
+    with folder.holding(out) as root:
+        # These import PyTorch, which takes seconds: all that can be refused without it has been.
+        from hwsim.exploration import preflight
+        from hwsim.exploration.experiment import Experiment
+        from hwsim.exploration.runner import open_runner
+        from hwsim.models import check_model, load_model
+        from hwsim.models.baseline import tokenize
+        from hwsim.optimisation.conclusion import conclude
+        from hwsim.optimisation.trials import Trials
+        from hwsim.quantization import outline
+        from hwsim.quantization.calibration import calibration_sentences
+
+        check_model(model, pair)
+        progress.note(f"Loading {model}")
+        loaded = load_model(model, pair)
+        usual = [space.unified(BASELINE_BITS), space.design(BASELINE_BITS, BASELINE_BITS)]
+        preflight.check_designs(model, usual, batch, beam)
+        preflight.check_texts(loaded, test.sources if test else [], calibration, learning)
+        tokenize(loaded, development.sources)
+        results = provenance.describe_run(loaded, scored, scorer, prices, beam, batch)
+        results["search"] = {
+            **asdict(goal),
+            "held": space.held,
+            "development": provenance.describe_testset(development),
+        }
+        folder.earlier_results(root, overwrite, lambda old: _objection(old, results, recipe))
+
+        with open_runner(scheduler, loaded, calibration=calibration, learning=learning) as runner:
+            on = partial(
+                Experiment,
+                runner,
+                float_outline(model),
+                technology=prices,
+                beam=beam,
+                batch=batch,
+                out=root,
+            )
+            choosing = on(
+                development, Scorer(development.references, target_language), role="development"
+            )
+            float_bleu = choosing.measure_float(space.unified(BASELINE_BITS).machine)["bleu"]
+            progress.note(f"float32: BLEU {float_bleu:.2f} on {development.name}")
+
+            sentences = sets.unseen(development.sources, calibration_sentences(loaded, calibration))
+            outlines = cache(partial(outline, model))
+            trials = Trials(choosing, outlines, space, goal, sentences, float_bleu)
+            trials.try_unified()
+            trials.try_finalists()
+            conclude(results, trials, on(test, scorer) if test else choosing)
+        results = load_results(root)
+        render(results, root)
+    return results
+
+
+def _objection(old: Results, new: Results, recipe: Mapping[str, Any]) -> str | None:
+    """A search replaces only the results of the same search."""
+    points = [{"name": point["name"], **recipe} for point in old["points"]]
+    return conflict(old, {**new, "points": points})
