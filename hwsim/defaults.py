@@ -5,3 +5,5 @@ PAIR = "en-de"
 WIDTHS = (6, 8, 10, 12)
 SWEEP_FOLDER = "out/sweep"
 SEARCH_FOLDER = "out/search"
+CHARACTERISED_WIDTHS = (4, 6, 8, 10, 12, 16)
+ACCELERATOR_WIDTHS = (6, 8, 12)
