@@ -1,6 +1,7 @@
 """What runs on a Dask worker. It needs nothing of the client's but what a task brings."""
 
 import pickle
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -28,6 +29,8 @@ from hwsim.translation import translate
 _KEPT_HERE = "statistics"
 # The client keeps these, and they would fill a node's scratch disk.
 _NOT_KEPT_HERE = "checkpoints"
+# Tasks share the model, and PyTorch's global seed. A worker with several threads takes turns.
+_ONE_TASK = threading.Lock()
 
 
 class Outcome(NamedTuple):
@@ -53,6 +56,11 @@ def versions() -> dict[str, str]:
 
 
 def perform(wanted: dict[str, str], task: bytes, packed: bytes, *checkpoints: bytes) -> Outcome:
+    with _ONE_TASK:
+        return _perform(wanted, task, packed, *checkpoints)
+
+
+def _perform(wanted: dict[str, str], task: bytes, packed: bytes, *checkpoints: bytes) -> Outcome:
     worker = get_worker()
     for tool, version in versions().items():
         if wanted.get(tool) != version:
