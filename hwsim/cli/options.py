@@ -249,8 +249,8 @@ def add_cost_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--technology",
         type=path,
-        metavar="FILE",
-        help="a TOML table of energies (default: 45 nm with LPDDR4)",
+        metavar="NAME|FILE",
+        help="45nm, sky130, asap7, or a technology file (default: 45nm, with LPDDR4)",
     )
 
 

@@ -4,7 +4,7 @@ from hwsim.cli import options
 
 
 def register(commands: options.Commands) -> None:
-    summary = "render the tables, figures and page again from the results of one or more sweeps"
+    summary = "render the tables, figures and page again from the results of sweeps or a search"
     parser = options.add_command(commands, "report", summary, run)
     parser.add_argument(
         "results",

@@ -15,6 +15,7 @@ from hwsim.cost.workload import Decoded, Workload, schedule
 from hwsim.data import TestSet
 from hwsim.design import Design, Machine
 from hwsim.exploration import provenance
+from hwsim.exploration.changes import describe_changes
 from hwsim.exploration.runner import Decoding, Runner
 from hwsim.models.baseline import FloatTranslation
 from hwsim.report.folder import FLOAT_TRANSLATIONS, point_folder
@@ -80,7 +81,8 @@ class Experiment:
         decoding, kl, diagnostics, verilog = runner.map(call, steps)
         workload = self.workload(checkpoint)
         banned = checkpoint.generation.banned
-        cost = integer_cost(checkpoint.graph, design, workload, self.technology, banned).figures()
+        estimate = integer_cost(checkpoint.graph, design, workload, self.technology, banned)
+        cost = estimate.figures()
         float_cost = self._float_cost(design.machine).figures()
 
         folder = point_folder(name)
@@ -102,9 +104,11 @@ class Experiment:
             "accumulator_bits": max(products["accumulator_bits"]),
             **self.quality(checkpoint),
             "kl": kl,
+            **describe_changes(self.testset, self._baseline.translations, decoding.translations),
             "overflows": sum(products["overflows"]),
             "compression": float_cost["weight_bytes"] / cost["weight_bytes"],
             **cost,
+            "breakdown": estimate.to_dict()["breakdown"],
             "float32": {key: float_cost[key] for key in _BESIDE_EACH_POINT},
             **verilog.write(self.out, f"{folder}/rtl"),
             **files,

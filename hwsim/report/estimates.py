@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from hwsim.report import folder, tables
+from hwsim.report import exports, folder, notes, tables
 from hwsim.report.results import to_json
 from hwsim.report.tables import Record
 from hwsim.report.terminal import cost_tables
@@ -38,8 +38,8 @@ def _parts(record: Record, by: str) -> tables.Table:
 
 
 def as_markdown(record: Record) -> str:
-    table = tables.build(tables.COSTS, _rows(record))
-    return tables.markdown(_subject(record), table, _notes(record))
+    shown = [tables.build(columns, _rows(record)) for columns in (tables.COSTS, tables.CHIP)]
+    return exports.markdown(_subject(record), *shown, *_notes(record))
 
 
 def save(record: Record, out: Path) -> None:
@@ -48,17 +48,24 @@ def save(record: Record, out: Path) -> None:
 
 
 def _rows(record: Record) -> list[Record]:
-    return [{**record["float32"], "name": "float32"}, *record["points"]]
+    float32 = {**record["float32"], "name": "float32", "machine": record["machine"]}
+    return [float32, *record["points"]]
 
 
 def _subject(record: Record) -> str:
     return (
-        f"{record['model']}, {tables.counted(record['sentences'], 'sentence')}, "
+        f"{record['model']}, {notes.counted(record['sentences'], 'sentence')}, "
         f"{record['source_tokens']:,} tokens in and {record['tokens']:,} out, "
-        f"{tables.search(record['beam'])}"
+        f"{notes.decoding(record['beam'])}"
     )
 
 
 def _notes(record: Record) -> list[str]:
-    costs = tables.cost_note(record["points"], record["batch"], record["technology"])
-    return [f"{costs}\n{tables.machine_note(record['points'])}"]
+    points = record["points"]
+    lines = (
+        notes.cost_note(points, record["batch"], record["technology"]),
+        record.get("technology_note"),
+        notes.chip_note(points),
+        notes.machine_note(points),
+    )
+    return ["\n".join(filter(None, lines))]

@@ -16,6 +16,7 @@ PAGE = "report.html"
 CSV = "results.csv"
 MARKDOWN = "results.md"
 LATEX = "results.tex"
+CHIP_LATEX = "chip.tex"
 FIGURES = "figures"
 FLOAT_TRANSLATIONS = "float32.txt"
 _POINTS = "points"
@@ -23,10 +24,14 @@ _LOCK = ".hwsim.lock"
 # A paper's folder has figures of its own, so ours are known one by one.
 _FIGURE_FILES = tuple(
     f"{FIGURES}/{name}.{suffix}"
-    for name in ("quality", "tradeoff", "memory", "energy", "layers")
-    for suffix in ("png", "pdf")
+    for name in (
+        *("tradeoff", "trials", "sensitivity", "layers"),
+        *("energy", "cycles", "area", "memory", "quality"),
+    )
+    for suffix in ("svg", "pdf", "png")
 )
-_OURS = (PAGE, CSV, MARKDOWN, LATEX, *_FIGURE_FILES, FLOAT_TRANSLATIONS, _POINTS, FILE_NAME)
+_TABLES = (CSV, MARKDOWN, LATEX, CHIP_LATEX)
+_OURS = (PAGE, *_TABLES, *_FIGURE_FILES, FLOAT_TRANSLATIONS, _POINTS, FILE_NAME)
 
 
 def point_folder(name: str) -> str:

@@ -5,15 +5,15 @@ from functools import reduce
 from pathlib import Path
 
 from hwsim.errors import InputError
-from hwsim.report import folder, tables
+from hwsim.report import exports, folder, tables
 from hwsim.report.results import (
     FILE_NAME,
     Results,
     incompatibility,
     load_results,
     merge,
+    published,
     results_file,
-    without_paths,
 )
 
 
@@ -22,7 +22,8 @@ def write_report(
 ) -> Results:
     """Render one or more results.json of the same model and data into `out`, as one report.
 
-    It writes no translation, checkpoint or Verilog, so `out` can be published as it is.
+    It writes no sentence, checkpoint or Verilog, so `out` can be published as it is. Only results
+    that are rendered in their own folder keep their paths, and the sentences that changed most.
     """
     paths = list(map(results_file, [results] if isinstance(results, str | Path) else results))
     parts = [load_results(path) for path in paths]
@@ -39,15 +40,13 @@ def write_report(
     with folder.holding(out) as root:
         in_place = [path.resolve() == (root / FILE_NAME).resolve() for path in paths]
         # Paths are relative to their own results.json, and mean nothing beside another.
-        parts = [p if here else without_paths(p) for p, here in zip(parts, in_place, strict=True)]
+        parts = [p if here else published(p) for p, here in zip(parts, in_place, strict=True)]
         # A search goes last, so that its recommendation and its own points hold.
         merged = reduce(merge, sorted(parts, key=lambda part: "search" in part))
         if any(in_place):
             own = parts[in_place.index(True)]["float"]["translations"]
             merged["float"] = {**merged["float"], "translations": own}
-        if not any(in_place) and not folder.earlier_results(
-            root, overwrite, lambda old: _loss(old, merged)
-        ):
+        elif not folder.earlier_results(root, overwrite, lambda old: _loss(old, merged)):
             folder.clear(root)
         folder.save(merged, root)
         render(merged, root)
@@ -59,14 +58,15 @@ def render(results: Results, root: Path) -> None:
     from hwsim.report.figures import draw_all
     from hwsim.report.page import as_html
 
-    folder.write(root / folder.CSV, tables.as_csv(results))
-    folder.write(root / folder.MARKDOWN, tables.as_markdown(results))
-    folder.write(root / folder.LATEX, tables.as_latex(results))
-    images = draw_all(results)
-    for name, content in images.items():
-        if not name.endswith(".svg"):
-            folder.write(root / folder.FIGURES / name, content)
-    folder.write(root / folder.PAGE, as_html(results, images))
+    folder.write(root / folder.CSV, exports.as_csv(results))
+    folder.write(root / folder.MARKDOWN, exports.as_markdown(results))
+    folder.write(root / folder.LATEX, exports.as_latex(results, tables.SUMMARY))
+    folder.write(root / folder.CHIP_LATEX, exports.as_latex(results, tables.CHIP))
+    drawings = draw_all(results)
+    for name, drawing in drawings.items():
+        for suffix, content in drawing.files.items():
+            folder.write(root / folder.FIGURES / f"{name}.{suffix}", content)
+    folder.write(root / folder.PAGE, as_html(results, drawings))
 
 
 def _loss(old: Results, new: Results) -> str | None:

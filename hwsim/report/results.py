@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hwsim.errors import InputError
-from hwsim.report import tables
+from hwsim.report import exports
 from hwsim.report.schema import first_fault
 from hwsim.report.tables import passed
 
@@ -28,7 +28,7 @@ class Results(dict[str, Any]):
         return f"<Results of {self['model']}: {', '.join(p['name'] for p in self['points'])}>"
 
     def _repr_markdown_(self) -> str:
-        return tables.as_markdown(self)
+        return exports.as_markdown(self)
 
 
 def load_results(path: str | Path) -> Results:
@@ -39,9 +39,7 @@ def load_results(path: str | Path) -> Results:
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}; check the path") from error
     except ValueError as error:
-        raise InputError(
-            f"{path} is not UTF-8 JSON ({error}): give a sweep's {FILE_NAME}"
-        ) from error
+        raise InputError(f"{path} is not UTF-8 JSON ({error}): give a run's {FILE_NAME}") from error
     found = content.get("format") if isinstance(content, dict) else None
     if type(found) is int and found > FORMAT:
         raise InputError(
@@ -49,7 +47,7 @@ def load_results(path: str | Path) -> Results:
             "upgrade hwsim"
         )
     if fault := "format" if found != FORMAT else first_fault(content):
-        raise InputError(f"{path} has no valid {fault}: give a {FILE_NAME} that a sweep wrote")
+        raise InputError(f"{path} has no valid {fault}: give a {FILE_NAME} that hwsim wrote")
     return Results(content)
 
 
@@ -104,9 +102,9 @@ def merge(first: Results, second: Results) -> Results:
     return Results(second, tools=tools, points=list(points.values()))
 
 
-def without_paths(results: Results) -> Results:
-    """The results as they stand away from the sweep's other files."""
-    gone = dict.fromkeys(("translations", "checkpoint", "verilog"))
+def published(results: Results) -> Results:
+    """The results away from the run's other files: with no path, and no text of the test set."""
+    gone = dict.fromkeys(("translations", "checkpoint", "verilog", "changed_sentences"))
     points = [
         {**point, **gone, "rtl_check": {**point["rtl_check"], "waveform": None}}
         for point in results["points"]

@@ -1,11 +1,6 @@
-"""The tables of a report, and their plain formats. Each is built once, as text cells."""
+"""The tables of a report. Each is built once, as text cells, for every format."""
 
-import csv
-import io
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import chain
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 from tabulate import tabulate
@@ -15,10 +10,6 @@ Column = tuple[str, Callable[[Record], str]]
 
 TIMES = "\N{MULTIPLICATION SIGN}"
 ENERGY_PARTS = {"mac": "MAC", "logic": "Other logic", "sram": "SRAM", "dram": "DRAM"}
-_MACHINE = (
-    "a {rows}x{columns} array, {sram_kib:,} KiB of SRAM and a {bus_bits}-bit bus, "
-    "at {clock_mhz:g} MHz"
-)
 
 
 class Table(NamedTuple):
@@ -32,6 +23,10 @@ class Table(NamedTuple):
         return str(
             tabulate(self.rows, self.headers, style, disable_numparse=True, colalign=alignment)
         )
+
+    def transposed(self) -> "Table":
+        headers, *rows = map(list, zip(self.headers, *self.rows, strict=True))
+        return Table(headers, rows)
 
 
 def passed(check: Record) -> bool:
@@ -50,14 +45,14 @@ def figure(value: float | None, digits: int = 3) -> str:
 
 
 def _scaled(header: str, key: str, unit: float = 1) -> Column:
-    return header, lambda row: figure(row[key] / unit)
+    return header, lambda row: "" if row.get(key) is None else figure(row[key] / unit)
 
 
 def _fixed(header: str, key: str, spec: str = "") -> Column:
     return header, lambda row: format(row[key], spec) if key in row else ""
 
 
-def _interval(row: Record) -> str:
+def interval(row: Record) -> str:
     return "{:+z.2f} to {:+z.2f}".format(*row["bleu_delta_ci"]) if "bleu_delta_ci" in row else ""
 
 
@@ -82,6 +77,11 @@ def _saving(header: str, key: str) -> Column:
     return header, ratio
 
 
+def _clock(row: Record) -> str:
+    """The first release had no timing, and took the machine's clock as given."""
+    return figure(row.get("clock_mhz") or row["machine"]["clock_mhz"])
+
+
 def _phase(name: str) -> list[Column]:
     return [
         (f"{name.title()} cycles", lambda row: f"{row[name]['cycles'] / row['tokens']:,.0f}"),
@@ -89,9 +89,9 @@ def _phase(name: str) -> list[Column]:
     ]
 
 
-_NAME = _fixed("Point", "name")
+NAME: Column = ("Point", lambda row: row.get("label", row["name"]))
 _BLEU = [_fixed("BLEU", "bleu", ".2f"), _fixed("ΔBLEU", "bleu_delta", "+z.2f")]
-_INTERVAL: Column = ("95% interval", _interval)
+_INTERVAL: Column = ("95% interval", interval)
 _KL: Column = ("KL", lambda row: figure(row.get("kl"), 2))
 _CYCLES = _fixed("Cycles/token", "cycles_per_token", ",.0f")
 _RTL: Column = ("RTL", _verdict)
@@ -101,33 +101,89 @@ _COMPRESSION: list[Column] = [
     ("Ideal", lambda row: _times(row["ideal_compression"]) if row.get("float32") else ""),
 ]
 _KV_CACHE = _scaled("KV cache kB", "kv_cache_bytes", 1e3)
-_PER_TOKEN = [
-    _CYCLES,
+_AREA = _scaled("Area mm²", "area_mm2")
+_CUT_OFF = _fixed("Cut off", "capped", ",")
+_BUDGET = _fixed("Budget", "verdict")
+_LATENCY = _scaled("Latency ms", "latency_ms")
+_ENERGIES = [
     _scaled("µJ/token", "energy_pj_per_token", 1e6),
     _scaled("On-chip µJ", "onchip_energy_pj_per_token", 1e6),
 ]
+_PER_TOKEN = [_CYCLES, *_ENERGIES]
 
 SUMMARY = [
-    _NAME,
+    NAME,
     ("Res./acc. bits", _wide_bits),
     *_BLEU,
     _INTERVAL,
+    _BUDGET,
     _KL,
+    _CUT_OFF,
     _SIZE,
     *_PER_TOKEN,
+    _AREA,
     _RTL,
 ]
-COSTS = [_NAME, _SIZE, *_COMPRESSION, _KV_CACHE, *_PER_TOKEN]
+COSTS = [NAME, _SIZE, *_COMPRESSION, _KV_CACHE, *_PER_TOKEN]
 QUALITY = [
-    _NAME,
+    NAME,
     *_BLEU,
     _INTERVAL,
+    _BUDGET,
     _fixed("chrF", "chrf", ".2f"),
     _KL,
-    _fixed("Cut off", "capped"),
+    _fixed("Changed", "changed", ","),
+    _CUT_OFF,
+]
+CHIP = [
+    NAME,
+    _AREA,
+    _scaled("Logic mm²", "logic_area_mm2"),
+    _scaled("SRAM mm²", "sram_area_mm2"),
+    ("Clock MHz", _clock),
+    _LATENCY,
+    _scaled("Tokens/s", "tokens_per_second"),
+    _scaled("J/token", "energy_pj_per_token", 1e12),
+    _scaled("TOPS/W", "tops_per_watt"),
+    _scaled("On-chip TOPS/W", "onchip_tops_per_watt"),
+]
+TRIALS: list[Column] = [
+    NAME,
+    *_BLEU,
+    _INTERVAL,
+    _BUDGET,
+    _KL,
+    ("Predicted KL", lambda row: figure(row["predicted_kl"], 2)),
+    _CUT_OFF,
+    _SIZE,
+    *_ENERGIES,
+    _AREA,
+    _LATENCY,
+]
+INTERNAL_WIDTHS: list[Column] = [
+    _fixed("Setting", "setting"),
+    _fixed("Default", "default"),
+    _fixed("Chosen", "chosen"),
+    ("KL that it adds", _KL[1]),
+]
+# What the page shows when the pointer rests on a point of a figure.
+DETAILS = [
+    NAME,
+    *_BLEU,
+    _INTERVAL,
+    _BUDGET,
+    _KL,
+    _CUT_OFF,
+    *_ENERGIES,
+    _SIZE,
+    _KV_CACHE,
+    _AREA,
+    _LATENCY,
+    ("Array", lambda row: "{rows}x{columns}".format_map(row["machine"])),
+    ("SRAM KiB", lambda row: f"{row['machine']['sram_kib']:,}"),
 ]
 MEMORY: list[Column] = [
-    _NAME,
+    NAME,
     _scaled("Weights MB", "matrix_bytes", 1e6),
     _scaled("Scales MB", "scale_bytes", 1e6),
     *_COMPRESSION,
@@ -135,21 +191,15 @@ MEMORY: list[Column] = [
     _scaled("Activations kB", "peak_activation_bytes", 1e3),
 ]
 ENERGY = [
-    _NAME,
+    NAME,
     *(_scaled(name, f"{part}_energy_pj_per_token", 1e6) for part, name in ENERGY_PARTS.items()),
     _scaled("On-chip", "onchip_energy_pj_per_token", 1e6),
     _scaled("Total", "energy_pj_per_token", 1e6),
     _saving("Saving", "energy_pj_per_token"),
 ]
-SPEED = [
-    _NAME,
-    _CYCLES,
-    *_phase("encoder"),
-    *_phase("decoder"),
-    _scaled("Tokens/s", "tokens_per_second"),
-]
+SPEED = [NAME, _CYCLES, *_phase("encoder"), *_phase("decoder")]
 DATAPATH: list[Column] = [
-    _NAME,
+    NAME,
     _fixed("Residual bits", "residual_bits"),
     _fixed("Accumulator bits", "accumulator_bits"),
     _fixed("Overflows", "overflows", ","),
@@ -176,126 +226,12 @@ TENSORS: list[Column] = [
 
 
 def build(columns: Sequence[Column], rows: Iterable[Record]) -> Table:
-    headers = [header for header, _ in columns]
-    return Table(headers, [[cell(row) for _, cell in columns] for row in rows])
-
-
-def family(point: Record) -> str:
-    """What the points that differ only in width have in common, such as `uniform a8 learned`."""
-    weight_bits, activation_bits = point["weight_bits"], point["activation_bits"]
-    rest = point["name"].removeprefix(f"w{weight_bits}a{activation_bits}").split("-")
-    words = [point["scheme"], f"a{activation_bits}" * (weight_bits != activation_bits), *rest]
-    return " ".join(dict.fromkeys(filter(None, words)))
-
-
-def families(results: Record) -> dict[str, list[Record]]:
-    """The points of each family by rising width, in whatever order they were measured."""
-    members: dict[str, list[Record]] = {}
-    for point in results["points"]:
-        members.setdefault(family(point), []).append(point)
-    return {name: sorted(points, key=itemgetter("weight_bits")) for name, points in members.items()}
-
-
-def with_float(results: Record) -> list[Record]:
-    """The float model's row, and then the points, family by family."""
-    points = chain.from_iterable(families(results).values())
-    return [{**results["float"], "name": "float32"}, *points]
+    """A column that no row has a value for is left out."""
+    cells = [[cell(row) for _, cell in columns] for row in rows]
+    kept = [n for n in range(len(columns)) if not cells or any(row[n] for row in cells)]
+    return Table([columns[n][0] for n in kept], [[row[n] for n in kept] for row in cells])
 
 
 def records(columns: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
     """One record for each row of a table that is stored by column."""
     return [dict(zip(columns, row, strict=False)) for row in zip(*columns.values(), strict=False)]
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
-def search(beam: int) -> str:
-    return "greedy" if beam == 1 else f"beam {beam}"
-
-
-def subject(results: Record) -> str:
-    """What was measured, in one line."""
-    return (
-        f"{results['model']}, {results['pair']}, {results['testset']['name']} "
-        f"({counted(results['sentences'], 'sentence')}), {search(results['beam'])}"
-    )
-
-
-def cost_note(points: Iterable[Record], batch: int, technology: str) -> str:
-    bases = "; ".join(dict.fromkeys(point["cycles_basis"] for point in points))
-    return (
-        f"Cycles and traffic: {bases}, at batch {batch}; for float32, a roofline estimate.\n"
-        f"Energy: estimated for {technology}."
-    )
-
-
-def machine_note(rows: Sequence[Record]) -> str:
-    """The machine of the first row, which is float32's."""
-    first, *others = (_MACHINE.format_map(row["machine"]) for row in rows)
-    if set(others) <= {first}:
-        return f"The machine has {first}."
-    return f"The machines differ, as the designs' names show. That of float32 has {first}."
-
-
-def notes(results: Record) -> list[str]:
-    """What must be said beside the figures."""
-    return [
-        *filter(None, [results["testset"]["caveat"]]),
-        f"BLEU: {results['bleu_signature']}",
-        cost_note(results["points"], results["batch"], results["technology"]["name"]),
-        machine_note(with_float(results)),
-    ]
-
-
-def markdown(title: str, table: Table, remarks: Iterable[str]) -> str:
-    def literal(text: str) -> str:
-        return re.sub(r"[\\`*_\[\]<>&|#~$]", r"\\\g<0>", " ".join(text.split()))
-
-    return "\n\n".join([literal(title), table.text("pipe"), *map(literal, remarks)]) + "\n"
-
-
-def as_markdown(results: Record) -> str:
-    return markdown(subject(results), build(SUMMARY, with_float(results)), notes(results))
-
-
-def as_latex(results: Record) -> str:
-    """A booktabs table. The notes are comments, for the author to put into a caption."""
-    table = build(SUMMARY, with_float(results)).text("latex_booktabs")
-    comments = (f"% {' '.join(line.split())}\n" for line in (subject(results), *notes(results)))
-    return "".join(comments) + table.replace("Δ", r"$\Delta$").replace("µ", r"$\mu$") + "\n"
-
-
-def as_csv(results: Record) -> str:
-    """Every single figure of every row, unrounded, under its key in results.json."""
-
-    def flat(row: Record) -> dict[str, Any]:
-        cells: dict[str, Any] = {}
-        for key, value in row.items():
-            if key == "bleu_delta_ci":
-                cells.update(zip(("bleu_delta_low", "bleu_delta_high"), value, strict=False))
-            elif key in ("encoder", "decoder", "rtl_check", "numerics", "machine"):
-                cells.update({f"{key}.{inner}": item for inner, item in value.items()})
-            else:
-                cells[key] = value
-        cells.update(model=results["model"], pair=results["pair"])
-        cells.update(testset=results["testset"]["name"], caveat=results["testset"]["caveat"])
-        return {key: _cell(v) for key, v in cells.items() if isinstance(v, int | float | str)}
-
-    rows = [flat(row) for row in with_float(results)]
-    headers = list(dict.fromkeys(key for row in (*rows[1:], rows[0]) for key in row))
-    text = io.StringIO()
-    writer = csv.DictWriter(text, headers, lineterminator="\n")
-    writer.writeheader()
-    writer.writerows(rows)
-    return text.getvalue()
-
-
-def _cell(value: float | str) -> float | str:
-    """Text that a spreadsheet would take for a formula is marked as text."""
-    return (
-        f"'{value}"
-        if isinstance(value, str) and value.lstrip().startswith(tuple("=+-@"))
-        else value
-    )

@@ -2,34 +2,58 @@
 
 import io
 import warnings
+from collections.abc import Callable
+from typing import NamedTuple
 
 import matplotlib.style
+from matplotlib.figure import Figure
 
-from hwsim.report.figures import costs, layers, quality
-from hwsim.report.figures.style import STYLE
+from hwsim import progress
+from hwsim.report.figures import costs, layers, quality, sensitivity, tradeoff
+from hwsim.report.figures.style import STYLE, lay_out
+from hwsim.report.figures.tradeoff import Spot
 from hwsim.report.tables import Record
 
-_FIGURES = {
-    "quality": quality.draw_quality,
-    "tradeoff": quality.draw_tradeoff,
-    "memory": costs.draw_memory,
-    "energy": costs.draw_energy,
+# Each gives None where the results hold nothing for it to show.
+_FIGURES: dict[str, Callable[[Record], Figure | None]] = {
+    "tradeoff": tradeoff.draw_tradeoff,
+    "trials": tradeoff.draw_trials,
+    "sensitivity": sensitivity.draw_sensitivity,
     "layers": layers.draw_layers,
+    "energy": costs.draw_energy,
+    "cycles": costs.draw_cycles,
+    "area": costs.draw_area,
+    "memory": costs.draw_memory,
+    "quality": quality.draw_quality,
 }
 # Without a date, the same results give the same bytes.
 _METADATA = {"svg": {"Date": None}, "pdf": {"CreationDate": None}, "png": {}}
 
 
-def draw_all(results: Record) -> dict[str, bytes]:
-    """Each figure in each format, by file name. The SVGs are for the page."""
-    images = {}
-    with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # in a name that the user chose
-        for name, draw in _FIGURES.items():
-            figure = draw(results)
-            for suffix, metadata in _METADATA.items():
-                image = io.BytesIO()
-                figure.savefig(image, format=suffix, metadata=metadata)
-                images[f"{name}.{suffix}"] = image.getvalue()
-                figure.set_layout_engine("none")  # the first layout serves every format
-    return images
+class Drawing(NamedTuple):
+    """A figure in each format, by suffix, and the places of its points."""
+
+    files: dict[str, bytes]
+    spots: list[Spot]
+
+
+def draw_all(results: Record) -> dict[str, Drawing]:
+    drawings = {}
+    for name in progress.track(_FIGURES, "drawing", "figure"):
+        # The salt keeps apart the ids of the SVGs, which share one page.
+        style = ["default", STYLE, {"svg.hashsalt": name}]
+        with matplotlib.style.context(style), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")  # in a name that the user chose
+            if figure := _FIGURES[name](results):
+                drawings[name] = Drawing(_files(figure), tradeoff.spots(figure))
+    return drawings
+
+
+def _files(figure: Figure) -> dict[str, bytes]:
+    files = {}
+    lay_out(figure)
+    for suffix, metadata in _METADATA.items():
+        image = io.BytesIO()
+        figure.savefig(image, format=suffix, metadata=metadata)
+        files[suffix] = image.getvalue()
+    return files

@@ -1,20 +1,34 @@
-"""Where the bytes and the energy go."""
+"""Where the bytes, the energy, the cycles and the area go."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from hwsim.report.figures.style import COLOURS, add_legend, new_figure
-from hwsim.report.tables import ENERGY_PARTS, Record, figure, subject, with_float
+from hwsim.report.notes import distinct, subject
+from hwsim.report.points import in_order, with_float
+from hwsim.report.tables import ENERGY_PARTS, Record, figure
 
-_DRAM_GREY = "#aeb8c2"
+_GREY = "#aeb8c2"
+_MOST_PARTS = 5
+_LAYER_KINDS = {
+    "self": "Self-attention",
+    "cross": "Cross-attention",
+    "ffn": "Feed-forward",
+    "logits": "Vocabulary",
+}
+
+# A row's amounts, by the name of the part.
+Split = Callable[[Record], Mapping[str, float]]
 
 
 def draw_memory(results: Record) -> Figure:
+    rows = with_float(results)
     footnote = f"Packed at their true widths, at batch {results['batch']}."
-    drawing, (model, working), rows = _panels(results, 2, footnote)
+    drawing, (model, working) = _panels(results, rows, 2, footnote)
     parts = {"matrix_bytes": ("Weights", COLOURS[0]), "scale_bytes": ("Scales", COLOURS[4])}
     _stack(model, rows, parts, 1e6)
     model.set(title="The model", xlabel="MB")
@@ -29,9 +43,10 @@ def draw_memory(results: Record) -> Figure:
 
 
 def draw_energy(results: Record) -> Figure:
+    rows = with_float(results)
     footnote = f"Estimated for {results['technology']['name']}, at batch {results['batch']}."
-    drawing, panels, rows = _panels(results, 3, footnote)
-    colours = (COLOURS[1], COLOURS[4], COLOURS[0], _DRAM_GREY)
+    drawing, panels = _panels(results, rows, 3, footnote)
+    colours = (COLOURS[1], COLOURS[4], COLOURS[0], _GREY)
     parts = {
         f"{part}_energy_pj_per_token": (label, colour)
         for (part, label), colour in zip(ENERGY_PARTS.items(), colours, strict=True)
@@ -45,13 +60,89 @@ def draw_energy(results: Record) -> Figure:
     return drawing
 
 
-def _panels(results: Record, count: int, footnote: str) -> tuple[Figure, list[Axes], list[Record]]:
-    rows = with_float(results)
+def draw_cycles(results: Record) -> Figure:
+    rows = in_order(results)
+    splits: dict[str, Split] = {"By program": _cycles_by_program}
+    if all(row.get("breakdown") for row in rows):
+        splits["By kind of layer"] = lambda row: _cycles_by(row, "layers", _layer_kind)
+        splits["By working unit"] = lambda row: _cycles_by(row, "units", str)
+    footnote = f"Cycles: {distinct(rows, 'cycles_basis')}, at batch {results['batch']}."
+    scale = 1e6 if max(row["cycles_per_token"] for row in rows) >= 1e6 else 1e3
+    unit = f"{'Millions' if scale == 1e6 else 'Thousands'} of cycles a token"
+    return _draw_splits(results, rows, splits, scale, unit, footnote)
+
+
+def draw_area(results: Record) -> Figure | None:
+    rows = [row for row in in_order(results) if row.get("area_by_unit_mm2")]
+    if not rows:
+        return None
+    splits: dict[str, Split] = {
+        "By kind": lambda row: {"SRAM": row["sram_area_mm2"], "Logic": row["logic_area_mm2"]},
+        "By unit, with its memories": lambda row: row["area_by_unit_mm2"],
+    }
+    footnote = f"Area: {distinct(rows, 'area_basis')}."
+    return _draw_splits(results, rows, splits, 1, "mm²", footnote)
+
+
+def _cycles_by_program(row: Record) -> dict[str, float]:
+    return {name.title(): row[name]["cycles"] / row["tokens"] for name in ("encoder", "decoder")}
+
+
+def _cycles_by(row: Record, division: str, group_of: Callable[[str], str]) -> dict[str, float]:
+    cycles: Counter[str] = Counter()
+    for program in row["breakdown"].values():
+        for name, part in program[division].items():
+            cycles[group_of(name)] += part["cycles"]
+    return {group: count / row["tokens"] for group, count in cycles.items()}
+
+
+def _layer_kind(layer: str) -> str:
+    return _LAYER_KINDS.get(layer.rpartition(".")[2], "other")
+
+
+def _draw_splits(
+    results: Record,
+    rows: Sequence[Record],
+    splits: Mapping[str, Split],
+    scale: float,
+    unit: str,
+    footnote: str,
+) -> Figure:
+    """A panel for each way of dividing one total, with a legend of its own."""
+    drawing, panels = _panels(results, rows, len(splits), footnote)
+    drawing.set_figheight(drawing.get_figheight() + 0.3)
+    for axes, (title, split) in zip(panels, splits.items(), strict=True):
+        amounts = _largest([split(row) for row in rows])
+        colours = dict(zip(amounts[0], COLOURS, strict=False)) | {"other": _GREY}
+        _stack(axes, amounts, {name: (name, colours[name]) for name in amounts[0]}, scale)
+        axes.set_title(title, pad=42 if len(splits) > 1 else 18)
+        axes.set_xlabel(unit)
+        look = {"fontsize": 8, "handlelength": 1, "columnspacing": 1, "borderaxespad": 0}
+        axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, **look)
+    return drawing
+
+
+def _largest(amounts: Sequence[Mapping[str, float]]) -> list[dict[str, float]]:
+    """The same parts for every row, largest first, with the small ones as `other`."""
+    totals: Counter[str] = Counter()
+    for row in amounts:
+        totals.update(row)
+    kept = [name for name, _ in totals.most_common() if name != "other"][:_MOST_PARTS]
+    rows = [{name: row.get(name, 0) for name in kept} for row in amounts]
+    if len(kept) < len(totals):
+        for row, whole in zip(rows, amounts, strict=True):
+            row["other"] = sum(whole.values()) - sum(row.values())
+    return rows
+
+
+def _panels(
+    results: Record, rows: Sequence[Record], count: int, footnote: str
+) -> tuple[Figure, list[Axes]]:
     drawing = new_figure(1.8 + 0.26 * len(rows), subject(results), footnote)
-    panels = list(drawing.subplots(1, count, sharey=True))
-    panels[0].set_yticks(range(len(rows)), [row["name"] for row in rows])
+    panels = list(drawing.subplots(1, count, sharey=True, squeeze=False)[0])
+    panels[0].set_yticks(range(len(rows)), [row["label"] for row in rows])
     panels[0].set_ylim(len(rows) - 0.4, -0.6)
-    return drawing, panels, rows
+    return drawing, panels
 
 
 def _stack(

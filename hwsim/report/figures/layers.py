@@ -8,8 +8,10 @@ from matplotlib.colors import Normalize, PowerNorm
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from hwsim.report.figures.style import INK, new_figure
-from hwsim.report.tables import Record, records, subject, with_float
+from hwsim.report.figures.style import INK, cell_map, new_figure
+from hwsim.report.notes import subject
+from hwsim.report.points import in_order
+from hwsim.report.tables import Record, records
 
 # A fixed scale, so that a colour means the same in every report.
 _SNR_RANGE_DB = (0, 50)
@@ -18,7 +20,7 @@ _MOST_LABELLED_COLUMNS = 40
 
 
 def draw_layers(results: Record) -> Figure:
-    points = with_float(results)[1:]
+    points = in_order(results)
     names = (name for point in points for name in point["diagnostics"]["tensors"]["name"])
     blocks = sorted(dict.fromkeys(map(_block, names)), key=_place)
     figure = new_figure(2.7 + 0.42 * len(points), subject(results))
@@ -32,7 +34,7 @@ def draw_layers(results: Record) -> Figure:
     saturated.set_title("Largest share of saturated values in any tensor, %")
 
     for axes in (snr, saturated):
-        axes.set_yticks(np.arange(len(points)) + 0.5, [point["name"] for point in points])
+        axes.set_yticks(np.arange(len(points)) + 0.5, [point["label"] for point in points])
     size = 8 if len(blocks) <= _MOST_LABELLED_COLUMNS else 6
     saturated.set_xticks(np.arange(len(blocks)) + 0.5, blocks, rotation=90, fontsize=size)
     return figure
@@ -75,23 +77,15 @@ def _heat_map(
     scale: Normalize,
     label: Callable[[float], str],
 ) -> None:
-    # An image and a few lines make a far smaller SVG than a shape for each cell.
-    rows, columns = values.shape
-    mesh = axes.imshow(
-        values, colours, scale, aspect="auto", interpolation="none", extent=(0, columns, rows, 0)
-    )
-    axes.hlines(range(rows + 1), 0, columns, color="white", linewidth=1)
-    axes.vlines(range(columns + 1), 0, rows, color="white", linewidth=1)
-    axes.tick_params(length=0)
-    axes.spines[:].set_visible(False)
-    if columns > _MOST_LABELLED_COLUMNS:
+    mesh = cell_map(axes, values, colours, scale)
+    if values.shape[1] > _MOST_LABELLED_COLUMNS:
         axes.figure.colorbar(mesh, ax=axes, pad=0.01, aspect=8)
         return
     lightness = mesh.to_rgba(values)[..., :3] @ np.array([0.3, 0.6, 0.1])
     for (row, column), value in np.ndenumerate(values):
         if np.isfinite(value) and label(value):
             is_dark = lightness[row, column] < 0.5
-            look = {"fontsize": 7, "color": "white" if is_dark else INK}
+            look = {"fontsize": 7, "color": "white" if is_dark else INK, "in_layout": False}
             axes.text(column + 0.5, row + 0.5, label(value), look, ha="center", va="center")
 
 

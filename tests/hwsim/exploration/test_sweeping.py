@@ -11,7 +11,7 @@ import hwsim
 from hwsim import hardware
 from hwsim.cli import main
 from hwsim.exploration import experiment, runner, sweeping
-from hwsim.report import folder
+from hwsim.report import folder, rendering
 from tests.hwsim.exploration.sweeps import POINTS, SOURCES, tiny_sweep
 from tests.tiny_models import tiny_calibration, tiny_model
 
@@ -80,12 +80,31 @@ def test_the_figures_are_those_of_the_files(finished):
     assert narrow["kl"] > 100 * wide["kl"] > 0
 
 
-def test_the_results_hold_no_test_text_and_no_path(finished):
+def test_the_breakdowns_add_up(finished):
+    for point in hwsim.load_results(finished)["points"]:
+        for division in ("layers", "units"):
+            parts = [p for each in point["breakdown"].values() for p in each[division].values()]
+            assert sum(part["cycles"] for part in parts) == point["cycles"]
+
+
+def test_only_the_run_itself_shows_test_text_and_nothing_shows_a_path(
+    finished, tmp_path, monkeypatch
+):
+    narrow = hwsim.load_results(finished)["points"][0]
     references = (finished / "float32.txt").read_text(encoding="utf-8").splitlines()
+    translations = (finished / narrow["translations"]).read_text(encoding="utf-8").splitlines()
+    differing = [s for s, a, b in zip(SOURCES, references, translations, strict=True) if a != b]
+    assert len(differing) == narrow["changed"] > 0
+    page = (finished / "report.html").read_text(encoding="utf-8")
+    assert all(source in page for source in differing)
+
+    monkeypatch.setattr(rendering, "render", lambda results, root: None)
+    hwsim.write_report(finished, tmp_path)
+    copy = (tmp_path / "results.json").read_text(encoding="utf-8")
+    assert not [text for text in (*SOURCES, *references) if text in copy]
     for path in (*finished.glob("results.*"), finished / "report.html"):
-        text = path.read_text(encoding="utf-8")
-        for private in (*SOURCES, *references, finished.parent, tiny_calibration().parent):
-            assert str(private) not in text
+        for private in (finished.parent, tiny_calibration().parent):
+            assert str(private) not in path.read_text(encoding="utf-8")
 
 
 def test_an_interrupted_sweep_resumes(sweep, finished, tmp_path, monkeypatch):

@@ -1,41 +1,15 @@
-"""format-1.json is a sweep of a tiny random model, as the first release wrote it."""
+"""The report of a sweep, from results as the first release wrote them."""
 
 import csv
 import io
-import json
 import shutil
-from html.parser import HTMLParser
 from pathlib import Path
 
 import pytest
 
 from hwsim import InputError, load_results, write_report
-from hwsim.report import folder, rendering, tables
-
-STORED = Path(__file__).with_name("format-1.json")
-MARKUP = "<script>alert(1)</script> & $x^$ | *"
-
-
-class Page(HTMLParser):
-    def __init__(self, path):
-        super().__init__()
-        self.tags, self.text = [], ""
-        self.feed(path.read_text(encoding="utf-8"))
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.append((tag, dict(attributes)))
-
-    def handle_data(self, data):
-        self.text += data
-
-
-def stored():
-    return json.loads(STORED.read_text(encoding="utf-8"))
-
-
-def saved(results, path):
-    path.write_text(json.dumps(results), encoding="utf-8")
-    return path
+from hwsim.report import exports, folder, points, rendering, tables
+from tests.hwsim.report.stored import MARKUP, STORED, Page, saved, stored
 
 
 def renamed(results, suffix):
@@ -64,11 +38,12 @@ def published(tmp_path_factory):
 
 def test_a_published_folder_holds_only_the_report(published):
     files = {path.relative_to(published).as_posix() for path in published.rglob("*.*")}
-    figures = ("quality", "tradeoff", "memory", "energy", "layers")
+    figures = ("quality", "tradeoff", "memory", "energy", "cycles", "layers")
     assert files == {
         "report.html",
+        "chip.tex",
         *(f"results.{suffix}" for suffix in ("json", "csv", "md", "tex")),
-        *(f"figures/{name}.{suffix}" for name in figures for suffix in ("png", "pdf")),
+        *(f"figures/{name}.{suffix}" for name in figures for suffix in ("svg", "pdf", "png")),
     }
     results = load_results(published)
     assert [point["checkpoint"] for point in results["points"]] == [None, None]
@@ -79,9 +54,13 @@ def test_the_page_fetches_nothing_and_keeps_names_as_text(published):
     page = Page(published / "report.html")
     assert MARKUP in page.text
     assert "script" not in [tag for tag, _ in page.tags]
-    links = [found[key] for _, found in page.tags for key in ("src", "href") if key in found]
+    keys = ("src", "href", "xlink:href")
+    links = [found[key] for _, found in page.tags for key in keys if key in found]
     assert all(link.startswith(("data:", "#")) for link in links)
-    assert sum(link.startswith("data:image/svg") for link in links) == 5
+    assert [tag for tag, _ in page.tags].count("svg") == 6
+    ids = [found["id"] for _, found in page.tags if "id" in found]
+    assert len(set(ids)) == len(ids)
+    assert {link[1:] for link in links if link.startswith("#")} <= set(ids)
 
 
 def test_the_page_shows_a_failed_check_and_every_tensor(published):
@@ -108,11 +87,41 @@ def test_the_csv_is_unrounded_and_holds_no_formula(published):
 
 def test_the_markdown_table(published):
     lines = (published / "results.md").read_text(encoding="utf-8").splitlines()
-    assert lines[0].startswith(r"\<script\>alert(1)\</script\> \& \$x^\$ \| \*")
-    cells = [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines[2:7]]
+    assert lines[2].startswith(r"\<script\>alert(1)\</script\> \& \$x^\$ \| \*")
+    cells = [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines[4:9]]
     narrow, wide = (dict(zip(cells[0], row, strict=True)) for row in cells[3:])
     assert (narrow["Res./acc. bits"], narrow["95% interval"]) == ("20/18", "-24.60 to -23.40")
     assert (narrow["RTL"], wide["RTL"]) == ("equal", "MISMATCH")
+
+
+def test_in_latex_a_name_stays_in_its_comment():
+    results = stored() | {"model": "a\n\\input{b}\r\N{LINE SEPARATOR}}"}
+    results["points"][0].update(name="w4a4-half_even", bleu_delta=-1.5)
+    comment, *lines = exports.as_latex(results, tables.SUMMARY).splitlines()
+    assert comment.startswith(r"% a \input{b} }, en-de")
+    table = "\n".join(line for line in lines if not line.startswith("%"))
+    assert table.isascii()
+    assert table.startswith(r"\begin{tabular}")
+    assert r"w4a4-half\_even" in table
+    assert " $-$1.50 " in table
+
+
+def test_cut_off_translations_are_counted_in_the_summary():
+    results = stored()
+    results["points"][0]["capped"] = 1234
+    table = tables.build(tables.SUMMARY, results["points"])
+    assert table.rows[0][table.headers.index("Cut off")] == "1,234"
+
+
+@pytest.mark.parametrize(
+    "path",
+    sorted((Path(__file__).parents[3] / "reports").glob("*/results.json")),
+    ids=lambda path: path.parent.name,
+)
+def test_published_results_load_and_hold_no_sentence(path):
+    results = load_results(path)
+    assert all(point.get("changed_sentences") is None for point in results["points"])
+    assert f"{results['float']['bleu']:.2f}" in exports.as_markdown(results)
 
 
 def test_a_check_that_compared_nothing_has_failed(tmp_path):
@@ -133,7 +142,7 @@ def test_sweeps_join_and_are_shown_family_by_family(tmp_path, no_rendering):
     learned = renamed(stored(), "-learned")
     learned["points"].reverse()
     results = write_report([STORED, saved(learned, tmp_path / "r.json")], tmp_path / "out")
-    names = [row["name"] for row in tables.with_float(results)]
+    names = [row["name"] for row in points.with_float(results)]
     assert names == ["float32", "w4a4", "w8a8", "w4a4-learned", "w8a8-learned"]
 
 

@@ -1,0 +1,73 @@
+"""The tables as Markdown, LaTeX and CSV. In each, a user's text stays text."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from hwsim.report import tables
+from hwsim.report.notes import notes, subject
+from hwsim.report.points import with_float
+from hwsim.report.recommendation import recommendation
+from hwsim.report.tables import Column, Record, Table, build
+
+_TEX_SYMBOLS = str.maketrans({"Δ": r"$\Delta$", "µ": r"$\mu$", "²": "$^2$", "…": r"\ldots{}"})
+_FLATTENED = ("encoder", "decoder", "rtl_check", "numerics", "machine")
+
+
+def markdown(*blocks: str | Table) -> str:
+    def literal(text: str) -> str:
+        return re.sub(r"[\\`*_\[\]<>&|#~$]", r"\\\g<0>", _one_line(text))
+
+    parts = (block.text("pipe") if isinstance(block, Table) else literal(block) for block in blocks)
+    return "\n\n".join(parts) + "\n"
+
+
+def as_markdown(results: Record) -> str:
+    shown = (build(columns, with_float(results)) for columns in (tables.SUMMARY, tables.CHIP))
+    return markdown(recommendation(results), subject(results), *shown, *notes(results))
+
+
+def as_latex(results: Record, columns: Sequence[Column]) -> str:
+    """A booktabs table. The notes are comments, for the author to put into a caption."""
+    table = build(columns, with_float(results)).text("latex_booktabs").translate(_TEX_SYMBOLS)
+    comments = (f"% {_one_line(line)}\n" for line in (subject(results), *notes(results)))
+    return "".join(comments) + re.sub(r"(?<= )-(?=\d)", "$-$", table) + "\n"
+
+
+def as_csv(results: Record) -> str:
+    """Every single figure of every row, unrounded, under its key in results.json."""
+
+    def flat(row: Record) -> dict[str, Any]:
+        cells: dict[str, Any] = {}
+        for key, value in row.items():
+            if key == "bleu_delta_ci":
+                cells.update(zip(("bleu_delta_low", "bleu_delta_high"), value, strict=False))
+            elif key in _FLATTENED:
+                cells.update({f"{key}.{inner}": item for inner, item in value.items()})
+            elif key != "label":
+                cells[key] = value
+        cells.update(model=results["model"], pair=results["pair"])
+        cells.update(testset=results["testset"]["name"], caveat=results["testset"]["caveat"])
+        return {key: _cell(v) for key, v in cells.items() if isinstance(v, int | float | str)}
+
+    rows = [flat(row) for row in with_float(results)]
+    headers = list(dict.fromkeys(key for row in (*rows[1:], rows[0]) for key in row))
+    text = io.StringIO()
+    writer = csv.DictWriter(text, headers, lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue()
+
+
+def _cell(value: float | str) -> float | str:
+    """Text that a spreadsheet would take for a formula is marked as text."""
+    if not isinstance(value, str):
+        return value
+    text = _one_line(value)
+    return f"'{text}" if text.startswith(tuple("=+-@")) else text
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())

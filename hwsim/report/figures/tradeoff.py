@@ -1,0 +1,178 @@
+"""The Pareto fronts: BLEU against energy, memory and area."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.transforms import Bbox
+
+from hwsim.report.figures.bleu import Series, finish_bleu, plot_intervals, series_of
+from hwsim.report.figures.style import COLOURS, INK, add_legend, lay_out, new_figure
+from hwsim.report.notes import subject
+from hwsim.report.points import families, in_order, pareto_front, trials
+from hwsim.report.recommendation import bleu_budget, recommended
+from hwsim.report.tables import Record
+
+_FRONT_GREY = "#aeb8c2"
+_BUDGET_GREEN = "#087a55"
+# Points that lie closer than this cannot be told apart with a pointer.
+_SPOT_INCHES = 0.11
+# Among more, only the front is labelled.
+_MOST_LABELS = 8
+_ROLES = {"baseline": "unified width", "finalist": "searched"}
+
+
+class Spot(NamedTuple):
+    """Where these points lie, in shares of the figure's width and height."""
+
+    left: float
+    top: float
+    names: list[str]
+
+
+class _Cost(NamedTuple):
+    title: str
+    unit: str
+    keys: tuple[str, ...]
+    scale: float = 1e6
+
+    def of(self, point: Record) -> float:
+        return float(sum(point[key] for key in self.keys) / self.scale)
+
+    def is_known(self, point: Record) -> bool:
+        return all(point.get(key) is not None for key in self.keys)
+
+
+_COSTS = (
+    _Cost("Total energy", "µJ a token", ("energy_pj_per_token",)),
+    _Cost("On-chip energy", "µJ a token", ("onchip_energy_pj_per_token",)),
+    _Cost("Memory", "MB of model and KV cache", ("weight_bytes", "kv_cache_bytes")),
+    _Cost("Area", "mm² of logic and SRAM", ("area_mm2",), 1),
+)
+
+
+def draw_tradeoff(results: Record) -> Figure:
+    groups = _by_role(results, in_order(results)) if "search" in results else families(results)
+    notes = subject(results), results["testset"]["caveat"]
+    return _draw(results, series_of(groups), results["float"]["bleu"], *notes)
+
+
+def draw_trials(results: Record) -> Figure | None:
+    """A figure of its own, since BLEU on one set says little of BLEU on another."""
+    if not (tried := trials(results)):
+        return None
+    development = results["search"]["development"]
+    notes = subject(results, development=True), development["caveat"]
+    return _draw(results, series_of(_by_role(results, tried)), development["bleu"], *notes)
+
+
+def spots(figure: Figure) -> list[Spot]:
+    """The places of the points, once the figure has been laid out."""
+    found: list[Spot] = []
+    width, height = figure.get_size_inches()
+    for axes in figure.axes:
+        for line in filter(lambda line: line.get_gid(), axes.lines):
+            [(x, y)] = (axes.transData - figure.transFigure).transform(line.get_xydata())
+            name = str(line.get_gid()).partition(":")[2]
+            for spot in found:
+                if math.hypot((spot.left - x) * width, (1 - spot.top - y) * height) < _SPOT_INCHES:
+                    spot.names.append(name)
+                    break
+            else:
+                found.append(Spot(x, 1 - y, [name]))
+    return found
+
+
+def _by_role(results: Record, points: Sequence[Record]) -> dict[str, list[Record]]:
+    """The chosen design goes with the trials that it was one of."""
+    roles = {point["name"]: point.get("role") for point in (*points, *trials(results))}
+    groups: dict[str, list[Record]] = {label: [] for label in (*_ROLES.values(), "swept")}
+    for point in points:
+        groups[_ROLES.get(str(roles[point["name"]]), "swept")].append(point)
+    return groups
+
+
+def _draw(
+    results: Record, series: list[Series], float_bleu: float, measured_on: str, caveat: str | None
+) -> Figure:
+    points = [point for each in series for point in each.points]
+    costs = [cost for cost in _COSTS if any(map(cost.is_known, points))]
+    rows = 2 if len(costs) == 4 else 1
+    method = "Bars are 95% intervals. Energy and area are estimated."
+    figure = new_figure(1.4 + 2.9 * rows, f"{measured_on}. {method}", caveat)
+    panels = figure.subplots(rows, len(costs) // rows, sharey=True, squeeze=False)
+    best, budget = (recommended(results) or {}).get("name"), bleu_budget(results)
+    for axes, cost in zip(panels.flat, costs, strict=True):
+        _panel(axes, cost, series, best)
+        look = {"color": _BUDGET_GREEN, "linewidth": 1, "linestyle": ":"}
+        axes.axhline(-budget, label=f"a loss of {budget:g}", **look)
+        finish_bleu(axes, points, float_bleu, budget)
+        if not axes.get_subplotspec().is_first_col():
+            axes.set_ylabel("")
+    add_legend(figure, panels[0, 0])
+    lay_out(figure)
+    for axes, cost in zip(panels.flat, costs, strict=True):
+        _name_points(axes, list(filter(cost.is_known, points)), cost.of, best)
+    return figure
+
+
+def _panel(axes: Axes, cost: _Cost, series: list[Series], best: str | None) -> None:
+    points = [point for each in series for point in each.points if cost.is_known(point)]
+    front = pareto_front(points, cost.of)
+    # No design lies between two points, so the front is a staircase.
+    xs = [*map(cost.of, front), max(map(cost.of, points))]
+    ys = [point["bleu_delta"] for point in (*front, front[-1])]
+    axes.step(xs, ys, where="post", color=_FRONT_GREY, linewidth=1.8, label="Pareto front")
+    for label, members, look in series:
+        members = list(filter(cost.is_known, members))
+        plot_intervals(axes, list(map(cost.of, members)), members, look["color"])
+        if len(series) <= len(COLOURS):
+            axes.plot([], [], linestyle="", label=label, **look)
+        for point in members:
+            place = cost.of(point), point["bleu_delta"]
+            fill = look["color"] if point in front else "white"
+            gid = f"{cost.keys[0]}:{point['name']}"
+            axes.plot(*place, gid=gid, markerfacecolor=fill, zorder=3 + (point in front), **look)
+    for point in filter(lambda point: point["name"] == best, points):
+        ring: dict[str, Any] = {"markersize": 13, "markerfacecolor": "none", "color": INK}
+        axes.plot(cost.of(point), point["bleu_delta"], "o", label="recommended", **ring)
+    axes.set(title=cost.title, xlabel=cost.unit)
+    axes.margins(x=0.14)
+
+
+def _name_points(
+    axes: Axes, points: Sequence[Record], cost: Callable[[Record], float], best: str | None
+) -> None:
+    """Label each point at the first of its corners that is free, or else not at all."""
+    places = {point["name"]: (cost(point), point["bleu_delta"]) for point in points}
+    # A label keeps further from other points than from its own, so that it is not taken for theirs.
+    reach = 9 * axes.figure.dpi / 72
+    centres = dict(zip(places, axes.transData.transform([*places.values()]), strict=True))
+    taken: list[Bbox] = []
+    front = pareto_front(points, cost)
+    for point in sorted(points, key=lambda point: (point["name"] != best, point not in front)):
+        if len(points) > _MOST_LABELS and point not in front and point["name"] != best:
+            return
+        label = axes.annotate(
+            point["label"],
+            places[point["name"]],
+            xytext=(0, 0),
+            textcoords="offset points",
+            fontsize=8,
+            bbox={"facecolor": "white", "linewidth": 0, "pad": 0.5, "alpha": 0.7},
+            zorder=1.9,  # over the grid, and under the data
+        )
+        others = [Bbox([at - reach, at + reach]) for n, at in centres.items() if n != point["name"]]
+        gap = 8 if point["name"] == best else 5
+        for x, y in ((1, -1), (-1, 1), (1, 1), (-1, -1)):
+            label.set(ha="left" if x > 0 else "right", va="bottom" if y > 0 else "top")
+            label.xyann = (gap * x, 4 * y)
+            box = label.get_window_extent()
+            is_inside = all(axes.bbox.contains(*corner) for corner in box.corners())
+            if is_inside and not box.count_overlaps(taken + others):
+                taken.append(box)
+                break
+        else:
+            label.remove()

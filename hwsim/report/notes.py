@@ -1,0 +1,89 @@
+"""What must be said beside the figures: what was measured, how, and from which sources."""
+
+from collections.abc import Iterable, Sequence
+
+from hwsim.report.points import short_names, with_float
+from hwsim.report.tables import Record
+
+_MACHINE = "a {rows}x{columns} array, {sram_kib:,} KiB of SRAM and a {bus_bits}-bit bus"
+# The entries of a technology file, of either format, that each part's figures come from.
+_ENTRIES = {
+    "Logic": ("logic", "int8_multiply", "int32_add"),
+    "SRAM": ("sram", "sram_read_64_bits", "sram_write_64_bits"),
+    "DRAM": ("dram_bit",),
+    "Float32 arithmetic": ("float32_multiply", "float32_add"),
+}
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def decoding(beam: int) -> str:
+    return "greedy" if beam == 1 else f"beam {beam}"
+
+
+def subject(results: Record, development: bool = False) -> str:
+    """What the points were measured on, or else a search's trials, in one line."""
+    if development:
+        data = results["search"]["development"]
+    else:
+        data = {**results["testset"], "sentences": results["sentences"]}
+    chosen_on = development or results["float"].get("set") == "development"
+    role = "development set " if chosen_on else "test set " * ("search" in results)
+    return (
+        f"{results['model']}, {results['pair']}, {role}{data['name']} "
+        f"({counted(data['sentences'], 'sentence')}), {decoding(results['beam'])}"
+    )
+
+
+def cost_note(points: Iterable[Record], batch: int, technology: str) -> str:
+    return (
+        f"Cycles and traffic: {distinct(points, 'cycles_basis')}, at batch {batch}; "
+        f"for float32, a roofline estimate.\nEnergy: estimated for {technology}."
+    )
+
+
+def chip_note(points: Sequence[Record]) -> str:
+    area, clock = (distinct(points, f"{figure}_basis") for figure in ("area", "clock"))
+    if not area:
+        return "These results have no area, and their clock is assumed."
+    return f"The area is {area}. The clock is {clock}."
+
+
+def machine_note(rows: Sequence[Record]) -> str:
+    """The machine of the first row, which is float32's."""
+    first, *others = (_MACHINE.format_map(row["machine"]) for row in rows)
+    if set(others) <= {first}:
+        return f"The machine has {first}."
+    return f"The machines differ, as the designs' names show. That of float32 has {first}."
+
+
+def sources(technology: Record) -> dict[str, str]:
+    """The node and the source of each part's figures. A scaled table's source gives the rule."""
+    found = {}
+    for part, keys in _ENTRIES.items():
+        entries = [technology[key] for key in keys if key in technology]
+        nodes = [f"{entry['node_nm']:g} nm: " for entry in entries if "node_nm" in entry]
+        found[part] = "".join(nodes) + distinct(entries, "source")
+    return {part: source for part, source in found.items() if source}
+
+
+def notes(results: Record) -> list[str]:
+    points, technology = results["points"], results["technology"]
+    names = {point["name"] for point in points}
+    lines = [
+        results["testset"]["caveat"],
+        f"BLEU: {results['bleu_signature']}",
+        "Cut off: the translations that reached the length limit.",
+        cost_note(points, results["batch"], technology["name"]),
+        *(f"{part} figures: {source}." for part, source in sources(technology).items()),
+        chip_note(points),
+        machine_note(with_float(results)),
+        *(f"{short} is {name}." for name, short in short_names(results).items() if name in names),
+    ]
+    return list(filter(None, lines))
+
+
+def distinct(records: Iterable[Record], key: str) -> str:
+    return "; ".join(dict.fromkeys(filter(None, (record.get(key) for record in records))))

@@ -1,0 +1,35 @@
+"""Results of tiny random models, and a reader of the page.
+
+format-1.json is a sweep as the first release wrote it. search.json is a search, with its longest
+lists cut short.
+"""
+
+import json
+from html.parser import HTMLParser
+from pathlib import Path
+
+STORED = Path(__file__).with_name("format-1.json")
+SEARCH = STORED.with_name("search.json")
+MARKUP = "<script>alert(1)</script> & $x^$ | *"
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(path.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def stored(path=STORED):
+    return json.loads(path.read_text(encoding="utf-8"))
+
+
+def saved(results, path):
+    path.write_text(json.dumps(results), encoding="utf-8")
+    return path

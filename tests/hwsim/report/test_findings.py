@@ -1,0 +1,87 @@
+"""What a report concludes from the points: the front, the recommendation, and their notes."""
+
+import pytest
+
+from hwsim.report import notes, points
+from hwsim.report.recommendation import recommendation
+from hwsim.report.sentences import compared
+from tests.hwsim.report.stored import stored
+
+
+def sweep(*designs, sentences=3003, caveat=None):
+    """Each design is a name, its microjoules a token, the low end of its interval, mismatches."""
+    results = stored() | {"sentences": sentences}
+    results["testset"].update(name="news", caveat=caveat)
+    model = results["points"][0]
+    results["points"] = [
+        model
+        | {
+            "name": name,
+            "energy_pj_per_token": 1e6 * energy,
+            "bleu_delta": lowest + 0.2,
+            "bleu_delta_ci": [lowest, lowest + 0.4],
+            "float32": {"energy_pj_per_token": 1e8},
+            "rtl_check": {"compared": 9, "mismatches": mismatches},
+        }
+        for name, energy, lowest, mismatches in designs
+    ]
+    return results
+
+
+def test_a_sweep_recommends_the_least_energy_that_is_sure_to_be_within_budget():
+    results = sweep(
+        ("unsure", 10, -0.51, 0), ("faulty", 15, 0, 1), ("dear", 30, 0, 0), ("best", 20, -0.5, 0)
+    )
+    assert recommendation(results) == (
+        "Of the 4 designs swept, build best, which needs the least energy within 0.5 BLEU of "
+        "float32: 20.0 µJ a token, 0.20 of float32's, for a change of -0.30 (-0.50 to -0.10) on "
+        "news."
+    )
+
+
+@pytest.mark.parametrize(
+    ("results", "reason"),
+    [
+        (sweep(("a", 1, 0, 0), caveat="A sample."), "built-in sample"),
+        (sweep(("a", 1, 0, 0), sentences=99), "at least 100 sentences"),
+        (sweep(("a", 1, 0, 1)), "none has passed its RTL check"),
+        (sweep(("a", 1, -3, 0), ("b", 2, -1, 0)), "the nearest, b, changes it by -0.80"),
+    ],
+)
+def test_a_sweep_says_why_it_recommends_nothing(results, reason):
+    assert recommendation(results).startswith("No design is recommended")
+    assert reason in recommendation(results)
+
+
+def test_the_front_has_the_points_that_no_other_beats():
+    places = [(3, -1), (1, -5), (2, -1), (1, -4), (4, 0), (5, -0.5)]
+    listed = [{"cost": cost, "bleu_delta": delta} for cost, delta in places]
+    front = points.pareto_front(listed, lambda point: point["cost"])
+    assert [tuple(point.values()) for point in front] == [(1, -4), (2, -1), (4, 0)]
+
+
+def test_long_names_are_shown_by_what_tells_them_apart():
+    stem = "w5a8-res14-acc24-mul6-score12-mixed9cb48d"
+    results = sweep(*((name, 1, 0, 0) for name in (f"{stem}-sram64", f"{stem}-sram96", "w8a8")))
+    assert list(points.short_names(results).values()) == ["w5a8-mixed…sram64", "w5a8-mixed…sram96"]
+    assert f"w5a8-mixed…sram64 is {stem}-sram64." in notes.notes(results)
+
+
+def test_the_notes_give_each_part_its_node_and_source():
+    technology = {
+        "name": "mine",
+        "logic": {"node_nm": 130.0, "source": "a library"},
+        "sram": {"node_nm": 45.0, "source": "CACTI; scaled from 45 nm"},
+        "dram_bit": {"pj": 8, "source": "a data sheet"},
+    }
+    assert set(notes.notes(stored() | {"technology": technology})) >= {
+        "Logic figures: 130 nm: a library.",
+        "SRAM figures: 45 nm: CACTI; scaled from 45 nm.",
+        "DRAM figures: a data sheet.",
+    }
+
+
+def test_the_words_that_differ_are_marked():
+    before, after = compared("Er ging heute fort", "Er lief schnell heute")
+    assert before == [("Er", False), ("ging", True), ("heute", False), ("fort", True)]
+    assert after == [("Er", False), ("lief schnell", True), ("heute", False)]
