@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from hwsim.crosscheck import compare, verify_module, write_vectors
     from hwsim.design import Design, Machine, Numerics, load_design
     from hwsim.exploration import sweep
+    from hwsim.formal import prove
     from hwsim.hardware import generate, verify
     from hwsim.models import load_model
     from hwsim.optimisation import search
@@ -44,6 +45,7 @@ __all__ = [
     "load_design",
     "load_model",
     "load_results",
+    "prove",
     "quantize",
     "search",
     "sweep",
@@ -60,6 +62,7 @@ _NAMES_IN = {
     "crosscheck": ("compare", "verify_module", "write_vectors"),
     "design": ("Design", "Machine", "Numerics", "load_design"),
     "exploration": ("sweep",),
+    "formal": ("prove",),
     "hardware": ("generate", "verify"),
     "models": ("load_model",),
     "optimisation": ("search",),
