@@ -1,25 +1,36 @@
-"""Builds the kernels of the `fast` backend. Everything else is in pyproject.toml."""
+"""Builds the `fast` backend's kernels and the gate simulator. The rest is in pyproject.toml."""
 
 from pathlib import Path
 
 from cffi import FFI
-from setuptools import setup
+from setuptools import Extension, setup
 
-NATIVE = Path("hwsim/backends/fast/native")
 
-header = (NATIVE / "kernels.h").read_text(encoding="utf-8").splitlines()
-ffi = FFI()
-ffi.cdef("\n".join(line for line in header if not line.startswith("#")))
-ffi.cdef("int posix_memalign(void **, size_t, size_t); void free(void *);")
-ffi.set_source(
-    "hwsim.backends.fast._native",
-    '#include <stdlib.h>\n#include "kernels.h"',
-    sources=sorted(map(str, NATIVE.glob("*.c"))),
-    depends=sorted(map(str, NATIVE.glob("*.h"))),
-    include_dirs=[str(NATIVE)],
-    libraries=["m"],
-    # No -march: the instruction set is chosen at run time.
-    extra_compile_args=["-std=gnu11", "-O3", "-fno-math-errno"],
+def extension(name: str, header: Path, also_declared: str = "") -> Extension:
+    """A module of the C files beside `header`."""
+    native, lines = header.parent, header.read_text(encoding="utf-8").splitlines()
+    ffi = FFI()
+    ffi.cdef("\n".join(line for line in lines if not line.startswith("#")) + also_declared)
+    ffi.set_source(
+        name,
+        f'#include <stdlib.h>\n#include "{header.name}"',
+        sources=sorted(map(str, native.glob("*.c"))),
+        depends=sorted(map(str, native.glob("*.h"))),
+        include_dirs=[str(native)],
+        libraries=["m"],
+        # No -march: the instruction set is chosen at run time.
+        extra_compile_args=["-std=gnu11", "-O3", "-fno-math-errno"],
+    )
+    return ffi.distutils_extension(verbose=False)
+
+
+setup(
+    ext_modules=[
+        extension(
+            "hwsim.backends.fast._native",
+            Path("hwsim/backends/fast/native/kernels.h"),
+            "\nint posix_memalign(void **, size_t, size_t); void free(void *);",
+        ),
+        extension("hwsim.synthesis._gates", Path("hwsim/synthesis/native/gates.h")),
+    ]
 )
-
-setup(ext_modules=[ffi.distutils_extension(verbose=False)])

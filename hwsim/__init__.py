@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from hwsim.optimisation import search
     from hwsim.quantization import Learning, quantize
     from hwsim.report import load_results, write_report
+    from hwsim.synthesis import characterise, synthesize
     from hwsim.translation import translate
 
 __version__ = "0.1.0"
@@ -37,6 +38,7 @@ __all__ = [
     "Machine",
     "MissingProgramError",
     "Numerics",
+    "characterise",
     "compare",
     "estimate",
     "estimate_config",
@@ -49,6 +51,7 @@ __all__ = [
     "quantize",
     "search",
     "sweep",
+    "synthesize",
     "translate",
     "verify",
     "verify_module",
@@ -68,6 +71,7 @@ _NAMES_IN = {
     "optimisation": ("search",),
     "quantization": ("Learning", "quantize"),
     "report": ("load_results", "write_report"),
+    "synthesis": ("characterise", "synthesize"),
     "translation": ("translate",),
 }
 

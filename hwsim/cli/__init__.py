@@ -19,6 +19,7 @@ from hwsim.cli import (
     report,
     search,
     sweep,
+    synth,
     translate,
 )
 from hwsim.errors import AcceleratorError, InputError, MissingProgramError
@@ -26,7 +27,7 @@ from hwsim.errors import AcceleratorError, InputError, MissingProgramError
 BAD_INPUT, MISSING_PROGRAM = 2, 3
 INTERRUPTED, BROKEN_PIPE = 128 + signal.SIGINT, 141
 
-_MODULES = (sweep, search, quantize, translate, hardware, crosscheck, estimate, report)
+_MODULES = (sweep, search, quantize, translate, hardware, synth, crosscheck, estimate, report)
 
 
 class _Parser(argparse.ArgumentParser):

@@ -35,6 +35,7 @@ class Work(_Counts):
     macs: int
     array: Arithmetic
     logic: Arithmetic
+    rectified_macs: int = 0
 
 
 @dataclass(frozen=True)

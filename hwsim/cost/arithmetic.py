@@ -7,20 +7,23 @@ small tables are not counted.
 from hwsim import graph as g
 from hwsim.cost.activity import Arithmetic, Work
 from hwsim.cost.layout import Layout
+from hwsim.cost.structure import is_rectified
 from hwsim.cost.workload import Steps
 from hwsim.formats import MAX_TOKEN_STEP
 
 
 def count_work(layout: Layout, ops: tuple[g.Op, ...], steps: Steps) -> Work:
     """The arithmetic of one entry point, over all its steps."""
-    macs, array, logic = 0, Arithmetic(), Arithmetic()
+    macs, rectified, array, logic = 0, 0, Arithmetic(), Arithmetic()
     for op in ops:
         logic += _logic(layout, op, steps)
         if isinstance(op, g.Linear | g.HeadProduct):
             in_op = int(count_macs(layout, op, steps).sum())
             macs += in_op
             array += _one_mac(layout, op) * in_op
-    return Work(macs, array, logic)
+            if isinstance(op, g.Linear) and is_rectified(layout.graph.input_formats(op)[0]):
+                rectified += in_op
+    return Work(macs, array, logic, rectified)
 
 
 def count_macs(layout: Layout, op: g.Op, steps: Steps) -> g.Array:

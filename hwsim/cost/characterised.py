@@ -34,8 +34,7 @@ class Logic:
     after_sram_ns: float
     um2_per_gate: dict[str, Terms]
     array_pj: Terms
-    cycle_pj_per_mm2: Terms
-    busy_pj_per_mm2: Terms
+    cycle_pj_per_mm2: dict[str, Terms]
 
 
 @dataclass(frozen=True)

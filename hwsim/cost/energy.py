@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from hwsim.cost import structure
 from hwsim.cost.activity import Activity, Arithmetic, Movement
-from hwsim.cost.characterised import Characterised
+from hwsim.cost.characterised import Characterised, priced
 from hwsim.cost.chip import Chip
 from hwsim.cost.technology import OperationTable, Technology
 from hwsim.design import Machine
@@ -64,15 +64,17 @@ def price_on_chip(activity: Activity, technology: Characterised, chip: Chip) -> 
         cycles=movement.cycles,
         macs=work.macs if work.array.partial_products else 0,
         partial_products=work.array.partial_products,
+        rectified_macs=work.rectified_macs if work.array.partial_products else 0,
         weights=movement.array_weights,
         results=movement.array_results,
     )
-    leakage_pj_per_mm2 = logic.leakage_mw_per_mm2 * clock_ns
-    units_pj = sum(
-        area_mm2 * movement.cycles * (logic.cycle_pj_per_mm2[unit] + leakage_pj_per_mm2)
-        + area_mm2 * activity.busy_cycles[unit] * logic.busy_pj_per_mm2[unit]
-        for unit, area_mm2 in chip.logic_mm2.items()
-        if unit != "array"
+    # The float model has no program, and is taken to multiply all the time.
+    busy_cycles = activity.busy_cycles or {"array": movement.cycles}
+    others_mm2 = {unit: mm2 for unit, mm2 in chip.logic_mm2.items() if unit != "array"}
+    leakage_mw = logic.leakage_mw_per_mm2 * sum(others_mm2.values())
+    units_pj = leakage_mw * movement.cycles * clock_ns + sum(
+        cycles * priced(others_mm2, logic.cycle_pj_per_mm2[working])
+        for working, cycles in busy_cycles.items()
     )
     return Energy(
         mac_pj=technology.array_pj(array, use, clock_ns) + _float_pj(work.array, technology),

@@ -2,15 +2,23 @@
 
 from typing import NamedTuple
 
+from hwsim.formats import Format
 from hwsim_rtl import ArrayConfig, RequantizerConfig
 from hwsim_rtl.accelerator import AcceleratorConfig
 from hwsim_rtl.arithmetic import CODE_BITS, SHIFT_BITS
-from hwsim_rtl.isa import INSTRUCTION_BITS
+from hwsim_rtl.array import OUTPUTS_BITS
+from hwsim_rtl.isa import INSTRUCTION_BITS, OPCODES
+from hwsim_rtl.units import TokenRangeConfig
 
 # Rough sizes in two-input NANDs: a partial product with its adder, and a bit of a register, of an
 # adder, of a two-way multiplexer and of a barrel shifter.
 PRODUCT, REGISTER, ADDER, MUX, SHIFTER = 8, 6, 9, 3, 16
-_ADDRESS_BITS = 32
+
+# Those that an instruction keeps at work, and all but the array.
+WORKING_UNITS = sorted({opcode.unit for opcode in OPCODES.values()})
+OTHER_UNITS = sorted(
+    {*WORKING_UNITS, "append", "control", "datapath", "scratchpad", "unpacker"} - {"array"}
+)
 
 Terms = dict[str, float]
 
@@ -47,11 +55,10 @@ def memories(c: AcceleratorConfig) -> list[Memory]:
         *main_memories(c),
         sum_memory(a),
         read_queue(c),
-        Memory("dma", 4, _ADDRESS_BITS + c.bus_bits + c.bus_bytes),
         Memory("scratchpad", c.row_scale_slots * a.block_rows, a.row_multiplier_bits + SHIFT_BITS),
         Memory("activation", 1 << c.activation.index_bits, 2 * c.activation.knot_bits),
         Memory("softmax", 1 << c.softmax.index_bits, c.softmax.exponential_bits),
-        Memory("argmax", a.block_rows, 2 * CODE_BITS),
+        Memory("argmax", a.block_rows, CODE_BITS + OUTPUTS_BITS + 1),
     ]
 
 
@@ -96,12 +103,14 @@ def unit_gates(c: AcceleratorConfig) -> dict[str, Terms]:
         "control": 600 * stage,
         "datapath": lane_bits * c.stored_weight_bits * MUX / 2 + bus * 2 * MUX + 600 * PRODUCT,
     }
-    if ranges := c.token_range:
-        factor_bits = ranges.multiplier_bits + ranges.reciprocal_bits
-        logic["token_range"] = ranges.code_bits * factor_bits * PRODUCT + (
-            ranges.code_bits + factor_bits
-        ) * (4 * stage + 2 * SHIFTER)
+    if c.token_range:
+        logic["token_range"] = token_range_gates(c.token_range)
     return {"array": array_gates(a), **{unit: {"gates": gates} for unit, gates in logic.items()}}
+
+
+def token_range_gates(c: TokenRangeConfig) -> float:
+    factor_bits, bit = c.multiplier_bits + c.reciprocal_bits, 4 * (REGISTER + ADDER) + 2 * SHIFTER
+    return c.code_bits * factor_bits * PRODUCT + (c.code_bits + factor_bits) * bit
 
 
 def _requantizer(config: RequantizerConfig, value_bits: int, row_bits: int = 0) -> float:
@@ -114,27 +123,39 @@ def _requantizer(config: RequantizerConfig, value_bits: int, row_bits: int = 0) 
 class ArrayUse(NamedTuple):
     """`partial_products` are at the operands' own widths, and `weights` counts each loading."""
 
-    cycles: int
-    macs: int
-    partial_products: int
-    weights: int
-    results: int
+    cycles: int = 0
+    macs: int = 0
+    partial_products: int = 0
+    rectified_macs: int = 0
+    weights: int = 0
+    results: int = 0
+
+
+def is_rectified(activations: Format) -> bool:
+    """Whether a linear layer's input is what a ReLU leaves: mostly zeros, which toggle little."""
+    return not activations.signed and activations.zero == 0
 
 
 def array_events(a: ArrayConfig, use: ArrayUse) -> Terms:
-    """What the array's logic spends its energy on."""
-    products = a.activation_bits * a.weight_bits
+    """What the array's logic spends its energy on. Rectified MACs lack the `dense` terms."""
+    products, dense = a.activation_bits * a.weight_bits, 1 - use.rectified_macs / (use.macs or 1)
+    operand_bits, sum_bits = a.activation_bits + a.weight_bits, a.accumulator_bits / a.rows
     return {
         "cycle": use.cycles,
         "column_cycle": use.cycles * a.columns,
+        "weight_register_cycle": use.cycles * a.rows * a.columns * a.weight_bits,
         "partial_product": use.macs * products,
-        "used_partial_product": use.partial_products,
-        "operand_bit": use.macs * (a.activation_bits + a.weight_bits),
+        "operand_bit": use.macs * operand_bits,
         "activation_bit": use.macs / a.columns * a.activation_bits,
-        "sum_bit": use.macs / a.rows * a.accumulator_bits,
+        "sum_bit": use.macs * sum_bits,
         "weight_bit": use.weights * a.weight_bits,
         "weight_partial_product": use.weights * products,
         "result_bit": use.results * (a.accumulator_bits + a.row_multiplier_bits),
+        "dense_partial_product": dense * use.macs * products,
+        "dense_used_partial_product": dense * use.partial_products,
+        "dense_operand_bit": dense * use.macs * operand_bits,
+        "dense_sum_bit": dense * use.macs * sum_bits,
+        "dense_weight_partial_product": dense * use.weights * products,
     }
 
 

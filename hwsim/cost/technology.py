@@ -108,10 +108,11 @@ def _checked(technology: Characterised) -> Characterised:
     _check_keys(logic.um2_per_gate, gates, "logic.um2_per_gate.")
     for unit, terms in gates.items():
         _check_keys(logic.um2_per_gate[unit], terms, f"logic.um2_per_gate.{unit}.")
-    events = structure.array_events(config.array, structure.ArrayUse(0, 0, 0, 0, 0))
+    events = structure.array_events(config.array, structure.ArrayUse())
     _check_keys(logic.array_pj, events, "logic.array_pj.")
-    for name in ("cycle_pj_per_mm2", "busy_pj_per_mm2"):
-        _check_keys(getattr(logic, name), [u for u in gates if u != "array"], f"logic.{name}.")
+    _check_keys(logic.cycle_pj_per_mm2, structure.WORKING_UNITS, "logic.cycle_pj_per_mm2.")
+    for working, prices in logic.cycle_pj_per_mm2.items():
+        _check_keys(prices, structure.OTHER_UNITS, f"logic.cycle_pj_per_mm2.{working}.")
     return technology
 
 

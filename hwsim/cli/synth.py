@@ -1,0 +1,147 @@
+"""`hwsim synth` and `hwsim characterise`."""
+
+from __future__ import annotations
+
+import argparse
+
+from hwsim.cli import options
+from hwsim.defaults import ACCELERATOR_WIDTHS, CHARACTERISED_WIDTHS, MODEL, PAIR
+
+
+def register(commands: options.Commands) -> None:
+    summary = "map a design to a cell library or an FPGA, and give its area, timing and energy"
+    parser = options.add_command(commands, "synth", summary, run_synth)
+    parser.add_argument(
+        "--top",
+        default="array",
+        metavar="NAME",
+        help="array (default), accelerator, or one of its units, as for generate",
+    )
+    parser.add_argument(
+        "--checkpoint",
+        type=options.path,
+        metavar="CHECKPOINT",
+        help="take the numerics from it, and simulate the energy on its tensors",
+    )
+    parser.add_argument(
+        "--clock-ns", type=float, metavar="T", help="the period to meet (default: none, least area)"
+    )
+    parser.add_argument(
+        "--out", type=options.path, metavar="DIR", help="also write the netlist and its activity"
+    )
+    options.add_json_option(parser)
+    group = _add_library_options(parser, required=False)
+    group.add_argument(
+        "--technology",
+        type=options.path,
+        metavar="FILE",
+        help="take the SRAMs' figures from this technology file (default: CACTI's, scaled)",
+    )
+    group.add_argument("--vcd", action="store_true", help="write a waveform beside the SAIF file")
+    group = parser.add_argument_group("FPGA")
+    group.add_argument("--fpga", metavar="ecp5|ice40|xilinx", help="the family, for no --liberty")
+    group.add_argument("--no-route", action="store_true", help="only count what an ECP5 takes")
+    options.add_design_options(parser)
+
+    summary = "measure a cell library over widths and units, and write a file for --technology"
+    parser = options.add_command(commands, "characterise", summary, run_characterise)
+    parser.add_argument("--out", type=options.path, required=True, metavar="DIR")
+    for flag, name, purpose in (
+        ("--node-nm", "N", "the library's node, which the file will name"),
+        ("--clock-ns", "T", "the period for which every width is mapped"),
+    ):
+        parser.add_argument(flag, type=float, required=True, metavar=name, help=purpose)
+    _add_library_options(parser, required=True)
+    group = options.add_design_options(parser, bits=False)
+    for flag, what, default in (
+        ("--bits", "array", CHARACTERISED_WIDTHS),
+        ("--accelerator-bits", "whole accelerator", ACCELERATOR_WIDTHS),
+    ):
+        group.add_argument(
+            flag,
+            dest=f"{what.split()[-1]}_widths",
+            type=_widths,
+            default=default,
+            metavar="N,...",
+            help=f"the widths of the {what} (default: {','.join(map(str, default))})",
+        )
+    parser.set_defaults(bits=None)
+    group = parser.add_argument_group("the model that gives the tensors")
+    group.add_argument(
+        "--model",
+        type=options.model_name,
+        default=MODEL,
+        metavar="NAME|DIR",
+        help="(default: %(default)s)",
+    )
+    group.add_argument("--pair", type=str.lower, default=PAIR, help="(default: %(default)s)")
+    group.add_argument("--calibration", type=options.path, metavar="FILE", help="as for quantize")
+
+
+def _add_library_options(parser: argparse.ArgumentParser, required: bool) -> options.Options:
+    group = parser.add_argument_group("cell library")
+    group.add_argument(
+        "--liberty",
+        type=options.path,
+        nargs="+",
+        action="extend",
+        required=required,
+        metavar="FILE",
+        help="the library's Liberty files, plain or gzipped",
+    )
+    group.add_argument(
+        "--dont-use",
+        action="append",
+        default=[],
+        metavar="PATTERN",
+        help="cells to leave out, such as '*xp33*'; may be repeated",
+    )
+    group.add_argument(
+        "--threads",
+        type=options.positive,
+        metavar="N",
+        help="modules to map at once (default: one for each core)",
+    )
+    return group
+
+
+def _widths(text: str) -> list[int]:
+    return [options.positive(width) for width in text.split(",")]
+
+
+def run_synth(arguments: options.Arguments) -> int:
+    from hwsim.checkpoint import load_checkpoint
+    from hwsim.synthesis import synthesize
+    from hwsim.synthesis.result import AsicSynthesis
+
+    checkpoint = load_checkpoint(arguments.checkpoint) if arguments.checkpoint else None
+    same = ("top", "liberty", "fpga", "clock_ns", "dont_use", "technology", "vcd", "threads", "out")
+    result = synthesize(
+        options.design_from(arguments, checkpoint),
+        checkpoint=checkpoint,
+        route=not arguments.no_route,
+        **{key: getattr(arguments, key) for key in same},
+    )
+    if arguments.json:
+        options.print_json(result.to_dict())
+    else:
+        print(result.summary())
+    differs = isinstance(result, AsicSynthesis) and not result.check.passed
+    return options.MISMATCH if differs else options.DONE
+
+
+def run_characterise(arguments: options.Arguments) -> int:
+    from hwsim.synthesis import characterise
+
+    same = ("node_nm", "clock_ns", "model", "pair", "calibration", "dont_use", "threads")
+    technology = characterise(
+        arguments.liberty,
+        arguments.out,
+        design=options.design_from(arguments),
+        bits=arguments.array_widths,
+        accelerator_bits=arguments.accelerator_widths,
+        **{key: getattr(arguments, key) for key in same},
+    )
+    print((technology.parent / "report.md").read_text(encoding="utf-8"))
+    print(technology)
+    return options.DONE

@@ -1,0 +1,207 @@
+"""Measures a mapped circuit: its check, its area, its timing and its energy."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from hwsim import __version__, progress
+from hwsim.checkpoint import Checkpoint
+from hwsim.cost.sram import Scaling, SramTable, cacti_table
+from hwsim.errors import InputError
+from hwsim.hardware.circuit import Circuit
+from hwsim.hardware.stimulus.products import Product
+from hwsim.hardware.yosys import require_yosys
+from hwsim.storage import replacing
+from hwsim.synthesis import exports, stimulus
+from hwsim.synthesis.cells import CLOCK_GATE, FLOP
+from hwsim.synthesis.library import Library
+from hwsim.synthesis.mapped import MappedCircuit, Observer, Target, together
+from hwsim.synthesis.power import Switching
+from hwsim.synthesis.result import AsicSynthesis, UnitFigures
+
+# About how long the array works on each layer.
+LAYER_CYCLES = 1000
+Job = tuple[Product, Switching]
+
+
+@dataclass(frozen=True)
+class Run:
+    """The cycles whose energy is reported."""
+
+    stimulus: str
+    switching: Switching
+    macs: int = 0
+    # For the array: each layer in a block of rows, and then with one row.
+    blocks: list[Job] = field(default_factory=list)
+    single_rows: list[Job] = field(default_factory=list)
+    # For the accelerator: the cycles of each working unit, those of the stimulus before others.
+    working: dict[str, Switching] = field(default_factory=dict)
+
+
+def scaling_to(library: Library) -> Scaling:
+    if not library.nand.area_um2:
+        raise InputError(f"{library.nand.name} has an area of 0: give a library with cell areas")
+    return Scaling.to_library(library.nand.area_um2, library.volts)
+
+
+def scaled_srams(library: Library) -> SramTable:
+    return cacti_table().scaled(scaling_to(library))
+
+
+def synthesize_asic(
+    circuit: Circuit, target: Target, checkpoint: Checkpoint | None, out: Path | None, vcd: bool
+) -> AsicSynthesis:
+    mapped, stem = MappedCircuit(circuit, target), f"{circuit.module}_mapped"
+    with ExitStack() as files:
+        recorder = None
+        if out and vcd:
+            draft = files.enter_context(replacing(out / f"{stem}.vcd"))
+            file = files.enter_context(draft.open("w", encoding="utf-8"))
+            recorder = exports.VcdRecorder(file, mapped.netlist, mapped.period_ns)
+        run = exercise(mapped, checkpoint, recorder)
+    result = describe(mapped, run)
+    if out:
+        texts = {
+            ".v": exports.verilog(mapped.netlist),
+            "_memories.v": circuit.verilog.memory_models,
+            ".sdc": exports.constraints(mapped.netlist, mapped.period_ns),
+            ".saif": exports.saif(mapped.netlist, run.switching, mapped.period_ns),
+            ".json": json.dumps(result.to_dict(), indent=2) + "\n",
+        }
+        for ending, text in texts.items():
+            with replacing(out / f"{stem}{ending}") as draft:
+                draft.write_text(text, encoding="utf-8")
+        if not vcd:
+            # An earlier waveform would not fit this netlist.
+            (out / f"{stem}.vcd").unlink(missing_ok=True)
+    return result
+
+
+def exercise(
+    mapped: MappedCircuit, checkpoint: Checkpoint | None, observer: Observer | None = None
+) -> Run:
+    """Check the netlist against the golden model, and run its stimulus."""
+    circuit = mapped.circuit
+    if circuit.top == "array":
+        layers = (
+            stimulus.real_layers(checkpoint, circuit.config.block_rows)
+            if checkpoint
+            else stimulus.default_layers(circuit.design.numerics, circuit.config)
+        )
+        return exercise_array(mapped, layers, observer)
+    if circuit.top == "accelerator":
+        tested = mapped.self_test()
+        working, macs = mapped.first_product(checkpoint, observer)
+        model = checkpoint.origin.get("model") if checkpoint else "a random T5 of width 256"
+        words = f"one token in {model}, up to the end of the encoder's first product"
+        return Run(words, together(working.values()), macs, working=tested | working)
+    return _exercise_unit(mapped, checkpoint, observer)
+
+
+def exercise_array(
+    mapped: MappedCircuit, layers: stimulus.Layers, observer: Observer | None = None
+) -> Run:
+    for run in mapped.test_runs():
+        mapped.play(run)
+    block_rows = mapped.circuit.config.block_rows
+    blocks = multiply_each(mapped, layers.products, block_rows, LAYER_CYCLES, observer)
+    single_rows = multiply_each(mapped, layers.products, 1, LAYER_CYCLES)
+    switching = together(part for _, part in blocks)
+    return Run(layers.description, switching, _macs(blocks), blocks, single_rows)
+
+
+def multiply_each(
+    mapped: MappedCircuit,
+    products: Sequence[Product],
+    rows: int,
+    cycles: int,
+    observer: Observer | None = None,
+) -> list[Job]:
+    pieces = [stimulus.piece(product, mapped.circuit.config, rows, cycles) for product in products]
+    tracked = progress.track(pieces, "simulating gates", "layer")
+    return [(piece, mapped.multiply(piece, observer)) for piece in tracked]
+
+
+def _exercise_unit(
+    mapped: MappedCircuit, checkpoint: Checkpoint | None, observer: Observer | None
+) -> Run:
+    # A checkpoint adds its runs after the random ones. Runs with stalls only check.
+    runs = mapped.test_runs(checkpoint)
+    first_real = len(mapped.test_runs()) % len(runs)
+    parts = []
+    for n, run in enumerate(runs):
+        counts = n >= first_real and not run["stall"]
+        switching = mapped.play(run, observer if counts else None)
+        parts += [switching] * counts
+    words = (
+        "rows of a real sentence" if first_real else "the random and corner jobs of hwsim verify"
+    )
+    return Run(words, together(parts))
+
+
+def _macs(jobs: Sequence[Job]) -> int:
+    return sum(len(product.x) * product.weight.size for product, _ in jobs)
+
+
+def describe(mapped: MappedCircuit, run: Run) -> AsicSynthesis:
+    n, circuit, table = mapped.netlist, mapped.circuit, mapped.target.srams
+    energies, paths = mapped.energies(run.switching), mapped.timing.by_unit()
+    srams = [
+        {
+            "unit": unit,
+            "words": memory.depth,
+            "bits": memory.width,
+            "copies": copies,
+            **table.macro(memory.depth, memory.width)._asdict(),
+        }
+        for (unit, memory), copies in Counter((s.unit, s.memory) for s in n.srams).items()
+    ]
+    counts, areas = n.by_unit(np.ones(len(n.cell))), n.by_unit(n.area_um2)
+    units = {
+        unit: UnitFigures(
+            cells=int(counts[at]),
+            logic_area_um2=float(areas[at]),
+            sram_area_um2=sum(
+                (s["copies"] * s["area_um2"] for s in srams if s["unit"] == unit), 0.0
+            ),
+            path_ns=paths[unit],
+            logic_energy_pj=float(energies.dynamic_logic[at] + energies.leakage[at]),
+            sram_energy_pj=float(energies.sram[at]),
+        )
+        for at, unit in enumerate(n.units)
+    }
+    one_row_pj = None
+    if run.single_rows:
+        spent = mapped.energies(together(part for _, part in run.single_rows))
+        one_row_pj = float(np.sum(spent)) / _macs(run.single_rows)
+    cells = Counter({n.library.cells[cell].name: len(uses) for cell, uses in n.by_cell.items()})
+    return AsicSynthesis(
+        top=circuit.top,
+        name=circuit.design.name,
+        configuration=circuit.configuration,
+        library=n.library.name,
+        area_um2=sum(unit.logic_area_um2 + unit.sram_area_um2 for unit in units.values()),
+        critical_path_ns=mapped.timing.period_ns,
+        energy_pj_per_mac=float(np.sum(energies)) / run.macs if run.macs else None,
+        one_row_energy_pj_per_mac=one_row_pj,
+        clock_ns=mapped.target.clock_ns,
+        period_ns=mapped.period_ns,
+        check=mapped.check,
+        stimulus=run.stimulus,
+        cycles=run.switching.cycles,
+        macs=run.macs,
+        energy_pj={part: float(pj.sum()) for part, pj in energies._asdict().items()},
+        units=units,
+        cells=dict(cells.most_common()),
+        flip_flops=len(n.of_kind(FLOP)),
+        clock_gates=len(n.of_kind(CLOCK_GATE)),
+        srams=srams,
+        sram_source=table.source,
+        critical_path=mapped.timing.critical_path(),
+        tools={"hwsim": __version__, "yosys": require_yosys()},
+    )

@@ -1,0 +1,195 @@
+"""A cell library, from one Liberty file or several."""
+
+import gzip
+import io
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from functools import cached_property
+from itertools import chain, takewhile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hwsim import progress
+from hwsim.errors import InputError
+from hwsim.storage import cached_json, fingerprint
+from hwsim.synthesis.cells import CLOCK_GATE, FLOP, GATE, Cell, Tables
+
+# Raise it with any change to what is read from a file, or cached libraries are reused.
+READER_VERSION = 1
+Paths = str | Path | Sequence[str | Path]
+# The most pins that one net drives, unless it is a clock.
+FAN_OUT = 10
+BUFFER, INVERTER = 0b10, 0b01
+NAND, _NOR, _AND, _OR = 0b0111, 0b0001, 0b1000, 0b1110
+
+
+@dataclass(frozen=True)
+class Library:
+    """The cells that the mapper may use, smallest first."""
+
+    name: str
+    volts: float
+    cells: list[Cell] = field(repr=False)
+
+    def gates(self, inputs: int, truth: int) -> list[Cell]:
+        return [cell for cell in self.cells if cell.computes(inputs, truth)]
+
+    @property
+    def flop(self) -> Cell:
+        return next(cell for cell in self.cells if cell.kind == FLOP)
+
+    @property
+    def clock_gate(self) -> Cell | None:
+        return next((cell for cell in self.cells if cell.kind == CLOCK_GATE), None)
+
+    @property
+    def nand(self) -> Cell:
+        """The smallest two-input NAND, or what stands in for it: the measure of a library."""
+        return next(cell for truth in (NAND, _NOR, _AND, _OR) for cell in self.gates(2, truth))
+
+    @property
+    def unit_load_pf(self) -> float:
+        return float(np.mean(self.nand.capacitance_pf))
+
+    @cached_property
+    def buffer(self) -> Cell:
+        """Of the small buffers, the quickest to drive a full fan-out."""
+        buffers = self.gates(1, BUFFER)
+        small = (cell for cell in buffers if cell.area_um2 <= 1.5 * buffers[0].area_um2)
+        return min(small, key=lambda cell: self._driving(cell, "delay", FAN_OUT))
+
+    @property
+    def edge_ns(self) -> float:
+        """The slew of the clock, the inputs and the SRAMs' outputs: a buffer's, with four loads."""
+        return self._driving(self.buffer, "slew", 4)
+
+    def _driving(self, cell: Cell, figure: str, loads: int) -> float:
+        tables = [getattr(arc, figure) for arc in cell.arcs]
+        sharpest = [table.down[0] for table in tables]
+        return float(
+            Tables(tables).at(np.arange(len(tables)), sharpest, loads * self.unit_load_pf).mean()
+        )
+
+
+def load_library(paths: Paths, dont_use: Sequence[str] = ()) -> Library:
+    """Read Liberty files, plain or gzipped. `dont_use` has patterns of cells to leave out."""
+    files = [Path(p).expanduser() for p in ([paths] if isinstance(paths, str | Path) else paths)]
+    if not files:
+        raise InputError("there is no cell library: give one Liberty file or more")
+    contents = {file: _content(file) for file in files}
+    parts = [
+        part
+        for file, content in contents.items()
+        for part in cached_json(
+            "liberty",
+            fingerprint(content, READER_VERSION),
+            lambda: _parse(file, content),  # noqa: B023
+        )
+    ]
+    cells = _joined(parts)
+    for pattern in [dont_use] if isinstance(dont_use, str) else dont_use:
+        if not any(fnmatchcase(name, pattern) for part in parts for name in part["names"]):
+            raise InputError(f"no cell is named {pattern}: give a name, or a pattern with * and ?")
+        cells = [cell for cell in cells if not fnmatchcase(cell.name, pattern)]
+    names = [part["name"] for part in parts]
+    library = Library(
+        _shared_name(names),
+        parts[0]["volts"],
+        sorted(cells, key=lambda cell: (cell.area_um2, cell.name)),
+    )
+    _check_complete(library, ", ".join(map(str, contents)))
+    return library
+
+
+def _shared_name(names: list[str]) -> str:
+    """The words that all the names begin with: `asap7`, for `asap7_AO` and `asap7_OA`."""
+    words = zip(*(name.split("_") for name in names), strict=False)
+    shared = [same[0] for same in takewhile(lambda same: len(set(same)) == 1, words)]
+    return "_".join(shared) or " + ".join(sorted(names))
+
+
+def _content(file: Path) -> bytes:
+    try:
+        content = file.read_bytes()
+        return gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"{file} is a damaged gzip file: {error}; fetch it again") from error
+    except OSError as error:
+        raise InputError(
+            f"cannot read the Liberty file {file}: {error.strerror}; check the path"
+        ) from error
+
+
+def _parse(file: Path, content: bytes) -> list[dict[str, Any]]:
+    # These import SymPy, which a cached library need not wait for.
+    from liberty.parser import ExceptionWithLineNum, read_liberty_chars
+
+    from hwsim.synthesis.liberty_cells import read_cell
+    from hwsim.synthesis.liberty_units import Header, lift_lists, name_of
+
+    # Outside its comments, Liberty is ASCII.
+    whole = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", "replace").read()
+    outline, lists = lift_lists(whole)
+    tracked = progress.track(outline.split("\n"), f"reading {file.name}", " lines")
+    try:
+        groups = read_liberty_chars(chain.from_iterable(f"{line.strip()}\n" for line in tracked))
+    except ExceptionWithLineNum as error:
+        at, lines = error.line_num, whole.rstrip().split("\n")
+        place = f"at line {at + 1}, {lines[at].strip()[:60]!r}" if at < len(lines) else "at its end"
+        raise InputError(f"{file} is not valid Liberty: it breaks off {place}") from error
+    parts = []
+    for group in groups:
+        if group.group_name != "library" or not group.args:
+            raise InputError(f"{file} is not valid Liberty: it has no library group")
+        place, cells, names = "", [], []
+        try:
+            header = Header(group, lists)
+            for cell_group in group.get_groups("cell"):
+                names += map(name_of, cell_group.args)
+                place = f" in the cell {names[-1]}"
+                if cell := read_cell(cell_group, header):
+                    cells.append(vars(cell))
+        except ValueError as error:
+            raise InputError(f"{file} is broken{place}: {error}") from error
+        name = name_of(group.args[0])
+        parts.append({"name": name, "volts": header.volts, "names": names, "cells": cells})
+    return parts
+
+
+def _joined(parts: list[dict[str, Any]]) -> list[Cell]:
+    first, cells = parts[0], {}
+    for part in parts:
+        if not np.isclose(part["volts"], first["volts"]):
+            raise InputError(
+                f"{first['name']} is for {first['volts']:g} V and {part['name']} for "
+                f"{part['volts']:g} V: give the files of one corner"
+            )
+        for stored in part["cells"]:
+            if cells.setdefault(stored["name"], stored) != stored:  # type: ignore[var-annotated]
+                raise InputError(
+                    f"the cell {stored['name']} is defined twice, and differently in "
+                    f"{part['name']}: give the files of one corner"
+                )
+    return [Cell.from_json(stored) for stored in cells.values()]
+
+
+def _check_complete(library: Library, files: str) -> None:
+    needs = {
+        "an inverter": library.gates(1, INVERTER),
+        "a buffer": library.gates(1, BUFFER),
+        "a two-input NAND, NOR, AND or OR": any(
+            library.gates(2, truth) for truth in (NAND, _NOR, _AND, _OR)
+        ),
+        "a rising-edge D flip-flop": any(cell.kind == FLOP for cell in library.cells),
+    }
+    if lacking := [need for need, found in needs.items() if not found]:
+        raise InputError(
+            f"the cells of {files} lack {' and '.join(lacking)} that may be used: "
+            "give every Liberty file of the library"
+        )
+    if not any(cell.powers for cell in library.cells if cell.kind == GATE):
+        progress.note(f"{library.name} has no internal_power tables, so its energy is understated")

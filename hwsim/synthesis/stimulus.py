@@ -1,0 +1,131 @@
+"""The matrix products on which the array's energy is measured."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from hwsim import graph as g
+from hwsim.backends.reference import executor
+from hwsim.checkpoint import Checkpoint
+from hwsim.cost.structure import ArrayUse, is_rectified
+from hwsim.data import calibration_text
+from hwsim.design import Numerics
+from hwsim.formats import Format
+from hwsim.hardware.stimulus.products import Product
+from hwsim_rtl import ArrayConfig
+
+# A Transformer's block has four tensors that linear layers read.
+LAYERS = 4
+# The default stimulus: a layer of this size, with codes that reach this many deviations.
+DEFAULT_INPUTS, DEFAULT_DEVIATIONS = 512, 4
+
+
+@dataclass(frozen=True)
+class Layers:
+    """Whole products, with at least a block of rows each."""
+
+    description: str
+    products: list[Product]
+
+
+def real_layers(checkpoint: Checkpoint, rows: int) -> Layers:
+    """Linear layers from the middle of the encoder, on sentences of the built-in sample."""
+    graph = checkpoint.graph
+    # Queries, keys and values read one tensor, so the first stands for all three.
+    linears = {op.inputs[0]: op for op in reversed(graph.encode) if isinstance(op, g.Linear)}
+    first = max(len(linears) // LAYERS - 1, 0) // 2 * LAYERS
+    ops = sorted(linears.values(), key=lambda op: list(graph.ops).index(op.name))[first:][:LAYERS]
+    so_far = replace(graph, encode=graph.encode[: list(graph.ops).index(ops[-1].name)])
+    states, tokens = [], 0
+    for source in checkpoint.tokenizer.encode(calibration_text(None, "en", rows)):
+        source = source[: checkpoint.generation.max_length]
+        states.append(executor.encode(so_far, source))
+        if (tokens := tokens + len(source)) >= rows:
+            break
+
+    def product(op: g.Linear) -> Product:
+        tensors = [state[op.inputs[0]] for state in states]
+        scales = [tensor.row_scale for tensor in tensors if tensor.row_scale]
+        multipliers, shifts = [np.concatenate(part) for part in zip(*scales, strict=True)] or (1, 0)
+        return Product(
+            name=op.name,
+            x=np.concatenate([tensor.codes for tensor in tensors]),
+            x_format=tensors[0].format,
+            weight=op.weight,
+            weight_format=op.weight_format,
+            accumulator_bits=op.accumulator_bits,
+            out=op.out,
+            bias=op.bias,
+            multiplier=op.multiplier,
+            shift=op.shift,
+            row_scale=(multipliers, shifts),
+        )
+
+    names = ", ".join(op.name for op in ops)
+    model = checkpoint.origin.get("model") or "the checkpoint"
+    return Layers(f"{names} of {model}, on real sentences", list(map(product, ops)))
+
+
+def default_layers(numerics: Numerics, config: ArrayConfig) -> Layers:
+    rng = np.random.default_rng(0)
+    x_format, weight_format = Format(numerics.activation_bits), Format(numerics.weight_bits)
+
+    def normal(of: Format, count: int) -> np.ndarray:
+        values = rng.normal(0, -of.lowest / DEFAULT_DEVIATIONS, (count, DEFAULT_INPUTS))
+        return np.clip(np.rint(values).astype(np.int64), of.lowest, of.highest)
+
+    # A scale that gives the results about the activations' own spread.
+    multiplier_bits = config.requantizer.multiplier_bits
+    gain = DEFAULT_INPUTS**0.5 * -weight_format.lowest / DEFAULT_DEVIATIONS
+    product = Product(
+        name="normal codes",
+        x=normal(x_format, config.block_rows),
+        x_format=x_format,
+        weight=normal(weight_format, DEFAULT_INPUTS),
+        weight_format=weight_format,
+        accumulator_bits=config.accumulator_bits,
+        out=x_format,
+        multiplier=rng.integers(1 << multiplier_bits - 1, 1 << multiplier_bits, DEFAULT_INPUTS),
+        shift=multiplier_bits + int(np.log2(gain)),
+    )
+    description = (
+        f"the default: a layer of {DEFAULT_INPUTS} inputs, with normal weights and activations "
+        f"that are clipped at {DEFAULT_DEVIATIONS} deviations"
+    )
+    return Layers(description, [product])
+
+
+def piece(product: Product, config: ArrayConfig, rows: int, cycles: int) -> Product:
+    """The first rows and strips of a product, as many as keep the array busy for about `cycles`."""
+    outputs, inputs = product.weight.shape
+    rows = min(rows, len(product.x))
+    tile_cycles = max(rows, config.tile_beats)
+    tiles = min(-(-inputs // config.rows), max(cycles // tile_cycles, 1))
+    inputs = min(inputs, tiles * config.rows)
+    outputs = min(outputs, max(round(cycles / (tiles * tile_cycles)), 1) * config.columns)
+
+    def first(values: object, count: int) -> np.ndarray:
+        return np.atleast_1d(np.asarray(values))[:count]
+
+    return replace(
+        product,
+        x=product.x[:rows, :inputs],
+        weight=product.weight[:outputs, :inputs],
+        bias=first(product.bias, outputs),
+        multiplier=first(product.multiplier, outputs),
+        shift=first(product.shift, outputs),
+        row_scale=(first(product.row_scale[0], rows), first(product.row_scale[1], rows)),
+    )
+
+
+def array_use(product: Product, cycles: int) -> ArrayUse:
+    """The product, counted as `hwsim estimate` counts a model."""
+    rows, macs = len(product.x), len(product.x) * product.weight.size
+    return ArrayUse(
+        cycles=cycles,
+        macs=macs,
+        partial_products=macs * product.x_format.bits * product.weight_format.bits,
+        rectified_macs=macs * is_rectified(product.x_format),
+        weights=product.weight.size,
+        results=rows * len(product.weight),
+    )
