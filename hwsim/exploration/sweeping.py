@@ -56,7 +56,7 @@ def sweep(
     do the work.
     """
     designs = design_grid(design, bits, settings or {}, vary or {})
-    points = {design.name + _suffix(learning): design for design in designs}
+    points = {design.name + (learning.suffix if learning else ""): design for design in designs}
     if not 1 <= beam <= MAX_BEAM:
         raise InputError(f"a beam of {beam} is out of range: give 1 to {MAX_BEAM}")
     check_batch(batch)
@@ -107,12 +107,6 @@ def sweep(
     if kept := [point["name"] for point in results["points"] if point["name"] not in points]:
         progress.note(f"Kept from an earlier sweep in this folder: {', '.join(kept)}")
     return results
-
-
-def _suffix(learning: "Learning | None") -> str:
-    if learning is None:
-        return ""
-    return "-finetuned" if learning.fine_tune else "-learned"
 
 
 def _one_line(point: dict[str, Any]) -> str:

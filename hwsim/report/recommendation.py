@@ -1,6 +1,5 @@
 """The one sentence that a report opens with."""
 
-from hwsim.report.notes import counted
 from hwsim.report.points import in_order
 from hwsim.report.tables import Record, figure, interval, passed
 
@@ -41,9 +40,8 @@ def recommendation(results: Record) -> str:
         )
     energy_pj = best["energy_pj_per_token"]
     return (
-        f"Of the {counted(len(results['points']), 'design')} swept, build {best['label']}, which "
-        f"needs the least energy within {SWEEP_BLEU_LOSS:g} BLEU of float32: "
-        f"{figure(energy_pj / 1e6)} µJ a token, "
+        f"Build {best['label']}, which needs the least energy of the swept designs within "
+        f"{SWEEP_BLEU_LOSS:g} BLEU of float32: {figure(energy_pj / 1e6)} µJ a token, "
         f"{energy_pj / best['float32']['energy_pj_per_token']:.2f} of float32's, for a change of "
         f"{_change(best)} on {testset}."
     )

@@ -161,8 +161,8 @@ def _name_points(
             xytext=(0, 0),
             textcoords="offset points",
             fontsize=8,
-            bbox={"facecolor": "white", "linewidth": 0, "pad": 0.5, "alpha": 0.7},
-            zorder=1.9,  # over the grid, and under the data
+            bbox={"facecolor": "white", "linewidth": 0, "pad": 0.5, "alpha": 0.85},
+            zorder=2.5,  # over the lines, and under the markers
         )
         others = [Bbox([at - reach, at + reach]) for n, at in centres.items() if n != point["name"]]
         gap = 8 if point["name"] == best else 5

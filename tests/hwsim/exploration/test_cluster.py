@@ -1,11 +1,16 @@
 """A real Dask scheduler and two worker processes on loopback, against a run on this machine."""
 
 import json
+import re
 import socket
 import threading
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
+from inspect import signature
+from pathlib import Path
+from unittest.mock import Mock
 
+import dask_jobqueue
 import pytest
 from distributed import Client
 
@@ -181,3 +186,21 @@ def test_a_scheduler_that_is_not_there(address, tmp_path, monkeypatch, capsys):
         assert main([*tiny_sweep(tmp_path), "--bits=3", option, f"--out={tmp_path / 'out'}"]) == 2
     assert "tcp://head:8786" in capsys.readouterr().err.splitlines()[-1]
     assert not (tmp_path / "out").exists()
+
+
+def test_the_manual_asks_slurm_for_workers_of_one_thread(monkeypatch):
+    """Nothing is started: the job script is only written."""
+    manual = (Path(__file__).parents[3] / "docs" / "cluster.md").read_text(encoding="utf-8")
+    [example] = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
+    scripts, slurm, accepted = [], Mock(), signature(hwsim.sweep)
+
+    def open_cluster(scheduler_options, **options):
+        job = dask_jobqueue.slurm.SLURMJob("tcp://127.0.0.1:1", "worker", **options)
+        scripts.append(job.job_script())
+        return nullcontext(slurm)
+
+    monkeypatch.setattr(dask_jobqueue, "SLURMCluster", open_cluster)
+    monkeypatch.setattr(hwsim, "sweep", Mock(side_effect=accepted.bind))
+    exec(example, {})
+    assert "--nthreads 1 " in scripts[0]
+    assert hwsim.sweep.call_args.kwargs["scheduler"] is slurm

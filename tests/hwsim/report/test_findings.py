@@ -33,7 +33,7 @@ def test_a_sweep_recommends_the_least_energy_that_is_sure_to_be_within_budget():
         ("unsure", 10, -0.51, 0), ("faulty", 15, 0, 1), ("dear", 30, 0, 0), ("best", 20, -0.5, 0)
     )
     assert recommendation(results) == (
-        "Of the 4 designs swept, build best, which needs the least energy within 0.5 BLEU of "
+        "Build best, which needs the least energy of the swept designs within 0.5 BLEU of "
         "float32: 20.0 µJ a token, 0.20 of float32's, for a change of -0.30 (-0.50 to -0.10) on "
         "news."
     )
