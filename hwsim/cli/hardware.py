@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import argparse
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+import hwsim
 from hwsim.cli import options
 from hwsim.cli.crosscheck import verdict
+from hwsim.errors import InputError
 
 if TYPE_CHECKING:
     from hwsim.checkpoint import Checkpoint
+    from hwsim.design import Design
 
 
 def register(commands: options.Commands) -> None:
@@ -55,7 +58,7 @@ def register(commands: options.Commands) -> None:
     parser.add_argument(
         "--simulator", metavar="icarus|verilator", help="(default: the first that is installed)"
     )
-    parser.add_argument("--seed", type=int, default=0, metavar="N", help="(default: 0)")
+    parser.add_argument("--seed", type=int, metavar="N", help="(default: 0)")
     parser.add_argument(
         "--out",
         type=options.path,
@@ -63,6 +66,21 @@ def register(commands: options.Commands) -> None:
         help="where a mismatch leaves its waveform (default: a new temporary folder)",
     )
     options.add_json_option(parser)
+    group = parser.add_argument_group("proof")
+    group.add_argument(
+        "--formal",
+        action="store_true",
+        help="prove the arithmetic and the handshakes with Yosys, in place of simulating",
+    )
+    group.add_argument(
+        "--depth",
+        type=options.positive,
+        metavar="N",
+        help="the cycles of a handshake's proof (default: enough for every output to stall)",
+    )
+    group.add_argument(
+        "--time-limit", type=float, metavar="S", help="seconds for each proof (default: 120)"
+    )
 
 
 def _add_circuit_options(parser: argparse.ArgumentParser, checkpoint_help: str) -> None:
@@ -104,14 +122,26 @@ def run_generate(arguments: options.Arguments) -> int:
 
 
 def run_verify(arguments: options.Arguments) -> int:
+    simulating, proving = ("ports", "simulator", "seed", "out"), ("depth", "time_limit")
+    given = {key: value for key, value in vars(arguments).items() if value is not None}
+    for key in simulating if arguments.formal else proving:
+        if key in given:
+            flag, word = key.replace("_", "-"), "with" if arguments.formal else "without"
+            raise InputError(f"--{flag} has no effect {word} --formal")
     checkpoint = _checkpoint(arguments)
     design = options.design_from(arguments, checkpoint)
-    keys = ("top", "verilog", "simulator", "out", "seed")
-    given = {"checkpoint": checkpoint, **{key: getattr(arguments, key) for key in keys}}
-    if arguments.ports:
-        from hwsim.crosscheck import verify_module
+    chosen = {key: given[key] for key in ("top", "verilog", *simulating, *proving) if key in given}
+    return verdict(_check(arguments.formal, design, checkpoint=checkpoint, **chosen), arguments)
 
-        return verdict(verify_module(design, arguments.ports, **given), arguments)
-    from hwsim.hardware import verify
 
-    return verdict(verify(design, **given), arguments)
+def _check(formal: bool, design: Design, **chosen: Any) -> Any:
+    if "ports" in chosen:
+        return hwsim.verify_module(design, **chosen)
+    if not formal:
+        return hwsim.verify(design, **chosen)
+    if "time_limit" in chosen:
+        chosen["seconds"] = chosen.pop("time_limit")
+    verilog, *more = chosen.pop("verilog", [None])
+    if more:
+        raise InputError("--formal takes one --verilog file, which hwsim generate wrote")
+    return hwsim.prove(design, verilog=verilog, **chosen)

@@ -126,3 +126,22 @@ def test_generate_keeps_a_file_that_is_not_its_own(name, tmp_path):
     with pytest.raises(InputError, match="would be lost"):
         generate(DESIGN, tmp_path)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--depth=3"], "--depth has no effect without --formal"),
+        (["--formal", "--seed=0"], "--seed has no effect with --formal"),
+        (["--formal", "--time-limit=0"], "the time limit cannot be 0"),
+        (["--formal", "--verilog", "a.v", "b.v"], "one --verilog file"),
+    ],
+)
+def test_options_of_a_proof_and_of_a_simulation_do_not_mix(flags, message, capsys):
+    assert main(["verify", *OPTIONS, *flags]) == 2
+    assert message in capsys.readouterr().err
+
+
+def test_a_proof_that_runs_out_of_time_does_not_pass(capsys):
+    assert main(["verify", "--top=argmax", "--formal", "--time-limit=1e-9", "--json"]) == 1
+    assert json.loads(capsys.readouterr().out)["unproved"] == 1
