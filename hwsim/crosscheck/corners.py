@@ -143,7 +143,8 @@ def _constants(
     bias_peak = min(bias_peak, (1 << limits.bias_bits) // 2)
     largest = max(min((1 << limits.multiplier_bits) - 1, INTERMEDIATE_LIMIT // (4 * peak)), 1)
     if gain is None:
-        largest, shift = 1, rng.integers(1, 3, columns)
+        # A shift of 2 also makes quarters, which tell a tie rule from truncation.
+        largest, shift = 1, 2 - np.arange(columns) % 2
     else:
         excess = limits.out.bits + gain - 1
         # Without a long enough shift, a smaller multiplier keeps the results in range.

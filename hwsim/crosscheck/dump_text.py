@@ -40,17 +40,14 @@ def split_words(text: str, width: int, shape: tuple[int, ...], column: str | Non
     found = Words(is_memory=bool(re.match(r"// 0x0+\s", text)))
     lines = _lines(text)
     rows = _rows(lines)
-    numeric = [n for n, (_, cells) in enumerate(rows) if _are_numbers(cells)]
     column = column and column.strip().lower()
-    labelled = _labelled(lines) if column or not numeric else {}
-    if labelled and (not numeric or column in labelled):
+    has_numbers = any(_are_numbers(cells) for _, cells in rows)
+    labelled = _labelled(lines) if column or not has_numbers else {}
+    if labelled and (column in labelled or not (has_numbers or _place_of(column, rows))):
         rows = _one_label(labelled, column)
-    elif numeric:
-        rows = _table(rows, numeric, width, math.prod(shape), column, found.notes)
     elif rows:
-        raise _not_a_number(rows[-1])
-    else:
-        raise InputError("it holds no values")
+        size = math.prod(shape)
+        rows = _table(_one_column(rows, column) if column else rows, width, size, found.notes)
 
     for line, cells in rows:
         for cell in cells:
@@ -75,7 +72,7 @@ def _lines(text: str) -> list[tuple[int, str]]:
     kept = []
     for n, line in lines:
         if not line.isalnum():
-            line = re.sub(r"(//|#(?![a-z/]+[!?]|n/a)).*", "", line[transcript:]).strip(" ")
+            line = re.sub(r"(//|#(?![a-z/0]+[!?]|n/a)).*", "", line[transcript:]).strip(" ")
             if _CHATTER.match(line) or line.startswith("sep="):
                 continue
         if line.strip():
@@ -129,17 +126,39 @@ def _one_label(labels: dict[str, list[Row]], column: str | None) -> list[Row]:
     return labels[column]
 
 
-def _table(
-    rows: list[Row], numeric: list[int], width: int, size: int, column: str | None, notes: list[str]
-) -> list[Row]:
+def _place_of(column: str | None, rows: list[Row]) -> tuple[int, int] | None:
+    """The first row below the header that names `column`, and its place in a row."""
+    if column and column.isdecimal():
+        lengths = (len(cells) for _, cells in rows)
+        return (0, int(column) - 1) if 0 < int(column) <= max(lengths, default=0) else None
+    headers = ((n + 1, cells.index(column)) for n, (_, cells) in enumerate(rows) if column in cells)
+    return next(headers, None)
+
+
+def _one_column(rows: list[Row], column: str) -> list[Row]:
+    """What the other columns hold does not matter."""
+    width = len(rows[len(rows) // 2][1])
+    if not (place := _place_of(column, rows)):
+        header = next(cells for _, cells in rows if len(cells) == width)
+        numbers = [str(n + 1) for n in range(width)]
+        raise _which_column(numbers if _are_numbers(header) else header, column)
+    start, at = place
+    # A shorter row is a title or a message, unless it has only numbers.
+    kept = (row for row in rows[start:] if len(row[1]) >= width or _are_numbers(row[1]))
+    return [(line, cells[at : at + 1] or [""]) for line, cells in kept]
+
+
+def _table(rows: list[Row], width: int, size: int, notes: list[str]) -> list[Row]:
     """The rows of values, without titles, a header, an index column or a footer."""
+    numeric = [n for n, (_, cells) in enumerate(rows) if _are_numbers(cells)]
+    if not numeric:
+        raise _not_a_number(rows[-1]) if rows else InputError("it holds no values")
     first, last = numeric[0], numeric[-1]
     body = rows[first : last + 1]
     if len(body) > len(numeric):
         raise _not_a_number(next(row for row in body if not _are_numbers(row[1])))
     for row in (*rows[:first][-1:], *rows[last + 1 :][:1]):
-        # A row of values with a slip in it is neither a title nor a footer.
-        if all(_are_numbers([cell]) or re.match(r"[-(]?\d", cell) for cell in row[1]):
+        if _is_a_slip(row[1], len(body[0][1])):
             raise _not_a_number(row)
     if _is_header(body, size):
         first, body = first + 1, body[1:]
@@ -149,13 +168,7 @@ def _table(
 
     cells_wide = len(body[0][1])
     header = rows[first - 1][1] if first and len(rows[first - 1][1]) == cells_wide else []
-    if column is not None:
-        numbers = [str(n + 1) for n in range(cells_wide)]
-        names = header if column in header else numbers
-        if column not in names:
-            raise _which_column(header or numbers, column)
-        body = [(line, cells[names.index(column) :][:1] or [""]) for line, cells in body]
-    elif header[:1] == [""] or not any(cells[0] for _, cells in body):
+    if cells_wide > 1 and (header[:1] == [""] or not any(cells[0] for _, cells in body)):
         body = [(line, cells[1:]) for line, cells in body]
     elif cells_wide > 1 and len(body) * cells_wide != size:
         if cells_wide == width + 1 and _counts([cells[0] for _, cells in body]):
@@ -169,13 +182,21 @@ def _table(
     return body
 
 
+def _is_a_slip(cells: list[str], width: int) -> bool:
+    """Whether a row beside the values is values with a slip in them, not a title or a footer."""
+    if all(re.fullmatch(r"[-(]?\d.*|-?inf|#?n/a|#.+[!?]", c) or _are_numbers([c]) for c in cells):
+        return True
+    decimals = [cell for cell in cells if DECIMAL.fullmatch(cell)]
+    return len(cells) == width and 2 * len(decimals) > width and not _counts(decimals)
+
+
 def _is_header(body: list[Row], size: int) -> bool:
     """Whether the first row names the columns, though its names read as numbers: 0, 1 or c0, c1."""
     names = body[0][1]
     if len(body) < 2 or len(names) < 2:
         return False
     if not names[0] and body[1][1][0]:
-        return True
+        return _counts(names[1:]) or all(name[:1].isalpha() for name in names[1:])
     rest = [cell for _, cells in body[1:] for cell in cells]
     if all(name[:1].isalpha() and not UNKNOWN.fullmatch(name) for name in names):
         return any(cell[:1] == "-" for cell in rest) or len(rest) == size
@@ -202,7 +223,7 @@ def _not_a_number(row: Row) -> InputError:
     cell = next(cell for cell in row[1] if not _are_numbers([cell]))
     return InputError(
         f"line {row[0]}: {cell[:40]!r} is not a number: write plain integers, without grouping, "
-        "or print the results as NAME=VALUE and give --column NAME"
+        "and choose the results among other text with --column"
     )
 
 

@@ -17,11 +17,10 @@ from hwsim.hardware.stimulus.vectors import golden_format
 
 
 def sentence_cases(
-    checkpoint: Checkpoint, source: Sequence[int], ops: Sequence[g.Op]
-) -> tuple[list[Case], list[int]]:
-    """`ops` in the greedy translation of `source`, and its tokens. A decoder row is one step."""
+    checkpoint: Checkpoint, source: Sequence[int], output: Sequence[int], ops: Sequence[g.Op]
+) -> list[Case]:
+    """`ops` as they translate `source` into `output`. A decoder row is one step."""
     graph, model = checkpoint.graph, golden_model(checkpoint)
-    output = model.greedy(list(source))
     read = [checkpoint.generation.start, *output[:-1]]
     scales = model.row_scales(list(source), read)
     results = {
@@ -34,7 +33,7 @@ def sentence_cases(
         indices = {g.TOKENS: np.array(tokens), g.POSITIONS: np.arange(len(tokens))}
         inputs = tuple(results.get(name) or Tensor(indices[name], INDICES) for name in op.inputs)
         cases.append(Case(op, inputs, graph.rounding, results[op.name], _accumulators(op, inputs)))
-    return cases, output
+    return cases
 
 
 def solved(op: g.Op, inputs: Sequence[Tensor], rounding: Rounding) -> Case:

@@ -78,7 +78,7 @@ def _real_cases(
     limits: Envelope, design: Design, checkpoint: Checkpoint, rng: Rng
 ) -> Iterator[Case]:
     """Operands of a real sentence, with constants that suit the array's ports."""
-    config = sizing.array_config(design, checkpoint.graph)
+    config = sizing.array_config(design)
     for product in real_products(golden_trace(checkpoint), config, rng):
         x = _on_lanes(product.x, product.x_format, limits.x)
         weight = _on_lanes(product.weight, product.weight_format, limits.weight)

@@ -51,9 +51,11 @@ def vector_file(content: Mapping[str, Any], cases: Sequence[Case], seed: int) ->
     if can_stall or ports.results.ready:
         runs += [run("stalls", short, stall=stall) for stall in _STALLS]
     if ports.reset:
-        job = 3 * ports.rows + ports.columns + (ports.results.latency or 0)
-        moments = {1, *map(int, rng.integers(2, job + 2, 5))}
-        runs += [run("reset", [0], reset_after=cycles) for cycles in sorted(moments)]
+        # The longest of them is the likeliest to be caught with a sum half made.
+        case = sorted(short, key=lambda n: cases[n].inputs[0].codes.shape[1])[-1:]
+        job = longest + ports.rows + ports.columns + (ports.results.latency or 0)
+        moments = {1, 2, 3, ports.rows + 2, *map(int, rng.integers(4, job, 4))}
+        runs += [run("reset", case, reset_after=cycles) for cycles in sorted(moments)]
     return {
         "format": FORMAT,
         "bench": "mapped",

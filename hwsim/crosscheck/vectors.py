@@ -11,7 +11,7 @@ from hwsim.crosscheck.folder import MANIFEST, check_folder, write_folder
 from hwsim.design import Design
 from hwsim.design.settings import nearest
 from hwsim.errors import InputError
-from hwsim.translation import tokenize
+from hwsim.translation import tokenize, translate
 
 
 def write_vectors(
@@ -60,15 +60,17 @@ def _write_sentence(
     if text is None or not text.strip():
         raise InputError('there is no sentence to translate: give --text "..."')
     [source] = tokenize(checkpoint, [text])
+    translation = translate(checkpoint, [text])
+    output = list(translation.outputs[0].tokens)
+    progress.note("tracing the translation on the golden model")
     from hwsim.crosscheck.golden import sentence_cases
 
-    progress.note("translating on the golden model")
-    cases, output = sentence_cases(checkpoint, source, ops)
+    cases = sentence_cases(checkpoint, source, output, ops)
     about = {
         **_about(Design(checkpoint.numerics)),
         "origin": checkpoint.origin,
         "text": text,
-        "translation": checkpoint.tokenizer.decode([output])[0],
+        "translation": translation.translations[0],
         "source_tokens": source,
         "output_tokens": output,
     }

@@ -186,9 +186,6 @@ def read_generated(circuit: Circuit, path: Path) -> tuple[Circuit, str]:
     return replace(circuit, prefix=module.removesuffix(f"_{circuit.top}")), sources.text
 
 
-_read = read_generated
-
-
 def _read_module(circuit: Circuit, files: list[Path]) -> tuple[Sources, str]:
     """The user's Verilog, with the memories that `generate` put beside it, and its top module."""
     memories = (file.with_name(f"{file.stem}_memories.v") for file in files)

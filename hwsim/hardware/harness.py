@@ -16,7 +16,7 @@ from hwsim import progress
 from hwsim.compiler import Executable
 from hwsim.errors import AcceleratorError, MissingProgramError
 from hwsim.graph import Array
-from hwsim.hardware.simulators import verilator_version
+from hwsim.hardware.simulators import ANY_FOLDER, verilator_version
 from hwsim.storage import cached_file, fingerprint
 from hwsim_rtl.accelerator import registers
 from hwsim_rtl.benches.files import Scoreboard, compare_words
@@ -54,7 +54,7 @@ def build_harness(verilog: str, module: str, threads: int | None = None) -> Path
             shutil.copy(_SOURCE, work)
             jobs = str(threads or os.cpu_count() or 1)
             command = ["verilator", *_OPTIONS, "-j", jobs, "--top-module", module]
-            command += [*polarity, "design.v", _SOURCE.name]
+            command += [*polarity, *ANY_FOLDER, "design.v", _SOURCE.name]
             run = subprocess.run(command, cwd=work, capture_output=True, text=True)
             if run.returncode:
                 reason = (run.stderr.strip().splitlines() or ["no output"])[0]

@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import tempfile
+import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -140,7 +141,9 @@ def _literal(name: str, value: int | str) -> str:
 
 def _build_icarus(runner: Runner, parameters: dict[str, str], common: dict[str, Any]) -> None:
     source = common["build_dir"] / _SOURCE
-    runner.build(sources=[source], parameters=parameters, timescale=_TIMESCALE, **common)
+    # cocotb warns of an accent in the waveform's full path, which `_test` replaces.
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        runner.build(sources=[source], parameters=parameters, timescale=_TIMESCALE, **common)
     # Icarus only warns, and would check the module with its default.
     log = common["log_file"].read_text(encoding="utf-8", errors="replace")
     if unknown := re.search(r"parameter (\S+) not found in ([\w$]+)\.$", log, re.MULTILINE):

@@ -41,7 +41,9 @@ def test_tiles_of_a_real_sentence(family, numerics):
     assert check.compared > 100
 
 
-def test_verilator_agrees():
+def test_verilator_agrees_in_a_folder_with_a_space(tmp_path, monkeypatch):
+    (tmp_path / "été 26").mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "été 26"))
     settings = {"bits": "w5a7", "array": "2x2", "max_dot_length": 512}
     check = verify(Design().with_settings(settings), simulator="verilator")
     assert (check.simulator, check.passed) == ("verilator", True)
