@@ -46,8 +46,11 @@ def total(terms: Sequence[Value]) -> Value:
 
 def low_ones(count: Value, bits: int) -> Value:
     """A mask of `bits` bits whose lowest `count` are set."""
-    ones = Const(-1, bits).as_unsigned()
-    return Mux(count >= bits, ones, ones >> (bits - count)[: bits.bit_length()])
+    digits = (bits - 1).bit_length()
+    # Shifting by the count's complement takes no subtractor.
+    complement = ~Cat(count, Const(0, digits))[:digits]
+    ones = Const(-1, (1 << digits) - 1).as_unsigned() >> complement if digits else Const(0)
+    return Mux(count[digits:].any(), Const(-1, bits).as_unsigned(), ones)[:bits]
 
 
 def extend(x: Value, mask: Value, is_signed: Any) -> Value:
@@ -56,29 +59,40 @@ def extend(x: Value, mask: Value, is_signed: Any) -> Value:
     return Mux(negative, x | ~mask, x & mask)[: len(x)]
 
 
-def round_shift(x: Value, shift: Value, rounding: str) -> Value:
-    """`x / 2^shift`, rounded. `x` is signed, and `shift` may exceed its width."""
+def floor_shift(x: Value, shift: Value, rounding: str) -> tuple[Value, Value]:
+    """`x / 2^shift` rounded down, and the bit that `rounding` adds to it."""
     doubled = Cat(Const(0, 1), x).as_signed()
     shifted = doubled >> shift
     floor, half = shifted[1:].as_signed(), shifted[0]
-    if rounding == "floor":
-        return floor
-    if rounding == "half_up":
-        return trimmed(floor + half, len(x))
     beyond_half = (doubled.as_unsigned() & low_ones(shift, len(doubled))).any()
-    up = {
+    return floor, {
+        "floor": Const(0, 1),
+        "half_up": half,
         "half_even": half & (beyond_half | floor[0]),
         "half_away": half & (beyond_half | ~x[-1]),
         "toward_zero": x[-1] & (half | beyond_half),
     }[rounding]
+
+
+def round_shift(x: Value, shift: Value, rounding: str) -> Value:
+    """`x / 2^shift`, rounded. `x` is signed, and `shift` may exceed its width."""
+    floor, up = floor_shift(x, shift, rounding)
     return trimmed(floor + up, len(x))
 
 
+def significant(x: Value) -> Value:
+    """The bits of a signed value that differ from its sign."""
+    return Mux(x[-1], ~x[:-1], x[:-1])
+
+
 def saturate(x: Value, out: Any) -> Value:
-    """The code of the `CodeFormat` that is nearest to `x`."""
+    """The code of the `CodeFormat` that is nearest to `x`, which is signed."""
     highest = low_ones((out.bits - out.signed)[: len(out.bits)], CODE_BITS - 1)
     lowest = Mux(out.signed, Cat(~highest, Const(1, 1)), 0).as_signed()
-    return trimmed(Mux(x > highest, highest, Mux(x < lowest, lowest, x)), CODE_BITS)
+    digits, negative = significant(x), x[-1]
+    too_long = (digits[: len(highest)] & ~highest).any() | digits[len(highest) :].any()
+    outside = too_long | (negative & ~out.signed)
+    return trimmed(Mux(outside, Mux(negative, lowest, highest), x), CODE_BITS)
 
 
 def nonnegative(x: Value) -> Value:
@@ -88,11 +102,15 @@ def nonnegative(x: Value) -> Value:
 
 def bit_length(x: Value) -> Value:
     """The number of binary digits of an unsigned value."""
-    if len(x) == 1:
-        return x
+    return _highest_one(Cat(Const(1, 1), x))
+
+
+def _highest_one(x: Value) -> Value:
+    """The position of the highest bit that is set. There must be one."""
+    if len(x) <= 2:
+        return x[1] if len(x) == 2 else Const(0)
     half = 1 << (len(x) - 1).bit_length() - 1
-    digits = Mux(x[half:].any(), bit_length(x[half:]) + half, bit_length(x[:half]))
-    return digits[: len(x).bit_length()]
+    return Mux(x[half:].any(), _highest_one(x[half:]) | half, _highest_one(x[:half]))
 
 
 def at_most(x: Value, limit: int) -> Value:

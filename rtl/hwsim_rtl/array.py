@@ -7,7 +7,15 @@ from amaranth import Array, Cat, Const, Module, Mux, Signal, Value, signed
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from hwsim_rtl.arithmetic import SHIFT_BITS, CodeFormat, check_range, extend, low_ones, total
+from hwsim_rtl.arithmetic import (
+    SHIFT_BITS,
+    CodeFormat,
+    check_range,
+    extend,
+    low_ones,
+    total,
+    trimmed,
+)
 from hwsim_rtl.column import Column
 from hwsim_rtl.pipeline import Pipeline, count, fired
 from hwsim_rtl.requantizer import RESULT, Requantizer, RequantizerConfig
@@ -94,7 +102,7 @@ class MacArray(wiring.Component):
 
     # From a tile's last activations to the first read of its results, and from there to the port.
     mac_latency = 4
-    drain_latency = 2 + Requantizer.latency
+    drain_latency = 3 + Requantizer.latency
 
     def __init__(self, config: ArrayConfig) -> None:
         self.config = c = config
@@ -234,7 +242,7 @@ class MacArray(wiring.Component):
             p.step(activation_sum=total(lanes) - x_zero * c.rows)
             broadcast(reduce=p.valid, activation_zero=x_zero)
             broadcast(fetch=p.valid & ~p.first & ~one_row, fetch_row=p.row)
-            p.step(correction=p.activation_sum * w_zero)
+            p.step(correction=trimmed(p.activation_sum * w_zero, len(columns[0].correction)))
             broadcast(accumulate=p.valid, correction=p.correction, row=p.row)
             broadcast(resume=~p.first & ~one_row, chain=~p.first)
             broadcast(park=p.valid & ~p.final & ~one_row, finish=p.valid & p.final)
@@ -249,23 +257,31 @@ class MacArray(wiring.Component):
         wiring.connect(m, requantizer.o, wiring.flipped(self.results))
 
         draining = Signal()
-        take = fired(self.scales)
+        advance = Signal(name="drain_advance")
+        take = draining & advance
         row = Signal(range(c.block_rows), name="drain_row")
         output = Signal(OUTPUTS_BITS)
         column = Signal(range(c.columns))
         last_row = count(m, row, job.rows, take)
         last_output = count(m, output, job.outputs, take & last_row)
-        last_column = count(m, column, Mux(last_output, column + 1, c.columns), take & last_row)
+        last_column = last_output | (column == c.columns - 1)
+        with m.If(take & last_row):
+            m.d.sync += column.eq(Mux(last_column, 0, column + 1))
         drained = take & last_row & last_column
         m.d.sync += draining.eq(strip_done | (draining & ~drained))
-        m.d.comb += self.scales.ready.eq(draining & requantizer.i.ready)
         for n, each in enumerate(columns):
             m.d.comb += [each.drain.eq(take & (column == n)), each.drain_row.eq(row)]
 
-        with Pipeline(m, take, requantizer.i.ready, scales=self.scales.payload) as p:
+        with Pipeline(m, draining, advance) as p:
             p.step(column=column, last=last_row & last_output)
-            chosen = Value.cast(Array(each.result for each in columns)[p.column])
-            p.step(sum=extend(chosen, low_ones(job.accumulator_bits, len(chosen)), 1))
+            p.step(sum=Value.cast(Array(each.result for each in columns)[p.column]))
+            # The scales are wide, so they join as late as they can.
+            m.d.comb += self.scales.ready.eq(p.valid & requantizer.i.ready)
+            m.d.comb += advance.eq(~p.valid | fired(self.scales))
+            wrapped = extend(p.sum, low_ones(job.accumulator_bits, len(p.sum)), 1)
+            tags = {"sum": wrapped, "last": p.last, "scales": self.scales.payload}
+        with Pipeline(m, fired(self.scales), requantizer.i.ready) as p:
+            p.step(**tags)
             i = requantizer.i.payload
             m.d.comb += [i[name].eq(p.scales[name]) for name in p.scales.shape().members]
             m.d.comb += [i.value.eq(p.sum), i.last.eq(p.last), requantizer.i.valid.eq(p.valid)]

@@ -6,12 +6,17 @@ from amaranth import Module, Mux, Signal, Value, signed
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from hwsim_rtl.arithmetic import total
+from hwsim_rtl.arithmetic import total, trimmed
 from hwsim_rtl.ram import Ram
 from hwsim_rtl.verilog import place
 
 # Products that are summed before the first register.
 GROUP = 4
+
+
+def tile_sum_bits(rows: int, activation_bits: int, weight_bits: int) -> int:
+    """The width of a sum of `rows` products of a weight and an activation less its zero point."""
+    return (rows * ((1 << activation_bits) - 1) << weight_bits - 1).bit_length() + 1
 
 
 class Column(wiring.Component):
@@ -22,7 +27,8 @@ class Column(wiring.Component):
     1. `multiply`: `activations` meet the weights that the last `swap` took in.
     2. `reduce`: the products are summed, and with `fetch` the row's partial sum is read.
     3. `accumulate`: the new sum starts from zero, from the row's partial sum (`resume`) or from
-       the previous sum (`chain`). `park` saves it as a partial sum, and `finish` as a result.
+       the previous sum (`chain`). `park` saves it as a partial sum, and `finish` as a result;
+       with neither it becomes the previous sum.
 
     Results have a memory of their own, so that they drain while the next strip accumulates.
     """
@@ -39,6 +45,7 @@ class Column(wiring.Component):
     ) -> None:
         self._block_rows = block_rows
         row = range(block_rows)
+        sum_bits = min(tile_sum_bits(rows, activation_bits, weight_bits), accumulator_bits)
         super().__init__(
             {
                 "swap": In(1),
@@ -50,7 +57,7 @@ class Column(wiring.Component):
                 "fetch": In(1),
                 "fetch_row": In(row),
                 "accumulate": In(1),
-                "correction": In(signed(accumulator_bits)),
+                "correction": In(signed(sum_bits)),
                 "resume": In(1),
                 "chain": In(1),
                 "park": In(1),
@@ -80,10 +87,11 @@ class Column(wiring.Component):
             for at in range(0, len(products), GROUP)
         ]
         weight_sum = register("weight_sum", total(weights), self.multiply)
-        dot = register("dot", total(groups) - self.activation_zero * weight_sum, self.reduce)
+        tile_sum = total(groups) - self.activation_zero * weight_sum
+        dot = register("dot", trimmed(tile_sum, len(self.correction)), self.reduce)
 
         new_sum = Signal(bits)
-        previous = register("previous", new_sum, self.accumulate)
+        previous = register("previous", new_sum, self.accumulate & ~self.park & ~self.finish)
         start = Mux(self.resume, partials.read_data, Mux(self.chain, previous, 0))
         m.d.comb += [
             new_sum.eq(start + dot - self.correction),

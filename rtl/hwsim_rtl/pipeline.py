@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import Module, Signal, Value
+from amaranth import Module, Mux, Signal, Value
 from amaranth.lib import data, stream
 
 
@@ -50,6 +50,33 @@ class Pipeline:
             stage, value = stage + 1, register
         self._values[name] = stage, value
         return value
+
+
+def skid(m: Module, moving: Signal, advance: Any, valid: Any, payload: Any) -> tuple[Value, Value]:
+    """Let a stall reach a pipeline one cycle late, so that no path runs from its sink to it.
+
+    The pipeline ends in `valid` and `payload`, and must move whenever `moving`, which this drives,
+    is high. Returns the two as they would be had it moved with `advance`: no cycle is lost.
+    """
+    stalled = Signal(name=f"{moving.name}_stalled")
+    kept_valid = Signal(name=f"{moving.name}_kept_valid")
+    kept = Signal(len(Value.cast(payload)), name=f"{moving.name}_kept", reset_less=True)
+    m.d.comb += moving.eq(~stalled)
+    m.d.sync += stalled.eq(~advance)
+    with m.If(moving):
+        m.d.sync += kept_valid.eq(valid)
+    with m.If(moving & valid & ~advance):
+        m.d.sync += kept.eq(payload)
+    return Mux(stalled, kept_valid, valid), Mux(stalled, kept, payload)
+
+
+def with_registered_ready(m: Module, source: Any, name: str) -> Any:
+    """A stream with the transfers of `source`, whose `ready` then comes from a register."""
+    sink = stream.Signature(source.payload.shape()).create(path=(name,))
+    moving = Signal(name=name)
+    valid, payload = skid(m, moving, sink.ready | ~sink.valid, source.valid, source.payload)
+    m.d.comb += [source.ready.eq(moving), sink.valid.eq(valid), sink.payload.eq(payload)]
+    return sink
 
 
 def count(m: Module, counter: Signal, length: Any, when: Any) -> Value:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from amaranth import Module, Shape, signed
+from amaranth import Cat, Module, Shape, Value, signed
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -14,8 +14,10 @@ from hwsim_rtl.arithmetic import (
     CodeFormat,
     check_range,
     check_rounding,
-    round_shift,
+    floor_shift,
+    low_ones,
     saturate,
+    significant,
     trimmed,
 )
 from hwsim_rtl.pipeline import Pipeline
@@ -49,9 +51,19 @@ class RequantizerConfig:
 
 def narrow(m: Module, p: Pipeline, out: Any, rounding: str, o: Any) -> None:
     """End a pipeline that holds `wide`, `shift` and `last`: round, saturate and send to `o`."""
-    p.step(rounded=round_shift(p.wide, p.shift, rounding))
-    p.step(code=saturate(p.rounded + out.zero, out))
+    floor, up = floor_shift(p.wide, p.shift, rounding)
+    p.step(floor=_clipped(floor, p.wide, p.shift), up=up)
+    p.step(code=saturate(p.floor + out.zero + p.up, out))
     m.d.comb += [o.valid.eq(p.valid), o.payload.code.eq(p.code), o.payload.last.eq(p.last)]
+
+
+def _clipped(floor: Value, wide: Value, shift: Value) -> Value:
+    """`floor` in two bits more than a code. If it is longer, a value that saturates as it would."""
+    if len(floor) <= CODE_BITS + 2:
+        return floor
+    digits, negative = significant(wide)[CODE_BITS:], wide[-1]
+    too_long = (digits & ~low_ones(shift, len(digits))).any()
+    return Cat(floor[:CODE_BITS], negative ^ too_long, negative).as_signed()
 
 
 class Requantizer(wiring.Component):

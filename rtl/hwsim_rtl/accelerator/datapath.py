@@ -9,13 +9,13 @@ from amaranth.lib.wiring import In, Out
 from hwsim_rtl.accelerator import instruction
 from hwsim_rtl.accelerator.config import AcceleratorConfig, record_layout
 from hwsim_rtl.accelerator.dma import WORDS_BITS, read_stream
-from hwsim_rtl.accelerator.instruction import PAIRS, PRODUCTS, is_one_of
+from hwsim_rtl.accelerator.instruction import PAIRS, PRODUCTS, Opcodes, is_one_of
 from hwsim_rtl.accelerator.scratchpad import Scratchpad
 from hwsim_rtl.accelerator.unpacker import Unpacker
 from hwsim_rtl.arithmetic import CODE_BITS, ceil_divide, extend, low_ones
 from hwsim_rtl.array import OUTPUTS_BITS, TILES_BITS, MacArray
 from hwsim_rtl.isa import Space
-from hwsim_rtl.pipeline import assign, fired, stream_of
+from hwsim_rtl.pipeline import assign, fired, stream_of, with_registered_ready
 from hwsim_rtl.units import (
     Activation,
     Append,
@@ -33,6 +33,8 @@ from hwsim_rtl.units.elementwise import ADD, MULTIPLY, RESCALE
 
 class Datapath(wiring.Component):
     """Runs one instruction, from `issue` until `working` falls.
+
+    What follows from its fields is worked out beforehand, in three cycles of `settling`.
 
     ```
     words -> unpacker -> array, gather, load -> scratchpad <-> row-by-row units
@@ -52,6 +54,7 @@ class Datapath(wiring.Component):
         super().__init__(
             {
                 "instruction": In(instruction.signature()),
+                "settling": In(1),
                 "issue": In(1),
                 "working": Out(1),
                 "keep_logits": In(1),
@@ -65,19 +68,24 @@ class Datapath(wiring.Component):
         m, pad = Module(), self._pad
         m.submodules.unpacker, m.submodules.append = self._unpacker, self._append
         m.submodules.scratchpad = pad
+        self._is = Opcodes(m, self.instruction)
         wiring.connect(m, wiring.flipped(self.instruction), pad.instruction)
         m.d.comb += pad.issue.eq(self.issue)
 
         weights = self._unpack(m)
-        array = self._multiply(m, weights)
+        array, results = self._multiply(m, weights)
         units = [self._gather(m, weights), *self._row_by_row(m), self._unpacker, self._append]
-        self._write(m, array)
-        unfinished = [pad.writing, self._unpacker.o.valid, *(~unit.job.ready for unit in units)]
+        self._write(m, array, results)
+        unfinished = [pad.writing, *(~unit.job.ready for unit in units)]
         m.d.comb += self.working.eq(Cat(unfinished).any())
         return m
 
-    def _is(self, *names: str) -> Value:
-        return is_one_of(self.instruction, *names)
+    def _settled(self, m: Module, name: str, value: Value) -> Signal:
+        """`value` behind a register, which takes one of the cycles of `settling`."""
+        held = Signal.like(value, name=name, reset_less=True)
+        with m.If(self.settling):
+            m.d.sync += held.eq(value)
+        return held
 
     def _out_format(self, m: Module, job: Any) -> None:
         i = self.instruction
@@ -101,20 +109,21 @@ class Datapath(wiring.Component):
         c, a, i = self.config, self.config.array, self.instruction
         unpacker, pad, job = self._unpacker, self._pad, self._unpacker.job.payload
         product, gather = self._is(*PRODUCTS), self._is("gather")
-        tiles = ceil_divide(Mux(gather, i.columns, i.inputs)[:TILES_BITS], a.rows)
-        strips = ceil_divide(i.columns[:OUTPUTS_BITS], a.columns)
-        m.d.sync += [pad.tiles.eq(tiles), pad.strips.eq(strips)]
-        with m.If(product):
-            m.d.sync += [job.beats.eq(tiles * a.tile_beats), job.bits.eq(i.bits * a.weight_lanes)]
-        with m.Elif(gather):
-            beats = tiles * c.gather.tile_beats
-            m.d.sync += [job.beats.eq(beats), job.bits.eq(i.bits * c.gather.lanes)]
-        with m.Else():
-            bits = Mux(self._is("copy"), c.bus_bits, i.bits)
-            m.d.sync += [job.beats.eq(i.columns), job.bits.eq(bits)]
-        m.d.sync += job.segments.eq(Mux(product, strips, i.rows))
-        words = Signal(WORDS_BITS)
-        m.d.sync += words.eq(ceil_divide(job.beats * job.bits, c.bus_bits))
+        length = Mux(is_one_of(i, "gather"), i.columns, i.inputs)[:TILES_BITS]
+        tiles = self._settled(m, "tiles", ceil_divide(length, a.rows)[:TILES_BITS])
+        strips = self._settled(m, "strips", ceil_divide(i.columns[:OUTPUTS_BITS], a.columns))
+        assign(m, pad, tiles=tiles, strips=strips)
+        tile_beats = Mux(product, tiles * a.tile_beats, tiles * c.gather.tile_beats)
+        lane_bits = Mux(product, i.bits * a.weight_lanes, i.bits * c.gather.lanes)
+        counts = {
+            "beats": Mux(product | gather, tile_beats, i.columns),
+            "bits": Mux(product | gather, lane_bits, Mux(self._is("copy"), c.bus_bits, i.bits)),
+            "segments": Mux(product, strips, i.rows),
+        }
+        for name, value in counts.items():
+            m.d.comb += job[name].eq(self._settled(m, name, value[: len(job[name])]))
+        words = ceil_divide(job.beats * job.bits, c.bus_bits)
+        words = self._settled(m, "word_count", words[:WORDS_BITS])
 
         start = self.issue & self._is(*PRODUCTS, "gather", "load", "copy")
         read = {"address": i.address, "stride": i.stride, "segments": job.segments, "words": words}
@@ -123,8 +132,9 @@ class Datapath(wiring.Component):
         wiring.connect(m, wiring.flipped(self.words), unpacker.words)
 
         beat = unpacker.o.payload.data
+        mask = self._settled(m, "load_mask", low_ones(i.bits, c.element_bits))
         with m.If(self._is("load")):
-            code = extend(beat[: c.element_bits], low_ones(i.bits, c.element_bits), i.signed)
+            code = extend(beat[: c.element_bits], mask, i.signed)
             m.d.comb += [pad.results.valid.eq(unpacker.o.valid), pad.results.payload.code.eq(code)]
             m.d.comb += unpacker.o.ready.eq(1)
 
@@ -136,7 +146,8 @@ class Datapath(wiring.Component):
                     m.d.comb += weights.eq(Cat(_resize(x, a.weight_bits, i.signed) for x in codes))
         return weights
 
-    def _multiply(self, m: Module, weights: Value) -> MacArray:
+    def _multiply(self, m: Module, weights: Value) -> tuple[MacArray, Any]:
+        """Returns the array, and the stream of its results."""
         a, i, pad, beats = self.config.array, self.instruction, self._pad, self._unpacker.o
         m.submodules.array = array = MacArray(a)
         job, product = array.job.payload, self._is(*PRODUCTS)
@@ -153,16 +164,16 @@ class Datapath(wiring.Component):
         with m.If(product):
             _join(m, beats, array.weights)
             _join(m, pad.elements, array.scales)
-        self._collect(m, array.results, *PRODUCTS)
-        return array
+        results = with_registered_ready(m, array.results, "products")
+        self._collect(m, results, *PRODUCTS)
+        return array, results
 
     def _gather(self, m: Module, weights: Value) -> Gather:
         i = self.instruction
         m.submodules.gather = gather = Gather(self.config.gather)
         assign(m, gather.job.payload, columns=i.columns, line=i.index, signed=i.signed)
-        m.d.comb += gather.weights.payload.eq(weights)
         with m.If(self._is("gather")):
-            m.d.comb += gather.job.valid.eq(self.issue)
+            m.d.comb += [gather.job.valid.eq(self.issue), gather.weights.payload.eq(weights)]
             _join(m, self._unpacker.o, gather.weights)
         self._collect(m, gather.results, "gather")
         return gather
@@ -174,13 +185,15 @@ class Datapath(wiring.Component):
         def attach(unit: Any, opcodes: tuple[str, ...], job: dict[str, Any], **fields: Any) -> Any:
             m.submodules[type(unit).__name__.lower()] = unit
             assign(m, unit.job.payload, columns=i.columns, **job)
-            assign(m, unit.elements.payload, code=element.code, **fields)
+            assign(m, unit.elements.payload, **fields)
             if "out" in unit.job.payload.shape().members:
                 self._out_format(m, unit.job.payload)
             with m.If(self._is(*opcodes)):
                 # An element that waits at an idle unit is the first of another row.
                 m.d.comb += unit.job.valid.eq(pad.elements.valid)
                 _join(m, pad.elements, unit.elements)
+                # The other units see a zero, so their first adders hold still.
+                m.d.comb += unit.elements.payload.code.eq(element.code)
                 if hasattr(unit, "row_scales"):
                     _join(m, unit.row_scales, pad.row_scales)
                     m.d.comb += pad.row_scales.payload.multiplier.eq(
@@ -218,15 +231,16 @@ class Datapath(wiring.Component):
             job = {**same("shift", "code_shift"), "multiplier": i.factor}
             attach(TokenRange(c.token_range), ("range",), job)
 
-        loaded, layout = pad.results.payload.code, data.StructLayout(c.activation.segment)
-        segment = layout(loaded[: layout.size])
-        assign(m, activation.table.payload, index=pad.column, start=segment.start, end=segment.end)
-        assign(m, softmax.table.payload, index=pad.column, entry=loaded)
+        loaded, layout = pad.written, data.StructLayout(c.activation.segment)
+        segment = layout(loaded.code[: layout.size])
+        assign(m, activation.table.payload, start=segment.start, end=segment.end)
+        assign(m, softmax.table.payload, entry=loaded.code)
         for unit, space in ((activation, Space.SEGMENTS), (softmax, Space.EXPONENTIALS)):
-            m.d.comb += unit.table.valid.eq(pad.results.valid & (i.space == space))
+            m.d.comb += unit.table.payload.index.eq(loaded.column)
+            m.d.comb += unit.table.valid.eq(loaded.valid & (i.space == space))
         return units
 
-    def _write(self, m: Module, array: MacArray) -> None:
+    def _write(self, m: Module, array: MacArray, results: Any) -> None:
         """Feed the append unit, and with it the argmax."""
         c, i, pad, append = self.config, self.instruction, self._pad, self._append
         m.submodules.argmax = argmax = Argmax(ArgmaxConfig(block_rows=c.array.block_rows))
@@ -240,14 +254,14 @@ class Datapath(wiring.Component):
         banned = Signal(1 << MacArray.drain_latency.bit_length())
         entering = Signal(range(len(banned)))
         leaving = Signal(range(len(banned)))
-        m.d.sync += leaving.eq(leaving + fired(array.results))
+        m.d.sync += leaving.eq(leaving + fired(results))
         with m.If(fired(array.scales)):
             m.d.sync += [
                 banned.bit_select(entering, 1).eq(pad.record[0]),
                 entering.eq(entering + 1),
             ]
-        logits = Signal.like(job.columns, name="logits")
-        m.d.sync += logits.eq(i.rows[: c.array.block_rows.bit_length()] * i.columns[:OUTPUTS_BITS])
+        logits = i.rows[: c.array.block_rows.bit_length()] * i.columns[:OUTPUTS_BITS]
+        logits = self._settled(m, "logits", logits)
 
         with m.If(self._is("store")):
             assign(m, job, run=i.run, bits=i.bits)
@@ -257,12 +271,12 @@ class Datapath(wiring.Component):
             m.d.comb += [job.bits.eq(c.bus_bits), code.eq(self._unpacker.o.payload.data)]
             _join(m, self._unpacker.o, append.elements)
         with m.If(self._is("logits")):
-            logit, token = array.results.payload.code, i.index + pad.column
+            logit, token = results.payload.code, i.index + pad.column
             assign(m, job, rows=1, columns=logits, run=logits)
             assign(m, candidate.payload, row=pad.row, token=token, logit=logit, first=token == 0)
             m.d.comb += candidate.payload.allowed.eq(~banned.bit_select(leaving, 1))
-            m.d.comb += [code.eq(logit), candidate.valid.eq(fired(array.results))]
-            _join(m, array.results, append.elements)
+            m.d.comb += [code.eq(logit), candidate.valid.eq(fired(results))]
+            _join(m, results, append.elements)
         with m.If(self._is("winners")):
             assign(m, candidate.payload, row=pad.elements.payload.row, report=1)
             m.d.comb += code.eq(argmax.results.payload.token)

@@ -10,7 +10,7 @@ from hwsim_rtl.accelerator import axi
 from hwsim_rtl.accelerator.config import BURST_WORDS, AcceleratorConfig
 from hwsim_rtl.accelerator.queue import Queue
 from hwsim_rtl.arithmetic import total
-from hwsim_rtl.pipeline import assign, fired, hold_job, stream_of
+from hwsim_rtl.pipeline import Pipeline, assign, fired, hold_job, stream_of, with_registered_ready
 from hwsim_rtl.ram import Ram
 from hwsim_rtl.units.append import ADDRESS_BITS, COUNT_BITS, write_stream
 from hwsim_rtl.verilog import place
@@ -85,8 +85,11 @@ class Dma(wiring.Component):
 
         on_chip = job.address[-1]
         to_boundary = BURST_WORDS - word[: (BURST_WORDS - 1).bit_length()]
-        length = Signal(range(BURST_WORDS + 1))
-        m.d.comb += length.eq(Mux(on_chip, 1, _smaller(words_left, to_boundary)))
+        longest = Signal(range(BURST_WORDS + 1))
+        m.d.comb += longest.eq(Mux(on_chip, 1, to_boundary))
+        few_left = words_left[: len(longest)]
+        last_burst = ~words_left[len(longest) :].any() & (few_left <= longest)
+        length = Mux(last_burst, few_left, longest)
         asking = busy & (promised <= c.queue_words - BURST_WORDS)
         granted = asking & (on_chip | bus.arready)
         address = self.base + word * c.bus_bytes
@@ -101,12 +104,12 @@ class Dma(wiring.Component):
         with m.If(fired(self.reads)):
             new = self.reads.payload
             begin_segment(new.address[self._byte_bits :], new.segments, new.words)
-        with m.Elif(granted & (words_left == length)):
+        with m.Elif(granted & last_burst):
             start = segment_start + job.stride[self._byte_bits :]
             begin_segment(start, segments_left - 1, job.words)
             m.d.comb += done.eq(segments_left == 1)
         with m.Elif(granted):
-            m.d.sync += [word.eq(word + length), words_left.eq(words_left - length)]
+            m.d.sync += [word.eq(word + longest), words_left.eq(words_left - longest)]
 
         from_store = Signal()
         m.d.sync += from_store.eq(store.read_enable)
@@ -118,17 +121,21 @@ class Dma(wiring.Component):
 
     def _write(self, m: Module, store: Ram) -> None:
         bus = self.axi
-        m.submodules.write_queue = queue = Queue(write_stream(self.config.bus_bits), 4)
-        wiring.connect(m, wiring.flipped(self.writes), queue.i)
-        write, on_chip = queue.o.payload, queue.o.payload.address[-1]
-        store_strobes = Mux(queue.o.valid & on_chip, write.strobes, 0)
+        advance = Signal(name="write_advance")
+        waiting = with_registered_ready(m, self.writes, "waiting")
+        m.d.comb += waiting.ready.eq(advance)
+        with Pipeline(m, waiting.valid, advance) as p:
+            p.step(write=Value.cast(waiting.payload))
+            valid, write = p.valid, waiting.payload.shape()(p.write)
+        on_chip = write.address[-1]
+        store_strobes = Mux(valid & on_chip, write.strobes, 0)
         assign(m, store, write_enable=store_strobes, write_data=write.data)
         m.d.comb += store.write_address.eq(write.address[self._byte_bits :])
 
         address_sent = Signal()
         data_sent = Signal()
         unanswered = Signal((self.config.latency_cycles + 4).bit_length() + 1)
-        offering = queue.o.valid & ~on_chip & ~unanswered[-1]
+        offering = valid & ~on_chip & ~unanswered[-1]
         assign(m, bus, awvalid=offering & ~address_sent, awaddr=self.base + write.address)
         assign(m, bus, wvalid=offering & ~data_sent, wdata=write.data, wstrb=write.strobes)
         address_done = offering & (address_sent | bus.awready)
@@ -141,10 +148,6 @@ class Dma(wiring.Component):
             self.written_bytes.eq(Mux(sent, total(list(write.strobes)), 0)),
         ]
         m.d.comb += [
-            queue.o.ready.eq(sent | on_chip),
-            self.writing.eq(~queue.empty | (unanswered != 0)),
+            advance.eq(~valid | sent | on_chip),
+            self.writing.eq(valid | (unanswered != 0)),
         ]
-
-
-def _smaller(a: Value, b: Value) -> Value:
-    return Mux(a < b, a, b)

@@ -19,7 +19,7 @@ class Queue(wiring.Component):
 
     def __init__(self, signature: stream.Signature, depth: int) -> None:
         self._depth = depth
-        super().__init__({"i": In(signature), "o": Out(signature), "empty": Out(1)})
+        super().__init__({"i": In(signature), "o": Out(signature)})
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
@@ -34,9 +34,5 @@ class Queue(wiring.Component):
         m.d.sync += [tail.eq(tail + push), head.eq(head + pop), level.eq(level + push - pop)]
         with m.If(advance):
             m.d.sync += self.o.valid.eq(pop)
-        m.d.comb += [
-            self.i.ready.eq(level != self._depth),
-            self.o.payload.eq(ram.read_data),
-            self.empty.eq((level == 0) & ~self.o.valid),
-        ]
+        m.d.comb += [self.i.ready.eq(level != self._depth), self.o.payload.eq(ram.read_data)]
         return m

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import Array, Cat, Const, Module, Mux, Signal, Value
+from amaranth import Array, Cat, Const, Module, Mux, Signal, Value, signed
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -11,15 +11,15 @@ from hwsim_rtl.accelerator import instruction
 from hwsim_rtl.accelerator.config import AcceleratorConfig
 from hwsim_rtl.accelerator.control import COMMAND, STATE
 from hwsim_rtl.accelerator.dma import read_stream
-from hwsim_rtl.accelerator.instruction import PRODUCTS, ROW_BY_ROW, is_one_of
+from hwsim_rtl.accelerator.instruction import PRODUCTS, ROW_BY_ROW, Opcodes, is_one_of
 from hwsim_rtl.arithmetic import CODE_BITS
 from hwsim_rtl.array import OUTPUTS_BITS
 from hwsim_rtl.pipeline import assign, count, fired, stream_of
 from hwsim_rtl.units.rows import COLUMNS_BITS
 
-# The cycles of an instruction that are neither its fetch nor its work: one to decode, two for the
-# datapath's derived counts to settle, and one to see that the work is over.
-SEQUENCER_CYCLES = 4
+# The cycles of an instruction that are neither its fetch nor its work: one to decode, three for
+# all that is derived from its fields to settle, and one to see that the work is over.
+SEQUENCER_CYCLES = 5
 
 
 class Sequencer(wiring.Component):
@@ -41,6 +41,7 @@ class Sequencer(wiring.Component):
                 "writing": In(1),
                 "bus_error": In(1),
                 "instruction": Out(instruction.signature()),
+                "settling": Out(1),
                 "issue": Out(1),
                 "working": In(1),
             }
@@ -48,12 +49,15 @@ class Sequencer(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m, c, i, state = Module(), self.config, self.instruction, self.state
+        is_a = Opcodes(m, i)
         registers = [Const(0, 32)]
         registers += [Signal(32, name=f"r{n}") for n in range(1, 1 << isa.REGISTER_BITS)]
         fetched = Signal(c.instruction_words * c.bus_bits, reset_less=True)
         word = Signal(range(c.instruction_words))
         product = Signal(len(i.index) + len(i.factor), reset_less=True)
-        legal = Signal()
+        quotient = Signal(32, reset_less=True)
+        left = Signal(signed(len(i.rows) + 1), reset_less=True)
+        legal = Signal(reset_less=True)
         receiving = Signal()
         # An instruction writes its `result` and `size` registers as it ends.
         result = Signal(32, reset_less=True)
@@ -62,7 +66,10 @@ class Sequencer(wiring.Component):
         next_address = Signal.like(state.address, reset_less=True)
 
         last_word = count(m, word, c.instruction_words, receiving & self.words.valid)
-        m.d.sync += [product.eq(i.index * i.factor), legal.eq(self._is_legal())]
+        with m.If(self.settling):
+            m.d.sync += [product.eq(i.index * i.factor), quotient.eq(product >> i.shift)]
+            m.d.sync += [left.eq(i.rows - i.index), legal.eq(self._is_legal())]
+        m.d.sync += self.issue.eq(0)
         m.d.comb += self.words.ready.eq(1)
         assign(m, self.reads.payload, segments=1, words=c.instruction_words, address=state.address)
         with m.If(self.bus_error):
@@ -73,7 +80,7 @@ class Sequencer(wiring.Component):
                 arguments = zip(registers[1:], self.command.arguments, strict=False)
                 m.d.sync += [register.eq(value) for register, value in arguments]
                 m.d.sync += [state.illegal.eq(0), state.bus_error.eq(0)]
-                m.d.sync += state.address.eq(self.command.program)
+                m.d.sync += [state.address.eq(self.command.program), self.has_bus.eq(1)]
                 m.next = "fetch"
             with m.State("fetch"):
                 m.d.comb += self.reads.valid.eq(1)
@@ -83,38 +90,44 @@ class Sequencer(wiring.Component):
                 with m.If(last_word):
                     m.next = "decode"
             with m.State("decode"):
-                self._decode(m, fetched, Array(registers))
+                m.d.sync += self.settling.eq(1)
+                m.next = "classify"
+            with m.State("classify"):
                 m.next = "count beats"
             with m.State("count beats"):
-                m.next = "count words"
-            with m.State("count words"):
-                m.next = "issue"
-            with m.State("issue"), m.If(~self.writing):
+                m.next = "check"
+            with m.State("check"), m.If(~self.writing):
                 failed = state.bus_error | self.bus_error
-                with m.If(failed | ~legal | is_one_of(i, "halt")):
+                m.d.sync += self.settling.eq(0)
+                with m.If(failed | ~legal | is_a("halt")):
                     m.d.sync += state.illegal.eq(~failed & ~legal)
-                    m.d.comb += state.stopping.eq(1)
-                    m.next = "idle"
+                    m.next = "stop"
                 with m.Else():
-                    m.d.comb += [self.issue.eq(1), self.reads.valid.eq(is_one_of(i, "read"))]
-                    assign(m, self.reads.payload, address=i.address, words=1)
-                    m.next = "work"
+                    m.d.sync += [self.issue.eq(1), self.has_bus.eq(is_a("read"))]
+                    m.next = "issue"
+            with m.State("stop"):
+                m.next = "idle"
+            with m.State("issue"):
+                m.d.comb += self.reads.valid.eq(is_a("read"))
+                assign(m, self.reads.payload, address=i.address, words=1)
+                m.next = "work"
             with m.State("work"), m.If(~self.working):
                 m.d.comb += retiring.eq(1)
-                m.d.sync += state.address.eq(next_address)
+                m.d.sync += [state.address.eq(next_address), self.has_bus.eq(1)]
                 m.next = "fetch"
         m.d.comb += [
             receiving.eq(fsm.ongoing("receive")),
+            state.stopping.eq(fsm.ongoing("stop")),
             state.busy.eq(~fsm.ongoing("idle")),
-            self.has_bus.eq(fsm.ongoing("fetch") | receiving | is_one_of(i, "read")),
         ]
 
-        looping = is_one_of(i, "loop", "repeat")
+        self._decode(m, fsm.ongoing("decode"), fetched, Array(registers))
+
+        looping = is_a("loop", "repeat")
         with m.If(self.issue):
-            left = i.rows - i.index
-            jump = is_one_of(i, "repeat") & (left > 0)
+            jump = is_a("repeat") & (left > 0)
             m.d.sync += [
-                result.eq(Mux(looping, i.index, i.address + (product >> i.shift))),
+                result.eq(Mux(looping, i.index, i.address + quotient)),
                 size.eq(Mux(left < i.run, left, i.run)),
                 next_address.eq(Mux(jump, i.address, state.address + c.instruction_bytes)),
             ]
@@ -128,9 +141,10 @@ class Sequencer(wiring.Component):
                 m.d.sync += register.eq(size)
         return m
 
-    def _decode(self, m: Module, fetched: Value, registers: Array) -> None:
+    def _decode(self, m: Module, decoding: Value, fetched: Value, registers: Array) -> None:
         opcode = fetched[: isa.OPCODE_BITS]
-        m.d.sync += self.instruction.opcode.eq(opcode)
+        with m.If(decoding):
+            m.d.sync += self.instruction.opcode.eq(opcode)
         for name, field in isa.FIELDS.items():
             encoded = fetched[isa.OFFSETS[name] :][: field.encoded_bits]
             value = encoded[: field.bits]
@@ -138,7 +152,10 @@ class Sequencer(wiring.Component):
                 value += Value.cast(registers[encoded[field.bits :]])
             users = (each.code for each in isa.OPCODES.values() if name in each.fields)
             present = opcode.matches(*users)
-            m.d.sync += getattr(self.instruction, name).eq(Mux(present, value, field.default))
+            held = Signal(field.bits, name=f"field_{name}", reset_less=True)
+            with m.If(decoding):
+                m.d.sync += held.eq(Mux(present, value, field.default))
+            m.d.comb += getattr(self.instruction, name).eq(held)
 
     def _is_legal(self) -> Value:
         """Whether the instruction exists, and asks for nothing that could leave a unit waiting."""

@@ -11,6 +11,7 @@ from hwsim_rtl.accelerator.config import AcceleratorConfig
 from hwsim_rtl.accelerator.dma import READ_OVERHEAD
 from hwsim_rtl.accelerator.scratchpad import READ_LATENCY
 from hwsim_rtl.accelerator.sequencer import SEQUENCER_CYCLES
+from hwsim_rtl.accelerator.unpacker import Unpacker
 from hwsim_rtl.arithmetic import CODE_BITS
 from hwsim_rtl.units import Argmax
 
@@ -41,6 +42,7 @@ def work(config: AcceleratorConfig, name: str, sizes: Mapping[str, Any], on_chip
     c, a = config, config.array
     rows, columns, inputs, bits, run, centred = (sizes[key] for key in SIZES)
     first_word = first_word_cycles(c, on_chip)
+    first_beat = first_word + Unpacker.latency
 
     def unpack(beats: Any, beat_bits: int) -> tuple[Any, Any]:
         words = _ceil(beats * beat_bits, c.bus_bits)
@@ -55,25 +57,25 @@ def work(config: AcceleratorConfig, name: str, sizes: Mapping[str, Any], on_chip
             return Work(first_word + 1, c.bus_bytes)
         case "load":
             cycles, read = unpack(columns, bits)
-            return Work(first_word + rows * cycles + 1, rows * read)
+            return Work(first_beat + rows * cycles, rows * read)
         case "store":
             runs, rest = columns // run, columns % run
             written = rows * (runs * _ceil(run * bits, 8) + _ceil(rest * bits, 8))
             return Work(READ_LATENCY - 1 + c.append.cycles(rows, columns, run), 0, written)
         case "copy":
             moved = rows * columns * c.bus_bytes
-            return Work(first_word + c.append.cycles(rows, columns, columns), moved, moved)
+            return Work(first_beat - 1 + c.append.cycles(rows, columns, columns), moved, moved)
         case "gather":
             tiles = _ceil(columns, a.rows)
             cycles, read = unpack(tiles * c.gather.tile_beats, c.gather.lanes * bits)
-            return Work(first_word + cycles + c.gather.held_cycles(tiles) + 1, read)
+            return Work(first_beat + cycles + c.gather.held_cycles(tiles), read)
         case "matmul" | "logits":
             tiles, is_logits = _ceil(inputs, a.rows), name == "logits"
             first_load, _ = unpack(a.tile_beats, a.weight_lanes * bits)
             strip_load, read = unpack(tiles * a.tile_beats, a.weight_lanes * bits)
-            cycles = first_word + a.cycles(rows, columns, tiles, first_load, strip_load) + 1
+            cycles = first_beat + a.cycles(rows, columns, tiles, first_load, strip_load)
             written = rows * columns * CODE_BITS // 8 if is_logits else 0
-            return Work(cycles + is_logits, _ceil(columns, a.columns) * read, written)
+            return Work(cycles + 2 * is_logits, _ceil(columns, a.columns) * read, written)
         case "winners":
             cycles = READ_LATENCY + Argmax.latency - 1 + c.append.cycles(rows, 1, 1)
             return Work(cycles, 0, rows * CODE_BITS // 8)

@@ -41,7 +41,8 @@ class Accelerator(wiring.Component):
         m.d.comb += [self.irq.eq(control.interrupt), dma.base.eq(control.base)]
         working = datapath.working | dma.reading
         assign(m, sequencer, writing=dma.writing, bus_error=dma.error, working=working)
-        assign(m, datapath, issue=sequencer.issue, keep_logits=control.keep_logits)
+        assign(m, datapath, settling=sequencer.settling, issue=sequencer.issue)
+        m.d.comb += datapath.keep_logits.eq(control.keep_logits)
 
         # Only one of the two reads at a time, and the DMA is idle whenever either begins.
         for reader, chosen in ((sequencer, sequencer.has_bus), (datapath, ~sequencer.has_bus)):

@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from amaranth import Module, Mux, Signal
+from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from hwsim_rtl.pipeline import count, fired, hold_job, stream_of
+from hwsim_rtl.arithmetic import trimmed
+from hwsim_rtl.pipeline import Pipeline, assign, count, fired, hold_job, skid, stream_of
 from hwsim_rtl.units.append import COUNT_BITS
 
 BEATS_BITS = 32
@@ -20,6 +21,9 @@ class Unpacker(wiring.Component):
     not ready, even if it is not valid: running ahead would gain little, as the DMA has a queue, and
     the cycles would no longer have a closed form.
     """
+
+    # From the last word of a beat to the beat.
+    latency = 2
 
     def __init__(self, bus_bits: int, beat_bits: int) -> None:
         job = stream_of(segments=COUNT_BITS, beats=BEATS_BITS, bits=range(beat_bits + 1))
@@ -36,28 +40,33 @@ class Unpacker(wiring.Component):
         word = self.words.payload.data
         done = Signal()
         job, busy = hold_job(m, self.job, done)
-        held = Signal(max(len(word), len(self.o.payload.data)))
-        held_bits = Signal(range(len(held)))
+        # The latest words, the newest at the top. A beat is cut out of them a cycle later.
+        window = Signal(len(word) + len(self.o.payload.data) - 1, reset_less=True)
+        # The window's unused bits, less those of the next beat.
+        spare = Signal(range(-len(self.o.payload.data), len(word)), reset_less=True)
         beat = Signal(BEATS_BITS)
         segment = Signal(COUNT_BITS)
+        moving = Signal()
 
-        short = held_bits < job.bits
-        step = busy & self.o.ready & (~short | self.words.valid)
-        m.d.comb += self.words.ready.eq(busy & self.o.ready & short)
-        merged = held | (Mux(fired(self.words), word, 0) << held_bits)[: len(held) + len(word)]
-        merged_bits = held_bits + Mux(short, len(word), 0)
-        emit = step & (merged_bits >= job.bits)
+        short = spare[-1]
+        m.d.comb += self.words.ready.eq(busy & moving & short)
+        with m.If(fired(self.words)):
+            m.d.sync += window.eq(Cat(window[len(word) :], word))
+        refilled = trimmed(spare + Mux(short, len(word), 0), len(spare))
+        step = busy & moving & (~short | self.words.valid)
+        emit = step & ~refilled[-1]
         last_beat = count(m, beat, job.beats, emit)
         last_segment = count(m, segment, job.segments, emit & last_beat)
         m.d.comb += done.eq(emit & last_beat & last_segment)
 
-        with m.If(emit & last_beat):
-            m.d.sync += [held.eq(0), held_bits.eq(0)]
+        with m.If(fired(self.job)):
+            m.d.sync += spare.eq(-self.job.payload.bits)
         with m.Elif(step):
-            used = Mux(emit, job.bits, 0)
-            m.d.sync += [held.eq(merged >> used), held_bits.eq(merged_bits - used)]
-        with m.If(self.o.ready):
-            m.d.sync += self.o.valid.eq(emit)
-        with m.If(emit):
-            m.d.sync += self.o.payload.data.eq(merged)
+            after_beat = Mux(last_beat, -job.bits, refilled - job.bits)
+            m.d.sync += spare.eq(Mux(refilled[-1], refilled, after_beat))
+        with Pipeline(m, emit, moving) as p:
+            p.step(start=(len(window) - job.bits - refilled)[: (len(window) - 1).bit_length()])
+            p.step(data=(window >> p.start)[: len(self.o.payload.data)])
+            valid, payload = skid(m, moving, self.o.ready, p.valid, p.data)
+        assign(m, self.o, valid=valid, payload=payload)
         return m

@@ -7,7 +7,7 @@ from amaranth import Module, Mux, signed
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from hwsim_rtl.arithmetic import CodeFormat, check_range, low_ones, round_shift, trimmed
+from hwsim_rtl.arithmetic import CodeFormat, check_range, floor_shift, low_ones, trimmed
 from hwsim_rtl.pipeline import Pipeline, assign, fired, hold_job, stream_of
 from hwsim_rtl.ram import Ram
 from hwsim_rtl.requantizer import RESULT, Requantizer, RequantizerConfig
@@ -33,7 +33,7 @@ class ActivationConfig:
         return {"start": signed(self.knot_bits), "end": signed(self.knot_bits)}
 
     def cycles(self, columns: Any) -> Any:
-        return columns + 6 + Requantizer.latency
+        return columns + 7 + Requantizer.latency
 
 
 class Activation(wiring.Component):
@@ -74,9 +74,15 @@ class Activation(wiring.Component):
             assign(m, table, read_enable=p.valid & advance, read_address=index)
             fraction = p.magnitude & low_ones(job.segment_shift, len(p.magnitude))
             p.step(fraction=fraction, beyond=index >= job.segments)
-            p.step(start=segment.start, rise=trimmed((segment.end - segment.start) * p.fraction))
-            bump = p.start + round_shift(p.rise, job.segment_shift, c.requantizer.rounding)
-            p.step(value=trimmed(p.positive - Mux(p.beyond, 0, bump), value_bits))
+            # Beyond the table nothing is subtracted, and the multiplier sees a zero.
+            start, slope = (
+                Mux(p.beyond, 0, x) for x in (segment.start, segment.end - segment.start)
+            )
+            p.step(start=start, slope=slope)
+            base = trimmed(p.positive - p.start, value_bits)
+            p.step(base=base, rise=trimmed(p.slope * p.fraction))
+            floor, up = floor_shift(p.rise, job.segment_shift, c.requantizer.rounding)
+            p.step(value=trimmed(p.base - floor - up, value_bits))
             fields = {name: getattr(p, name) for name in (*constants, "value", "last")}
             assign(m, requantizer.i.payload, **fields)
             m.d.comb += [requantizer.i.valid.eq(p.valid), requantizer.out.eq(job.out)]

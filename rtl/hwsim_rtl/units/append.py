@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 from typing import Any
 
-from amaranth import Module, Mux, Signal
+from amaranth import Cat, Const, Module, Mux, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from hwsim_rtl.arithmetic import check_range, low_ones
-from hwsim_rtl.pipeline import assign, fired, hold_job, stream_of
+from hwsim_rtl.pipeline import Pipeline, assign, fired, hold_job, stream_of
+from hwsim_rtl.units.rows import can_advance
 
 ADDRESS_BITS = 32
 COUNT_BITS = 24
@@ -30,7 +31,7 @@ class AppendConfig:
             raise ValueError(f"bus_bits must be a power of two, not {self.bus_bits}")
 
     def cycles(self, rows: Any, columns: Any, run: Any) -> Any:
-        return 1 + rows * (columns + -(-columns // run))
+        return 2 + rows * (columns + -(-columns // run))
 
 
 class Append(wiring.Component):
@@ -39,7 +40,7 @@ class Append(wiring.Component):
     A row is cut into runs of `run` codes. Run `u` of row `i` begins at the byte
     `target + i * row_stride + u * run_stride`, and is filled up to a whole byte with zeros. So a
     new key or value goes straight to its place in each of the array's tiles. Each run takes one
-    more cycle, for its last word.
+    more cycle, for its last word. A word leaves in the cycle after its last code came.
     """
 
     def __init__(self, config: AppendConfig) -> None:
@@ -59,46 +60,57 @@ class Append(wiring.Component):
         bus_bytes, byte_bits = bus_bits // 8, (bus_bits // 8 - 1).bit_length()
         done = Signal()
         closing = Signal()
+        ending = Signal()
         job, busy = hold_job(m, self.job, done)
-        row = Signal(COUNT_BITS)
-        column = Signal(ELEMENTS_BITS)
-        in_run = Signal(ELEMENTS_BITS)
+        row = Signal(COUNT_BITS, reset_less=True)
+        column = Signal(ELEMENTS_BITS, reset_less=True)
+        in_run = Signal(ELEMENTS_BITS, reset_less=True)
         row_start = Signal(ADDRESS_BITS, reset_less=True)
         run_start = Signal(ADDRESS_BITS, reset_less=True)
-        # The word under construction: its number, its first byte in use, its bits and their end.
+        # The word under construction: its number, its first byte in use, and the end of its bits.
         word = Signal(ADDRESS_BITS - byte_bits, reset_less=True)
         first_byte = Signal(byte_bits, reset_less=True)
-        held = Signal(bus_bits, reset_less=True)
         fill = Signal(range(bus_bits), reset_less=True)
 
         def open_run(address: Any) -> list[Any]:
             offset = address[:byte_bits]
             places = [run_start.eq(address), word.eq(address[byte_bits:]), first_byte.eq(offset)]
-            return [*places, held.eq(0), fill.eq(offset * 8), in_run.eq(0)]
+            return [*places, fill.eq(offset * 8), in_run.eq(0)]
 
-        code = self.elements.payload.code & low_ones(job.bits, bus_bits)
-        merged, end = held | (code << fill), fill + job.bits
+        end = fill + job.bits
         full = end >= bus_bits
-        packing = busy & ~closing
-        bytes_end = Mux(closing, (fill + 7) >> 3, bus_bytes)
-        assign(
-            m,
-            self.words.payload,
-            address=word * bus_bytes,
-            data=Mux(closing, held, merged[:bus_bits]),
-            strobes=low_ones(bytes_end, bus_bytes) & ~low_ones(first_byte, bus_bytes),
-        )
-        m.d.comb += [
-            self.words.valid.eq((packing & self.elements.valid & full) | (closing & (fill != 0))),
-            self.elements.ready.eq(packing & self.words.ready),
-        ]
+        packing, advance = busy & ~closing & ~ending, can_advance(m, self.words)
+        last_run = column == job.columns
+        last = closing & last_run & (row + 1 == job.rows)
+        m.d.comb += self.elements.ready.eq(packing & advance)
+
+        # A code is moved to its bit within a byte, and in the next stage to its byte.
+        held = Signal(bus_bits, reset_less=True)
+        places = {"word": word, "first_byte": first_byte, "byte": fill[3:]}
+        with Pipeline(m, closing | (packing & self.elements.valid), advance, **places) as p:
+            code = self.elements.payload.code & low_ones(job.bits, bus_bits)
+            p.step(
+                code=Mux(closing, 0, code) << fill[:3],
+                closes=closing,
+                sends=Mux(closing, fill != 0, full),
+                bytes_end=Mux(closing, (fill + 7) >> 3, bus_bytes),
+                last=last,
+            )
+            merged = held | (p.code << Cat(Const(0, 3), p.byte))
+            strobes = low_ones(p.bytes_end, bus_bytes) & ~low_ones(p.first_byte, bus_bytes)
+            assign(m, self.words.payload, address=p.word * bus_bytes, data=merged, strobes=strobes)
+            step = p.valid & advance
+            m.d.comb += [self.words.valid.eq(p.valid & p.sends), done.eq(step & p.last)]
+            with m.If(fired(self.job) | step):
+                rest = Mux(p.sends, merged[bus_bits:], merged[:bus_bits])
+                m.d.sync += held.eq(Mux(~busy | p.closes, 0, rest))
 
         with m.If(fired(self.job)):
             target = self.job.payload.target
             m.d.sync += [*open_run(target), row_start.eq(target), row.eq(0), column.eq(0)]
+            m.d.sync += ending.eq(0)
         with m.If(fired(self.elements)):
             m.d.sync += [
-                held.eq(Mux(full, merged[bus_bits:], merged[:bus_bits])),
                 fill.eq(end),
                 in_run.eq(in_run + 1),
                 column.eq(column + 1),
@@ -106,13 +118,12 @@ class Append(wiring.Component):
             ]
             with m.If(full):
                 m.d.sync += [word.eq(word + 1), first_byte.eq(0)]
-        with m.If(closing & self.words.ready):
-            m.d.sync += closing.eq(0)
-            with m.If(column == job.columns):
+        with m.If(closing & advance):
+            m.d.sync += [closing.eq(0), ending.eq(last)]
+            with m.If(last_run):
                 next_row = row_start + job.row_stride
                 m.d.sync += [*open_run(next_row), row_start.eq(next_row)]
                 m.d.sync += [row.eq(row + 1), column.eq(0)]
-                m.d.comb += done.eq(row + 1 == job.rows)
             with m.Else():
                 m.d.sync += open_run(run_start + job.run_stride)
         return m

@@ -30,10 +30,10 @@ class Argmax(wiring.Component):
 
     It takes an element a cycle. One that is `first` forgets its row's leader, and one that is
     `allowed` replaces it if it is larger, so the earliest of equals wins. For one that asks for a
-    `report`, the row's leader is on `results` two cycles later.
+    `report`, the row's leader is on `results` three cycles later.
     """
 
-    latency = 2
+    latency = 3
 
     def __init__(self, config: ArgmaxConfig) -> None:
         self.config = config
@@ -52,24 +52,27 @@ class Argmax(wiring.Component):
         m.d.comb += self.elements.ready.eq(advance)
         assign(m, leaders, read_enable=fired(self.elements), read_address=element.row)
 
-        # A memory cannot return what was written in the cycle of the read, so that is kept aside.
-        written = Signal(_LEADER, reset_less=True)
+        # The memory lags two elements behind, so the latest leader is kept aside as well.
+        latest = Signal(_LEADER, reset_less=True)
         new = Signal(_LEADER)
         old = Signal(_LEADER)
-        just_written = leaders.write_enable & (leaders.write_address == element.row)
         with Pipeline(m, self.elements.valid, advance, element=element) as p:
-            p.step(bypass=just_written)
-            e = p.element
-            m.d.comb += old.eq(Mux(p.bypass, written, leaders.read_data))
-            contested = ~e.first & old.found
-            with m.If(contested & ~(e.allowed & (e.logit > old.logit))):
-                m.d.comb += new.eq(old)
-            with m.Else():
-                assign(m, new, found=e.allowed, token=e.token, logit=e.logit)
-            assign(m, leaders, write_enable=p.valid & advance, write_address=e.row, write_data=new)
-            with m.If(leaders.write_enable):
-                m.d.sync += written.eq(new)
+            overtaken = Signal()
+            p.step(overtaken=overtaken)
+            row, follows = p.element.row, Signal()
+            p.step(stored=Mux(p.overtaken, latest, leaders.read_data), follows=follows)
+            e, step = p.element, p.valid & advance
+            m.d.comb += [
+                overtaken.eq(p.valid & (e.row == element.row)),
+                follows.eq(p.valid & (e.row == row)),
+                old.eq(Mux(p.follows, latest, p.stored)),
+            ]
+            assign(m, new, found=e.allowed, token=e.token, logit=e.logit)
+            leads = e.first | ~old.found | (e.allowed & (e.logit > old.logit))
+            assign(m, leaders, write_enable=step & leads, write_address=e.row, write_data=new)
+            with m.If(step):
+                m.d.sync += latest.eq(Mux(leads, new, old))
             with m.If(advance):
                 m.d.sync += self.results.valid.eq(p.valid & e.report)
-        m.d.comb += self.results.payload.token.eq(written.token)
+        m.d.comb += self.results.payload.token.eq(latest.token)
         return m

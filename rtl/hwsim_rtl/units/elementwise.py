@@ -54,18 +54,25 @@ class Elementwise(wiring.Component):
         last = take_passes(m, self.elements, job.columns, fired(self.job), advance)
         adding = job.operation >= ADD
 
+        # Each kind of operation has registers of its own, so the other's logic holds still.
+        take, a, b = fired(self.elements), element.code - job.zero, element.second - job.second_zero
         constants = {"multiplier": element.multiplier, "bias": element.bias}
+        with Pipeline(m, take & ~adding, advance, **constants) as p:
+            p.step(a=a, b=Mux(job.operation == RESCALE, 1, b))
+            p.step(product=trimmed(p.a * p.b))
+            p.step(biased=trimmed(p.product + p.bias))
+            scaled = trimmed(p.biased * p.multiplier)
+        with Pipeline(m, take & adding, advance) as p:
+            p.step(augend=a, addend=b)
+            left, right = p.augend << job.left_shift, p.addend << job.right_shift
+            p.step(left=trimmed(left), right=trimmed(right))
+            subtracting = job.operation == SUBTRACT
+            p.step(total=trimmed(p.left + Mux(subtracting, ~p.right, p.right) + subtracting))
+            total = p.total
         shift = Mux(adding, job.shift, element.shift)
-        with Pipeline(m, fired(self.elements), advance, last=last, shift=shift, **constants) as p:
-            second = element.second - job.second_zero
-            p.step(a=element.code - job.zero, b=Mux(job.operation == RESCALE, 1, second))
-            p.step(
-                product=trimmed(p.a * p.b),
-                left=trimmed(p.a << job.left_shift),
-                right=trimmed(p.b << job.right_shift),
-            )
-            total = Mux(job.operation == SUBTRACT, p.left - p.right, p.left + p.right)
-            p.step(biased=trimmed(p.product + p.bias), total=trimmed(total))
-            p.step(wide=Mux(adding, p.total, trimmed(p.biased * p.multiplier)))
+        with Pipeline(m, take, advance, last=last, shift=shift) as p:
+            for _ in range(3):
+                p.step()
+            p.step(wide=Mux(adding, total, scaled))
             narrow(m, p, job.out, self.config.requantizer.rounding, self.results)
         return m

@@ -93,14 +93,17 @@ class Norm(wiring.Component):
         squaring = Signal()
         scaling = Signal()
 
-        constants = {name: element[name] for name in c.fields}
-        with Pipeline(m, fired(self.elements), advance, last=last, **constants) as p:
-            p.step(centred=trimmed(element.code - job.zero - mean, c.code_bits + 2))
+        take = fired(self.elements)
+        with Pipeline(m, take, advance, last=last) as p:
+            centred = trimmed(element.code - job.zero - mean, c.code_bits + 2)
             inverse_root = reciprocal.o.payload.multiplier
-            p.step(product=p.centred * Mux(squaring, p.centred, Mux(summing, 1, inverse_root)))
+            p.step(centred=centred, factor=Mux(squaring, centred, Mux(summing, 1, inverse_root)))
+            p.step(product=p.centred * p.factor)
             valid, product, pass_done = p.valid, p.product, p.valid & p.last
-            constants = {name: getattr(p, name) for name in (*c.fields, "last")}
-        with Pipeline(m, valid & scaling, advance, **constants) as p:
+        constants = {name: element[name] for name in c.fields}
+        with Pipeline(m, take & scaling, advance, last=last, **constants) as p:
+            p.step()
+            p.step()
             p.step(normalised=trimmed(round_shift(product << 5, k, c.rounding), n + 6))
             p.step(wide=trimmed(p.normalised * p.gain + p.bias))
             narrow(m, p, job.out, c.rounding, self.results)

@@ -6,7 +6,7 @@ from amaranth import Cat, Const, Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from hwsim_rtl.arithmetic import SHIFT_BITS, bit_length, low_ones
+from hwsim_rtl.arithmetic import SHIFT_BITS, bit_length
 from hwsim_rtl.pipeline import fired, stream_of
 
 
@@ -32,11 +32,10 @@ class Reciprocal(wiring.Component):
 
         # The dividend is all ones. Those that are fewer than the divisor's digits give only zeros.
         with m.If(fired(self.i)):
-            digits = bit_length(x)
             m.d.sync += [
                 divisor.eq(x),
-                remainder.eq(low_ones(digits, len(x)) >> 1),
-                result.shift.eq(Mux(x.any(), digits + (bits - 1), 0)),
+                remainder.eq(Cat(x[above:].any() for above in range(1, len(x)))),
+                result.shift.eq(Mux(x.any(), bit_length(x) + (bits - 1), 0)),
                 steps_left.eq(bits),
             ]
         with m.If(steps_left != 0):

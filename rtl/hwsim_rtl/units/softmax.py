@@ -42,7 +42,7 @@ class SoftmaxConfig:
         check_rounding(self.rounding)
 
     def cycles(self, columns: Any) -> Any:
-        return 2 * columns + self.reciprocal_bits + 7
+        return 2 * columns + self.reciprocal_bits + 9
 
 
 class Softmax(wiring.Component):
@@ -99,7 +99,8 @@ class Softmax(wiring.Component):
             assign(m, table, read_enable=p.valid & advance, read_address=index[: c.index_bits])
             octaves = (p.distance >> job.fraction_bits) + job.table_shift
             p.step(shift=at_most(octaves, c.exponential_bits + 1))
-            exponential = round_shift(nonnegative(table.read_data), p.shift, c.rounding)
+            p.step(entry=table.read_data)
+            exponential = round_shift(nonnegative(p.entry), p.shift, c.rounding)
             p.step(code=Mux(p.masked, 0, exponential[: c.probability_bits]))
             assign(m, self.results.payload, code=p.code, last=p.last)
             m.d.comb += self.results.valid.eq(p.valid)
@@ -111,7 +112,10 @@ class Softmax(wiring.Component):
         with m.Elif(fired(self.results)):
             m.d.sync += total.eq(total + self.results.payload.code[: c.probability_bits])
         limit = low_ones(job.sum_bits, len(total))
-        m.d.comb += reciprocal.i.payload.value.eq(Mux(total > limit, limit, total))
-        m.d.sync += reciprocal.i.valid.eq(row_done(self.results))
+        summed = Signal()
+        m.d.sync += summed.eq(row_done(self.results))
+        with Pipeline(m, summed) as p:
+            p.step(total=Mux((total & ~limit).any(), limit, total))
+            assign(m, reciprocal.i, valid=p.valid, payload=p.total)
         wiring.connect(m, reciprocal.o, wiring.flipped(self.row_scales))
         return m

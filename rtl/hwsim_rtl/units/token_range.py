@@ -30,7 +30,7 @@ class TokenRangeConfig:
         check_rounding(self.rounding)
 
     def cycles(self, columns: Any) -> Any:
-        return 2 * columns + self.reciprocal_bits + 9
+        return 2 * columns + self.reciprocal_bits + 10
 
 
 class TokenRange(wiring.Component):
@@ -92,6 +92,8 @@ class TokenRange(wiring.Component):
 
         inverse = reciprocal.o.payload
         with Pipeline(m, fired(self.elements) & fsm.ongoing("scale"), advance, last=last) as p:
-            p.step(wide=code * inverse.multiplier, shift=inverse.shift + job.code_shift)
+            # Behind a register, the multiplier holds still during the first pass.
+            p.step(code=code)
+            p.step(wide=p.code * inverse.multiplier, shift=inverse.shift + job.code_shift)
             narrow(m, p, job.out, c.rounding, self.results)
         return m
