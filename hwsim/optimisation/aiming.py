@@ -26,15 +26,17 @@ _KL_A_BIT = 4
 
 def loss_a_nat(trials: Sequence[Figures], float_bleu: float) -> float:
     """BLEU lost for each nat of KL: a least-squares line through 0, weighted by the intervals."""
-    usual = _USUAL_SHARE_A_NAT * max(float_bleu, 1.0)
-    products, squares = 1 / usual, 1 / usual**2
+    products = squares = 0.0
     for trial in trials:
         loss = -trial["bleu_delta"]
         variance = (_margin(trial) / 2) ** 2 + (_MISFIT * loss) ** 2 + _LEAST_DEVIATION**2
-        products += trial["kl"] * loss / variance
-        squares += trial["kl"] ** 2 / variance
+        products += _kl(trial) * loss / variance
+        squares += _kl(trial) ** 2 / variance
+    usual = _USUAL_SHARE_A_NAT * max(float_bleu, 1.0)
+    # However frail the trials show a model to be, the usual figure must not outweigh them.
+    doubt = max(usual, products / squares) ** 2
     # A lucky trial may show a gain, and that is no promise that KL is free.
-    return max(products / squares, usual / 4)
+    return max((products + usual / doubt) / (squares + 1 / doubt), usual / 4)
 
 
 def highest_rung(trials: Sequence[Figures], float_bleu: float, max_bleu_loss: float) -> int:

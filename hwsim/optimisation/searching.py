@@ -11,7 +11,6 @@ from hwsim.cost.estimation import float_outline
 from hwsim.cost.technology import load_technology
 from hwsim.cost.workload import check_batch
 from hwsim.design import Design
-from hwsim.errors import InputError
 from hwsim.exploration import provenance
 from hwsim.optimisation import sets
 from hwsim.optimisation.goal import Goal
@@ -20,7 +19,7 @@ from hwsim.report import folder
 from hwsim.report.rendering import render
 from hwsim.report.results import Results, conflict, load_results
 from hwsim.scoring import Scorer
-from hwsim.translation import MAX_BEAM
+from hwsim.translation import check_beam
 
 if TYPE_CHECKING:
     from hwsim.quantization import Learning
@@ -62,8 +61,7 @@ def search(
     """
     goal = Goal(max_bleu_loss, minimize, max_area_mm2, max_latency_ms)
     space = Space.holding(design, settings or {})
-    if not 1 <= beam <= MAX_BEAM:
-        raise InputError(f"a beam of {beam} is out of range: give 1 to {MAX_BEAM}")
+    check_beam(beam)
     check_batch(batch)
     source_language, target_language = provenance.languages(pair)
     pair = f"{source_language}-{target_language}"

@@ -44,6 +44,11 @@ def test_a_lucky_gain_does_not_make_kl_free():
     assert allowance([trial(0.03, -0.4, 0.05)]) < 0.15
 
 
+def test_a_model_that_is_far_frailer_than_usual_is_believed():
+    trials = [trial(kl, 1000 * kl, 0.02) for kl in (0.0003, 0.001)]
+    assert aiming.loss_a_nat(trials, 24.0) == pytest.approx(1000, rel=0.1)
+
+
 def test_a_model_that_is_not_harmed_at_all_is_still_aimed_at():
     exact = [trial(0.0, 0.0, 0.0, bits=16)]
     assert 0 < allowance(exact) < 1
