@@ -140,6 +140,11 @@ def load_checkpoint(path: str | Path) -> Checkpoint:
     return checkpoint
 
 
+def as_checkpoint(source: Checkpoint | str | Path) -> Checkpoint:
+    """A checkpoint as it is, or the one in a file."""
+    return source if isinstance(source, Checkpoint) else load_checkpoint(source)
+
+
 def _assemble(manifest: dict[str, Any], tensors: dict[str, Array]) -> Checkpoint:
     def build(entry: dict[str, Any]) -> Op:
         op_class = KINDS[entry["op"]]

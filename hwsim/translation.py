@@ -3,12 +3,12 @@
 import hashlib
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from hwsim import progress
 from hwsim.backends import Backend, open_backend
-from hwsim.checkpoint import Checkpoint, load_checkpoint
+from hwsim.checkpoint import Checkpoint, as_checkpoint
 from hwsim.decoding import Output
 from hwsim.design import Machine
 from hwsim.errors import InputError
@@ -23,8 +23,8 @@ class Translation:
     """The lists have one entry for each line. A blank line has no tokens and takes no steps."""
 
     translations: list[str]
-    source_lengths: list[int]
-    outputs: list[Output]
+    source_lengths: list[int] = field(repr=False)
+    outputs: list[Output] = field(repr=False)
     # From token ids to token ids: loading, packing the weights and the tokenizer are left out.
     decode_seconds: float
     logits_sha256: str | None
@@ -51,10 +51,8 @@ def translate(
 
     `machine` is the hardware that the `rtl` backend simulates.
     """
-    if not 1 <= beam <= MAX_BEAM:
-        raise InputError(f"a beam of {beam} is out of range: give 1 to {MAX_BEAM}")
-    if not isinstance(checkpoint, Checkpoint):
-        checkpoint = load_checkpoint(checkpoint)
+    check_beam(beam)
+    checkpoint = as_checkpoint(checkpoint)
     sources = tokenize(checkpoint, sentences)
     if isinstance(backend, str):
         backend = open_backend(checkpoint, backend, threads, machine)
@@ -76,6 +74,11 @@ def translate(
         logits_sha256=hashlib.sha256(digests).hexdigest() if hash_logits else None,
         cycles=getattr(backend, "cycles", None),
     )
+
+
+def check_beam(beam: int) -> None:
+    if not 1 <= beam <= MAX_BEAM:
+        raise InputError(f"a beam of {beam} is out of range: give 1 to {MAX_BEAM}")
 
 
 def tokenize(checkpoint: Checkpoint, sentences: Sequence[str]) -> list[list[int]]:

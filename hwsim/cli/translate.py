@@ -38,8 +38,13 @@ def run(arguments: options.Arguments) -> int:
         hash_logits=arguments.hash,
         machine=machine,
     )
+    if cut := [n for n, output in enumerate(result.outputs, start=1) if output.capped]:
+        progress.note(
+            f"warning: {len(cut)} of {len(result.outputs)} translations were cut off at the length "
+            f"limit, the first on line {cut[0]}"
+        )
     if arguments.json:
-        keys = ("translations", "decode_seconds", "logits_sha256", "cycles")
+        keys = ("translations", "capped", "decode_seconds", "logits_sha256", "cycles")
         options.print_json({k: v for k in keys if (v := getattr(result, k, None)) is not None})
         return options.DONE
     for translation in result.translations:

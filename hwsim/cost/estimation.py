@@ -2,12 +2,12 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from hwsim import graph as g
-from hwsim.checkpoint import MAX_STEPS, Checkpoint, load_checkpoint
+from hwsim.checkpoint import MAX_STEPS, Checkpoint, as_checkpoint
 from hwsim.compiler import compile_graph
 from hwsim.compiler.sizing import max_tokens
 from hwsim.cost import compiled, roofline
@@ -34,19 +34,27 @@ class Estimate:
     """The cost of a whole text. `float32` is that of the float model on the same machine."""
 
     name: str
-    machine: Machine = field(repr=False)
-    technology: Technology = field(repr=False)
-    workload: Workload = field(repr=False)
+    machine: Machine
+    technology: Technology
+    workload: Workload
     # The float model has no hardware. It is given the clock and the SRAM of the widest integers.
-    chip: Chip = field(repr=False)
+    chip: Chip
     footprint: Footprint
-    encoder: Activity = field(repr=False)
-    decoder: Activity = field(repr=False)
+    encoder: Activity
+    decoder: Activity
     # Where the cycles and the traffic come from.
     basis: str
-    parts: dict[str, Parts] | None = field(default=None, repr=False)
+    parts: dict[str, Parts] | None = None
     model: str | None = None
-    float32: "Estimate | None" = field(default=None, repr=False)
+    float32: "Estimate | None" = None
+
+    def __repr__(self) -> str:
+        tokens, energy = self.workload.tokens, self.energy
+        total_uj, onchip_uj = (pj / tokens / 1e6 for pj in (energy.total_pj, energy.onchip_pj))
+        return (
+            f"<Estimate {self.name}: {self.footprint.weight_bytes / 1e6:.3g} MB; a token takes "
+            f"{self.cycles / tokens:,.0f} cycles and {total_uj:.5g} µJ, {onchip_uj:.3g} on chip>"
+        )
 
     @property
     def cycles(self) -> int:
@@ -169,9 +177,7 @@ def estimate(
     technology: str | Path | None = None,
 ) -> Estimate:
     """Translate the sentences, and give the cost of doing just that on `machine`."""
-    prices = load_technology(technology)
-    if not isinstance(checkpoint, Checkpoint):
-        checkpoint = load_checkpoint(checkpoint)
+    prices, checkpoint = load_technology(technology), as_checkpoint(checkpoint)
     design = Design(checkpoint.numerics, machine or Machine())
     check_fit(checkpoint.graph, design, batch, min(max(beam, 1), MAX_BEAM))
     workload = schedule(decoded_in(translate(checkpoint, sentences, beam=beam)), batch)
@@ -202,6 +208,7 @@ def estimate_config(
     ):
         if not 1 <= value <= most:
             raise InputError(f"{what} cannot be {value}: give 1 to {most}")
+    check_batch(batch)
     workload = schedule([Decoded.from_lengths(source_tokens, output_tokens, beam)] * batch, batch)
 
     from hwsim.quantization import outline

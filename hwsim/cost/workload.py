@@ -12,6 +12,8 @@ from hwsim.errors import InputError
 from hwsim.graph import Array
 from hwsim.translation import Translation
 
+MAX_BATCH = 4096
+
 
 class Decoded(NamedTuple):
     """One sentence. `live` holds the number of hypotheses that each decoder step ran.
@@ -74,8 +76,8 @@ class Workload:
 
 
 def check_batch(batch: int) -> None:
-    if batch < 1:
-        raise InputError(f"a batch of {batch} holds no sentence: give 1 or more")
+    if not 1 <= batch <= MAX_BATCH:
+        raise InputError(f"a batch of {batch} is out of range: give 1 to {MAX_BATCH}")
 
 
 def schedule(decoded: Sequence[Decoded], batch: int) -> Workload:

@@ -55,6 +55,8 @@ class Comparison:
         lines += self.diagnosis.lines(several=len(self.operations) > 1)
         return "\n".join([*lines, *(f"note: {note}" for note in self.notes)])
 
+    __repr__ = __str__
+
 
 def compare(
     vectors: str | Path,

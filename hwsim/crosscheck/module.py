@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hwsim import progress
-from hwsim.checkpoint import Checkpoint
+from hwsim.checkpoint import Checkpoint, as_checkpoint
 from hwsim.crosscheck.diagnosis import Diagnosis
 from hwsim.crosscheck.module_runs import diagnose_report, up_to_failure, vector_file
 from hwsim.design import Design, Machine
@@ -55,6 +55,8 @@ class ModuleCheck:
         ]
         return "\n".join(lines)
 
+    __repr__ = __str__
+
 
 def verify_module(
     design: Design,
@@ -62,7 +64,7 @@ def verify_module(
     *,
     verilog: ours.Files | None = None,
     top: str = "array",
-    checkpoint: Checkpoint | None = None,
+    checkpoint: Checkpoint | str | Path | None = None,
     simulator: str | None = None,
     out: str | Path | None = None,
     seed: int = 0,
@@ -74,6 +76,7 @@ def verify_module(
     """
     ours.check_options(seed, out)
     if checkpoint is not None:
+        checkpoint = as_checkpoint(checkpoint)
         design = Design(checkpoint.numerics, design.machine)
     if isinstance(ports, Mapping):
         content, folder, name = dict(ports), Path(), "the port map"

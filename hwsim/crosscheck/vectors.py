@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from hwsim import __version__, progress
-from hwsim.checkpoint import Checkpoint, load_checkpoint
+from hwsim.checkpoint import Checkpoint, as_checkpoint
 from hwsim.crosscheck.folder import MANIFEST, check_folder, write_folder
 from hwsim.design import Design
 from hwsim.design.settings import nearest
@@ -37,8 +37,7 @@ def write_vectors(
             )
         _write_corners(source, folder, patterns, seed)
     else:
-        checkpoint = source if isinstance(source, Checkpoint) else load_checkpoint(source)
-        _write_sentence(checkpoint, folder, patterns, text)
+        _write_sentence(as_checkpoint(source), folder, patterns, text)
     return folder / MANIFEST
 
 

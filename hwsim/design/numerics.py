@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Literal
@@ -49,12 +50,14 @@ class Numerics:
     activation_table_bits: int = whole(8, 2, 12, "knots")
     token_ranges: bool = switch(False, "token")
     runtime_rotation: bool = switch(False, "rot")
-    # Pairs of a pattern over the names of matrix products and a width. The last match wins.
+    # Pairs of a pattern over the names of matrix products and a width, or a dict of them. The
+    # last match wins.
     widths: tuple[tuple[str, str], ...] = ()
 
     def __post_init__(self) -> None:
         check_settings(self)
-        spelt = tuple((pattern, "w{}a{}".format(*parse_width(w))) for pattern, w in self.widths)
+        pairs = self.widths.items() if isinstance(self.widths, Mapping) else self.widths
+        spelt = tuple((pattern, "w{}a{}".format(*parse_width(w))) for pattern, w in pairs)
         object.__setattr__(self, "widths", spelt)
 
     def operand_bits(self, product: str) -> tuple[int, int]:

@@ -5,6 +5,8 @@ from dataclasses import field, fields
 from difflib import get_close_matches
 from typing import Any
 
+import numpy as np
+
 from hwsim.errors import InputError
 
 
@@ -36,6 +38,8 @@ def check_settings(config: Any) -> None:
         value, rule = getattr(config, setting.name), setting.metadata
         if not rule or (value is None and setting.default is None):
             continue
+        if isinstance(value, np.generic):  # as from a notebook's np.arange
+            object.__setattr__(config, setting.name, value := value.item())
         if rule["type"] is bool:
             valid, expected = isinstance(value, bool), "true or false"
         elif rule["type"] is str:

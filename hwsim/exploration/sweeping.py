@@ -10,7 +10,6 @@ from hwsim.cost.technology import load_technology
 from hwsim.cost.workload import check_batch
 from hwsim.data import load_testset
 from hwsim.design import Design
-from hwsim.errors import InputError
 from hwsim.exploration import provenance
 from hwsim.exploration.grid import Values, design_grid
 from hwsim.report import folder
@@ -18,7 +17,7 @@ from hwsim.report.rendering import render
 from hwsim.report.results import Results, conflict, load_results, merge
 from hwsim.report.tables import passed
 from hwsim.scoring import Scorer
-from hwsim.translation import MAX_BEAM
+from hwsim.translation import check_beam
 
 if TYPE_CHECKING:
     from hwsim.quantization import Learning
@@ -57,8 +56,7 @@ def sweep(
     """
     designs = design_grid(design, bits, settings or {}, vary or {})
     points = {design.name + (learning.suffix if learning else ""): design for design in designs}
-    if not 1 <= beam <= MAX_BEAM:
-        raise InputError(f"a beam of {beam} is out of range: give 1 to {MAX_BEAM}")
+    check_beam(beam)
     check_batch(batch)
     source_language, target_language = provenance.languages(pair)
     pair = f"{source_language}-{target_language}"

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from hwsim import progress
-from hwsim.checkpoint import Checkpoint
+from hwsim.checkpoint import Checkpoint, as_checkpoint
 from hwsim.compiler import compile_graph
 from hwsim.design import Design
 from hwsim.errors import InputError
@@ -60,12 +60,14 @@ class RtlCheck:
         lines += [f"first mismatch: {self.first_mismatch}"] * bool(self.first_mismatch)
         return "\n".join(lines + [f"waveform: {self.waveform}"] * bool(self.waveform))
 
+    __repr__ = __str__
+
 
 def verify(
     design: Design,
     *,
     top: str = "array",
-    checkpoint: Checkpoint | None = None,
+    checkpoint: Checkpoint | str | Path | None = None,
     verilog: Files | None = None,
     simulator: str | None = None,
     out: str | Path | None = None,
@@ -79,6 +81,7 @@ def verify(
     """
     check_options(seed, out)
     simulator = require_simulator(simulator)
+    checkpoint = None if checkpoint is None else as_checkpoint(checkpoint)
     circuit = make_circuit(design, top, checkpoint)
     whole_model = checkpoint if top == "accelerator" else None
     if whole_model:

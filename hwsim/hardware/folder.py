@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from hwsim.checkpoint import Checkpoint
+from hwsim.checkpoint import Checkpoint, as_checkpoint
 from hwsim.design import Design
 from hwsim.errors import InputError
 from hwsim.hardware.circuit import make_circuit
@@ -17,7 +17,7 @@ def generate(
     out: str | Path,
     *,
     top: str = "array",
-    checkpoint: Checkpoint | None = None,
+    checkpoint: Checkpoint | str | Path | None = None,
     prefix: str = "hwsim",
     reset: str = "sync",
     batch: int = 1,
@@ -31,6 +31,7 @@ def generate(
     The accelerator comes with all that a physical-design team needs. With a checkpoint it also
     comes with an image and programs for `batch` sentences at a time, of `beam` hypotheses each.
     """
+    checkpoint = None if checkpoint is None else as_checkpoint(checkpoint)
     circuit, folder = make_circuit(design, top, checkpoint, prefix, reset), Path(out)
     if folder.is_file():
         raise InputError(f"{out} is a file: give a folder")

@@ -4,7 +4,7 @@ import pickle
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from types import ModuleType
@@ -15,7 +15,7 @@ import transformers
 from transformers.models.auto.tokenization_auto import get_tokenizer_config
 from transformers.utils import cached_file
 
-from hwsim import progress
+from hwsim import defaults, progress
 from hwsim.checkpoint import Architecture, Generation
 from hwsim.errors import InputError
 from hwsim.formats import MAX_TOKENS
@@ -37,9 +37,12 @@ class Model:
     pair: str
     architecture: Architecture
     generation: Generation
-    tokenizer: Tokenizer = field(repr=False)
-    network: Network = field(repr=False)
-    module: Any = field(repr=False)
+    tokenizer: Tokenizer
+    network: Network
+    module: Any
+
+    def __repr__(self) -> str:
+        return f"<Model {self.name} {self.pair}: {self.parameters:,} parameters>"
 
     @property
     def source_language(self) -> str:
@@ -85,7 +88,8 @@ def read_config(name: str | Path) -> Any:
     return config
 
 
-def load_model(name: str | Path, pair: str) -> Model:
+def load_model(name: str | Path = defaults.MODEL, pair: str = defaults.PAIR) -> Model:
+    """Read a float model by its Hugging Face name or from a folder, and check that it is sound."""
     config = read_config(name)
     prefix = _prefix(config, pair)
     with _reading(name):

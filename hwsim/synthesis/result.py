@@ -1,6 +1,6 @@
 """What `hwsim synth --liberty` finds."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from tabulate import tabulate
@@ -44,18 +44,18 @@ class AsicSynthesis:
     clock_ns: float | None
     period_ns: float
     check: RtlCheck
-    stimulus: str = field(repr=False)
-    cycles: int = field(repr=False)
-    macs: int = field(repr=False)
-    energy_pj: dict[str, float] = field(repr=False)
-    units: dict[str, UnitFigures] = field(repr=False)
-    cells: dict[str, int] = field(repr=False)
-    flip_flops: int = field(repr=False)
-    clock_gates: int = field(repr=False)
-    srams: list[dict[str, Any]] = field(repr=False)
-    sram_source: str = field(repr=False)
-    critical_path: Path = field(repr=False)
-    tools: dict[str, str] = field(repr=False)
+    stimulus: str
+    cycles: int
+    macs: int
+    energy_pj: dict[str, float]
+    units: dict[str, UnitFigures]
+    cells: dict[str, int]
+    flip_flops: int
+    clock_gates: int
+    srams: list[dict[str, Any]]
+    sram_source: str
+    critical_path: Path
+    tools: dict[str, str]
 
     @property
     def logic_area_um2(self) -> float:
@@ -91,6 +91,8 @@ class AsicSynthesis:
                 f"SRAMs: {self.sram_source}.\n{CAVEAT}" if self.srams else CAVEAT,
             ]
         )
+
+    __repr__ = summary
 
     def _unit_table(self) -> str:
         headers = ["Unit", "Cells", "Logic µm²", "SRAM µm²", "Path ns", "Logic pJ/cycle"]

@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hwsim.checkpoint import Checkpoint, load_checkpoint
+from hwsim.checkpoint import Checkpoint, as_checkpoint
 from hwsim.cost.characterised import Characterised
 from hwsim.cost.sram import SramTable
 from hwsim.cost.technology import load_technology
@@ -55,8 +55,7 @@ def synthesize(
         raise InputError("a waveform needs a folder: add --out")
     if threads is not None and threads < 1:
         raise InputError(f"threads cannot be {threads}: give a whole number from 1 up")
-    if checkpoint is not None and not isinstance(checkpoint, Checkpoint):
-        checkpoint = load_checkpoint(checkpoint)
+    checkpoint = None if checkpoint is None else as_checkpoint(checkpoint)
     circuit = make_circuit(design, top, checkpoint)
     require_yosys()
     with holding(out) if out is not None else nullcontext() as folder:

@@ -53,7 +53,8 @@ class FpgaSynthesis:
         if (routing := self.routing) is None:
             return "\n".join([*lines, f"Not routed: {self.not_routed}."])
         lines += [
-            f"Routed on an {DEVICE} at {routing.fmax_mhz:.1f} MHz, with an ideal clock and no pins.",
+            f"Routed on an {DEVICE} at {routing.fmax_mhz:.1f} MHz, with an ideal clock "
+            "and no pins.",
             f"The slowest path has {routing.logic_ns:.1f} ns of logic "
             f"and {routing.routing_ns:.1f} ns of routing:",
             f"  from {routing.path_from}",
@@ -63,3 +64,5 @@ class FpgaSynthesis:
             verdict = "meets" if self.meets_clock else "misses"
             lines.append(f"It {verdict} the clock of {self.clock_ns:g} ns.")
         return "\n".join(lines)
+
+    __repr__ = summary

@@ -76,8 +76,16 @@ def test_translate_gives_a_line_for_each_line(run, checkpoint):
     assert printed.pop("decode_seconds") > 0
     assert printed == {
         "translations": expected.translations,
+        "capped": expected.capped,
         "logits_sha256": expected.logits_sha256,
     }
+
+
+def test_translate_says_what_was_cut_off(run, checkpoint):
+    # A random model never ends a sentence.
+    status, _, complaint = run("translate", checkpoint, text=b"\nRain fell.\n")
+    assert status == 0
+    assert "1 of 2 translations were cut off at the length limit, the first on line 2" in complaint
 
 
 def test_estimate_prints_the_promised_keys(run, checkpoint):

@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from hwsim import Design, InputError, Machine, Numerics, load_design
@@ -57,6 +58,12 @@ def test_settings_as_typed():
     assert (design.numerics.kv_bits, design.machine.rows) == (5, 2)
     assert design.numerics.token_ranges is False
     assert design.with_settings({"kv_bits": "auto"}).numerics.kv_bits is None
+
+
+def test_settings_as_a_notebook_gives_them():
+    given = Numerics(residual_bits=np.arange(20)[12], token_ranges=np.True_, widths={"logits": 6})
+    plain = Numerics(residual_bits=12, token_ranges=True, widths=(("logits", "w6a6"),))
+    assert repr(given) == repr(plain)
 
 
 def test_a_pattern_that_is_set_again_wins():
