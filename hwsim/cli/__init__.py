@@ -57,6 +57,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(str(error), MISSING_PROGRAM)
     except AcceleratorError as error:
         return _fail(str(error), options.MISMATCH)
+    except MemoryError:
+        return _fail("out of memory: try a smaller model, array, batch or beam", BAD_INPUT)
     except KeyboardInterrupt:
         return _fail("interrupted", INTERRUPTED)
     except BrokenPipeError:
@@ -70,7 +72,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(f"{place}{error.strerror}: check the path, its rights and the disk", BAD_INPUT)
 
 
-def _run(argv: Sequence[str] | None) -> int:
+def build_parser() -> tuple[_Parser, dict[str, _Parser]]:
+    """The parser of the whole command line, and that of each command."""
     parser = _Parser(
         prog="hwsim",
         description="Co-design of Transformer accelerators: BLEU, memory, energy and verified "
@@ -83,9 +86,14 @@ def _run(argv: Sequence[str] | None) -> int:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", dest="command")
     for module in _MODULES:
         module.register(commands)
+    return parser, commands.choices
+
+
+def _run(argv: Sequence[str] | None) -> int:
+    parser, commands = build_parser()
     arguments, unknown = parser.parse_known_args(argv)
     if unknown:
-        commands.choices.get(arguments.command, parser).refuse(unknown[0])
+        commands.get(arguments.command, parser).refuse(unknown[0])
     if arguments.command is None:
         parser.print_help(sys.stderr)
         return BAD_INPUT
