@@ -31,7 +31,11 @@ def number(group: Any, key: str, default: float | None = None) -> float:
     written = text(group, key)
     if not written and default is None:
         raise ValueError(f"{key} is missing")
-    return float(_numbers(written or str(default), key)[0])
+    first, *more = _numbers(written or str(default), key).tolist() or [-1]
+    # Some tools write a small negative leakage for a rail.
+    if more or (first < 0 and key not in ("value", "cell_leakage_power")):
+        raise ValueError(f"{key} cannot be {written!r}")
+    return float(first)
 
 
 def lift_lists(liberty: str) -> tuple[str, dict[str, str]]:
