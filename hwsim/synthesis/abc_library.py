@@ -69,7 +69,7 @@ def _timing(number: int, cell: Cell, pin: int) -> str:
     for edge, word in ((RISE, "rise"), (FALL, "fall")):
         for key, part in ((f"cell_{word}", "delay"), (f"{word}_transition", "slew")):
             tables = [getattr(arc, part) for arc in arcs if arc.output_edge == edge]
-            grid = np.ix_(range(len(tables)), np.array(down), np.array(across))
+            grid = np.ix_(np.arange(len(tables)), np.array(down), np.array(across))
             rows = ", ".join(map(_quoted, Tables(tables).at(*grid).max(axis=0)))
             text += f"{key} (t{number}) {{ values ({rows}); }}\n"
     return text + "}\n"

@@ -1,7 +1,7 @@
 """What a cell library says of its cells, in ns, pF, pJ, mW and square micrometres."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -77,7 +77,7 @@ class Cell:
         arcs = [Arc(a[0], a[1], a[2], Table(*a[3]), Table(*a[4])) for a in stored["arcs"]]
         setups = [Setup(edge, Table(*time)) for edge, time in stored["setups"]]
         powers = [Power(p[0], p[1], p[2], p[3], Table(*p[4])) for p in stored["powers"]]
-        return Cell(**stored | {"arcs": arcs, "setups": setups, "powers": powers})
+        return replace(Cell(**stored), arcs=arcs, setups=setups, powers=powers)
 
     def computes(self, inputs: int, truth: int) -> bool:
         return (self.kind, len(self.inputs), self.truth) == (GATE, inputs, truth)

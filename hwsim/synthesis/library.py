@@ -145,7 +145,8 @@ def _parse(file: Path, content: bytes) -> list[dict[str, Any]]:
     for group in groups:
         if group.group_name != "library" or not group.args:
             raise InputError(f"{file} is not valid Liberty: it has no library group")
-        place, cells, names = "", [], []
+        place, cells = "", []
+        names: list[str] = []
         try:
             header = Header(group, lists)
             for cell_group in group.get_groups("cell"):
@@ -161,7 +162,8 @@ def _parse(file: Path, content: bytes) -> list[dict[str, Any]]:
 
 
 def _joined(parts: list[dict[str, Any]]) -> list[Cell]:
-    first, cells = parts[0], {}
+    first = parts[0]
+    cells: dict[str, dict[str, Any]] = {}
     for part in parts:
         if not np.isclose(part["volts"], first["volts"]):
             raise InputError(
@@ -169,7 +171,7 @@ def _joined(parts: list[dict[str, Any]]) -> list[Cell]:
                 f"{part['volts']:g} V: give the files of one corner"
             )
         for stored in part["cells"]:
-            if cells.setdefault(stored["name"], stored) != stored:  # type: ignore[var-annotated]
+            if cells.setdefault(stored["name"], stored) != stored:
                 raise InputError(
                     f"the cell {stored['name']} is defined twice, and differently in "
                     f"{part['name']}: give the files of one corner"
