@@ -4,6 +4,7 @@ import csv
 import math
 import re
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from hwsim.errors import InputError
 
@@ -95,10 +96,14 @@ def _rows(lines: list[tuple[int, str]]) -> list[Row]:
             cells = [cell.strip() for cell in cells]
         else:
             cells = [cell.strip('"') for cell in line.rstrip(",;").split()]
-        while cells and not cells[-1]:
-            cells.pop()
-        if cells:
+        if any(cells):
             rows.append((n, cells))
+    # Empty cells at a row's end are padding, unless the next row has a number in that column.
+    for (_, cells), (_, below) in pairwise([*rows, (0, [])]):
+        if cells[-1] or (len(below) == len(cells) and below[-1] and _are_numbers(cells + below)):
+            continue
+        while not cells[-1]:
+            cells.pop()
     return rows
 
 

@@ -1,6 +1,7 @@
 """The sentences that a design is scored on, and those that it is calibrated on."""
 
 import random
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -47,7 +48,7 @@ def load_testset(
     """
     if limit is not None and limit < 1:
         raise InputError(f"a limit of {limit} leaves no sentences; give --limit 1 or more")
-    caveat = None
+    caveat, is_own = None, source is not None
     paths: Sequence[FilePath]
     if name is not None:
         if source is not None or references:
@@ -62,7 +63,12 @@ def load_testset(
         raise InputError(f"a test set needs sentences and their translations; add {missing} FILE")
     else:
         name, paths, caveat = "built-in sample", _sample_files(pair), _SAMPLE_CAVEAT
-    sources, *translations = (lines[:limit] for lines in read_parallel(paths))
+    files = [lines[:limit] for lines in read_parallel(paths)]
+    # BLEU counts an accent that is stored apart from its letter as a wrong word. A named set stays
+    # as it is, so that its scores are those that others publish.
+    if is_own:
+        files = [[unicodedata.normalize("NFC", line) for line in lines] for lines in files]
+    sources, *translations = files
     return TestSet(name, sources, translations, caveat)
 
 

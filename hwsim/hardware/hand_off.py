@@ -22,7 +22,7 @@ def hand_off_files(
     circuit: Circuit, checkpoint: Checkpoint | None, batch: int, beam: int, seed: int = 0
 ) -> Files:
     """Each file's content, by its path in the folder. `seed` chooses the bench's models."""
-    executable, module, verilog = None, circuit.module, circuit.verilog
+    executable = None
     files: Files = {}
     if checkpoint:
         banned = checkpoint.generation.banned
@@ -30,6 +30,8 @@ def hand_off_files(
             checkpoint.graph, circuit.design, banned=banned, batch=batch, beam=beam
         )
         files |= {"image.bin": executable.image(), "programs.txt": executable.listing()}
+    # Emitting takes seconds, so a model that does not fit is refused first.
+    module, verilog = circuit.module, circuit.verilog
     reference = {"executable": executable, "registers": registers, "isa": isa}
     return files | {
         f"{module}.v": circuit.header + verilog.logic,

@@ -1,5 +1,7 @@
 """Finds a model by Hugging Face name or in a folder. No code or pickle of the model's is run."""
 
+import json
+import os
 import pickle
 import re
 from collections.abc import Iterator
@@ -26,6 +28,8 @@ from hwsim.tokenizer import Tokenizer
 
 FAMILIES: dict[str, ModuleType] = {"t5": t5, "marian": marian, "bart": marian}
 _MARIAN_TOKENIZER_FILES = ("source.spm", "target.spm", "vocab.json")
+# The float32 weights, and as much again to work in.
+_BYTES_A_PARAMETER = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +96,7 @@ def load_model(name: str | Path = defaults.MODEL, pair: str = defaults.PAIR) -> 
     """Read a float model by its Hugging Face name or from a folder, and check that it is sound."""
     config = read_config(name)
     prefix = _prefix(config, pair)
+    _check_memory(name, config)
     with _reading(name):
         tokenizer = _read_tokenizer(str(name), config, prefix)
         tokenizer.encode(["a"])  # Its files are parsed on first use.
@@ -133,9 +138,7 @@ def load_model(name: str | Path = defaults.MODEL, pair: str = defaults.PAIR) -> 
 def network_without_weights(name: str | Path) -> Network:
     """The network that a config describes, with tensors that have shapes and no values."""
     config = read_config(name)
-    with _reading(name), torch.device("meta"):
-        module = transformers.AutoModelForSeq2SeqLM.from_config(config)
-    weights = dict(module.state_dict(keep_vars=True))
+    weights = dict(_without_weights(name, config).state_dict(keep_vars=True))
     if not getattr(config, "scale_decoder_outputs", True):
         # This is how transformers records that a T5 config asks for a table of its own.
         weights["lm_head.weight"] = weights["lm_head.weight"].clone()
@@ -144,6 +147,22 @@ def network_without_weights(name: str | Path) -> Network:
         weights[sinusoids.format("decoder")] = weights[sinusoids.format("encoder")]
     network: Network = FAMILIES[config.model_type].build(config, weights)
     return network
+
+
+def _without_weights(name: str | Path, config: Any) -> Any:
+    with _reading(name), torch.device("meta"):
+        return transformers.AutoModelForSeq2SeqLM.from_config(config, trust_remote_code=False)
+
+
+def _check_memory(name: str | Path, config: Any) -> None:
+    """Refuse a model before its weights are fetched, if the system would end the run unasked."""
+    needed = _BYTES_A_PARAMETER * _without_weights(name, config).num_parameters()
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if needed > installed:
+        raise InputError(
+            f"{name} needs over {needed / 1e9:,.0f} GB of memory, and this machine has "
+            f"{installed / 1e9:,.0f}: use a larger one, or cost it with hwsim estimate --model"
+        )
 
 
 def _is_sinusoid(config: Any, key: str) -> bool:
@@ -214,6 +233,8 @@ def _reading(name: str | Path) -> Iterator[None]:
         # A line that ends in a colon only introduces the cause.
         lines = re.sub(r":\s*\n\s*", ": ", str(error)).strip().splitlines()
         cause = lines[0].rstrip(".") if lines else type(error).__name__
+        if isinstance(error.__context__, json.JSONDecodeError | UnicodeDecodeError):
+            cause += f": {error.__context__}"  # It says where, or that the file is not plain UTF-8.
         cure = (
             "check its files"
             if Path(name).exists()

@@ -108,5 +108,7 @@ def save(results: Results, root: Path) -> None:
 
 
 def write(path: Path, content: str | bytes) -> None:
+    # The name of a user's file may not be UTF-8, and that must not lose the run.
+    data = content.encode(errors="replace") if isinstance(content, str) else content
     with replacing(path) as draft:
-        draft.write_bytes(content.encode() if isinstance(content, str) else content)
+        draft.write_bytes(data)

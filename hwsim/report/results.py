@@ -35,7 +35,8 @@ def load_results(path: str | Path) -> Results:
     """Read a results.json, or the one in a folder."""
     path = results_file(path)
     try:
-        content = json.loads(path.read_text(encoding="utf-8-sig"))
+        # NaN and Infinity, which another program may have saved, are null in our own files.
+        content = json.loads(path.read_text(encoding="utf-8-sig"), parse_constant=lambda _: None)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}; check the path") from error
     except ValueError as error:

@@ -1,5 +1,6 @@
 import io
 import json
+import re
 import subprocess
 import sys
 
@@ -11,6 +12,23 @@ from tests.tiny_models import tiny_calibration, tiny_folder
 
 LINES = ["Rain fell.", "", "It is late."]
 TEXT = "\n".join(LINES).encode()
+DESIGN = "design set bits array"
+MODEL = "model pair scheme calibration learn"
+DATA = "testset source reference limit beam"
+PROMISED = {
+    "sweep": f"{DESIGN} {MODEL} {DATA} vary out",
+    "search": f"{DESIGN} {MODEL} {DATA} max-bleu-loss minimize dev-source dev-reference scheduler",
+    "quantize": f"{DESIGN} {MODEL} out",
+    "translate": f"{DESIGN} backend beam threads hash json",
+    "generate": f"{DESIGN} top out",
+    "verify": f"{DESIGN} top checkpoint verilog json",
+    "estimate": f"{DESIGN} batch json",
+    "synth": f"{DESIGN} top liberty fpga clock-ns checkpoint json",
+    "characterise": "liberty out",
+    "vectors": f"{DESIGN} text out",
+    "compare": "json",
+    "report": "out",
+}
 
 
 @pytest.fixture(scope="module")
@@ -55,11 +73,13 @@ def test_every_public_name_exists():
     assert not hasattr(hwsim, "sweeep")
 
 
-@pytest.mark.parametrize("command", ["sweep", "quantize", "translate", "estimate", "report"])
-def test_each_command_has_help(command, capsys):
+@pytest.mark.parametrize(("command", "flags"), PROMISED.items(), ids=PROMISED)
+def test_each_command_has_help_and_keeps_its_options(command, flags, capsys):
     with pytest.raises(SystemExit, match="0"):
         main([command, "--help"])
-    assert f"usage: hwsim {command}" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert f"usage: hwsim {command}" in printed
+    assert set(flags.split()) <= set(re.findall(r"--([\w-]+)", printed))
 
 
 def test_quantize_writes_the_design_that_was_asked_for(checkpoint):
@@ -135,6 +155,16 @@ def test_estimate_costs_several_widths_from_a_config_alone(run, tmp_path):
         ("estimate CHECKPOINT --bits 6,8", "one design"),
         ("estimate CHECKPOINT --source-tokens 9", "from the text"),
         ("estimate CHECKPOINT --set max_weight_bits=4", "raise max_weight_bits"),
+        (
+            "generate --array 257x4 --out new",
+            "rows cannot be 257: give a whole number from 1 to 256",
+        ),
+        ("generate --set sram_kib=2000000 --out new", "from 1 to 1048576"),
+        ("translate CHECKPOINT --beam 65", "give 1 to 64"),
+        ("estimate --model any --batch 1000000000", "give 1 to 4096"),
+        ("estimate --model any --source-tokens 1025", "give 1 to 1024"),
+        ("estimate CHECKPOINT --batch 4096 --beam 64", "the accelerator addresses 2"),
+        ("generate --top accelerator --checkpoint CHECKPOINT --batch 99999999 --out new", "GiB"),
         ("report absent --out new", "cannot read absent"),
     ],
 )

@@ -46,6 +46,7 @@ FORMS = {
     "Excel": (b"sep=;\r\nR\xe9sultats;;\r\nun;deux;trois\r\n-32;31;10\r\n;;\r\n-1;0;17\r\n", {}),
     "quoted": ('"\N{MINUS SIGN}32","31","10"\n"-1","0","17"', {}),
     "tabs": ("-32\t31\t10\t\n-1\t0\t17\t\n", {}),
+    "a wrapped list": ("{-32, 31,\n10, -1,\n0, 17}", {}),
     "a column": ("Index,Value,Note\n" + lines("{n},{},looks right"), {"column": "Value"}),
 }
 
@@ -66,6 +67,7 @@ def test_x_and_z_are_unknown(tmp_path):
         ("#DIV/0!,31,10\n-1,0,17", "line 1: '#div/0!' is not a number"),
         ("about 3,31,10\n-1,0,17", "line 1: 'about 3' is not a number"),
         (",31,10\n-1,0,17", "line 1 has an empty cell"),
+        ("-32,31,\n-1,0,17", "line 1 has an empty cell"),
         ("-1\n1.234\n", "thousands or a fraction"),
         ("-1\n0.5\n", "not a whole number"),
         ("-1\n1.23E+11\n", "has lost digits"),

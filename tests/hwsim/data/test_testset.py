@@ -53,6 +53,13 @@ def test_own_files_with_two_references_and_a_limit(tmp_path):
     )
 
 
+def test_accents_stored_apart_from_their_letters_are_joined(tmp_path):
+    path = tmp_path / "mac.txt"
+    path.write_text("scho\N{COMBINING DIAERESIS}n m²", encoding="utf-8")
+    loaded = load_testset("en-de", source=path, references=[path])
+    assert (loaded.sources, loaded.references) == (["sch\xf6n m²"], [["sch\xf6n m²"]])
+
+
 def test_a_limit_does_not_hide_unequal_files(tmp_path):
     (tmp_path / "en").write_text("a\nb\nc\n")
     (tmp_path / "de").write_text("A\nB\n")

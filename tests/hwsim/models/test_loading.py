@@ -81,9 +81,28 @@ def test_a_pickle_is_not_run(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+def test_a_model_s_own_code_is_not_run(tmp_path):
+    classes = ("AutoConfig", "AutoModelForSeq2SeqLM")
+    folder = copy_of("t5", tmp_path, auto_map=dict.fromkeys(classes, "own.Own"))
+    (folder / "custom_generate").mkdir()
+    for name in ("own.py", "custom_generate/generate.py"):
+        (folder / name).write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    assert load_model(folder).parameters == tiny_model("t5").parameters
+    estimate_config(folder)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_config_that_is_not_plain_json_is_refused_by_cause(tmp_path):
+    config = copy_of("t5", tmp_path) / "config.json"
+    config.write_text(config.read_text().replace(",", ",\r\n"), encoding="utf-8-sig")
+    with pytest.raises(InputError, match="BOM"):
+        estimate_config(config.parent)
+
+
 @pytest.mark.parametrize(
     ("family", "changes", "message"),
     [
+        ("t5", {"d_model": 1 << 20, "d_ff": 1 << 20}, "needs over 70,3.. GB of memory"),
         ("t5", {"model_type": "gpt2"}, "gpt2 model, which is not supported"),
         ("t5", {"num_layers": 3}, "lacks weight"),
         ("t5", {"num_layers": 1}, "unknown weight"),

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import os
 import shutil
 from pathlib import Path
 
@@ -124,6 +125,13 @@ def test_published_results_load_and_hold_no_sentence(path):
     assert f"{results['float']['bleu']:.2f}" in exports.as_markdown(results)
 
 
+def test_a_file_name_in_another_encoding_is_saved(tmp_path):
+    results = stored()
+    results["testset"]["name"] = os.fsdecode("données.en".encode("latin-1"))
+    folder.save(results, tmp_path)
+    assert load_results(tmp_path)["testset"]["name"] == "donn?es.en"
+
+
 def test_a_check_that_compared_nothing_has_failed(tmp_path):
     results = stored()
     results["points"][0]["rtl_check"]["compared"] = 0
@@ -187,6 +195,7 @@ def test_a_sweep_keeps_its_paths_when_another_joins_it(tmp_path, no_rendering):
         ('{\n "format": 1', '{"format": 2', "format 2.*upgrade hwsim"),
         ('{\n "format": 1,', "{", "no valid format"),
         ('"kl"', '"KL"', r"no valid points\[0\].kl"),
+        ('"kl":', '"kl": NaN, "was":', r"no valid points\[0\].kl"),
         ('"name": "w8a8"', '"name": "../w8a8"', r"no valid points\[1\].name"),
         ('"points": [', '"points": ', "not UTF-8 JSON"),
     ],
