@@ -196,7 +196,7 @@ def learning_from(arguments: Arguments) -> Learning | None:
     return Learning(fine_tune=arguments.fine_tune, **values)
 
 
-def add_testset_options(parser: argparse.ArgumentParser) -> Options:
+def add_testset_options(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     group = parser.add_argument_group("test set (default: a small built-in sample)")
     group.add_argument("--testset", metavar="NAME", help="a sacreBLEU set, such as wmt14/full")
     group.add_argument("--source", type=path, metavar="FILE", help="one sentence a line")

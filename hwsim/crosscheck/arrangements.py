@@ -33,8 +33,8 @@ class Arrangement:
 
     def causes(self, columns: int) -> list[Cause]:
         if self.transposed:
-            remedy = "if they are meant to, add --transposed"
-            return [Cause("transposition", "the results go column by column", remedy=remedy)]
+            cure = "if they are meant to, add --transposed"
+            return [Cause("transposition", "the results go column by column", remedy=cure)]
         if self.lanes > 1:
             return [Cause("lane order", f"each run of {self.lanes} columns is reversed")]
         if not self.offset:

@@ -141,7 +141,8 @@ def _sources(
     parts, alone = _parts(dump)
     plain = [name for name, case in cases.items() if not case.raw]
     sources: dict[str, Path | Array] = {}
-    labels, unnamed = {}, []
+    labels: dict[str, str] = {}
+    unnamed = []
     for label, (names, source) in parts.items():
         name = next((name for name in names if name in cases), None)
         if alone:

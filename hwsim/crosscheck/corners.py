@@ -149,10 +149,10 @@ def _constants(
         excess = limits.out.bits + gain - 1
         # Without a long enough shift, a smaller multiplier keeps the results in range.
         largest = max(min(largest, (1 << limits.max_shift + excess) // peak), 1)
-        shift = (peak * largest).bit_length() - excess - rng.integers(2, size=columns)
+        shift = (peak * largest).bit_length() - excess - rng.integers(2, size=(columns,))
     constants = {
-        "bias": rng.integers(-bias_peak, max(bias_peak, 1), columns),
-        "multiplier": rng.integers((largest + 1) // 2, largest + 1, columns),
+        "bias": rng.integers(-bias_peak, max(bias_peak, 1), (columns,)),
+        "multiplier": rng.integers((largest + 1) // 2, largest + 1, (columns,)),
         "shift": np.clip(shift, limits.min_shift, limits.max_shift),
     }
     bias, multiplier, shift = (v[:1] if k in limits.shared else v for k, v in constants.items())

@@ -1,5 +1,6 @@
 """A dump of one tensor, from text or from NumPy, as integers."""
 
+import math
 import re
 from dataclasses import dataclass
 from decimal import Decimal
@@ -61,7 +62,7 @@ class Reading:
 
     def arranged(self, dump: Dump, shape: tuple[int, ...]) -> Dump:
         """The dump without the values to skip, and row by row."""
-        values, known, size = dump.values[self.skip :], dump.known[self.skip :], np.prod(shape)
+        values, known, size = dump.values[self.skip :], dump.known[self.skip :], math.prod(shape)
         if not len(values):
             raise InputError(
                 "it holds no values" + f" after the first {self.skip}" * bool(self.skip)

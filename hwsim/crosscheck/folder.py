@@ -72,7 +72,7 @@ def write_folder(
     for case in cases:
         if not re.fullmatch(r"\w[\w.]*", case.name, re.ASCII):
             raise InputError(f"{case.name!r} cannot name a folder: quantize the model again")
-        tensors = {role: describe(case, role, *rest) for role, *rest in _tensors(case)}
+        tensors = {tensor[0]: describe(case, *tensor) for tensor in _tensors(case)}
         operations.append({**_heading(case.op), "tensors": tensors})
     manifest = {"format": FORMAT, "written_by": _MARK, **about, "operations": operations}
 

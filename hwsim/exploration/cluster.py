@@ -135,7 +135,7 @@ class ClusterRunner(Runner):
             for given in arguments
         ]
         task = pickle.dumps((function, light, entries))
-        heavy = [self._send(content) for content in (self._local, *checkpoints)]
+        heavy = [self._send(self._local), *map(self._send, checkpoints)]
         return self._connection.start(function.__name__, -self._rank, self._versions, task, *heavy)
 
     def _send(self, content: Runner | Checkpoint) -> Future:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from hwsim.report.points import short_names, with_float
 from hwsim.report.tables import Record
 
-_MACHINE = "a {rows}x{columns} array, {sram_kib:,} KiB of SRAM and a {bus_bits}-bit bus"
+_MACHINE = "{rows}x{columns} multipliers, {sram_kib:,} KiB of SRAM and a {bus_bits}-bit bus"
 # The entries of a technology file, of either format, that each part's figures come from.
 _ENTRIES = {
     "Logic": ("logic", "int8_multiply", "int32_add"),

@@ -3,7 +3,7 @@
 import io
 import warnings
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import matplotlib.style
 from matplotlib.figure import Figure
@@ -41,7 +41,7 @@ def draw_all(results: Record) -> dict[str, Drawing]:
     drawings = {}
     for name in progress.track(_FIGURES, "drawing", "figure"):
         # The salt keeps apart the ids of the SVGs, which share one page.
-        style = ["default", STYLE, {"svg.hashsalt": name}]
+        style: list[str | dict[str, Any]] = ["default", STYLE, {"svg.hashsalt": name}]
         with matplotlib.style.context(style), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")  # in a name that the user chose
             if figure := _FIGURES[name](results):

@@ -47,6 +47,6 @@ def _panel(axes: Axes, found: Record, side: str, columns: list[int]) -> AxesImag
     axes.set_title(side)
     if chosen := found.get("chosen"):
         rows = [widths.index(chosen[n]) if chosen[n] in widths else np.nan for n in columns]
-        look = {"color": INK, "markeredgecolor": "white", "markeredgewidth": 0.6, "markersize": 5}
-        axes.plot(np.arange(len(columns)) + 0.5, np.array(rows) + 0.5, "o", **look)
+        x, y = np.arange(len(columns)) + 0.5, np.array(rows) + 0.5
+        axes.plot(x, y, "o", color=INK, markeredgecolor="white", markeredgewidth=0.6, markersize=5)
     return image
