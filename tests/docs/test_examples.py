@@ -105,7 +105,7 @@ def output_of(outputs, words):
 def test_explore_widths(follow):
     outputs = follow("tutorial-widths.md")
     page = Path("out/widths/report.html").read_text(encoding="utf-8")
-    assert all(name in page for name in ("w4a4", "w8a8", "w6a6-floor"))
+    assert all(name in page for name in ("w4a4", "w8a8", "w6a6-floor-8x8"))
     assert len(output_of(outputs, "hwsim translate").splitlines()) == len(DEVELOPMENT)
     assert Path("out/search/report.html").is_file()
 
