@@ -144,7 +144,8 @@ class Prover:
         biases = {at: terms.compute(_ZERO, "-", word) for at, word in high.items()}
 
         transposed = signs[0] != signs[1]
-        job = {"rows": rows, "outputs": outputs, "tiles": 2, "transposed": transposed, **_AS_LOGITS}
+        job: dict[str, Word | int] = {"rows": rows, "outputs": outputs, "tiles": 2}
+        job |= {"transposed": transposed, **_AS_LOGITS}
         job |= {"activation_signed": signs[0], "weight_signed": signs[1], "accumulator_bits": bits}
         job |= {"activation_zero": x_zero, "weight_zero": weight_zero} if c.zero_points else {}
         halves = (slice(c.rows), slice(c.rows, None))
@@ -152,7 +153,7 @@ class Prover:
         lines = [
             line for tile in tiles for line in (zip(*tile, strict=True) if transposed else tile)
         ]
-        streams = {
+        streams: dict[str, list[Transfer]] = {
             "job": [job],
             "weights": _packed([w for line in lines for w in line], c.weight_lanes, c.weight_bits),
             "activations": _packed(

@@ -8,12 +8,12 @@ from functools import partial
 from pathlib import Path
 
 from hwsim import progress
-from hwsim.checkpoint import Checkpoint
+from hwsim.checkpoint import Checkpoint, as_checkpoint
 from hwsim.design import Design
 from hwsim.errors import InputError
 from hwsim.formal.arithmetic import Prover
 from hwsim.formal.handshakes import Rules, check_streams, offer_rules, result_rules
-from hwsim.formal.outcome import Counterexample, Deadline, FormalCheck, Proof, Undecided
+from hwsim.formal.outcome import Counterexample, Deadline, FormalCheck, Proof, Status, Undecided
 from hwsim.formats import ROUNDING_MODES
 from hwsim.hardware.check import read_generated
 from hwsim.hardware.circuit import UNITS, Circuit, make_circuit
@@ -27,7 +27,7 @@ def prove(
     design: Design,
     *,
     top: str = "array",
-    checkpoint: Checkpoint | None = None,
+    checkpoint: Checkpoint | str | Path | None = None,
     verilog: str | Path | None = None,
     depth: int | None = None,
     seconds: float = 120.0,
@@ -47,6 +47,7 @@ def prove(
     if verilog is not None and top == "accelerator":
         raise InputError("an accelerator's file cannot be proved whole: give the file of one unit")
     version = require_yosys()
+    checkpoint = None if checkpoint is None else as_checkpoint(checkpoint)
     circuit = make_circuit(design, top, checkpoint)
     if verilog is None:
         attempts = dict(_of_design(circuit, checkpoint, depth))
@@ -138,5 +139,5 @@ def _attempt(name: str, attempt: _Attempt, seconds: float) -> Proof:
         scope, counterexample = attempt(Deadline(seconds))
     except Undecided as reason:
         return Proof(name, "nothing", "unproved", time.monotonic() - start, reason=str(reason))
-    status = "refuted" if counterexample else "proved"
+    status: Status = "refuted" if counterexample else "proved"
     return Proof(name, scope, status, time.monotonic() - start, counterexample)

@@ -42,7 +42,7 @@ def read_netlist(verilog: str, top: str, deadline: Deadline) -> Netlist:
     run = yosys(script, {"design.v": verilog}, deadline, "netlist.json")
     module = json.loads(run.outputs["netlist.json"])["modules"][top]
     cells = list(module["cells"].values())
-    drivers = {}
+    drivers: dict[Net, tuple[int, int]] = {}
     for number, cell in enumerate(cells):
         kind, pins = cell["type"], cell["connections"]
         if kind not in _WORD_CELLS + _GATES:

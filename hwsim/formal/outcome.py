@@ -91,3 +91,5 @@ class FormalCheck:
             f"{self.yosys} (configuration {self.configuration})"
         )
         return "\n".join(lines)
+
+    __repr__ = __str__

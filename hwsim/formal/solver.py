@@ -54,7 +54,8 @@ def _gates(terms: Terms, goal: Bit, products: bool, deadline: Deadline) -> str:
 
 def _rtlil(terms: Terms, goal: Bit, products: bool) -> str:
     """A module whose output is `goal`. Without `products`, nothing drives them."""
-    wires, cells = ["wire output 1 \\goal"], []
+    wires = ["wire output 1 \\goal"]
+    cells: list[str] = []
     names: dict[Operation, str] = {}
     wanted: list[Bit] = []
     seen = set()
