@@ -1,5 +1,6 @@
 """What the benches replay: stimulus for each top level, with the golden model's answers."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -36,25 +37,36 @@ def _array_runs(circuit: Circuit, checkpoint: Checkpoint | None, seed: int) -> R
     if checkpoint is not None:
         plain += real_tensors.real_products(real_tensors.golden_trace(checkpoint), config, rng)
     jobs = ([array_job(product, config, rng) for product in each] for each in (stressed, plain))
-    return vectors.runs(next(jobs), next(jobs), seed)
+    runs, rng = vectors.runs(next(jobs), next(jobs), seed), _wide_rng(seed)
+    wide = [array_job(product, config, rng) for product in array.wide_products(config, rng)]
+    return [*runs, vectors.backed_up(wide, seed)]
 
 
 def _unit_runs(circuit: Circuit, checkpoint: Checkpoint | None, seed: int) -> Runs:
     from hwsim.hardware.stimulus.moving import MOVING_UNITS
-    from hwsim.hardware.stimulus.row_jobs import row_job, table_transfers
+    from hwsim.hardware.stimulus.row_jobs import Row, row_job, table_transfers
     from hwsim.hardware.stimulus.rows import ROW_UNITS, real_rows
+    from hwsim.hardware.stimulus.wide_rows import WIDE_ROWS
 
     rng, config, top = np.random.default_rng(seed), circuit.config, circuit.top
     if top in MOVING_UNITS:
-        return vectors.runs(list(MOVING_UNITS[top](config, rng)), [], seed)
+        stressed, wide = MOVING_UNITS[top]
+        last = vectors.backed_up(list(wide(config, _wide_rng(seed))), seed)
+        return [*vectors.runs(list(stressed(config, rng)), [], seed), last]
+
+    def after_their_table(rows: list[Row], arrange: Callable[[list[vectors.Job]], Runs]) -> Runs:
+        jobs, table = [row_job(row, config) for row in rows], table_transfers(rows[0].op)
+        return [vectors.table_run(table, jobs[0])] * bool(table) + arrange(jobs)
+
     random_rows = list(ROW_UNITS[top][0](config, rng))
-    real = real_rows(top, real_tensors.golden_trace(checkpoint), rng) if checkpoint else ()
-    runs = []
-    for rows in (random_rows, *([row] for row in real)):
-        jobs = [row_job(row, config) for row in rows]
-        if table := table_transfers(rows[0].op):
-            runs.append(vectors.table_run(table, jobs[0]))
-        runs += (
-            vectors.runs(jobs, [], seed) if rows is random_rows else vectors.runs([], jobs, seed)
-        )
+    runs = after_their_table(random_rows, lambda jobs: vectors.runs(jobs, [], seed))
+    for rows in WIDE_ROWS[top](config, _wide_rng(seed)):
+        runs += after_their_table(rows, lambda jobs: [vectors.backed_up(jobs, seed)])
+    for row in real_rows(top, real_tensors.golden_trace(checkpoint), rng) if checkpoint else ():
+        runs += after_their_table([row], lambda jobs: vectors.runs([], jobs, seed))
     return runs
+
+
+def _wide_rng(seed: int) -> np.random.Generator:
+    """Apart from the other jobs' numbers, on which measured energies rest."""
+    return np.random.default_rng([seed, 1])

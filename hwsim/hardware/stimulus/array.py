@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from hwsim.formats import LOGIT_BITS, MAX_SHIFT, Format
+from hwsim.hardware.stimulus import magnitudes
 from hwsim.hardware.stimulus.products import Product
 from hwsim.hardware.stimulus.vectors import random_codes, random_format
 from hwsim.validity import INTERMEDIATE_LIMIT
@@ -76,6 +77,28 @@ def _random_product(
     )
 
 
+def wide_products(config: ArrayConfig, rng: np.random.Generator) -> list[Product]:
+    """Constants, row scales and accumulators of every length, and ties at every shift."""
+    products = []
+    for n, outputs in enumerate((67, *[min(config.columns + 1, 5)] * 9)):
+        rows = min((1, 2, 3)[n % 3], config.block_rows)
+        base = _random_product(config, rng, n % 4, rows, config.rows + n % 2, outputs)
+        out, bits = magnitudes.wide_format(rng, n), config.accumulator_bits
+        sums = (base.x - base.x_format.zero) @ (base.weight - base.weight_format.zero).T
+        if n >= 6:
+            bits = int(rng.integers(2, min(int(np.abs(sums).max()).bit_length() + 2, bits) + 1))
+        r = magnitudes.any_length(rng, min(config.row_multiplier_bits, 60 - bits), rows)
+        peaks = np.minimum(np.abs(sums), 1 << bits).max(axis=0) * int(r.max())
+        bias, multiplier, shift = magnitudes.wide_constants(rng, peaks, config.requantizer, out)
+        e = rng.integers(np.median(shift).astype(int) + 1, size=rows)
+        base = replace(base, bias=bias, multiplier=multiplier, shift=np.maximum(shift - e[0], 0))
+        name = f"wide product {n}"
+        products.append(replace(base, name=name, out=out, accumulator_bits=bits, row_scale=(r, e)))
+    bias, shift = magnitudes.near_ties(rng, config.requantizer.bias_bits, 48)
+    cases = list(zip(bias.tolist(), [1] * len(bias), shift.tolist(), strict=True))
+    return [*products, _of_biases(config, "near ties", cases, LOGITS, [0])]
+
+
 def corner_products(config: ArrayConfig, max_dot_length: int) -> list[Product]:
     """The largest sums, and the requantizer's ties and limits."""
     a, w = config.activation_bits, config.weight_bits
@@ -110,7 +133,6 @@ def _extreme(config: ArrayConfig, name: str, formats: tuple[Format, Format], n: 
 
 
 def _rounding(config: ArrayConfig) -> list[Product]:
-    """Sums of zero, so that each bias reaches the rounding as it is."""
     bias_limit = 1 << (min(config.requantizer.bias_bits, 62) - 1)
     top_multiplier = (1 << config.requantizer.multiplier_bits) - 1
     wide_bias = min(bias_limit, INTERMEDIATE_LIMIT // top_multiplier - 1)
@@ -120,25 +142,29 @@ def _rounding(config: ArrayConfig) -> list[Product]:
     for bias in (-wide_bias, wide_bias - 1):
         top_shift = abs(bias * top_multiplier).bit_length()
         limits += [(bias, top_multiplier, max(s, 0)) for s in (0, top_shift - 30, top_shift)]
-
-    def product(name: str, cases: list[tuple[int, int, int]], out: Format, e: list[int]) -> Product:
-        bias, multiplier, shift = np.array([c for c in cases if -bias_limit <= c[0] < bias_limit]).T
-        return Product(
-            name=name,
-            x=np.zeros((len(e), 1), np.int64),
-            x_format=Format(config.activation_bits),
-            weight=np.ones((len(bias), 1), np.int64),
-            weight_format=Format(config.weight_bits),
-            accumulator_bits=config.accumulator_bits,
-            out=out,
-            bias=bias,
-            multiplier=multiplier,
-            shift=shift,
-            row_scale=(1, e),
-        )
-
     return [
-        product("signed ties", ties, Format(3), [0]),
-        product("unsigned ties", ties, Format(3, False, 4), [0]),
-        product("extreme constants", limits, LOGITS, [0, MAX_SHIFT]),
+        _of_biases(config, "signed ties", ties, Format(3), [0]),
+        _of_biases(config, "unsigned ties", ties, Format(3, False, 4), [0]),
+        _of_biases(config, "extreme constants", limits, LOGITS, [0, MAX_SHIFT]),
     ]
+
+
+def _of_biases(
+    config: ArrayConfig, name: str, cases: list[tuple[int, int, int]], out: Format, e: list[int]
+) -> Product:
+    """Sums of zero, so that each bias reaches its multiplier and shift as it is."""
+    limit = 1 << config.requantizer.bias_bits - 1
+    bias, multiplier, shift = np.array([case for case in cases if -limit <= case[0] < limit]).T
+    return Product(
+        name=name,
+        x=np.zeros((len(e), 1), np.int64),
+        x_format=Format(config.activation_bits),
+        weight=np.ones((len(bias), 1), np.int64),
+        weight_format=Format(config.weight_bits),
+        accumulator_bits=config.accumulator_bits,
+        out=out,
+        bias=bias,
+        multiplier=multiplier,
+        shift=shift,
+        row_scale=(1, e),
+    )

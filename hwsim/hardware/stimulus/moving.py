@@ -1,23 +1,32 @@
 """Jobs for the units that move or choose codes: gather, append and argmax."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import repeat
 from typing import Any
 
-import numpy as np
 import torch
 
 import hwsim_golden
 from hwsim.formats import LOGIT_BITS, Format
+from hwsim.hardware.stimulus.magnitudes import Rng, any_length
 from hwsim.hardware.stimulus.products import lane_words
 from hwsim.hardware.stimulus.vectors import Job, golden_format, random_codes
 from hwsim_rtl import units
-
-Rng = np.random.Generator
+from hwsim_rtl.units.argmax import TOKEN_BITS
 
 
 def gather_jobs(config: units.GatherConfig, rng: Rng) -> Iterator[Job]:
+    rows = config.rows
+    return _gather(config, rng, (1, max(rows - 1, 1), rows, rows + 1, 37, 2 * rows))
+
+
+def wide_gather_jobs(config: units.GatherConfig, rng: Rng) -> Iterator[Job]:
+    return _gather(config, rng, (259, *rng.integers(1, 2 * config.rows + 1, 6).tolist()))
+
+
+def _gather(config: units.GatherConfig, rng: Rng, lengths: Sequence[int]) -> Iterator[Job]:
     rows, lines = config.rows, config.columns
-    for n, columns in enumerate((1, max(rows - 1, 1), rows, rows + 1, 37, 2 * rows)):
+    for n, columns in enumerate(lengths):
         table_format, tiles = Format(config.weight_bits, n % 2 == 0), -(-columns // rows)
         strip = random_codes(rng, table_format, (lines, tiles * rows))
         line = (0, lines - 1, int(rng.integers(lines)))[n % 3]
@@ -44,11 +53,30 @@ def gather_jobs(config: units.GatherConfig, rng: Rng) -> Iterator[Job]:
 
 
 def append_jobs(config: units.AppendConfig, rng: Rng) -> Iterator[Job]:
+    shapes = [(1, 1, 1, 8), (2, 16, 8, 6), (3, 13, 5, 7), (1, 67, 67, 2), (2, 9, 4, 32)]
+    return _append(config, rng, [*shapes, (2, 3, 3, config.bus_bits)], repeat([1 << 20] * 3))
+
+
+def wide_append_jobs(config: units.AppendConfig, rng: Rng) -> Iterator[Job]:
+    """Counts beyond eight bits, and then each address in turn up to its top bit."""
+    shapes = [(259, 1, 1, 3), (1, 263, 259, 5)]
+    shapes += [
+        (2, 5, 3, int(any_length(rng, config.bus_bits.bit_length() - 1)) + 1) for _ in range(18)
+    ]
+    limits = [[7 << 29 if k == n % 3 else 1 << 27 for k in range(3)] for n in range(18)]
+    return _append(config, rng, shapes, [[1 << 22] * 3] * 2 + limits)
+
+
+def _append(
+    config: units.AppendConfig,
+    rng: Rng,
+    shapes: Iterable[tuple[int, int, int, int]],
+    address_limits: Iterable[list[int]],
+) -> Iterator[Job]:
     """The answer is each run as one long integer, cut up into bus words."""
     word_bytes = config.bus_bits // 8
-    shapes = [(1, 1, 1, 8), (2, 16, 8, 6), (3, 13, 5, 7), (1, 67, 67, 2), (2, 9, 4, 32)]
-    for rows, columns, run, bits in (*shapes, (2, 3, 3, config.bus_bits)):
-        target, row_stride, run_stride = map(int, rng.integers(1 << 20, size=3))
+    for (rows, columns, run, bits), limits in zip(shapes, address_limits, strict=False):
+        target, row_stride, run_stride = map(int, rng.integers(limits))
         codes = [int.from_bytes(rng.bytes(word_bytes)) for _ in range(rows * columns)]
         name = f"{rows} rows of {columns} codes of {bits} bits"
         words: list[dict[str, Any]] = []
@@ -98,8 +126,31 @@ def argmax_jobs(config: units.ArgmaxConfig, rng: Rng) -> Iterator[Job]:
         )
 
 
-MOVING_UNITS: dict[str, Callable[[Any, Rng], Iterator[Job]]] = {
-    "gather": gather_jobs,
-    "append": append_jobs,
-    "argmax": argmax_jobs,
+def wide_argmax_jobs(config: units.ArgmaxConfig, rng: Rng) -> Iterator[Job]:
+    """Three rows in any order, with long tokens, and a report wherever there can be one."""
+    for n in range(6):
+        rows, name = rng.integers(config.block_rows, size=3), f"interleaved rows {n}"
+        seen: dict[int, list[dict[str, Any]]] = {}
+        elements, results = [], []
+        for logit in any_length(rng, LOGIT_BITS - 1 if n % 2 else 2 + 4 * n, 60, True).tolist():
+            row = int(rng.choice(rows))
+            first = row not in seen or rng.random() < 0.2
+            element = {"row": row, "token": int(rng.integers(1 << TOKEN_BITS)), "logit": logit}
+            element |= {"first": first, "allowed": rng.random() < 0.7}
+            seen[row] = [element] if first else [*seen[row], element]
+            logits, allowed = ([each[key] for each in seen[row]] for key in ("logit", "allowed"))
+            elements.append({**element, "report": any(allowed)})
+            if any(allowed):
+                winner = seen[row][hwsim_golden.argmax(logits, torch.tensor(allowed))]
+                place = f"{name}, element {len(elements) - 1}"
+                results.append({"element": place, "token": winner["token"]})
+        yield Job(name, {"elements": elements}, {"results": results}, 0)
+
+
+_Jobs = Callable[[Any, Rng], Iterator[Job]]
+# Each unit's ordinary jobs, and those that move every bit of its fields.
+MOVING_UNITS: dict[str, tuple[_Jobs, _Jobs]] = {
+    "gather": (gather_jobs, wide_gather_jobs),
+    "append": (append_jobs, wide_append_jobs),
+    "argmax": (argmax_jobs, wide_argmax_jobs),
 }

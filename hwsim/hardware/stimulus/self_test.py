@@ -62,7 +62,7 @@ def miniature(
     return replace(checkpoint, graph=replace(graph, encode=encode, decode_step=decode))
 
 
-def _config(family: str, rng: np.random.Generator, sizes: dict[str, int]) -> Any:
+def _config(family: str, rng: np.random.Generator, sizes: dict[str, Any]) -> Any:
     heads, width, hidden = map(int, rng.integers((1, 3, 5), (3, 9, 20)))
     shape: dict[str, Any] = {"vocab_size": VOCABULARY}
     if family == "t5":

@@ -31,10 +31,20 @@ def runs(stressed: Sequence[Job], plain: Sequence[Job], seed: int) -> list[dict[
         if jobs:
             name = f"jobs with {stall:.0%} stalls"
             made.append(_run(name, jobs, stall=stall, seed=int(rng.integers(1 << 31))))
-    for job in sorted(stressed, key=lambda job: job.cycles)[1:3]:
+    short = sorted(stressed, key=lambda job: job.cycles)[1:3]
+    for job in short[:1]:
         resets = [1, *map(int, rng.integers(2, job.cycles, 3)), job.cycles - 2]
         made.append(_run(f"{job.name}, reset", [job], resets_after=resets, cycles=job.cycles))
+    for job in short[1:]:
+        # The job that follows these resets is another, so what they leave behind is wrong for it.
+        resets = [short[0].cycles + n for n in (3, *map(int, rng.integers(2, job.cycles, 3)))]
+        made.append(_run(f"{job.name}, reset", short, resets_after=resets))
     return made
+
+
+def backed_up(jobs: Sequence[Job], seed: int) -> dict[str, Any]:
+    """The jobs back to back, with inputs that outrun the outputs, so that every stage fills."""
+    return _run("jobs under back-pressure", jobs, stall=0.1, output_stall=0.4, seed=seed)
 
 
 def table_run(table: list[dict[str, Any]], like: Job) -> dict[str, Any]:

@@ -72,8 +72,8 @@ class ArrayDriver:
             ports = PortMap.from_dict(ports) if isinstance(ports, Mapping) else PortMap.load(ports)
         self.ports = ports = completed(ports)
         self.board, self._stall, self._rng = board or Scoreboard(), stall, random.Random(seed)
-        clock = ports.clock and find_port(dut, ports.clock)
-        self._edge = RisingEdge(clock) if ports.clock else Timer(PERIOD_NS, "ns")
+        clock = ports.clock
+        self._edge = RisingEdge(find_port(dut, clock)) if clock else Timer(PERIOD_NS, "ns")
         self._x = Feed(dut, "activations", ports.activations)
         self._w = Feed(dut, "weights", ports.weights)
         self.results = Collector(dut, ports.results, self.board)

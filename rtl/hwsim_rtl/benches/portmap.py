@@ -185,7 +185,8 @@ def _section(cls: Any, content: Mapping[str, Any], prefix: str) -> Any:
     for name, given in content.items():
         if name not in keys:
             raise PortMapError(f"there is no key {prefix + name!r}: {_cure(name, list(keys))}")
-        key, value = keys[name], given.strip() if isinstance(given, str) else given
+        key = keys[name]
+        value: Any = given.strip() if isinstance(given, str) else given
         if is_dataclass(key.default):
             # `bias = "b"` is short for a table with `data = "b"`.
             table = value if isinstance(value, Mapping) else {"data": value}

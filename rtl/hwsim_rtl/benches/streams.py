@@ -130,13 +130,15 @@ class Bench:
         sources = [Source(self.dut, *stream) for stream in run["inputs"].items()]
         sinks = [Sink(self.dut, *stream) for stream in run["outputs"].items()]
         streams: list[Source | Sink] = [*sources, *sinks]
+        stalls = [run["stall"]] * len(sources)
+        stalls += [run.get("output_stall", run["stall"])] * len(sinks)
         cycle = last_transfer = 0
         while cycle != stop_after:
             busy = any(stream.pending for stream in streams)
             if cycle - last_transfer > (PATIENCE_CYCLES if busy else QUIET_CYCLES):
                 break
-            for stream in streams:
-                stream.drive(rng.random() < run["stall"], rng)
+            for stream, stall in zip(streams, stalls, strict=True):
+                stream.drive(rng.random() < stall, rng)
             self.dut.clk.value = 0
             await self.half_period
             cycle += 1
