@@ -222,15 +222,6 @@ def testset_from(arguments: Arguments) -> dict[str, Any]:
     }
 
 
-def add_scheduler_option(options: Options) -> None:
-    options.add_argument(
-        "--scheduler",
-        metavar="ADDRESS",
-        help="a Dask scheduler, such as tcp://head:8786, whose workers do the work "
-        "(default: this machine does it)",
-    )
-
-
 def add_beam_option(options: Options) -> None:
     options.add_argument(
         "--beam", type=positive, default=1, metavar="N", help="beam width (default: 1, greedy)"

@@ -1,24 +1,13 @@
 """`hwsim search`."""
 
-from hwsim.cli import options
+from hwsim.cli import exploring, options
 from hwsim.defaults import SEARCH_FOLDER
 
 
 def register(commands: options.Commands) -> None:
     summary = "find the cheapest widths and machine within a BLEU budget, and write a report"
     parser = options.add_command(commands, "search", summary, run)
-    parser.add_argument(
-        "--out",
-        type=options.path,
-        default=SEARCH_FOLDER,
-        metavar="DIR",
-        help="the folder for the results (default: %(default)s)",
-    )
-    parser.add_argument(
-        "--overwrite", action="store_true", help="replace other results in that folder"
-    )
-    options.add_scheduler_option(parser)
-    options.add_json_option(parser)
+    exploring.add_run_options(parser, SEARCH_FOLDER)
 
     group = parser.add_argument_group("goal")
     group.add_argument(
@@ -69,13 +58,9 @@ def register(commands: options.Commands) -> None:
 
 
 def run(arguments: options.Arguments) -> int:
-    from hwsim import progress
     from hwsim.optimisation import search
-    from hwsim.report.terminal import print_results
 
     results = search(
-        arguments.model,
-        arguments.pair,
         max_bleu_loss=arguments.max_bleu_loss,
         minimize=arguments.minimize,
         max_area_mm2=arguments.max_area_mm2,
@@ -85,25 +70,6 @@ def run(arguments: options.Arguments) -> int:
         devset=arguments.devset,
         dev_source=arguments.dev_source,
         dev_references=arguments.dev_reference,
-        **options.testset_from(arguments),
-        calibration=arguments.calibration,
-        learning=options.learning_from(arguments),
-        beam=arguments.beam,
-        batch=arguments.batch,
-        technology=arguments.technology,
-        out=arguments.out,
-        overwrite=arguments.overwrite,
-        scheduler=arguments.scheduler,
+        **exploring.common_arguments(arguments),
     )
-    if arguments.json:
-        options.print_json(results)
-    else:
-        print_results(results)
-    if results["chosen"]:
-        files = (arguments.out / results["points"][0]["checkpoint"]).parent
-        progress.note(f"The design file, the checkpoint and the Verilog are in {files}")
-    progress.note(f"The report is {arguments.out / 'report.html'}")
-    if results.mismatched:
-        progress.note(f"hwsim: the RTL differs from the golden model at {results.mismatched[0]}")
-        return options.MISMATCH
-    return options.DONE
+    return exploring.finish(results, arguments)

@@ -8,6 +8,7 @@ import numpy as np
 from hwsim.crosscheck.dumps import Dump
 from hwsim.crosscheck.faults import Cause
 from hwsim.graph import Array
+from hwsim.wording import counted
 
 MAX_OFFSET = 4096
 _PROBES = 24
@@ -130,7 +131,3 @@ class Finder:
         agree[1:] &= ~self.blank[1:].all(axis=1)
         for n in np.flatnonzero(agree)[:64] - len(self.orders):
             yield self.orders[n] if n < 0 else Arrangement(offset=int(self.offsets[n]))
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"

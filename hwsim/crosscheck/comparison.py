@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hwsim.crosscheck.arrangements import Fit, counted
+from hwsim.crosscheck.arrangements import Fit
 from hwsim.crosscheck.cases import RAW_SUFFIX, Case
 from hwsim.crosscheck.diagnosis import Diagnosis, diagnose
 from hwsim.crosscheck.dumps import Dump, Reading, from_array, from_text
@@ -19,6 +19,7 @@ from hwsim.errors import InputError
 from hwsim.graph import Array
 from hwsim.hardware.check import Mismatch
 from hwsim.tomlfile import naming
+from hwsim.wording import counted
 
 
 @dataclass(frozen=True)

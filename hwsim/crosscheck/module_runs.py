@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import tomli_w
 
-from hwsim.crosscheck.arrangements import counted
 from hwsim.crosscheck.cases import Case
 from hwsim.crosscheck.diagnosis import Diagnosis, Explanation, diagnose
 from hwsim.crosscheck.dumps import Dump
 from hwsim.crosscheck.faults import Cause
+from hwsim.wording import counted
 from hwsim_rtl.benches.files import FORMAT
 from hwsim_rtl.benches.portmap import CONSTANTS, PortMap
 

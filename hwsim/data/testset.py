@@ -2,7 +2,7 @@
 
 import random
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from http.client import HTTPException
@@ -11,6 +11,8 @@ from pathlib import Path
 from hwsim.data.corpus import FilePath, read_lines, read_parallel
 from hwsim.errors import InputError
 
+# Corpora share a few stock sentences by chance.
+_MOST_SHARED = 0.05
 _SAMPLE = Path(__file__).parent / "sample"
 _SAMPLE_LANGUAGES = ("en", "de", "fr")
 _SAMPLE_CAVEAT = (
@@ -32,6 +34,13 @@ class TestSet:
     sources: list[str]
     references: list[list[str]]
     caveat: str | None = None
+
+
+def leaked(sources: Sequence[str], seen: Iterable[str]) -> int:
+    """How many of a test set's `sources` were seen, or 0 if they are too few to matter."""
+    known = set(filter(None, seen))
+    shared = sum(source in known for source in sources)
+    return shared if shared > _MOST_SHARED * len(sources) else 0
 
 
 def load_testset(

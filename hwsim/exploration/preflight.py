@@ -6,16 +6,13 @@ from sys import maxsize
 
 from hwsim import progress
 from hwsim.cost.estimation import check_fit
-from hwsim.data import calibration_text
+from hwsim.data import calibration_text, leaked
 from hwsim.design import Design
 from hwsim.models import Model
 from hwsim.models.baseline import tokenize
 from hwsim.quantization import Learning, outline
 from hwsim.quantization.calibration import calibration_sentences
 from hwsim.quantization.distillation import choose_text
-
-# Corpora share a few stock sentences by chance.
-_MOST_SHARED = 0.05
 
 
 def check_designs(name: str | Path, designs: Sequence[Design], batch: int, beam: int) -> None:
@@ -34,10 +31,8 @@ def check_texts(
     every_line = calibration_text(calibration, model.source_language, maxsize)
     lessons = [source for source, _ in choose_text(learning, every_line)] if learning else []
     tokenize(model, [*sources, *calibration_sentences(model, calibration), *lessons])
-    seen = set(every_line)
-    seen.update(source for source, _ in (learning.pairs() if learning else ()))
-    shared = sum(source in seen for source in sources)
-    if shared > _MOST_SHARED * len(sources):
+    learned_on = [source for source, _ in learning.pairs()] if learning else []
+    if shared := leaked(sources, [*every_line, *learned_on]):
         progress.note(
             f"warning: {shared} of the {len(sources)} test sentences are also in the text to "
             "calibrate or learn on, which flatters the scores; keep the two apart"

@@ -3,13 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from hwsim.data import TestSet, load_testset
+from hwsim.data import TestSet, leaked, load_testset
 from hwsim.errors import InputError
 
 Paths = Sequence[str | Path] | str | Path
-
-# Corpora share a few stock sentences by chance.
-_MOST_SHARED = 0.05
 
 
 def load_sets(
@@ -43,14 +40,11 @@ def load_sets(
             "--dev-reference FILE"
         )
     chosen_on, scored_on = load(*development), load(*test) if any(test) else None
-    if scored_on:
-        seen = set(filter(None, chosen_on.sources))
-        shared = sum(sentence in seen for sentence in scored_on.sources)
-        if shared > _MOST_SHARED * len(scored_on.sources):
-            raise InputError(
-                f"{shared} of the {len(scored_on.sources)} test sentences are also in the "
-                "development set; a search never chooses on the test set, so keep the two apart"
-            )
+    if scored_on and (shared := leaked(scored_on.sources, chosen_on.sources)):
+        raise InputError(
+            f"{shared} of the {len(scored_on.sources)} test sentences are also in the "
+            "development set; a search never chooses on the test set, so keep the two apart"
+        )
     return chosen_on, scored_on
 
 

@@ -8,6 +8,7 @@ from hwsim.report import exports, folder, notes, tables
 from hwsim.report.results import to_json
 from hwsim.report.tables import Record
 from hwsim.report.terminal import cost_tables
+from hwsim.wording import counted
 
 
 def joined(estimates: Sequence[Record]) -> dict[str, Any]:
@@ -54,7 +55,7 @@ def _rows(record: Record) -> list[Record]:
 
 def _subject(record: Record) -> str:
     return (
-        f"{record['model']}, {notes.counted(record['sentences'], 'sentence')}, "
+        f"{record['model']}, {counted(record['sentences'], 'sentence')}, "
         f"{record['source_tokens']:,} tokens in and {record['tokens']:,} out, "
         f"{notes.decoding(record['beam'])}"
     )

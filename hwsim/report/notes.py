@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from hwsim.report.points import short_names, with_float
 from hwsim.report.tables import Record
+from hwsim.wording import counted
 
 _MACHINE = "{rows}x{columns} multipliers, {sram_kib:,} KiB of SRAM and a {bus_bits}-bit bus"
 # The entries of a technology file, of either format, that each part's figures come from.
@@ -13,10 +14,6 @@ _ENTRIES = {
     "DRAM": ("dram_bit",),
     "Float32 arithmetic": ("float32_multiply", "float32_add"),
 }
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def decoding(beam: int) -> str:

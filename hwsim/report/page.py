@@ -13,6 +13,7 @@ from hwsim.report.points import short_names, trials, with_float
 from hwsim.report.recommendation import bleu_budget, recommendation, recommended
 from hwsim.report.sentences import compared
 from hwsim.report.tables import Record, Table, build, passed, records
+from hwsim.wording import counted
 
 
 def as_html(results: Record, drawings: Mapping[str, Drawing]) -> str:
@@ -23,7 +24,7 @@ def as_html(results: Record, drawings: Mapping[str, Drawing]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(figure=tables.figure, grouped="{:,}".format, counted=notes.counted)
+    environment.filters.update(figure=tables.figure, grouped="{:,}".format, counted=counted)
     rows = with_float(results)
     points, search = rows[1:], results.get("search")
     return environment.get_template("report.html").render(

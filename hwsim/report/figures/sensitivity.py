@@ -7,8 +7,9 @@ from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 
 from hwsim.report.figures.style import INK, cell_map, new_figure
-from hwsim.report.notes import counted, subject
+from hwsim.report.notes import subject
 from hwsim.report.tables import Record
+from hwsim.wording import counted
 
 # A fixed scale, so that a colour means the same in every report.
 _KL_RANGE = (1e-6, 1e-1)

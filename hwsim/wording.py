@@ -1,0 +1,5 @@
+"""Phrases that messages and reports share."""
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
