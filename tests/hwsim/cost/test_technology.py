@@ -1,7 +1,7 @@
 import pytest
 import tomli_w
 
-from hwsim.cost.technology import DEFAULT_FILE, load_technology
+from hwsim.cost.technology import DEFAULT_FILE, SHIPPED, load_technology
 from hwsim.errors import InputError
 
 TEXT = DEFAULT_FILE.read_text(encoding="utf-8")
@@ -68,3 +68,27 @@ def test_a_fault_is_named(old, new, message, tmp_path):
 def test_utf_16_is_refused_with_the_cure(tmp_path):
     with pytest.raises(InputError, match="save it as UTF-8"):
         load(tmp_path, TEXT.encode("utf-16"))
+
+
+@pytest.mark.parametrize("name", ["sky130", "asap7"])
+def test_a_characterised_file_reads_the_same_however_it_is_saved(name, tmp_path):
+    shipped = load_technology(name)
+    text = SHIPPED[name].read_text(encoding="utf-8")
+    assert load(tmp_path, "\ufeff" + text.replace("\n", "\r\n")) == shipped
+    assert load(tmp_path, tomli_w.dumps(shipped.to_dict())) == shipped
+    assert shipped.sram.node_nm == 45 and "scaled from 45 nm" in shipped.note
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("[logic.array_pj]", "[logic.array_pJ]", "did you mean array_pj"),
+        ("\nmultipliers = ", "\nmultiplier = ", "did you mean multipliers"),
+        ("other_path_ns = ", "other_path_ns = -", "logic.other_path_ns cannot be"),
+        ("\nbits = [\n    4,", "\nbits = [", "one array_path_ns for each"),
+        ("\nwords = [\n    32,", "\nwords = [", "one row of read_pj for each"),
+    ],
+)
+def test_a_fault_in_a_characterised_file_is_named(old, new, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        load(tmp_path, SHIPPED["sky130"].read_text(encoding="utf-8").replace(old, new))
