@@ -18,15 +18,17 @@ def main() -> int:
     parser.add_argument("model", help="a Hugging Face name or a folder")
     parser.add_argument("--pair", default="en-de")
     parser.add_argument("--bits", type=int, nargs="+", default=[8, 16])
+    parser.add_argument("--design", type=Path, help="a design file, for the other numerics")
     parser.add_argument("--calibration", type=Path, help="source-language text")
     parser.add_argument("--text", type=Path, required=True, help="other text, for the KL")
     parser.add_argument("--limit", type=int, default=50, help="its first N sentences")
     args = parser.parse_args()
 
     model, sentences = hwsim.load_model(args.model, args.pair), read_lines(args.text)[: args.limit]
+    design = hwsim.load_design(args.design) if args.design else hwsim.Design()
     differing = 0
     for bits in args.bits:
-        numerics = hwsim.Numerics(weight_bits=bits, activation_bits=bits)
+        numerics = design.with_settings({"bits": bits}).numerics
         checkpoint = hwsim.quantize(model, numerics, calibration=args.calibration)
         kl = divergence(model, checkpoint, sentences)
         hashes = {

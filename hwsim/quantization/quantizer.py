@@ -17,7 +17,7 @@ from hwsim.quantization.widths import result_formats
 from hwsim.storage import cache_folder, cached_file, fingerprint
 
 # Part of the cache's keys. Raise it when a change to the quantizer alters its output.
-METHOD_VERSION = 4
+METHOD_VERSION = 5
 
 
 def quantize(

@@ -132,8 +132,10 @@ def equalisation(
         size = torch.maximum(size, EMBEDDING_SHARE**0.5 * size.median())
     # A channel that the calibration text hardly stirred may still be stirred by other text.
     size = torch.maximum(size, _QUIETEST_SHARE * (size * weight_size).median() / weight_size)
-    size = size.clamp(min=max(1e-3 * float(size.max()), 1e-12))
     weight_bits, activation_bits = numerics.operand_bits(readers[0].name)
+    # A rare token can drive any neuron as far as the loudest. Above 12 bits there is room for that.
+    least_share = max(1e-3, 4.0 ** (activation_bits - 17))
+    size = size.clamp(min=max(least_share * float(size.max()), 1e-12))
     strength = min(max(_STRENGTH + _STRENGTH_A_BIT * (weight_bits - activation_bits), 0.25), 1)
     shape = size**strength / weight_size ** (1 - strength)
     return shape / shape.median()

@@ -15,6 +15,7 @@ from hwsim.quantization import outline
 from hwsim.quantization.calibration import calibration_sentences, prepare
 from hwsim.quantization.compensation import round_with_compensation
 from hwsim.quantization.fixed_point import multiplier_and_shift
+from hwsim.quantization.ranges import choose_encodings
 from tests.tiny_models import (
     FAMILIES,
     SENTENCES,
@@ -153,3 +154,18 @@ def test_compensation_beats_the_nearest_code_on_correlated_inputs():
     codes = round_with_compensation(weights, torch.full((30,), 7), x.T.cov())
     assert torch.equal(codes, codes.round().clamp(-8, 7))
     assert (x @ (weights - codes).T).norm() < 0.6 * (x @ (weights - weights.round()).T).norm()
+
+
+def test_at_16_bits_a_neuron_that_calibration_never_stirred_may_be_as_loud_as_any():
+    model, name = tiny_model("bart"), "encoder.0.ffn.act"
+    examples = float_examples(model, calibration_sentences(model, tiny_calibration()))
+    network, statistics = prepare(model, both(16), examples)
+    seen = statistics[name]
+    gains = torch.ones_like(seen.mean)
+    gains[:2] = torch.tensor([0.0, 100.0])
+    scaled = {key: getattr(seen, key) * gains for key in ("lowest", "highest", "mean", "sample")}
+    encoding = choose_encodings(network, statistics | {name: replace(seen, **scaled)}, both(16))[
+        name
+    ]
+    reach = encoding.step * encoding.format.highest + encoding.offset
+    assert reach[0] > 0.5 * scaled["highest"].max()
