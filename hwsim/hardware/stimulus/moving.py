@@ -60,9 +60,9 @@ def append_jobs(config: units.AppendConfig, rng: Rng) -> Iterator[Job]:
 def wide_append_jobs(config: units.AppendConfig, rng: Rng) -> Iterator[Job]:
     """Counts beyond eight bits, and then each address in turn up to its top bit."""
     shapes = [(259, 1, 1, 3), (1, 263, 259, 5)]
-    shapes += [
-        (2, 5, 3, int(any_length(rng, config.bus_bits.bit_length() - 1)) + 1) for _ in range(18)
-    ]
+    # The first widths end a run at each bit of a byte.
+    widths = [*range(1, 9), *rng.integers(9, config.bus_bits + 1, 10).tolist()]
+    shapes += [(2, 5, 3, bits) for bits in widths]
     limits = [[7 << 29 if k == n % 3 else 1 << 27 for k in range(3)] for n in range(18)]
     return _append(config, rng, shapes, [[1 << 22] * 3] * 2 + limits)
 

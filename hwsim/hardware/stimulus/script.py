@@ -4,7 +4,7 @@ The host is the real one. It drives a recorder, whose answers come from the gold
 docs/accelerator.md lists the actions.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,9 +16,12 @@ from hwsim.checkpoint import Checkpoint
 from hwsim.compiler import Executable, counting
 from hwsim.compiler.emitter import Entry
 from hwsim.compiler.host import Host
+from hwsim.formats import LOGIT_BITS
 from hwsim.hardware.stimulus.real_tensors import golden_model
 from hwsim_rtl import isa
-from hwsim_rtl.accelerator import registers
+from hwsim_rtl.accelerator import AcceleratorConfig, registers
+from hwsim_rtl.array import OUTPUTS_BITS
+from hwsim_rtl.units.rows import COLUMNS_BITS
 
 Action = dict[str, Any]
 
@@ -52,6 +55,7 @@ def translation_script(
     for register, digits in (("high", configuration[:8]), ("low", configuration[8:])):
         recorder.get(f"configuration_{register}", int(digits, 16))
     if faults:
+        recorder.read_back()
         recorder.provoke_faults()
     host, capacity = Host(executable, recorder), executable.capacity
     host.boot()
@@ -61,6 +65,26 @@ def translation_script(
     )
     host.search(sources, checkpoint.generation, fraction_bits, beam, hash_logits=True)
     return Script(recorder.name, executable, recorder.actions)
+
+
+def _illegal(config: AcceleratorConfig) -> Iterator[tuple[str, int]]:
+    """Instructions that each pass one limit by as little as they can."""
+    yield from ((f"opcode {code}", code) for code in (0, len(isa.OPCODES) + 1))
+    for name, field, value in (
+        *(("matmul", field, 0) for field in ("rows", "columns", "inputs")),
+        ("matmul", "rows", config.array.block_rows + 1),
+        ("matmul", "columns", 1 << OUTPUTS_BITS),
+        ("matmul", "bits", 1),
+        ("matmul", "bits", config.stored_weight_bits + 1),
+        ("gather", "index", config.array.columns),
+        ("gather", "columns", 1 << COLUMNS_BITS),
+        ("load", "space", len(isa.Space)),
+        ("load", "bits", 0),
+        ("load", "bits", config.element_bits + 1),
+        ("store", "run", 0),
+        ("store", "bits", LOGIT_BITS + 1),
+    ):
+        yield f"a {name} with {field}={value}", isa.encode(name, {"bits": 2, field: value})
 
 
 class _Recorder:
@@ -105,15 +129,22 @@ class _Recorder:
         for name, count in zip(registers.COUNTERS, counts.counters, strict=True):
             self.get(f"{name}_low", count % (1 << 32), timed=not name.endswith("bytes"))
 
+    def read_back(self) -> None:
+        """Each bit of the registers that describe a run holds either level."""
+        names = ["program", *(f"argument_{n + 1}" for n in range(isa.ARGUMENTS))]
+        self.get("version", isa.VERSION)
+        for pattern, control in ((0x5A5A5A5A, registers.KEEP_LOGITS), (0xA5A5A5A5, 0)):
+            values = {name: pattern ^ n for n, name in enumerate(names)} | {"control": control}
+            for name, value in values.items():
+                self._set(name, value)
+            for name, value in values.items():
+                self.get(name, value)
+
     def provoke_faults(self) -> None:
         """Each stops the program with its own status, and leaves the accelerator fit for more."""
         size = self._executable.config.instruction_bytes
         faults = {
-            "opcode 0": (0, registers.ILLEGAL),
-            "a product of no rows": (
-                isa.encode("matmul", {"rows": 0, "bits": 2}),
-                registers.ILLEGAL,
-            ),
+            **{name: (word, registers.ILLEGAL) for name, word in _illegal(self._executable.config)},
             "an unmapped read": (isa.encode("load", {"address": _UNMAPPED}), registers.BUS_ERROR),
             "an unmapped write": (isa.encode("copy", {"target": _UNMAPPED}), registers.BUS_ERROR),
         }

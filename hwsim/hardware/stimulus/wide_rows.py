@@ -112,8 +112,9 @@ def norm_rows(config: Any, rng: Rng) -> Iterator[list[Row]]:
 
 def _sum_of_squares(config: Any, rng: Rng, digits: int) -> Row:
     """An unscaled row whose sum has so many digits. Every fifth sum is a perfect square."""
-    total = int(rng.integers(1 << digits - 1, 1 << digits))
-    total = isqrt(total) ** 2 if digits % 5 == 0 else total
+    # Zeros follow the leading one, so that no other bit can stand in for it.
+    total = (1 << digits - 1) + int(rng.integers(1 << max(digits - 3, 0)))
+    total = (isqrt(total) + 1) ** 2 if digits % 5 == 0 else total
     of = Format(config.code_bits)
     largest = min(isqrt(total - 1), of.highest)
     code = int(rng.integers(largest // 2, largest) + 1) * int(rng.choice([-1, 1]))
