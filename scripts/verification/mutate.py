@@ -1,0 +1,200 @@
+"""Plants seeded single faults in the emitted Verilog, and counts those that the benches catch.
+
+    python scripts/verification/mutate.py --seed 3 --out reports/verification
+
+It exits with 1 if the benches catch under 95% of the faults that are not shown to be equivalent.
+Verdicts are cached, so a run that was stopped resumes.
+"""
+
+import argparse
+import json
+import random
+import re
+import subprocess
+import sys
+import tempfile
+import tomllib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from functools import cache
+from pathlib import Path
+
+from equivalence import proved_equivalent
+from faults import Fault, all_faults
+from tabulate import tabulate
+
+import hwsim_rtl.benches
+from hwsim import progress
+from hwsim.design import Design
+from hwsim.hardware.circuit import UNITS, Circuit, make_circuit
+from hwsim.hardware.hand_off import hand_off_files
+from hwsim.hardware.simulators import Bench, require_simulator
+from hwsim.hardware.sources import Sources
+from hwsim.hardware.stimulus import make_vectors
+from hwsim.storage import cached_json, fingerprint
+
+FORMAT = 1
+TARGET = 0.95
+# Every unit at its default widths, in a small shape. Of the rounding modes, this has most logic.
+SETTINGS = {"array": "6x3", "block_rows": 8, "rounding": "half_even", "token_ranges": True}
+SETTINGS |= {"table_index_bits": 4, "activation_table_bits": 4, "max_dot_length": 512}
+SETTINGS |= {"bus_bits": 64, "sram_kib": 8, "dram_latency_cycles": 3}
+OUTCOMES = ("caught", "proved equivalent", "argued equivalent", "missed")
+_REASONS = Path(__file__).with_name("equivalent.toml")
+_UNIT_MODULE = re.compile(rf"_(array|column|ram|tokenrange|{'|'.join(UNITS)})(_|$)")
+
+
+@dataclass(frozen=True)
+class Trial:
+    """`reason` is the argument, if the outcome rests on one."""
+
+    top: str
+    fault: Fault
+    outcome: str
+    reason: str | None = None
+
+
+@cache
+def circuit_of(top: str) -> Circuit:
+    return make_circuit(Design().with_settings(SETTINGS), top)
+
+
+def sample(seed: int, in_units: int, in_accelerator: int) -> Iterator[tuple[str, Fault]]:
+    """Each unit's share is in proportion to the faults that it could have, rounded up."""
+    rng = random.Random(seed)
+    possible = {top: all_faults(circuit_of(top).text, rng) for top in ("array", *UNITS)}
+    total = sum(map(len, possible.values()))
+    for top, faults in possible.items():
+        share = min(-(-in_units * len(faults) // total), len(faults))
+        yield from ((top, fault) for fault in rng.sample(faults, share))
+    if in_accelerator:
+        faults = all_faults(circuit_of("accelerator").text, rng)
+        own = [fault for fault in faults if not _UNIT_MODULE.search(fault.module)]
+        yield from (("accelerator", f) for f in rng.sample(own, min(in_accelerator, len(own))))
+
+
+@cache
+def benches(top: str) -> Callable[[str], bool]:
+    """Whether Verilog passes `hwsim verify`, and for an accelerator its folder's bench as well."""
+    circuit, simulator = circuit_of(top), require_simulator("icarus")
+    vectors = make_vectors(circuit, None, seed=0)
+    folder = hand_off_files(circuit, None, 1, 1) if top == "accelerator" else None
+
+    bench_code = sorted(Path(hwsim_rtl.benches.__file__).parent.glob("*.py"))
+    key = fingerprint(vectors, repr(folder), *(path.read_bytes() for path in bench_code))
+
+    def simulate(verilog: str) -> bool:
+        if folder and not _passes_plain_bench(verilog, folder):
+            return False
+        return not Bench(simulator, Sources(verilog), circuit.module).run(vectors)["mismatches"]
+
+    def passes(verilog: str) -> bool:
+        return cached_json("mutation", fingerprint(key, verilog), lambda: simulate(verilog))
+
+    if not passes(circuit.text):
+        sys.exit(f"the {top} fails with no fault planted")
+    return passes
+
+
+def _passes_plain_bench(verilog: str, folder: dict[str, str | bytearray]) -> bool:
+    with tempfile.TemporaryDirectory(prefix="hwsim-") as work:
+        Path(work, "bench").mkdir()
+        for name, content in (folder | {"design.v": verilog}).items():
+            Path(work, name).write_bytes(content.encode() if isinstance(content, str) else content)
+        subprocess.run(["iverilog", "design.v", "bench/bench.v"], cwd=work, check=True)
+        return b"PASS" in subprocess.run(["vvp", "a.out"], cwd=work, capture_output=True).stdout
+
+
+def judge(top: str, fault: Fault, seconds: float) -> Trial:
+    """A fault that does not compile is an error here, and never a catch."""
+    circuit = circuit_of(top)
+    faulty = fault.planted(circuit.text)
+    if not benches(top)(faulty):
+        return Trial(top, fault, "caught")
+    for argued in tomllib.loads(_REASONS.read_text(encoding="utf-8")).get(top, []):
+        if (argued["line"], argued["fault"]) == (fault.line, fault.after.strip()):
+            return Trial(top, fault, "argued equivalent", argued["reason"])
+    # The whole accelerator is too large for the proof.
+    proved = top != "accelerator" and proved_equivalent(circuit, faulty, seconds)
+    return Trial(top, fault, "proved equivalent" if proved else "missed")
+
+
+def score(trials: Sequence[Trial]) -> float:
+    """The share that was caught of the faults that are not shown to be equivalent."""
+    caught, missed = (sum(t.outcome == each for t in trials) for each in ("caught", "missed"))
+    return caught / max(caught + missed, 1)
+
+
+def summary(trials: Sequence[Trial]) -> str:
+    tops = dict.fromkeys(trial.top for trial in trials)
+    groups = {f"`{top}`": [trial for trial in trials if trial.top == top] for top in tops}
+    if accelerator := groups.pop("`accelerator`", None):
+        groups["**The units**"] = [trial for trial in trials if trial.top != "accelerator"]
+        groups["The accelerator's own modules"] = accelerator
+    rows = [
+        (name, len(group), *(sum(t.outcome == o for t in group) for o in OUTCOMES), score(group))
+        for name, group in (groups | {"**All**": trials}).items()
+    ]
+    headers = ("Where", "Planted", *map(str.capitalize, OUTCOMES), "Score")
+    return tabulate(rows, headers, "pipe", floatfmt=".1%")
+
+
+def page(trials: Sequence[Trial], command: str) -> str:
+    def code(line: str) -> str:
+        return f"`{line.strip()}`".replace("|", r"\|")
+
+    parts = ["# Mutation run", f"```sh\n{command}\n```", summary(trials)]
+    for outcome in reversed(OUTCOMES[1:]):
+        rows = [
+            (f"`{t.top}`", t.fault.line, code(t.fault.before), code(t.fault.after), t.reason)
+            for t in trials
+            if t.outcome == outcome
+        ]
+        columns = 5 if outcome == "argued equivalent" else 4
+        headers = ("Top", "Line", "Was", "Fault", "Reason")[:columns]
+        table = tabulate([row[:columns] for row in rows], headers, "pipe")
+        parts += [f"## {outcome.capitalize()}", table] * bool(rows)
+    return "\n\n".join(parts) + "\n"
+
+
+def save(trials: Sequence[Trial], arguments: argparse.Namespace) -> None:
+    options = {key: getattr(arguments, key) for key in ("seed", "faults", "accelerator")}
+    flags = " ".join(f"--{key} {value}" for key, value in options.items())
+    record = {
+        "format": FORMAT,
+        **options,
+        "settings": SETTINGS,
+        "verilog": {t.top: fingerprint(circuit_of(t.top).text)[:16] for t in trials},
+        "score": score(trials),
+        "trials": [asdict(trial) for trial in trials],
+    }
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    for name, text in (
+        ("mutation.json", json.dumps(record, indent=1) + "\n"),
+        ("mutation.md", page(trials, f"python scripts/verification/mutate.py {flags} --out DIR")),
+    ):
+        (arguments.out / name).write_text(text, encoding="utf-8")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--seed", type=int, default=0, help="chooses the faults")
+    parser.add_argument("--faults", type=int, default=100, help="at least so many in the units")
+    parser.add_argument("--accelerator", type=int, default=10, help="so many in its own modules")
+    parser.add_argument("--time-limit", type=float, default=30, help="seconds for each proof")
+    parser.add_argument("--out", type=Path, help="a folder for mutation.md and mutation.json")
+    arguments = parser.parse_args()
+    chosen = sample(arguments.seed, arguments.faults, arguments.accelerator)
+    trials = []
+    for top, fault in progress.track(chosen, "planting", " faults"):
+        trials.append(trial := judge(top, fault, arguments.time_limit))
+        if trial.outcome != "caught":
+            progress.note(f"{trial.outcome}: {top}, line {fault.line}: {fault.after.strip()}")
+    if arguments.out:
+        save(trials, arguments)
+    print(summary(trials))
+    return int(score(trials) < TARGET)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
