@@ -13,7 +13,7 @@ from hwsim_golden import Format as GoldenFormat
 Transfers = dict[str, list[dict[str, Any]]]
 
 # A job this short is reset in each of its cycles. A longer one gets as many cycles in all.
-_SWEPT_CYCLES = 48
+_SWEPT_CYCLES = 32
 
 
 @dataclass(frozen=True)
@@ -39,8 +39,10 @@ def runs(stressed: Sequence[Job], plain: Sequence[Job], seed: int) -> list[dict[
         resets = [1, *map(int, rng.integers(2, job.cycles, 3)), job.cycles - 2]
         made.append(_run(f"{job.name}, reset", [job], resets_after=resets, cycles=job.cycles))
     for job in sorted(stressed, key=lambda job: job.cycles)[:1]:
-        resets = list(range(1, job.cycles, -(-(job.cycles**2) // _SWEPT_CYCLES**2)))
-        made.append(_run(f"{job.name}, reset throughout", [job], resets_after=resets))
+        # A whole job follows each reset, since what one leaves behind may take that long to show.
+        for n in range(1, job.cycles, -(-(job.cycles**2) // _SWEPT_CYCLES**2)):
+            name = f"{job.name}, reset after {n}"
+            made.append(_run(name, [job], resets_after=[n], cycles=job.cycles))
     for job in short[1:]:
         # The job that follows these resets is another, so what they leave behind is wrong for it.
         resets = [short[0].cycles + n for n in (3, *map(int, rng.integers(2, job.cycles, 3)))]
