@@ -119,7 +119,7 @@ class Measurer:
             return run, {"samples": samples(jobs), "zero_activations_share": share}
 
         return self._point(
-            circuit, [checkpoint.origin, narrower and narrower.name, held_out], measure
+            circuit, [checkpoint.digest, narrower and narrower.name, held_out], measure
         )
 
     def _accelerator(self, design: Design) -> Point:
@@ -141,7 +141,7 @@ class Measurer:
                 "after_sram_ns": after_ns,
             }
 
-        return self._point(circuit, checkpoint.origin, measure)
+        return self._point(circuit, checkpoint.digest, measure)
 
     def _point(
         self,
