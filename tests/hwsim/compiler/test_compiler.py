@@ -51,8 +51,8 @@ def test_one_token_through_a_layer_by_hand():
     """512 by 2048 at 6 bits is 49,152 words, and the bus sets the pace."""
     config = accelerator_config(Design().with_settings({"bits": 6}))
     sizes = {"rows": 1, "columns": 2048, "inputs": 512, "bits": 6, "run": 1, "centred": 0}
-    first_word, last_row, last_strip = 20 + 3, 1 + 4, 16 + 6
-    expected = timing.Work(first_word + 49_152 + last_row + last_strip + 1, 49_152 * 16)
+    first_word, unpacking, last_row, last_strip = 20 + 3, 2, 1 + 4, 16 + 7
+    expected = timing.Work(first_word + unpacking + 49_152 + last_row + last_strip, 49_152 * 16)
     assert timing.work(config, "matmul", sizes, on_chip=False) == expected
 
 
