@@ -56,10 +56,10 @@ def test_angle_brackets_are_text(line):
         ("Fine.\nGrüße.\n".encode("cp1252"), r"not UTF-8 \(byte 0xfc on line 2\)"),
         (b"\xef\xbb\xbfa\nb\n\xe9\n", r"not UTF-8 \(byte 0xe9 on line 3\)"),
         (SGML.encode(), "SGML"),
-        # No time stamp: the bytes name the test, and parallel workers must agree on its name.
-        (gzip.compress(b'\n<?xml version="1.0"?>\n<dataset/>', mtime=0), "XML"),
-        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "damaged gzip"),
+        (gzip.compress(b'\n<?xml version="1.0"?>\n<dataset/>'), "XML"),
+        (gzip.compress(CLEAN.encode())[:-12], "damaged gzip"),
     ],
+    ids=["utf-16", "utf-16-no-mark", "cp1252", "bad-byte-after-mark", "sgml", "xml", "cut-gzip"],
 )
 def test_what_is_not_plain_text_is_refused_by_cause(data, cause):
     with pytest.raises(InputError, match=f"^standard input .*{cause}.*;") as refusal:

@@ -52,7 +52,7 @@ def test_a_flop_that_stores_the_complement_is_inverted_once(tmp_path):
     "contents",
     [
         [liberty(units=PICO)],
-        [gzip.compress(TEXT.encode(), mtime=0)],
+        [gzip.compress(TEXT.encode())],
         ["\ufeff" + TEXT.replace("\n", "\r\n")],
         [TEXT.replace("Made up", "Müller ©").encode("latin-1")],
         [TEXT.replace("cell (INV)", 'cell("INV")').replace("values (", "values ( \\\n")],
@@ -108,7 +108,7 @@ def test_rails_add_up_and_a_default_only_fills_gaps(tmp_path):
         ("cell (INV) { area : 1; }", "no library group"),
         (TEXT[: len(TEXT) // 2], "not valid Liberty"),
         (TEXT.replace("area : 4;", "area 4;", 1), r"at line \d+, 'area 4;'"),
-        (gzip.compress(TEXT.encode(), mtime=0)[:-20], "damaged gzip"),
+        (gzip.compress(TEXT.encode())[:-20], "damaged gzip"),
         (TEXT.replace("area : 4;", "", 1), "in the cell BUF: area is missing"),
         (TEXT.replace("area : 4;", "area : big;", 1), "in the cell BUF: area holds 'big'"),
         (TEXT.replace("area : 4;", 'area : "4,5";', 1), "in the cell BUF: area cannot be '4,5'"),
