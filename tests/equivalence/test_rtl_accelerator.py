@@ -28,6 +28,7 @@ from hwsim.hardware.stimulus.accelerator import vector_runs
 from hwsim.hardware.stimulus.script import translation_script
 from hwsim_rtl import isa
 from hwsim_rtl.benches.files import Scoreboard
+from tests.released.frozen import RELEASED
 from tests.tiny_models import FAMILIES, SENTENCES, tiny_checkpoint
 
 # One build serves every test of the harness. In so small an SRAM, rows go in several blocks.
@@ -188,19 +189,26 @@ def test_the_backend_needs_verilator(tmp_path, monkeypatch):
         open_backend(checkpoint, "rtl", machine=MACHINE)
 
 
-def test_the_documented_c_driver_translates(tmp_path):
+def driver_in_the_manual():
+    page = (Path(__file__).parents[2] / "docs" / "accelerator.md").read_text()
+    return re.search(r"(?s)```c\n(.*?)```", page)[1]
+
+
+@pytest.mark.parametrize(
+    "listing", [driver_in_the_manual, (RELEASED / "driver.c").read_text], ids=["today", "released"]
+)
+def test_the_documented_c_driver_translates(listing, tmp_path):
     checkpoint, source = shortened(tiny_checkpoint("bart"), 6), [0, 40, 9, 2]
     circuit = make_circuit(Design(machine=MACHINE), "accelerator", checkpoint)
     executable = compile_graph(checkpoint.graph, circuit.design)
     (tmp_path / "hwsim_accelerator.h").write_text(c_header(circuit, checkpoint, executable))
-    page = (Path(__file__).parents[2] / "docs" / "accelerator.md").read_text()
     platform = """
         uint32_t (*ask)(char, uint32_t, uint32_t);
         void write_register(uint32_t offset, uint32_t value) { ask('w', offset, value); }
         uint32_t read_register(uint32_t offset) { return ask('r', offset, 0); }
         void wait_for_interrupt(void) { ask('t', 1000000, 0); }
     """
-    (tmp_path / "driver.c").write_text(re.search(r"(?s)```c\n(.*?)```", page)[1] + platform)
+    (tmp_path / "driver.c").write_text(listing() + platform)
     command = ["cc", "-Wall", "-Werror", "-shared", "-fPIC", "driver.c", "-o", "driver.so"]
     subprocess.run(command, cwd=tmp_path, check=True)
 
