@@ -1,5 +1,7 @@
 """The failures that a user is told of in one line: the cause, then the cure if there is one."""
 
+from importlib.util import find_spec
+
 
 class InputError(ValueError):
     """A file, option or model that cannot be used. The command line exits with 2."""
@@ -11,3 +13,16 @@ class MissingProgramError(RuntimeError):
 
 class AcceleratorError(RuntimeError):
     """The simulated accelerator stopped with an error status. The command line exits with 1."""
+
+
+class CrashError(RuntimeError):
+    """A simulator or another tool died, so there is no verdict. The command line exits with 4."""
+
+
+def require_extra(module: str, extra: str) -> None:
+    """Name the optional part of hwsim that brings `module`, if it is not installed."""
+    if find_spec(module.partition(".")[0]) is None:
+        raise MissingProgramError(
+            f"this needs {module}, which comes with hwsim's {extra} extra: "
+            f"in a checkout of hwsim, run pip install '.[{extra}]'"
+        )

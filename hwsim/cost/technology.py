@@ -14,7 +14,7 @@ from hwsim.cost.characterised import Characterised, Entry
 from hwsim.cost.sram import Macro
 from hwsim.design.settings import nearest
 from hwsim.errors import InputError
-from hwsim.tomlfile import check_format, naming, read_toml
+from hwsim.files import check_format, naming, read_toml
 from hwsim_rtl.accelerator import AcceleratorConfig
 from hwsim_rtl.units import TokenRangeConfig
 

@@ -16,9 +16,9 @@ from hwsim.crosscheck.dumps import Dump, Reading, from_array, from_text
 from hwsim.crosscheck.folder import read_folder
 from hwsim.design.settings import nearest
 from hwsim.errors import InputError
+from hwsim.files import naming
 from hwsim.graph import Array
 from hwsim.hardware.check import Mismatch
-from hwsim.tomlfile import naming
 from hwsim.wording import counted
 
 

@@ -18,9 +18,9 @@ from hwsim import progress
 from hwsim.backends.reference.operations import Tensor
 from hwsim.crosscheck.cases import Case, operand_names
 from hwsim.errors import InputError
+from hwsim.files import check_format, naming
 from hwsim.formats import Format
 from hwsim.storage import replacing
-from hwsim.tomlfile import check_format, naming
 
 FORMAT = 1
 MANIFEST, ARRAYS, BENCH = "manifest.json", "vectors.npz", "bench.sv"

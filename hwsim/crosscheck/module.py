@@ -12,11 +12,11 @@ from hwsim.crosscheck.diagnosis import Diagnosis
 from hwsim.crosscheck.module_runs import diagnose_report, up_to_failure, vector_file
 from hwsim.design import Design, Machine
 from hwsim.errors import InputError
+from hwsim.files import read_toml
 from hwsim.hardware import check as ours
 from hwsim.hardware.circuit import make_circuit
 from hwsim.hardware.simulators import Bench, PortError, require_simulator
 from hwsim.hardware.sources import read_sources, typed_path
-from hwsim.tomlfile import read_toml
 from hwsim_rtl.benches.files import PortMapError
 from hwsim_rtl.benches.portmap import PortMap
 from hwsim_rtl.benches.tiling import completed

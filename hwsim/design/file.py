@@ -12,7 +12,7 @@ from hwsim.design.machine import Machine, parse_array
 from hwsim.design.numerics import Numerics, parse_width
 from hwsim.design.settings import nearest
 from hwsim.errors import InputError
-from hwsim.tomlfile import check_format, naming, read_toml
+from hwsim.files import check_format, naming, read_toml
 
 FORMAT = 1
 _SECTION_OF = {

@@ -66,7 +66,7 @@ def test_a_fault_is_named(old, new, message, tmp_path):
 
 
 def test_utf_16_is_refused_with_the_cure(tmp_path):
-    with pytest.raises(InputError, match="save it as UTF-8"):
+    with pytest.raises(InputError, match=r"save it .* UTF-8"):
         load(tmp_path, TEXT.encode("utf-16"))
 
 

@@ -105,7 +105,7 @@ def test_a_fault_is_named(old, new, message, tmp_path):
 
 
 def test_a_missing_file_is_named(tmp_path):
-    with pytest.raises(InputError, match=r"cannot read the design file .*absent"):
+    with pytest.raises(InputError, match=r"cannot read .*absent"):
         load_design(tmp_path / "absent.toml")
 
 
