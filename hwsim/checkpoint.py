@@ -1,5 +1,6 @@
 """A quantized model in one safetensors file, in the format that docs/numerics.md gives."""
 
+import hashlib
 import json
 from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
@@ -10,6 +11,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save as serialize
 
+from hwsim import progress
 from hwsim.design import Design, Numerics
 from hwsim.errors import InputError
 from hwsim.formats import Format
@@ -34,17 +36,36 @@ class Architecture:
 
 @dataclass(frozen=True)
 class Generation:
-    """The special tokens and limits of decoding."""
+    """The special tokens, limits and rules of decoding, for the float and the integer model."""
 
     start: int
     end: int
     banned: tuple[int, ...]
     forced_first: int | None
     max_length: int
+    length_penalty: float = 1.0
+    early_stopping: bool | Literal["never"] = True
+    # The model's settings that hwsim does not follow, each as "name=value".
+    ignored: tuple[str, ...] = ()
 
     def step_limit(self, source_tokens: int) -> int:
         """The most tokens that a source of this length may yield."""
         return min(2 * source_tokens + 16, MAX_STEPS, self.max_length - 1)
+
+    def merit(self, score: float, tokens: int) -> float:
+        """What beam search compares hypotheses of different lengths by."""
+        return float(score / tokens**self.length_penalty)
+
+    def gives_up(self, score: float, steps: int, step_limit: int, to_beat: float) -> bool:
+        """Whether beam search stops, given its best live `score` and enough finished hypotheses."""
+        hopeful = self.early_stopping == "never" and self.length_penalty > 0
+        merit = self.merit(score, step_limit if hopeful else steps)
+        return self.early_stopping is True or merit <= to_beat
+
+    def note_ignored(self) -> None:
+        if self.ignored:
+            names = ", ".join(self.ignored)
+            progress.note(f"note: these generation settings of the model are not followed: {names}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,13 +115,14 @@ class Checkpoint:
             tensors[f"tokenizer/{name}"] = np.frombuffer(content, np.uint8)
         tensors.update({f"step/{name}": step for name, step in self.steps.items()})
         tensors.update({f"offset/{name}": offset for name, offset in self.offsets.items()})
-        return json.loads(json.dumps(manifest)), tensors
+        manifest = json.loads(json.dumps(manifest))
+        return manifest | {"sha256": _checksum(manifest, tensors)}, tensors
 
     @cached_property
     def digest(self) -> str:
         """A hash of all that decides the translations."""
         manifest, tensors = self.contents()
-        del manifest["origin"]
+        del manifest["origin"], manifest["sha256"]
         return fingerprint(manifest, *(tensors[name] for name in sorted(tensors)))
 
     def save(self, path: str | Path) -> None:
@@ -127,15 +149,18 @@ def load_checkpoint(path: str | Path) -> Checkpoint:
                     f"format {FORMAT}: upgrade hwsim"
                 )
             names = file.keys()
-            checkpoint = _assemble(manifest, {name: file.get_tensor(name) for name in names})
+            tensors = {name: file.get_tensor(name) for name in names}
+        checkpoint = _assemble(manifest, tensors)
         check_graph(checkpoint.graph)
+        if "sha256" in manifest and manifest.pop("sha256") != _checksum(manifest, tensors):
+            raise InputError(f"{path} is damaged (its checksum differs): copy or quantize it again")
     except InputError:
         raise
     except (SafetensorError, OSError) as error:
         raise InputError(
             f"{path} is truncated or is not a checkpoint ({error}): copy or quantize it again"
         ) from error
-    except (KeyError, TypeError, ValueError, IndexError) as error:
+    except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
         raise InputError(f"{path} is damaged ({error!r}): copy or quantize it again") from error
     return checkpoint
 
@@ -143,6 +168,16 @@ def load_checkpoint(path: str | Path) -> Checkpoint:
 def as_checkpoint(source: Checkpoint | str | Path) -> Checkpoint:
     """A checkpoint as it is, or the one in a file."""
     return source if isinstance(source, Checkpoint) else load_checkpoint(source)
+
+
+def _checksum(manifest: dict[str, Any], tensors: dict[str, Array]) -> str:
+    """Stored in files, so it can never change. docs/numerics.md defines it."""
+    arrays = {name: np.ascontiguousarray(tensors[name]) for name in sorted(tensors)}
+    layout = {name: [array.dtype.name, array.shape] for name, array in arrays.items()}
+    checksum = hashlib.sha256(json.dumps([manifest, layout], sort_keys=True).encode())
+    for array in arrays.values():
+        checksum.update(array.data)
+    return checksum.hexdigest()
 
 
 def _assemble(manifest: dict[str, Any], tensors: dict[str, Array]) -> Checkpoint:
@@ -160,7 +195,10 @@ def _assemble(manifest: dict[str, Any], tensors: dict[str, Array]) -> Checkpoint
         return {n.removeprefix(folder): t for n, t in tensors.items() if n.startswith(folder)}
 
     numerics = Design.from_dict({"numerics": manifest["numerics"]}).numerics
-    generation = manifest["generation"]
+    generation = {
+        key: tuple(value) if isinstance(value, list) else value
+        for key, value in manifest["generation"].items()
+    }
     return Checkpoint(
         graph=Graph(
             encode=tuple(map(build, manifest["encode"])),
@@ -169,7 +207,7 @@ def _assemble(manifest: dict[str, Any], tensors: dict[str, Array]) -> Checkpoint
             logit_fraction_bits=manifest["logit_fraction_bits"],
         ),
         architecture=Architecture(**manifest["architecture"]),
-        generation=Generation(**{**generation, "banned": tuple(generation["banned"])}),
+        generation=Generation(**generation),
         numerics=numerics,
         tokenizer=Tokenizer(
             **manifest["tokenizer"],

@@ -7,7 +7,6 @@ for each sentence: it runs the decoder on the live hypotheses and hands back the
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
@@ -78,12 +77,13 @@ def best_candidates(
     logits: Array, allowed: Array, fraction_bits: int, beam: int
 ) -> list[Candidate]:
     """The best of the `allowed` tokens, which are in ascending order, for one hypothesis."""
+    logits = logits[allowed].astype(np.int64)
     if beam == 1:
-        return [(int(allowed[logits[allowed].argmax()]), 0)]
-    d = (int(logits.max()) - logits.astype(np.int64)) << (SCORE_FRACTION_BITS - fraction_bits)
+        return [(int(allowed[logits.argmax()]), 0)]
+    d = (logits.max() - logits) << (SCORE_FRACTION_BITS - fraction_bits)
     normaliser = log_mass(int((MASS_TABLE[(d >> 8) % 256] >> np.minimum(d >> 16, 63)).sum()))
-    best = allowed[np.argsort(d[allowed], kind="stable")[: candidate_count(beam)]]
-    return [(int(token), -int(d[token]) - normaliser) for token in best]
+    best = np.argsort(d, kind="stable")[: candidate_count(beam)]
+    return [(int(allowed[n]), -int(d[n]) - normaliser) for n in best]
 
 
 class Search:
@@ -142,14 +142,21 @@ class Search:
             elif rank < self._beam:
                 self._finished.append(extended)
 
-        self.live = survivors if len(self._finished) < self._beam else []
+        self.live = survivors
         if self.steps >= self._step_limit:
-            self._finished += self.live
+            self._finished += survivors
             self.live = []
+        elif survivors and len(self._finished) >= self._beam:
+            to_beat = sorted(map(self._merit, self._finished))[-self._beam]
+            if self._generation.gives_up(survivors[0].score, self.steps, self._step_limit, to_beat):
+                self.live = []
+
+    def _merit(self, hypothesis: Hypothesis) -> float:
+        return self._generation.merit(hypothesis.score, len(hypothesis.tokens) - 1)
 
     def output(self) -> Output:
         """The result of a search that is over."""
-        best = max(self._finished, key=lambda done: Fraction(done.score, len(done.tokens) - 1))
+        best = max(self._finished, key=self._merit)
         return Output(
             tokens=list(best.tokens[1:]),
             capped=best.tokens[-1] != self._generation.end,

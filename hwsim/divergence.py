@@ -25,9 +25,13 @@ def sample_examples(model: Model, sentences: Sequence[str], count: int) -> list[
     return float_examples(model, written[:SAMPLED_SENTENCES])[:count]
 
 
-def token_divergences(reference_logits: Tensor, logits: Tensor) -> Tensor:
-    """The Kullback-Leibler divergence in nats, row by row."""
-    reference, other = reference_logits.log_softmax(-1), logits.log_softmax(-1)
+def token_divergences(
+    reference_logits: Tensor, logits: Tensor, banned: Sequence[int] = ()
+) -> Tensor:
+    """The Kullback-Leibler divergence in nats, row by row, over the tokens that are not banned."""
+    allowed = torch.ones(logits.shape[-1], dtype=torch.bool, device=logits.device)
+    allowed[list(banned)] = False
+    reference, other = (x[..., allowed].log_softmax(-1) for x in (reference_logits, logits))
     return (reference.exp() * (reference - other)).sum(-1)
 
 
@@ -41,7 +45,8 @@ def divergence(model: Model, checkpoint: Checkpoint, sentences: Sequence[str]) -
         divergences = []
         for example in progress.track(examples, "KL", "sentence"):
             logits = torch.tensor(backend.forced_logits(*example)).double() * nats_a_code
-            divergences.append(token_divergences(float_logits(model, *example).double(), logits))
+            expected = float_logits(model, *example).double()
+            divergences.append(token_divergences(expected, logits, model.generation.banned))
         return float(torch.cat(divergences).mean())
 
     return float(cached_json("kl", fingerprint(model.digest, checkpoint.digest, examples), measure))

@@ -1,4 +1,4 @@
-"""Text to token ids and back, from the files that a checkpoint carries."""
+"""Text to token ids and back, as transformers does it, from the files that a checkpoint carries."""
 
 import json
 import re
@@ -7,12 +7,23 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
-_MARIAN_SPECIALS = ("</s>", "<unk>", "<pad>")
+# What `clean_up_tokenization_spaces` takes the spaces out of, in order.
+_CLEANED_UP = (" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're")
+_DEFAULT_SETTINGS = {
+    "clean_up_tokenization_spaces": False,
+    "eos_token": "</s>",
+    "unk_token": "<unk>",
+    "pad_token": "<pad>",
+    "added_tokens_decoder": {},
+}
 
 
 @dataclass(frozen=True, eq=False)
 class Tokenizer:
-    """`tokenizers` needs tokenizer.json. `marian` needs source.spm and vocab.json."""
+    """docs/numerics.md lists the `files` of each `kind`.
+
+    A special token's spelling, such as </s>, is that token in the prefix, and text in a sentence.
+    """
 
     kind: Literal["tokenizers", "marian"]
     prefix: str
@@ -20,56 +31,125 @@ class Tokenizer:
 
     def encode(self, sentences: Sequence[str]) -> list[list[int]]:
         """The model's input for each sentence, with the prefix and the special tokens."""
-        # Runs of white space become one space, so stray blanks and tabs change no token.
-        texts = [self.prefix + " ".join(sentence.split()) for sentence in sentences]
-        if self.kind == "marian":
-            return [self._encode_marian(text, "source.spm") for text in texts]
-        return [encoding.ids for encoding in self._pipeline.encode_batch(texts)]
+        return [self._codec.encode(self.prefix, _one_line(text), "source") for text in sentences]
 
     def encode_targets(self, sentences: Sequence[str]) -> list[list[int]]:
         """The tokens that the model would have to yield for each sentence."""
-        texts = [" ".join(sentence.split()) for sentence in sentences]
-        if self.kind == "marian":
-            return [self._encode_marian(text, "target.spm") for text in texts]
-        return [encoding.ids for encoding in self._pipeline.encode_batch(texts)]
+        return [self._codec.encode("", _one_line(text), "target") for text in sentences]
+
+    def count_unknown(self, sentences: Sequence[str]) -> list[int]:
+        """How many of each sentence's tokens stand for text that the vocabulary cannot spell."""
+        encoded = (self._codec.encode("", _one_line(text), "source") for text in sentences)
+        return [tokens.count(self._codec.unknown) for tokens in encoded]
 
     def decode(self, outputs: Sequence[Sequence[int]]) -> list[str]:
         """One line of text for each output, without special tokens."""
-        if self.kind == "marian":
-            joined = ("".join(self._pieces.get(token, "") for token in ids) for ids in outputs)
-            texts = [text.replace("\N{LOWER ONE EIGHTH BLOCK}", " ") for text in joined]
-        else:
-            texts = self._pipeline.decode_batch([list(ids) for ids in outputs])
-        return [" ".join(text.split()) for text in texts]
-
-    def _encode_marian(self, text: str, model: str) -> list[int]:
-        # A multilingual model is told its target language by a leading token such as >>fr<<.
-        code = re.match(r">>.+?<<", text)
-        pieces = [code[0]] if code else []
-        pieces += self._splitters[model].encode(text[code.end() if code else 0 :], out_type=str)
-        unknown = self._vocabulary["<unk>"]
-        return [self._vocabulary.get(piece, unknown) for piece in [*pieces, "</s>"]]
+        texts = [self._codec.decode(tokens) for tokens in outputs]
+        if self._settings["clean_up_tokenization_spaces"]:
+            for spaced in _CLEANED_UP:
+                texts = [text.replace(spaced, spaced.strip()) for text in texts]
+        return [_one_line(text) for text in texts]
 
     @cached_property
-    def _pipeline(self) -> Any:
-        import tokenizers
-
-        pipeline = tokenizers.Tokenizer.from_buffer(self.files["tokenizer.json"])
-        pipeline.no_truncation()
-        pipeline.no_padding()
-        return pipeline
+    def _settings(self) -> dict[str, Any]:
+        return _DEFAULT_SETTINGS | dict(json.loads(self.files.get("tokenizer_config.json", "{}")))
 
     @cached_property
-    def _splitters(self) -> dict[str, Any]:
+    def _codec(self) -> "_Marian | _Pipeline":
+        return (_Marian if self.kind == "marian" else _Pipeline)(self.files, self._settings)
+
+
+def _one_line(text: str) -> str:
+    """Runs of white space become one space, so stray blanks and tabs change no token."""
+    return " ".join(text.split())
+
+
+class _Pipeline:
+    """A tokenizer.json, run by the tokenizers library."""
+
+    def __init__(self, files: dict[str, bytes], settings: dict[str, Any]) -> None:
+        from tokenizers import Tokenizer
+
+        self._decoder = Tokenizer.from_buffer(files["tokenizer.json"])
+        self.unknown = self._decoder.token_to_id(settings["unk_token"])
+        pipeline = json.loads(files["tokenizer.json"]) | {"truncation": None, "padding": None}
+        self._specials: set[str] = set()
+        self._is_unigram = "unk_id" in pipeline["model"]
+        if self._is_unigram:
+            # Its special tokens are ordinary pieces too, so `encode_special_tokens` does not hide
+            # them. Each is respelled with a line break, which no sentence holds.
+            for token in pipeline["added_tokens"]:
+                if token["special"]:
+                    self._specials.add(token["content"])
+                    token.update(content="\n" + token["content"], normalized=False)
+            for entry in pipeline["model"]["vocab"]:
+                if entry[0] in self._specials:
+                    entry[0] = "\n" + entry[0]
+        self._encoder = Tokenizer.from_str(json.dumps(pipeline))
+
+    def encode(self, prefix: str, text: str, side: str) -> list[int]:
+        self._encoder.encode_special_tokens = not self._is_unigram  # Pickling resets it.
+        for special in self._specials:
+            prefix = prefix.replace(special, "\n" + special)
+        return list(self._encoder.encode(prefix + text).ids)
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return str(self._decoder.decode(list(tokens)))
+
+
+class _Marian:
+    """SentencePiece splits the text, and a separate vocabulary numbers the pieces."""
+
+    def __init__(self, files: dict[str, bytes], settings: dict[str, Any]) -> None:
         from sentencepiece import SentencePieceProcessor
 
-        models = (name for name in self.files if name.endswith(".spm"))
-        return {name: SentencePieceProcessor(model_proto=self.files[name]) for name in models}
+        added = {int(n): token for n, token in settings["added_tokens_decoder"].items()}
+        self._specials = {settings[key] for key in ("eos_token", "unk_token", "pad_token")}
+        self._specials |= {token["content"] for token in added.values() if token["special"]}
+        self._words = {t["content"]: t for t in added.values() if not t["special"]}
+        longest_first = sorted(self._words, key=len, reverse=True)
+        self._word = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
 
-    @cached_property
-    def _vocabulary(self) -> dict[str, int]:
-        return dict(json.loads(self.files["vocab.json"]))
+        separate = "target_vocab.json" in files
+        vocabularies = {"source": "vocab", "target": "target_vocab" if separate else "vocab"}
+        self._splitters, self._ids = {}, {}
+        for side, vocabulary in vocabularies.items():
+            self._splitters[side] = SentencePieceProcessor(model_proto=files[f"{side}.spm"])
+            self._ids[side] = json.loads(files[f"{vocabulary}.json"])
+        self._joiner = self._splitters["target" if separate else "source"]
+        self._pieces = {n: piece for piece, n in self._ids["target"].items()}
+        self._pieces |= {n: token["content"] for n, token in added.items()}
+        for ids in self._ids.values():
+            ids.update({token["content"]: n for n, token in added.items()})
+        self._end, self._unknown = settings["eos_token"], settings["unk_token"]
+        self.unknown = self._ids["source"][self._unknown]
 
-    @cached_property
-    def _pieces(self) -> dict[int, str]:
-        return {n: piece for piece, n in self._vocabulary.items() if piece not in _MARIAN_SPECIALS}
+    def encode(self, prefix: str, text: str, side: str) -> list[int]:
+        ids, text = self._ids[side], prefix + text
+        # A multilingual model is told its target language by a leading token such as >>fr<<.
+        codes = re.findall(r"^>>.*?<<", text)
+        pieces = []
+        for part in self._split_at_words(text.removeprefix("".join(codes))):
+            if part in self._words:
+                pieces.append(part)
+            else:
+                pieces += self._splitters[side].encode(part, out_type=str)
+        pieces = [self._unknown if piece in self._specials else piece for piece in pieces]
+        return [ids.get(piece, ids[self._unknown]) for piece in [*codes, *pieces, self._end]]
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        pieces = [self._pieces[token] for token in tokens if token in self._pieces]
+        text = self._joiner.decode_pieces([p for p in pieces if p not in self._specials])
+        return str(text).replace("\N{LOWER ONE EIGHTH BLOCK}", " ")
+
+    def _split_at_words(self, text: str) -> list[str]:
+        """Cut out the added words. A `single_word` inside a longer one rejoins its neighbour."""
+        parts = self._word.split(text)
+        for i in range(1, len(parts), 2):
+            left, word, right = parts[i - 1 : i + 2]
+            if self._words[word]["single_word"]:
+                if left and not left.endswith(" "):
+                    parts[i - 1 : i + 1] = left + word, ""
+                elif right and not right.startswith(" "):
+                    parts[i : i + 2] = "", word + right
+        return parts

@@ -28,6 +28,8 @@ class Translation:
     # From token ids to token ids: loading, packing the weights and the tokenizer are left out.
     decode_seconds: float
     logits_sha256: str | None
+    # How many of each line's tokens stand for text that the vocabulary cannot spell.
+    unknown_counts: list[int] = field(repr=False)
     # The accelerator's own count, on the rtl backend.
     cycles: int | None = None
 
@@ -35,6 +37,10 @@ class Translation:
     def capped(self) -> int:
         """How many translations were cut off at the length limit."""
         return sum(output.capped for output in self.outputs)
+
+    @property
+    def unknown_tokens(self) -> int:
+        return sum(self.unknown_counts)
 
 
 def translate(
@@ -72,6 +78,7 @@ def translate(
         outputs=outputs,
         decode_seconds=decode_seconds,
         logits_sha256=hashlib.sha256(digests).hexdigest() if hash_logits else None,
+        unknown_counts=checkpoint.tokenizer.count_unknown(sentences),
         cycles=getattr(backend, "cycles", None),
     )
 

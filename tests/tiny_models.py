@@ -5,6 +5,7 @@
 
 import io
 import json
+import shutil
 import tempfile
 from functools import cache
 from pathlib import Path
@@ -44,8 +45,10 @@ def tiny_folder(family):
     _randomise(module, sinusoids=family.startswith("marian"))
     if family.startswith("marian"):
         module.generation_config.bad_words_ids = [[module.config.pad_token_id]]
+        module.generation_config.renormalize_logits = True
     if family == "bart":
         module.generation_config.forced_bos_token_id = 0
+    module.generation_config.forced_eos_token_id = None
     transformers.logging.disable_progress_bar()
     module.save_pretrained(folder)
     _write_tokenizer(family, folder)
@@ -60,6 +63,17 @@ def tiny_model(family="t5"):
 @cache
 def tiny_checkpoint(family="t5", numerics=Numerics()):  # noqa: B008
     return quantize(tiny_model(family), numerics, calibration=tiny_calibration())
+
+
+def altered_folder(family, parent, **settings_by_file):
+    """A copy of the folder with more settings, as in `generation_config={"min_length": 5}`."""
+    folder = shutil.copytree(tiny_folder(family), parent / "modèle 1")
+    for stem, settings in settings_by_file.items():
+        path = folder / f"{stem}.json"
+        path.write_text(
+            json.dumps((json.loads(path.read_text()) if path.exists() else {}) | settings)
+        )
+    return folder
 
 
 def _config(family):

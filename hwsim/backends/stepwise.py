@@ -6,6 +6,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
+from hwsim.backends.guards import check_forced, check_search
 from hwsim.checkpoint import Checkpoint
 from hwsim.decoding import Output, Search
 from hwsim.graph import Array
@@ -35,6 +36,7 @@ class StepwiseBackend(ABC, Generic[State]):
         hash_logits: bool = False,
         advance: Callable[[int], object] | None = None,
     ) -> list[Output]:
+        check_search(self.checkpoint, sources)
         outputs = []
         for source in sources:
             search = Search(self.checkpoint.generation, len(source), beam, hash_logits)
@@ -50,4 +52,5 @@ class StepwiseBackend(ABC, Generic[State]):
         return outputs
 
     def forced_logits(self, source: Sequence[int], decoder_tokens: Sequence[int]) -> Array:
+        check_forced(self.checkpoint.graph, source, decoder_tokens)
         return self.decode_step(self.encode(source), decoder_tokens)[1].astype(np.int32)

@@ -29,6 +29,7 @@ def run(arguments: options.Arguments) -> int:
 
     checkpoint = load_checkpoint(arguments.checkpoint)
     machine = options.design_from(arguments, checkpoint).machine
+    checkpoint.generation.note_ignored()
     result = translate(
         checkpoint,
         options.read_standard_input(),
@@ -43,8 +44,20 @@ def run(arguments: options.Arguments) -> int:
             f"warning: {len(cut)} of {len(result.outputs)} translations were cut off at the length "
             f"limit, the first on line {cut[0]}"
         )
+    if lines := [n for n, count in enumerate(result.unknown_counts, start=1) if count]:
+        progress.note(
+            f"warning: {result.unknown_tokens} of {sum(result.source_lengths)} source tokens are "
+            f"unknown to the model, the first on line {lines[0]}"
+        )
     if arguments.json:
-        keys = ("translations", "capped", "decode_seconds", "logits_sha256", "cycles")
+        keys = (
+            "translations",
+            "capped",
+            "unknown_tokens",
+            "decode_seconds",
+            "logits_sha256",
+            "cycles",
+        )
         options.print_json({k: v for k in keys if (v := getattr(result, k, None)) is not None})
         return options.DONE
     for translation in result.translations:

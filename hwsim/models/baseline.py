@@ -11,9 +11,9 @@ from torch.nn.utils.rnn import pad_sequence
 
 from hwsim import progress
 from hwsim.errors import InputError
-from hwsim.graph import LOGITS
 from hwsim.models.forward import Example
 from hwsim.models.loading import Model
+from hwsim.models.network import Gather
 from hwsim.storage import cached_json, fingerprint
 
 _TOKENS_A_BATCH = 4096
@@ -47,7 +47,8 @@ def translate_float(
 
 def tokenize(model: Model, sentences: Sequence[str]) -> list[list[int]]:
     """Each sentence's tokens, and none for a blank one. Refuses one that the model cannot take."""
-    sources, vocabulary = model.tokenizer.encode(sentences), model.network.channels[LOGITS]
+    sources = model.tokenizer.encode(sentences)
+    vocabulary = len(model.network.node("encoder.embed", Gather).table)
     for sentence, source in zip(sentences, sources, strict=True):
         if len(source) > model.generation.max_length:
             raise InputError(
@@ -119,7 +120,7 @@ class _Search:
     """One sentence's beam search on real log-probabilities. A beam of 1 is greedy search."""
 
     def __init__(self, model: Model, source_tokens: int, width: int) -> None:
-        self.end, self.width = model.generation.end, width
+        self.generation, self.end, self.width = model.generation, model.generation.end, width
         self.limit = model.generation.step_limit(source_tokens)
         self.live: list[tuple[float, list[int]]] = [(0.0, [])]
         self.finished: list[tuple[float, list[int]]] = []
@@ -141,14 +142,22 @@ class _Search:
             elif token != self.end and len(parents) < self.width:
                 live.append(hypothesis)
                 parents.append(parent)
-        if len(self.finished) < self.width and live and len(live[0][1]) == self.limit:
+        self.live = live
+        if live and len(live[0][1]) == self.limit:
             self.finished += live
-            live = []
-        self.live = live if len(self.finished) < self.width else []
+            self.live = []
+        elif live and len(self.finished) >= self.width:
+            score, best = live[0]
+            to_beat = sorted(map(self._merit, self.finished))[-self.width]
+            if self.width == 1 or self.generation.gives_up(score, len(best), self.limit, to_beat):
+                self.live = []
         return parents[: len(self.live)]
 
     def best(self) -> list[int]:
-        return max(self.finished, key=lambda done: done[0] / len(done[1]))[1]
+        return max(self.finished, key=self._merit)[1]
+
+    def _merit(self, hypothesis: tuple[float, list[int]]) -> float:
+        return self.generation.merit(hypothesis[0], len(hypothesis[1]))
 
 
 @torch.inference_mode()
@@ -189,10 +198,10 @@ def _continuations(
     model: Model, logits: Tensor, width: int, first: bool
 ) -> tuple[list[list[float]], list[list[int]]]:
     """The scores and tokens of each row's best allowed continuations."""
-    scores = logits.log_softmax(-1) if width > 1 else logits
     if first and model.generation.forced_first is not None:
-        scores[:, torch.arange(scores.shape[1]) != model.generation.forced_first] = -torch.inf
+        logits[:, torch.arange(logits.shape[1]) != model.generation.forced_first] = -torch.inf
     else:
-        scores[:, list(model.generation.banned)] = -torch.inf
+        logits[:, list(model.generation.banned)] = -torch.inf
+    scores = logits.log_softmax(-1) if width > 1 else logits
     values, tokens = scores.topk(min(width + 1, scores.shape[1]))
     return values.tolist(), tokens.tolist()

@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 import re
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,20 +15,20 @@ from typing import Any
 
 import torch
 import transformers
-from transformers.models.auto.tokenization_auto import get_tokenizer_config
 from transformers.utils import cached_file
 
-from hwsim import defaults, progress
+from hwsim import defaults
 from hwsim.checkpoint import Architecture, Generation
 from hwsim.errors import InputError
-from hwsim.formats import MAX_TOKENS
-from hwsim.models import marian, t5
+from hwsim.languages import parse_pair
+from hwsim.models import marian, t5, text
+from hwsim.models.generation import read_generation
 from hwsim.models.network import Network
 from hwsim.storage import fingerprint
 from hwsim.tokenizer import Tokenizer
 
 FAMILIES: dict[str, ModuleType] = {"t5": t5, "marian": marian, "bart": marian}
-_MARIAN_TOKENIZER_FILES = ("source.spm", "target.spm", "vocab.json")
+_WHAT_IS_TAKEN = "a Hugging Face name, or a folder that save_pretrained wrote"
 # The float32 weights, and as much again to work in.
 _BYTES_A_PARAMETER = 8
 
@@ -50,7 +51,7 @@ class Model:
 
     @property
     def source_language(self) -> str:
-        return self.pair.partition("-")[0]
+        return parse_pair(self.pair)[0]
 
     @property
     def parameters(self) -> int:
@@ -67,13 +68,27 @@ class Model:
         return fingerprint(*texts, *self.tokenizer.files.values(), *arrays)
 
 
-def check_model(name: str | Path, pair: str) -> None:
-    """Refuse an unsupported model or pair from the config alone, before the weights are fetched."""
-    _prefix(read_config(name), pair)
+def resolve_pair(name: str | Path, pair: str | None) -> str:
+    """`pair` as it is spelled, or for None the model's own. No weights are fetched."""
+    if pair is not None:
+        parse_pair(pair)
+        return pair.strip()
+    config = _config_of_a_whole_model(name)
+    with _reading(name):
+        return text.own_pair(str(name), config)
+
+
+def check_model(name: str | Path, pair: str | None = None) -> None:
+    """Refuse an unsupported model or pair before the weights are fetched."""
+    _config_and_prefix(name, resolve_pair(name, pair))
 
 
 def read_config(name: str | Path) -> Any:
     """The config of a supported model. `name` may also be the path of a config file."""
+    if not isinstance(name, str | os.PathLike):
+        raise InputError(f"a {type(name).__name__} is not taken as a model: give {_WHAT_IS_TAKEN}")
+    if Path(name).is_file() and Path(name).suffix != ".json":
+        raise _one_file(name)
     with _reading(name):
         settings, _ = transformers.PreTrainedConfig.get_config_dict(str(name))
     if not settings:
@@ -92,15 +107,18 @@ def read_config(name: str | Path) -> Any:
     return config
 
 
-def load_model(name: str | Path = defaults.MODEL, pair: str = defaults.PAIR) -> Model:
-    """Read a float model by its Hugging Face name or from a folder, and check that it is sound."""
-    config = read_config(name)
-    prefix = _prefix(config, pair)
+def load_model(name: str | Path = defaults.MODEL, pair: str | None = None) -> Model:
+    """Read a float model by its Hugging Face name or from a folder, and check that it is sound.
+
+    By default `pair` is the model's own.
+    """
+    pair = resolve_pair(name, pair)
+    config, prefix = _config_and_prefix(name, pair)
     _check_memory(name, config)
     with _reading(name):
-        tokenizer = _read_tokenizer(str(name), config, prefix)
+        tokenizer = text.read_tokenizer(str(name), config, prefix)
         tokenizer.encode(["a"])  # Its files are parsed on first use.
-        _warn_of_another_pair(name, pair)
+        text.warn_of_another_pair(str(name), pair, prefix)
         module, loading = transformers.AutoModelForSeq2SeqLM.from_pretrained(
             str(name),
             dtype=torch.float32,
@@ -122,13 +140,17 @@ def load_model(name: str | Path = defaults.MODEL, pair: str = defaults.PAIR) -> 
     for key, weight in weights.items():
         if not weight.isfinite().all():
             raise InputError(f"{name} has NaN or infinite values in {key}: use sound weights")
+    with _reading(name):
+        settings = module.generation_config.to_dict() | text.task_settings(config, pair)
+        generation = read_generation(name, config, settings, len(weights["lm_head.weight"]))
+    generation.note_ignored()
     family, is_folder = FAMILIES[config.model_type], Path(name).is_dir()
     return Model(
         name=Path(name).resolve().name if is_folder else str(name),
-        revision=None if is_folder else Path(_find(str(name), "config.json")).parent.name,
+        revision=None if is_folder else Path(str(cached_file(name, "config.json"))).parent.name,
         pair=pair,
         architecture=family.architecture(config),
-        generation=_generation(name, config, module.generation_config),
+        generation=generation,
         tokenizer=tokenizer,
         network=family.build(config, weights),
         module=module,
@@ -169,51 +191,23 @@ def _is_sinusoid(config: Any, key: str) -> bool:
     return config.model_type == "marian" and key.endswith("embed_positions.weight")
 
 
-def _prefix(config: Any, pair: str) -> str:
-    if not re.fullmatch(r"\w+-\w+", pair):
-        raise InputError(f"{pair!r} is not a language pair: write it as en-de")
-    return str(FAMILIES[config.model_type].prefix(config, pair))
+def _config_and_prefix(name: str | Path, pair: str) -> tuple[Any, str]:
+    config = _config_of_a_whole_model(name)
+    with _reading(name):
+        return config, text.choose_prefix(str(name), config, pair)
 
 
-def _warn_of_another_pair(name: str | Path, pair: str) -> None:
-    """A Marian model takes no prefix, so with the wrong pair it would just score badly."""
-    settings = get_tokenizer_config(str(name))
-    own = f"{settings.get('source_lang')}-{settings.get('target_lang')}"
-    # Longer codes, and the names of groups of languages, cannot be compared with the pair.
-    if re.fullmatch(r"[a-z]{2}-[a-z]{2}", own) and own != pair:
-        progress.note(f"warning: {name} translates {own}, not {pair}; add --pair {own}")
+def _config_of_a_whole_model(name: str | Path) -> Any:
+    config = read_config(name)
+    if Path(name).is_file():
+        raise _one_file(name)
+    return config
 
 
-def _find(name: str, file: str) -> str:
-    return str(cached_file(name, file))
-
-
-def _read_tokenizer(name: str, config: Any, prefix: str) -> Tokenizer:
-    if config.model_type == "marian":
-        files = {file: Path(_find(name, file)).read_bytes() for file in _MARIAN_TOKENIZER_FILES}
-        return Tokenizer("marian", prefix, files)
-    loaded = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-    # With no tokenizer files at all, transformers makes one that knows only the special tokens.
-    if len(loaded) <= len(loaded.all_special_tokens) + 1:
-        raise InputError(f"{name} has no tokenizer files: save its tokenizer in the same folder")
-    pipeline = loaded.backend_tokenizer.to_str().encode()
-    return Tokenizer("tokenizers", prefix, {"tokenizer.json": pipeline})
-
-
-def _generation(name: str | Path, config: Any, settings: Any) -> Generation:
-    start, end = settings.decoder_start_token_id, settings.eos_token_id
-    ends = end if isinstance(end, list) else [end]
-    if start is None or len(ends) != 1 or ends[0] is None:
-        raise InputError(f"{name} needs decoder_start_token_id and one eos_token_id in its config")
-    bad_words = settings.bad_words_ids or []
-    if any(len(word) != 1 for word in bad_words):
-        raise InputError(f"{name} bans whole phrases in bad_words_ids: ban single tokens only")
-    return Generation(
-        start=start,
-        end=ends[0],
-        banned=tuple(sorted({word[0] for word in bad_words} | set(settings.suppress_tokens or []))),
-        forced_first=settings.forced_bos_token_id,
-        max_length=min(getattr(config, "max_position_embeddings", MAX_TOKENS), MAX_TOKENS),
+def _one_file(name: str | Path) -> InputError:
+    return InputError(
+        f"{name} is a single file, and a model needs its config, weights and tokenizer: give "
+        f"{_WHAT_IS_TAKEN} (ONNX and GGUF are not read)"
     )
 
 
@@ -224,7 +218,10 @@ def _reading(name: str | Path) -> Iterator[None]:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
-        yield
+        with warnings.catch_warnings():
+            # Marian's tokenizer asks for it, and never uses it.
+            warnings.filterwarnings("ignore", "Recommended: pip install sacremoses")
+            yield
     except InputError:
         raise
     except pickle.UnpicklingError as error:

@@ -35,10 +35,6 @@ def architecture(config: Any) -> Architecture:
     )
 
 
-def prefix(config: Any, pair: str) -> str:
-    return ""
-
-
 def build(config: Any, weights: Mapping[str, Tensor]) -> n.Network:
     b = Builder(weights)
     stacks = ("encoder", "decoder")

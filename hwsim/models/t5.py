@@ -13,8 +13,6 @@ from hwsim.graph import LOGITS, TOKENS
 from hwsim.models import network as n
 from hwsim.models.builder import Builder, activation_function
 
-_LANGUAGE_NAMES = {"en": "English", "de": "German", "fr": "French", "ro": "Romanian"}
-
 
 def architecture(config: Any) -> Architecture:
     has_table = activation_function(config.dense_act_fn) is not None
@@ -22,25 +20,6 @@ def architecture(config: Any) -> Architecture:
         raise InputError("a gated ReLU feed-forward is not supported: use relu or gated-gelu")
     feed_forward: Any = "gated" if config.is_gated_act else "table" if has_table else "relu"
     return Architecture("t5", config.num_layers, config.num_decoder_layers, feed_forward)
-
-
-def prefix(config: Any, pair: str) -> str:
-    """The words that tell the model which translation to do."""
-    tasks = getattr(config, "task_specific_params", None) or {}
-    prefixes = {
-        task.removeprefix("translation_").replace("_to_", "-"): settings.get("prefix", "")
-        for task, settings in tasks.items()
-        if task.startswith("translation_")
-    }
-    if pair in prefixes:
-        return str(prefixes[pair])
-    names = [_LANGUAGE_NAMES.get(language) for language in pair.split("-")]
-    if not prefixes and all(names):
-        return "translate {} to {}: ".format(*names)
-    raise InputError(
-        f"the model has no prefix for {pair}: use one of its pairs ({', '.join(prefixes)}), or add "
-        f"task_specific_params.translation_{pair.replace('-', '_to_')}.prefix to its config.json"
-    )
 
 
 def build(config: Any, weights: Mapping[str, Tensor]) -> n.Network:

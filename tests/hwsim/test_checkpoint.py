@@ -47,6 +47,18 @@ def misshapen(manifest, tensors):
     tensors["encoder.0.self.q/weight"] = tensors["encoder.0.self.q/weight"][:, :5].copy()
 
 
+def zeroed_weights(manifest, tensors):
+    tensors["encoder.0.self.q/weight"] = np.zeros_like(tensors["encoder.0.self.q/weight"])
+
+
+def another_prefix(manifest, tensors):
+    manifest["tokenizer"]["prefix"] = "translate English to Germen: "
+
+
+def garbled_tokenizer(manifest, tensors):
+    tensors["tokenizer/tokenizer.json"] = tensors["tokenizer/tokenizer.json"][::-1].copy()
+
+
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
@@ -54,6 +66,9 @@ def misshapen(manifest, tensors):
         (without_a_tensor, "damaged.*encoder.0.self.q/weight"),
         (overflowing, "encoder.0.self.q has an intermediate wider than 63 bits"),
         (misshapen, "encoder.0.self.q has constants that do not fit"),
+        (zeroed_weights, "damaged.*checksum"),
+        (another_prefix, "damaged.*checksum"),
+        (garbled_tokenizer, "damaged.*checksum"),
     ],
 )
 def test_damage_is_refused_by_name(damage, message, tmp_path):
@@ -72,3 +87,9 @@ def test_other_files_are_refused(tmp_path):
     for name, cause in causes.items():
         with pytest.raises(InputError, match=cause):
             load_checkpoint(tmp_path / name)
+
+
+def test_a_manifest_nested_thousands_deep_is_refused(tmp_path):
+    save_file({"weight": np.zeros(3)}, tmp_path / "deep", {"hwsim": "[" * 9000 + "]" * 9000})
+    with pytest.raises(InputError, match="damaged"):
+        load_checkpoint(tmp_path / "deep")

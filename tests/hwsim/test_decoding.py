@@ -38,11 +38,11 @@ def test_log2_is_at_most_a_unit_low(x):
 
 
 @pytest.mark.parametrize("fraction_bits", [0, 7, 16])
-def test_scores_are_log_probabilities_over_all_tokens(fraction_bits):
+def test_scores_are_log_probabilities_over_the_allowed_tokens(fraction_bits):
     logits = np.random.default_rng(0).normal(0, 4 << fraction_bits, 500).astype(np.int32)
     real = logits / 2**fraction_bits
-    real -= np.log2(np.exp2(real).sum())
     allowed = np.delete(np.arange(500), logits.argmax())
+    real -= np.log2(np.exp2(real[allowed]).sum())
     tokens, scores = zip(*best_candidates(logits, allowed, fraction_bits, beam=4), strict=True)
     assert list(tokens) == sorted(allowed, key=lambda token: (-real[token], token))[:5]
     # The table has 256 entries an octave.

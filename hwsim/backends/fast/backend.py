@@ -10,9 +10,9 @@ import numpy as np
 
 from hwsim.backends.fast.batching import Backlog, Batcher
 from hwsim.backends.fast.binding import INSTRUCTION_SETS
-from hwsim.backends.fast.guards import check_search, check_tokens
 from hwsim.backends.fast.program import Program
 from hwsim.backends.fast.workspace import Capacity, Row, Workspace
+from hwsim.backends.guards import check_forced, check_search
 from hwsim.checkpoint import Checkpoint
 from hwsim.decoding import Output
 from hwsim.graph import Array
@@ -83,8 +83,7 @@ def forced_logits(
     program: Program, kernels: Any, source: Sequence[int], decoder_tokens: Sequence[int]
 ) -> Array:
     """All the decoder's tokens go through as one batch, each seeing the cells up to its own."""
-    check_tokens(program.graph.encode, [source])
-    check_tokens(program.graph.decode_step, [decoder_tokens])
+    check_forced(program.graph, source, decoder_tokens)
     longest = max(len(source), len(decoder_tokens))
     capacity = Capacity(longest, longest, len(source), len(decoder_tokens), longest)
     workspace = Workspace(program, kernels, capacity)

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from hwsim.backends.guards import check_forced, check_search
 from hwsim.checkpoint import MAX_STEPS, Checkpoint
 from hwsim.compiler import compile_graph
 from hwsim.compiler.emitter import Entry
@@ -46,6 +47,7 @@ class RtlBackend:
         hash_logits: bool = False,
         advance: Callable[[int], object] | None = None,
     ) -> list[Output]:
+        check_search(self._checkpoint, sources)
         generation, graph, outputs = self._checkpoint.generation, self._checkpoint.graph, []
         with self._booted(beam, MAX_STEPS) as host:
             for first in range(0, len(sources), self._batch):
@@ -58,6 +60,7 @@ class RtlBackend:
         return outputs
 
     def forced_logits(self, source: Sequence[int], decoder_tokens: Sequence[int]) -> Array:
+        check_forced(self._checkpoint.graph, source, decoder_tokens)
         rows = []
         with self._booted(1, len(decoder_tokens)) as host:
             host.encode(source, 0)

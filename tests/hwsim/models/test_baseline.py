@@ -1,21 +1,77 @@
+import math
+from dataclasses import replace
+
 import pytest
 import torch
 
-from hwsim import InputError
-from hwsim.models.baseline import decode_float, tokenize, translate_float
-from tests.tiny_models import SENTENCES, tiny_model
+from hwsim import InputError, load_model
+from hwsim.decoding import Search
+from hwsim.models.baseline import decode_float, float_logits, tokenize, translate_float
+from tests.tiny_models import SENTENCES, altered_folder, tiny_model
 
 
-@pytest.mark.parametrize("family", ["t5", "marian", "bart"])
-def test_greedy_search_in_a_batch_equals_generate_on_one_sentence(family):
-    model = tiny_model(family)
-    sources = tokenize(model, SENTENCES)
-    for source, output in zip(sources, decode_float(model, sources), strict=True):
-        limit = model.generation.step_limit(len(source))
-        generated = model.module.generate(
-            torch.tensor([source]), max_new_tokens=limit, num_beams=1, forced_eos_token_id=None
-        )
-        assert output == generated[0, 1:].tolist()
+def talkative_model(family, tmp_path, seed=0, **settings):
+    """A tiny model whose rival hypotheses end at all lengths. It favors token 7."""
+    model = load_model(altered_folder(family, tmp_path, generation_config=settings))
+    successors = 2 * torch.randn(97, 97, generator=torch.Generator().manual_seed(seed))
+    successors[:, [model.generation.end, 7]] += 3
+
+    def add_successors(module, args, inputs, outputs):
+        outputs.logits = outputs.logits / 2 + successors[inputs["decoder_input_ids"]]
+
+    model.module.register_forward_hook(add_successors, with_kwargs=True)
+    return replace(model, generation=replace(model.generation, max_length=9))
+
+
+@pytest.mark.parametrize(
+    ("family", "settings"),
+    [
+        ("t5", {}),
+        ("t5", {"suppress_tokens": [7, 500], "renormalize_logits": True, "early_stopping": True}),
+        ("marian", {"bad_words_ids": [[96], [7], [0]]}),
+        ("marian", {"length_penalty": 0.6, "early_stopping": "never"}),
+        ("marian", {"length_penalty": -1.0}),
+        ("bart", {}),
+        ("bart", {"length_penalty": 2.0, "early_stopping": True}),
+    ],
+)
+def test_search_in_a_batch_equals_generate_on_one_sentence(family, settings, tmp_path):
+    model = talkative_model(family, tmp_path, **settings)
+    assert model.generation.ignored == ()
+    sources = model.tokenizer.encode(["Rain fell.", "No.", "We sold it."])
+    for beam in (1, 2, 3, 4):
+        for source, output in zip(sources, decode_float(model, sources, beam), strict=True):
+            limit = model.generation.step_limit(len(source))
+            expected = model.module.generate(
+                torch.tensor([source]), max_new_tokens=limit, num_beams=beam
+            )
+            assert output == expected[0, 1:].tolist()
+
+
+@pytest.mark.parametrize("early_stopping", [True, False, "never"])
+@pytest.mark.parametrize("length_penalty", [0.0, 1.0, 2.0])
+def test_the_integer_search_follows_the_same_settings(early_stopping, length_penalty, tmp_path):
+    settings = {"early_stopping": early_stopping, "length_penalty": length_penalty}
+    model = talkative_model("marian", tmp_path, suppress_tokens=[7], **settings)
+    [source] = model.tokenizer.encode(["No."])
+    search = Search(model.generation, len(source), 3, hash_logits=False)
+    while search.live:
+        logits = torch.stack([float_logits(model, source, h.tokens)[-1] for h in search.live])
+        search.advance_on_logits((logits * 2**16 / math.log(2)).round().int().numpy(), 16)
+    assert [search.output().tokens] == decode_float(model, [source], 3)
+
+
+def test_settings_that_are_not_followed_are_named(tmp_path, capsys):
+    settings = {"no_repeat_ngram_size": 3, "repetition_penalty": 1.0, "renormalize_logits": False}
+    load_model(altered_folder("marian", tmp_path, generation_config=settings))
+    said = capsys.readouterr().err
+    assert said.endswith("not followed: no_repeat_ngram_size=3, renormalize_logits=False\n")
+
+
+def test_the_settings_of_t5_s_task_hold(tmp_path):
+    tasks = {"translation_en_to_de": {"prefix": "de: ", "early_stopping": True}}
+    folder = altered_folder("t5", tmp_path, config={"task_specific_params": tasks})
+    assert load_model(folder).generation.early_stopping is True
 
 
 def test_beam_search_does_not_depend_on_the_batch():

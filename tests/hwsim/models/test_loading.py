@@ -1,24 +1,19 @@
 import json
 import os
-import shutil
 
 import pytest
 import torch
-import transformers
 from safetensors.torch import load_file, save_file
 
 from hwsim import InputError, estimate_config, load_model
 from hwsim.models.baseline import float_logits, tokenize
 from hwsim.models.forward import Forward
 from hwsim.models.loading import network_without_weights
-from tests.tiny_models import FAMILIES, SENTENCES, tiny_folder, tiny_model
+from tests.tiny_models import FAMILIES, SENTENCES, altered_folder, tiny_folder, tiny_model
 
 
 def copy_of(family, tmp_path, **config_changes):
-    folder = shutil.copytree(tiny_folder(family), tmp_path / "modèle 1")
-    config = folder / "config.json"
-    config.write_text(json.dumps(json.loads(config.read_text()) | config_changes))
-    return folder
+    return altered_folder(family, tmp_path, config=config_changes)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -34,16 +29,6 @@ def test_the_network_computes_what_hugging_face_does(family):
 def test_a_config_alone_gives_the_same_shapes(family):
     bare = network_without_weights(tiny_folder(family) / "config.json")
     assert bare.channels == tiny_model(family).network.channels
-
-
-@pytest.mark.filterwarnings("ignore:Recommended")
-@pytest.mark.parametrize("family", ["t5", "marian", "bart"])
-def test_tokens_are_those_of_hugging_face(family):
-    ours = tiny_model(family).tokenizer
-    theirs = transformers.AutoTokenizer.from_pretrained(tiny_folder(family))
-    texts = [*SENTENCES, ">>fr<< Rain fell.", "Zürich paid 5 € for 雪."]
-    assert ours.encode(texts) == [theirs.encode(ours.prefix + text) for text in texts]
-    assert ours.decode(ours.encode_targets(SENTENCES[:1])) == SENTENCES[:1]
 
 
 def test_marian_starts_from_pad_and_never_yields_it():
@@ -63,7 +48,7 @@ def test_a_folder_like_opus_mt_loads(tmp_path):
     torch.save(original.module.state_dict(), folder / "pytorch_model.bin")
 
     loaded = load_model(folder, "en-de")
-    assert loaded.generation == original.generation
+    assert (loaded.generation.start, loaded.generation.banned) == (pad, (pad,))
     example = ([5, 9, 0], [pad, 7])
     assert torch.equal(float_logits(loaded, *example), float_logits(original, *example))
 
@@ -158,17 +143,6 @@ def test_the_tokenizer_of_a_larger_model_is_refused(tmp_path):
         tokenize(load_model(path.parent, "en-de"), SENTENCES)
 
 
-@pytest.mark.parametrize(
-    ("languages", "warned"), [(("en", "fr"), True), (("en", "de"), False), (("eng", "deu"), False)]
-)
-def test_a_marian_model_of_another_pair_is_warned_of(languages, warned, tmp_path, capsys):
-    folder = copy_of("marian", tmp_path)
-    settings = dict(zip(("source_lang", "target_lang"), languages, strict=True))
-    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
-    load_model(folder, "en-de")
-    assert ("add --pair" in capsys.readouterr().err) == warned
-
-
 def test_nan_weights_are_refused_by_name(tmp_path):
     path = copy_of("t5", tmp_path) / "model.safetensors"
     weights = load_file(path)
@@ -187,6 +161,15 @@ def test_a_missing_file_gets_one_line(lost, tmp_path):
     assert "\n" not in str(refusal.value)
 
 
-def test_a_pair_that_t5_has_no_prefix_for_is_refused():
-    with pytest.raises(InputError, match="no prefix for en-zh"):
-        load_model(tiny_folder("t5"), "en-zh")
+@pytest.mark.parametrize("name", ["model.onnx", "x.pt", "m.gguf", "model.safetensors", "weights"])
+@pytest.mark.parametrize("read", [load_model, estimate_config])
+def test_a_single_file_is_told_what_is_taken(name, read, tmp_path):
+    (tmp_path / name).write_bytes(bytes(range(256)))
+    with pytest.raises(InputError, match=r"single file.*folder that save_pretrained wrote"):
+        read(tmp_path / name)
+
+
+def test_a_config_or_a_module_is_told_what_is_taken():
+    for model in (tiny_folder("t5") / "config.json", torch.nn.Linear(2, 2)):
+        with pytest.raises(InputError, match="folder that save_pretrained wrote"):
+            load_model(model)

@@ -151,7 +151,7 @@ typedef struct {
     int banned_count, wanted, fraction_bits;
     const int32_t *mass_table; /* Null if the mass is not needed. */
     int32_t *tokens;           /* [rows][wanted], the best first. */
-    int64_t *distances;        /* [rows][wanted]: how far each is below the largest logit. */
+    int64_t *distances;        /* [rows][wanted]: how far each is below the best. */
     int64_t *masses;           /* [rows] */
 } Ranking;
 

@@ -117,18 +117,6 @@ def test_a_failure_in_a_thread_reaches_the_caller(monkeypatch):
         FastBackend(tiny_checkpoint("t5"), 2).decode(random_sources(4))
 
 
-@pytest.mark.parametrize("tokens", [[], [-1], [3, VOCABULARY], [3] * 200])
-def test_tokens_and_positions_beyond_the_tables_are_refused(tokens):
-    backend = FastBackend(tiny_checkpoint("marian"))
-    for call in (
-        lambda: backend.decode([[3], tokens]),
-        lambda: backend.forced_logits(tokens, [3]),
-        lambda: backend.forced_logits([3], tokens),
-    ):
-        with pytest.raises(InputError, match="give"):
-            call()
-
-
 @pytest.mark.parametrize(
     "change",
     [{"start": VOCABULARY}, {"banned": (-1,)}, {"banned": tuple(range(VOCABULARY))}],

@@ -293,7 +293,7 @@ def test_ranking(beam, instructions):
         logits[:] = 2**31 - 1  # The padding must not win.
         logits = logits[:, :vocabulary]
         logits[:] = build.codes(Format(build.pick([2, fraction_bits + 6, 32])), logits.shape)
-        logits[0, banned] = logits[0].max()
+        logits[0, banned] = 2**31 - 1
         allowed = np.setdiff1d(np.arange(vocabulary), banned)
         ranker = Ranker(INSTRUCTION_SETS[instructions], 4, vocabulary, banned, fraction_bits, beam)
         expected = [best_candidates(row, allowed, fraction_bits, beam) for row in logits]
