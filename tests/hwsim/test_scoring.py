@@ -86,3 +86,35 @@ def test_mismatched_counts_are_refused():
     for references in ([], [[]], [["a"], ["a", "b"]]):
         with pytest.raises(InputError, match="give equal numbers above 0"):
             Scorer(references, "de")
+
+
+CHINESE = ["今天早上我们一起去了图书馆。", "这台 GPU 的功耗比预期低很多。"]
+JAPANESE = ["今朝、私たちは一緒に図書館へ行きました。"]
+KOREAN = ["오늘 아침 우리는 함께 도서관에 갔다."]
+
+
+@pytest.mark.parametrize("code", ["zh", "zho", "cmn_Hans", "zh_cn", "ZH-Hant", "yue"])
+def test_every_spelling_of_chinese_gives_its_tokenizer(code):
+    translations = ["今天下午我们一起去了图书馆。", CHINESE[1]]
+    expected = sacrebleu.corpus_bleu(translations, [CHINESE], tokenize="zh").score
+    assert Scorer([CHINESE], code).score(translations).bleu == pytest.approx(expected)
+    assert expected > 70
+
+
+@pytest.mark.parametrize(
+    ("references", "code", "name"),
+    [
+        ([CHINESE], "de", "Chinese"),
+        ([CHINESE], "jpn", "Chinese"),
+        ([["Eins.", "Zwei."], CHINESE], "de", "Chinese"),
+        ([JAPANESE], "zh", "Japanese"),
+        ([KOREAN], "kr", "Korean"),
+    ],
+)
+def test_east_asian_references_under_another_code_are_refused(references, code, name):
+    with pytest.raises(InputError, match=f"references are in {name}, but .* {code}"):
+        Scorer(references, code)
+
+
+def test_a_quoted_name_leaves_the_language_as_it_is():
+    assert "tok:13a" in Scorer([["Die Stadt 北京 liegt im Norden."]], "deu").bleu_signature
