@@ -12,9 +12,9 @@ import numpy as np
 from hwsim.cost import characterised, structure
 from hwsim.cost.characterised import Characterised, Entry
 from hwsim.cost.sram import Macro
-from hwsim.design.settings import nearest
 from hwsim.errors import InputError
 from hwsim.files import check_format, naming, read_toml
+from hwsim.wording import suggestion
 from hwsim_rtl.accelerator import AcceleratorConfig
 from hwsim_rtl.units import TokenRangeConfig
 
@@ -141,8 +141,8 @@ def _value(value: Any, kind: Any, name: str, may_be_zero: bool = False) -> Any:
 def _check_keys(table: dict[str, Any], known: Collection[str], prefix: str) -> None:
     for key in table:
         if key not in known:
-            meant = nearest(key, list(known))
-            raise InputError(f"unknown entry {prefix + key!r}: did you mean {meant}?")
+            cure = suggestion(key, known, f"the entries are {', '.join(known)}")
+            raise InputError(f"unknown entry {prefix + key!r}: {cure}")
     for key in known:
         if key not in table:
             raise InputError(f"{prefix}{key} is missing: add it, since no entry has a default")

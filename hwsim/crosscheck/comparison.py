@@ -14,12 +14,11 @@ from hwsim.crosscheck.cases import RAW_SUFFIX, Case
 from hwsim.crosscheck.diagnosis import Diagnosis, diagnose
 from hwsim.crosscheck.dumps import Dump, Reading, from_array, from_text
 from hwsim.crosscheck.folder import read_folder
-from hwsim.design.settings import nearest
 from hwsim.errors import InputError
 from hwsim.files import naming
 from hwsim.graph import Array
 from hwsim.hardware.check import Mismatch
-from hwsim.wording import counted
+from hwsim.wording import counted, suggestion
 
 
 @dataclass(frozen=True)
@@ -136,9 +135,8 @@ def _sources(
 ) -> tuple[dict[str, Path | Array], list[str]]:
     """The text file or the array of each operation in the dump, and notes on what is left out."""
     if op is not None and op not in cases:
-        raise InputError(
-            f"the vectors have no operation {op!r}: did you mean {nearest(op, list(cases))}?"
-        )
+        cure = suggestion(op, cases, f"give a name such as {next(iter(cases))}")
+        raise InputError(f"the vectors have no operation {op!r}: {cure}")
     parts, alone = _parts(dump)
     plain = [name for name, case in cases.items() if not case.raw]
     sources: dict[str, Path | Array] = {}

@@ -9,9 +9,9 @@ from hwsim import __version__, progress
 from hwsim.checkpoint import Checkpoint, as_checkpoint
 from hwsim.crosscheck.folder import MANIFEST, check_folder, write_folder
 from hwsim.design import Design
-from hwsim.design.settings import nearest
 from hwsim.errors import InputError
 from hwsim.translation import tokenize, translate
+from hwsim.wording import suggestion
 
 
 def write_vectors(
@@ -89,9 +89,8 @@ def _select(names: list[str], patterns: list[str]) -> list[str]:
     for pattern in patterns:
         found = {n for n in names if fnmatchcase(n, pattern) or fnmatchcase(n, f"{pattern}.*")}
         if not found:
-            raise InputError(
-                f"no operation matches {pattern!r}: give a name such as {nearest(pattern, names)}, "
-                "its beginning up to a dot, or a pattern with *"
-            )
+            forms = f"give a name such as {names[0]}, its beginning up to a dot, or one with *"
+            cure = suggestion(pattern, names, forms)
+            raise InputError(f"no operation matches {pattern!r}: {cure}")
         chosen |= found
     return [name for name in names if name in chosen]

@@ -10,9 +10,9 @@ import tomli_w
 
 from hwsim.design.machine import Machine, parse_array
 from hwsim.design.numerics import Numerics, parse_width
-from hwsim.design.settings import nearest
 from hwsim.errors import InputError
 from hwsim.files import check_format, naming, read_toml
+from hwsim.wording import suggestion
 
 FORMAT = 1
 _SECTION_OF = {
@@ -173,10 +173,11 @@ def _locate(typed_key: str) -> tuple[str, str, str]:
     home = _SECTION_OF.get(key)
     if home and section in ("", home) and (key == "widths" or not pattern):
         return home, key, pattern.strip("\"'")
-    guess = nearest(key, list(_SECTION_OF))
-    if section:
-        guess = f"{_SECTION_OF[guess]}.{guess}"
-    raise InputError(f"unknown setting {typed_key!r}: did you mean {guess}?")
+    if home and section:
+        cure = f"did you mean {home}.{key}?"
+    else:
+        cure = suggestion(key, _SECTION_OF, f"the settings are {', '.join(_SECTION_OF)}")
+    raise InputError(f"unknown setting {typed_key!r}: {cure}")
 
 
 def _width_table(value: Any) -> Mapping[str, Any]:
@@ -192,5 +193,5 @@ def _parse_value(value: Any) -> Any:
     word = value.strip().lower()
     try:
         return tomllib.loads(f"value = {word}")["value"]
-    except tomllib.TOMLDecodeError:
+    except (ValueError, RecursionError):
         return None if word == "auto" else word

@@ -13,7 +13,7 @@ MAX_DOT_LENGTH = 16384
 
 def parse_array(text: str) -> tuple[int, int]:
     """Rows and columns from `16x16`."""
-    found = re.fullmatch(r"\s*(\d+)\s*[xX\N{MULTIPLICATION SIGN}]\s*(\d+)\s*", text)
+    found = re.fullmatch(r"\s*(\d{1,9})\s*[xX\N{MULTIPLICATION SIGN}]\s*(\d{1,9})\s*", text)
     if not found:
         raise InputError(f"{text!r} is not an array shape: write rows by columns, as in 16x16")
     return int(found[1]), int(found[2])

@@ -17,7 +17,7 @@ MAX_OPERAND_BITS = 16
 
 def parse_width(text: str | int) -> tuple[int, int]:
     """Weight and activation bits from `8` or `w4a8`."""
-    found = re.fullmatch(r"(\d+)|w(\d+)a(\d+)", str(text).strip().lower(), re.ASCII)
+    found = re.fullmatch(r"(\d{1,9})|w(\d{1,9})a(\d{1,9})", str(text).strip().lower(), re.ASCII)
     if not found:
         raise InputError(f"{text!r} is not a width: write it as 8 or w4a8")
     weight_bits, activation_bits = int(found[1] or found[2]), int(found[1] or found[3])

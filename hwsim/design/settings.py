@@ -1,8 +1,6 @@
 """Dataclass fields that know their valid values."""
 
-import math
 from dataclasses import field, fields
-from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
@@ -27,11 +25,6 @@ def switch(default: bool, tag: str) -> Any:
     return field(default=default, metadata={"type": bool, "tag": tag})
 
 
-def nearest(word: str, options: list[str] | tuple[str, ...]) -> str:
-    """The option that `word` most resembles."""
-    return get_close_matches(word.lower(), options, n=1, cutoff=0)[0]
-
-
 def check_settings(config: Any) -> None:
     """Refuse the first field of `config` whose value is not valid."""
     for setting in fields(config):
@@ -46,8 +39,7 @@ def check_settings(config: Any) -> None:
             valid, expected = value in rule["options"], "one of " + ", ".join(rule["options"])
         else:
             lowest, highest = rule["range"]
-            numeric = type(value) in (int, rule["type"]) and math.isfinite(value)
-            valid = numeric and lowest <= value <= highest
+            valid = type(value) in (int, rule["type"]) and lowest <= value <= highest
             noun = "a whole number" if rule["type"] is int else "a number"
             expected = f"{noun} from {lowest} to {highest}"
         if not valid:

@@ -3,11 +3,11 @@
 from fnmatch import fnmatchcase
 
 from hwsim.design import Numerics
-from hwsim.design.settings import nearest
 from hwsim.errors import InputError
 from hwsim.formats import LOGIT_BITS, Format
 from hwsim.graph import LOGITS
 from hwsim.models import network as n
+from hwsim.wording import suggestion
 
 Product = n.Linear | n.Scores | n.Context
 
@@ -59,7 +59,5 @@ def _check_patterns(network: n.Network, numerics: Numerics) -> None:
     names = [name for name, node in network.nodes.items() if isinstance(node, Product | n.Gather)]
     for pattern, _ in numerics.widths:
         if not any(fnmatchcase(name, pattern) for name in names):
-            raise InputError(
-                f"the widths pattern {pattern!r} matches no matrix product: did you mean "
-                f"{nearest(pattern, names)}?"
-            )
+            cure = suggestion(pattern, names, f"give a name such as {names[-1]}, or one with *")
+            raise InputError(f"the widths pattern {pattern!r} matches no matrix product: {cure}")

@@ -62,7 +62,7 @@ def test_a_layer_an_operation_and_a_pattern(checkpoint, tmp_path):
 
     assert chosen("encoder.1") == [n for n in checkpoint.graph.ops if n.startswith("encoder.1.")]
     assert chosen("logits", "*.1.cross.q") == ["decoder.1.cross.q", "logits"]
-    with pytest.raises(InputError, match=r"such as encoder\.0\.ffn\.up"):
+    with pytest.raises(InputError, match=r"did you mean encoder\.0\.ffn\.up"):
         chosen("encoder.0.ffn.upp")
 
 

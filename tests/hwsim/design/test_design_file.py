@@ -80,7 +80,7 @@ def test_the_name_shows_every_departure():
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("token_ranges", "token_range", "did you mean numerics.token_ranges"),
+        ("token_ranges", "token_range", "did you mean token_ranges"),
         ("clock_mhz", "residual_bits", "did you mean numerics.residual_bits"),
         ("[machine]", "[machines]", "did you mean machine.array"),
         ('"w4a6"', "17", "give 2 to 16 bits"),
