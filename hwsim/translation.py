@@ -12,10 +12,9 @@ from hwsim.checkpoint import Checkpoint, as_checkpoint
 from hwsim.decoding import Output
 from hwsim.design import Machine
 from hwsim.errors import InputError
+from hwsim.limits import check_beam, check_lines
 
 __all__ = ["Translation", "translate"]
-
-MAX_BEAM = 64
 
 
 @dataclass(frozen=True)
@@ -83,22 +82,18 @@ def translate(
     )
 
 
-def check_beam(beam: int) -> None:
-    if not 1 <= beam <= MAX_BEAM:
-        raise InputError(f"a beam of {beam} is out of range: give 1 to {MAX_BEAM}")
-
-
 def tokenize(checkpoint: Checkpoint, sentences: Sequence[str]) -> list[list[int]]:
     """The token ids of each line, and none for a blank one. Refuses a line that is too long."""
     if isinstance(sentences, str):
         raise InputError("the sentences are one string: give a list, with one sentence in each")
-    encoded = checkpoint.tokenizer.encode(sentences)
-    sources = [ids if line.strip() else [] for line, ids in zip(sentences, encoded, strict=True)]
-    limit = checkpoint.generation.max_length
-    for number, source in enumerate(sources, start=1):
+    check_lines(sentences, "the sentences")
+    limit, sources = checkpoint.generation.max_length, []
+    for number, line in enumerate(sentences, start=1):
+        source = checkpoint.tokenizer.encode([line])[0] if line.strip() else []
         if len(source) > limit:
             raise InputError(
                 f"line {number} has {len(source)} tokens, and this model takes at most {limit}: "
                 "put one sentence on each line"
             )
+        sources.append(source)
     return sources

@@ -256,9 +256,11 @@ def print_json(content: dict[str, Any]) -> None:
 def read_standard_input() -> list[str]:
     from hwsim import progress
     from hwsim.data import split_lines
+    from hwsim.files import decode_text
 
     if sys.stdin is None:
         raise InputError("standard input is closed: give the text with < FILE")
     if sys.stdin.isatty():
         progress.note("Type one sentence a line, and end with Ctrl-D.")
-    return split_lines(sys.stdin.buffer.read(), "standard input")
+    name = "standard input"
+    return split_lines(decode_text(sys.stdin.buffer, name), name)

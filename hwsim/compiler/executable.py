@@ -15,6 +15,7 @@ from hwsim.compiler.programs import boot_instructions, write_programs
 from hwsim.compiler.schedule import attentions
 from hwsim.design import Design
 from hwsim.errors import InputError
+from hwsim.limits import check_batch, check_beam
 from hwsim_rtl import isa
 from hwsim_rtl.accelerator import AcceleratorConfig
 
@@ -80,8 +81,8 @@ def compile_graph(
 
     By default there is room for the model's longest source, on the hardware that fits the graph.
     """
-    if min(batch, beam) < 1:
-        raise InputError(f"a batch of {batch} with a beam of {beam} holds nothing: give 1 or more")
+    check_batch(batch)
+    check_beam(beam)
     config = config or sizing.accelerator_config(design, graph)
     tokens = source_tokens or sizing.max_tokens(graph)
     _check_constants(graph, config)

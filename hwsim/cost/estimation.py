@@ -18,12 +18,13 @@ from hwsim.cost.energy import Energy, price_either
 from hwsim.cost.footprint import Footprint, measure
 from hwsim.cost.layout import Layout, float32_layout
 from hwsim.cost.technology import Technology, load_technology
-from hwsim.cost.workload import Decoded, Steps, Workload, check_batch, decoded_in, schedule
+from hwsim.cost.workload import Decoded, Steps, Workload, decoded_in, schedule
 from hwsim.design import Design, Machine, Numerics
 from hwsim.design.numerics import MAX_OPERAND_BITS
 from hwsim.errors import InputError
 from hwsim.formats import MAX_TOKENS
-from hwsim.translation import MAX_BEAM, translate
+from hwsim.limits import check_batch, check_beam, check_count
+from hwsim.translation import translate
 
 FORMAT = 1
 _AREA_KEYS = ("area_mm2", "logic_area_mm2", "sram_area_mm2", "area_basis")
@@ -47,13 +48,17 @@ class Estimate:
     parts: dict[str, Parts] | None = None
     model: str | None = None
     float32: "Estimate | None" = None
+    # The translations that were cut off at the length limit.
+    capped: int = 0
 
     def __repr__(self) -> str:
         tokens, energy = self.workload.tokens, self.energy
         total_uj, onchip_uj = (pj / tokens / 1e6 for pj in (energy.total_pj, energy.onchip_pj))
+        cut = f"; {self.capped:,} cut off at the length limit" if self.capped else ""
         return (
             f"<Estimate {self.name}: {self.footprint.weight_bytes / 1e6:.3g} MB; a token takes "
-            f"{self.cycles / tokens:,.0f} cycles and {total_uj:.5g} µJ, {onchip_uj:.3g} on chip>"
+            f"{self.cycles / tokens:,.0f} cycles and {total_uj:.5g} µJ, {onchip_uj:.3g} on chip"
+            f"{cut}>"
         )
 
     @property
@@ -125,6 +130,7 @@ class Estimate:
             "name": self.name,
             "sentences": len(sentences),
             "source_tokens": sum(sentence.source_tokens for sentence in sentences),
+            "capped": self.capped,
             "beam": self.workload.beam,
             "batch": self.workload.batch,
             "technology": self.technology.name,
@@ -179,12 +185,14 @@ def estimate(
     """Translate the sentences, and give the cost of doing just that on `machine`."""
     prices, checkpoint = load_technology(technology), as_checkpoint(checkpoint)
     design = Design(checkpoint.numerics, machine or Machine())
-    check_fit(checkpoint.graph, design, batch, min(max(beam, 1), MAX_BEAM))
-    workload = schedule(decoded_in(translate(checkpoint, sentences, beam=beam)), batch)
+    check_fit(checkpoint.graph, design, batch, beam)
+    translation = translate(checkpoint, sentences, beam=beam)
+    workload = schedule(decoded_in(translation), batch)
     parameters = checkpoint.origin.get("parameters")
     return replace(
         integer_cost(checkpoint.graph, design, workload, prices, checkpoint.generation.banned),
         model=checkpoint.origin.get("model"),
+        capped=translation.capped,
         float32=float32_cost(checkpoint.graph, design.machine, workload, prices, parameters),
     )
 
@@ -201,20 +209,17 @@ def estimate_config(
 ) -> Estimate:
     """The cost of one batch of sentences of these lengths. It needs only the model's config."""
     prices, design = load_technology(technology), design or Design()
-    for what, value, most in (
-        ("source_tokens", source_tokens, MAX_TOKENS),
-        ("output_tokens", output_tokens, MAX_TOKENS),
-        ("beam", beam, MAX_BEAM),
-    ):
-        if not 1 <= value <= most:
-            raise InputError(f"{what} cannot be {value}: give 1 to {most}")
+    check_count("source_tokens", source_tokens, MAX_TOKENS)
+    check_count("output_tokens", output_tokens, MAX_STEPS)
+    check_beam(beam)
     check_batch(batch)
     workload = schedule([Decoded.from_lengths(source_tokens, output_tokens, beam)] * batch, batch)
 
     from hwsim.quantization import outline
 
     graph = outline(model, design.numerics)
-    if max(source_tokens, output_tokens) > max_tokens(graph):
+    # The start token takes the decoder's first position.
+    if max(source_tokens, output_tokens + 1) > max_tokens(graph):
         raise InputError(f"this model has only {max_tokens(graph)} positions: give fewer tokens")
     return replace(
         integer_cost(graph, design, workload, prices),
@@ -239,9 +244,8 @@ def integer_cost(
     banned: Sequence[int] = (),
 ) -> Estimate:
     """Every cost of an integer design. Its cycles and traffic all come from the one `Timing`."""
-    steps = max(MAX_STEPS, *(len(sentence.live) for sentence in workload.sentences))
     executable = compile_graph(
-        graph, design, banned=banned, batch=workload.batch, beam=workload.beam, steps=steps
+        graph, design, banned=banned, batch=workload.batch, beam=workload.beam
     )
     layout, timing = Layout(graph, design.numerics), compiled.timing(executable, workload)
     chip = size_chip(design, technology, graph)
@@ -272,7 +276,6 @@ def float32_cost(
 
 def check_fit(graph: g.Graph, design: Design, batch: int, beam: int) -> None:
     """Refuse a machine that cannot run this model, and say what it needs."""
-    check_batch(batch)
     compile_graph(graph, design, batch=batch, beam=beam)
 
 

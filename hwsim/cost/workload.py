@@ -10,9 +10,8 @@ import numpy as np
 from hwsim.decoding import Output
 from hwsim.errors import InputError
 from hwsim.graph import Array
+from hwsim.limits import check_batch
 from hwsim.translation import Translation
-
-MAX_BATCH = 4096
 
 
 class Decoded(NamedTuple):
@@ -73,11 +72,6 @@ class Workload:
     def tokens(self) -> int:
         """The tokens of the translations, which every figure for a token is divided by."""
         return sum(sentence.output_tokens for sentence in self.sentences)
-
-
-def check_batch(batch: int) -> None:
-    if not 1 <= batch <= MAX_BATCH:
-        raise InputError(f"a batch of {batch} is out of range: give 1 to {MAX_BATCH}")
 
 
 def schedule(decoded: Sequence[Decoded], batch: int) -> Workload:

@@ -8,8 +8,10 @@ from difflib import get_close_matches
 from http.client import HTTPException
 from pathlib import Path
 
-from hwsim.data.corpus import FilePath, read_lines, read_parallel
+from hwsim.data.corpus import read_lines, read_parallel
 from hwsim.errors import InputError
+from hwsim.files import FilePath
+from hwsim.languages import language, parse_pair
 
 # Corpora share a few stock sentences by chance.
 _MOST_SHARED = 0.05
@@ -72,7 +74,8 @@ def load_testset(
         raise InputError(f"a test set needs sentences and their translations; add {missing} FILE")
     else:
         name, paths, caveat = "built-in sample", _sample_files(pair), _SAMPLE_CAVEAT
-    files = [lines[:limit] for lines in read_parallel(paths)]
+    # A few of sacreBLEU's sets lack a sentence, and are known to line up all the same.
+    files = [lines[:limit] for lines in read_parallel(paths, allow_gaps=not is_own)]
     # BLEU counts an accent that is stored apart from its letter as a wrong word. A named set stays
     # as it is, so that its scores are those that others publish.
     if is_own:
@@ -91,7 +94,7 @@ def calibration_text(
     if count < 1:
         raise InputError(f"cannot calibrate on {count} sentences; ask for 1 or more")
     if path is None:
-        if source_language != "en":
+        if language(source_language) != "en":
             raise InputError(
                 f"the built-in calibration text is English, not {source_language!r}; "
                 "give --calibration FILE with source-language sentences"
@@ -105,7 +108,7 @@ def calibration_text(
 
 
 def _sample_files(pair: str) -> list[Path]:
-    source, _, target = pair.partition("-")
+    source, target = parse_pair(pair)
     if source == target or not {source, target} <= set(_SAMPLE_LANGUAGES):
         raise InputError(
             f"the built-in sample has pairs of {', '.join(_SAMPLE_LANGUAGES)} but not {pair!r}; "
@@ -127,6 +130,8 @@ def _sacrebleu_files(name: str, pair: str) -> list[str]:
             cure = "`sacrebleu --list` names them all"
         raise InputError(f"sacreBLEU has no test set {name!r}; {cure}")
     dataset = DATASETS[name]
+    if pair not in dataset.langpairs:
+        pair = "-".join(parse_pair(pair))
     if pair not in dataset.langpairs:
         raise InputError(
             f"test set {name} has no pair {pair!r}; choose from {', '.join(dataset.langpairs)}"

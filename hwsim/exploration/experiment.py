@@ -8,17 +8,19 @@ from pathlib import Path
 from typing import Any, Literal
 
 from hwsim import graph as g
+from hwsim import progress
 from hwsim.checkpoint import Checkpoint
 from hwsim.cost.estimation import Estimate, float32_cost, integer_cost
 from hwsim.cost.technology import Technology
 from hwsim.cost.workload import Decoded, Workload, schedule
 from hwsim.data import TestSet
 from hwsim.design import Design, Machine
-from hwsim.exploration import provenance
+from hwsim.exploration import preflight, provenance
 from hwsim.exploration.changes import describe_changes
 from hwsim.exploration.runner import Decoding, Runner
 from hwsim.models.baseline import FloatTranslation
 from hwsim.report.folder import FLOAT_TRANSLATIONS, point_folder
+from hwsim.report.warnings import failure
 from hwsim.scoring import Score, Scorer, bleu_delta
 from hwsim.storage import cached_json, fingerprint, replacing
 
@@ -54,6 +56,14 @@ class Experiment:
             **self._float_cost(machine).figures(),
             "translations": FLOAT_TRANSLATIONS,
         }
+
+    def check_float(self) -> bool:
+        """Say what float32 scores, and whether that is enough to compare designs by."""
+        bleu, name = self._float_score.bleu, self.testset.name
+        progress.note(f"float32: BLEU {bleu:.2f} on {name}")
+        if warning := failure(bleu, name, self.runner.model.pair):
+            progress.note(f"warning: {warning}")
+        return warning is None
 
     def write_float(self) -> None:
         _write_lines(self.out / FLOAT_TRANSLATIONS, self._baseline.translations)
@@ -121,6 +131,7 @@ class Experiment:
                 "tensors": _columns(diagnostics.tensors),
             },
             **self._recipe,
+            "leaked": self._leaked,
         }
 
     def _translate(self, checkpoint: Checkpoint) -> Decoding:
@@ -152,6 +163,14 @@ class Experiment:
         runner = self.runner
         language = runner.model.source_language
         return provenance.describe_recipe(runner.calibration, runner.learning, language)
+
+    @cached_property
+    def _leaked(self) -> int:
+        """A search may calibrate on its development set."""
+        runner, sources = self.runner, self.testset.sources if self.role == "test" else []
+        return preflight.leaked_sentences(
+            runner.model, sources, runner.calibration, runner.learning
+        )
 
     @cached_property
     def _baseline(self) -> FloatTranslation:

@@ -1,7 +1,8 @@
 """The designs that a sweep tries."""
 
 from collections.abc import Iterable, Mapping
-from itertools import product
+from itertools import islice, product
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from hwsim.errors import InputError
 # Several values, or one, or text with commas between them.
 Values = Iterable[Any] | int | float
 
+MAX_DESIGNS = 10_000
 _WIDTH_KEYS = {"bits", "weight_bits", "activation_bits"}
 
 
@@ -42,6 +44,11 @@ def design_grid(
         widths = [{"bits": width} for width in WIDTHS]
 
     axes = [[{key: value} for value in _listed(key, values)] for key, values in vary.items()]
+    if prod(map(len, (*axes, widths))) > MAX_DESIGNS:
+        raise InputError(
+            f"the grid has more than {MAX_DESIGNS:,} designs: vary fewer settings or values, "
+            "or let hwsim search choose them"
+        )
     designs = (
         Design().with_settings(merge_settings(base, width, settings, *varied))
         for *varied, width in product(*axes, widths)
@@ -51,9 +58,9 @@ def design_grid(
 
 def _listed(key: str, values: Values) -> list[Any]:
     if isinstance(values, str):
-        listed: list[Any] = [value.strip() for value in values.split(",") if value.strip()]
-    else:
-        listed = list(values) if isinstance(values, Iterable) else [values]
+        values = filter(None, map(str.strip, values.split(",")))
+    # One more than fits is enough to refuse, and a range may be too long to list.
+    listed = list(islice(values, MAX_DESIGNS + 1)) if isinstance(values, Iterable) else [values]
     if not listed:
         raise InputError(f"{key} has no values to try: list some, with commas between them")
     return listed

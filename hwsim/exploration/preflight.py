@@ -31,9 +31,16 @@ def check_texts(
     every_line = calibration_text(calibration, model.source_language, maxsize)
     lessons = [source for source, _ in choose_text(learning, every_line)] if learning else []
     tokenize(model, [*sources, *calibration_sentences(model, calibration), *lessons])
-    learned_on = [source for source, _ in learning.pairs()] if learning else []
-    if shared := leaked(sources, [*every_line, *learned_on]):
+    if shared := leaked_sentences(model, sources, calibration, learning):
         progress.note(
             f"warning: {shared} of the {len(sources)} test sentences are also in the text to "
             "calibrate or learn on, which flatters the scores; keep the two apart"
         )
+
+
+def leaked_sentences(
+    model: Model, sources: Sequence[str], calibration: str | Path | None, learning: Learning | None
+) -> int:
+    learned_on = [source for source, _ in learning.pairs()] if learning else []
+    calibrated_on = calibration_text(calibration, model.source_language, maxsize)
+    return leaked(sources, [*calibrated_on, *learned_on])

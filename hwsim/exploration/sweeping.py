@@ -7,17 +7,16 @@ from typing import TYPE_CHECKING, Any
 from hwsim import defaults, hardware, progress
 from hwsim.cost.estimation import float_outline
 from hwsim.cost.technology import load_technology
-from hwsim.cost.workload import check_batch
 from hwsim.data import load_testset
 from hwsim.design import Design
 from hwsim.exploration import provenance
 from hwsim.exploration.grid import Values, design_grid
+from hwsim.limits import check_batch, check_beam
 from hwsim.report import folder
 from hwsim.report.rendering import render
 from hwsim.report.results import Results, conflict, load_results, merge
 from hwsim.report.tables import passed
 from hwsim.scoring import Scorer
-from hwsim.translation import check_beam
 
 if TYPE_CHECKING:
     from hwsim.quantization import Learning
@@ -87,7 +86,7 @@ def sweep(
             graph = float_outline(model)
             experiment = Experiment(runner, graph, data, scorer, prices, beam, batch, root)
             results.update(float=experiment.measure_float(designs[0].machine), points=[])
-            progress.note(f"float32: BLEU {results['float']['bleu']:.2f} on {data.name}")
+            experiment.check_float()
             if earlier is None:
                 folder.clear(root)
             else:

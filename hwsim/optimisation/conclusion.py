@@ -9,7 +9,9 @@ from hwsim.optimisation.goal import with_memory
 from hwsim.optimisation.space import BASELINE_BITS
 from hwsim.optimisation.trials import Trials
 from hwsim.report import folder
+from hwsim.report.recommendation import FAILED
 from hwsim.report.results import Results
+from hwsim.report.warnings import failure_in, warnings
 
 
 def conclude(results: Results, trials: Trials, scoring: Experiment) -> None:
@@ -32,7 +34,7 @@ def conclude(results: Results, trials: Trials, scoring: Experiment) -> None:
         best_unified=None,
         internal_widths=best.internal_widths if best else [],
         trials=trials.records,
-        sensitivity=trials.planner.sensitivity(chosen.design.numerics if chosen else None),
+        sensitivity=trials.sensitivity(chosen),
     )
     results.update(chosen=None, float=scoring.measure_float(baseline.machine), points=[])
     folder.clear(scoring.out)
@@ -58,7 +60,9 @@ def conclude(results: Results, trials: Trials, scoring: Experiment) -> None:
     meeting = [point for point in unified if point["verdict"] == "met"]
     if meeting:
         found["best_unified"] = min(meeting, key=goal.cost)["name"]
-    if chosen:
+    if failure_in(results):
+        sentence = FAILED
+    elif chosen:
         point = points[trials.name(chosen.design)]
         results["chosen"], found["verdict"] = point["name"], point["verdict"]
         sentence = recommendation.recommend(point, points[found["baseline"]], goal, scoring.testset)
@@ -67,4 +71,5 @@ def conclude(results: Results, trials: Trials, scoring: Experiment) -> None:
     else:
         sentence = recommendation.explain_none([trial.record for trial in trials.candidates], goal)
     found["recommendation"] = sentence
+    results["warnings"] = warnings(results)
     folder.save(results, scoring.out)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from hwsim.data import TestSet
 from hwsim.optimisation.goal import Figures, Goal, excess
+from hwsim.report.recommendation import FEWEST_SENTENCES
 from hwsim.report.tables import passed
 
 # Each objective's noun, the unit that it is shown in, and how many of its own units that is.
@@ -18,8 +19,6 @@ _VERDICTS = {
     "unresolved": "leaves the budget of {:g} unresolved",
     "failed": "fails the budget of {:g}",
 }
-# A handful of sentences may all come out as in float32, which gives an interval of no width.
-_FEWEST_SENTENCES = 100
 UNFINISHED = "The search has not finished: run the same command again."
 FROM_SAMPLE = (
     "No design is recommended, because the built-in sample is model-written and too small to "
@@ -75,7 +74,7 @@ def _doubts(chosen: Figures, goal: Goal, scored_on: TestSet) -> list[str]:
     doubts = {
         "its Verilog differs from the golden model": not passed(chosen["rtl_check"]),
         "its latency there is over the limit": excess(chosen, goal.limits),
-        f"a set of {sentences} is too small to rely on": sentences < _FEWEST_SENTENCES,
+        f"a set of {sentences} is too small to rely on": sentences < FEWEST_SENTENCES,
     }
     return [doubt for doubt, holds in doubts.items() if holds]
 

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 from hwsim import defaults, hardware, progress
 from hwsim.cost.estimation import float_outline
 from hwsim.cost.technology import load_technology
-from hwsim.cost.workload import check_batch
 from hwsim.design import Design
 from hwsim.exploration import provenance
+from hwsim.limits import check_batch, check_beam
 from hwsim.optimisation import sets
 from hwsim.optimisation.goal import Goal
 from hwsim.optimisation.space import BASELINE_BITS, Space
@@ -19,7 +19,6 @@ from hwsim.report import folder
 from hwsim.report.rendering import render
 from hwsim.report.results import Results, conflict, load_results
 from hwsim.scoring import Scorer
-from hwsim.translation import check_beam
 
 if TYPE_CHECKING:
     from hwsim.quantization import Learning
@@ -115,14 +114,16 @@ def search(
                 development, Scorer(development.references, target_language), role="development"
             )
             float_bleu = choosing.measure_float(space.unified(BASELINE_BITS).machine)["bleu"]
-            progress.note(f"float32: BLEU {float_bleu:.2f} on {development.name}")
+            scoring = on(test, scorer) if test else choosing
 
             sentences = sets.unseen(development.sources, calibration_sentences(loaded, calibration))
             outlines = cache(partial(outline, model))
             trials = Trials(choosing, outlines, space, goal, sentences, float_bleu)
-            trials.try_unified()
-            trials.try_finalists()
-            conclude(results, trials, on(test, scorer) if test else choosing)
+            # Where float32 fails on either set, the report has the baseline alone.
+            if choosing.check_float() and (test is None or scoring.check_float()):
+                trials.try_unified()
+                trials.try_finalists()
+            conclude(results, trials, scoring)
         results = load_results(root)
         render(results, root)
     return results

@@ -99,6 +99,12 @@ class Trials:
             else:
                 highest = rung - 1
 
+    def sensitivity(self, chosen: Trial | None) -> dict[str, Any]:
+        """The planner's table, which is empty if nothing was tried."""
+        if not self.unified:
+            return {"sentences": 0, "widths": [], "layers": [], "kl": [], "chosen": None}
+        return self.planner.sensitivity(chosen.design.numerics if chosen else None)
+
     def choose(self) -> Trial | None:
         """The cheapest trial that meets the budget, or else that seems to, within the limits."""
         eligible = [t for t in self.candidates if not excess(t.record, self.goal.limits)]

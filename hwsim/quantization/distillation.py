@@ -15,6 +15,7 @@ from torch.nn import functional
 
 from hwsim import progress
 from hwsim.design import Numerics
+from hwsim.errors import InputError
 from hwsim.models import Model
 from hwsim.models.baseline import decode_float, tokenize
 from hwsim.models.forward import Forward
@@ -93,7 +94,13 @@ def _lessons(model: Model, text: Sequence[tuple[str, str | None]]) -> list[Lesso
     references = [target for _, target in text if target is not None]
     targets = model.tokenizer.encode_targets(references) or decode_float(model, sources)
     longest = model.generation.max_length
-    return [Lesson(s, target[:longest]) for s, target in zip(sources, targets, strict=True)]
+    for reference, target in zip(references, targets, strict=False):
+        if len(target) > longest:
+            raise InputError(
+                f"the translation that starts {reference[:40]!r} has {len(target)} tokens, and "
+                f"the limit is {longest}: put one sentence on each line"
+            )
+    return [Lesson(source, target) for source, target in zip(sources, targets, strict=True)]
 
 
 def _batch(lessons: list[Lesson], step: int, seed: int) -> list[Lesson]:

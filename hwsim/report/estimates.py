@@ -8,6 +8,7 @@ from hwsim.report import exports, folder, notes, tables
 from hwsim.report.results import to_json
 from hwsim.report.tables import Record
 from hwsim.report.terminal import cost_tables
+from hwsim.report.warnings import cut_off
 from hwsim.wording import counted
 
 
@@ -69,4 +70,7 @@ def _notes(record: Record) -> list[str]:
         notes.chip_note(points),
         notes.machine_note(points),
     )
-    return ["\n".join(filter(None, lines))]
+    paragraphs = ["\n".join(filter(None, lines))]
+    if warning := cut_off(points, record["sentences"]):
+        paragraphs.append(f"Warning: {warning}")
+    return paragraphs

@@ -1,19 +1,18 @@
-"""The tables as Markdown, LaTeX and CSV. In each, a user's text stays text."""
+"""The tables as Markdown and CSV. In each, a user's text stays text."""
 
 import csv
 import io
 import re
-from collections.abc import Sequence
 from typing import Any
 
 from hwsim.report import tables
 from hwsim.report.notes import notes, subject
 from hwsim.report.points import with_float
 from hwsim.report.recommendation import recommendation
-from hwsim.report.tables import Column, Record, Table, build
+from hwsim.report.tables import Record, Table, build
+from hwsim.report.warnings import warnings
 
-_TEX_SYMBOLS = str.maketrans({"Δ": r"$\Delta$", "µ": r"$\mu$", "²": "$^2$", "…": r"\ldots{}"})
-_FLATTENED = ("encoder", "decoder", "rtl_check", "numerics", "machine")
+_FLATTENED = ("encoder", "decoder", "rtl_check", "numerics", "machine", "calibration")
 
 
 def markdown(*blocks: str | Table) -> str:
@@ -26,18 +25,13 @@ def markdown(*blocks: str | Table) -> str:
 
 def as_markdown(results: Record) -> str:
     shown = (build(columns, with_float(results)) for columns in (tables.SUMMARY, tables.CHIP))
-    return markdown(recommendation(results), subject(results), *shown, *notes(results))
-
-
-def as_latex(results: Record, columns: Sequence[Column]) -> str:
-    """A booktabs table. The notes are comments, for the author to put into a caption."""
-    table = build(columns, with_float(results)).text("latex_booktabs").translate(_TEX_SYMBOLS)
-    comments = (f"% {_one_line(line)}\n" for line in (subject(results), *notes(results)))
-    return "".join(comments) + re.sub(r"(?<= )-(?=\d)", "$-$", table) + "\n"
+    warned = (f"Warning: {warning}" for warning in warnings(results))
+    return markdown(recommendation(results), *warned, subject(results), *shown, *notes(results))
 
 
 def as_csv(results: Record) -> str:
     """Every single figure of every row, unrounded, under its key in results.json."""
+    warned = " ".join(warnings(results))
 
     def flat(row: Record) -> dict[str, Any]:
         cells: dict[str, Any] = {}
@@ -50,6 +44,7 @@ def as_csv(results: Record) -> str:
                 cells[key] = value
         cells.update(model=results["model"], pair=results["pair"])
         cells.update(testset=results["testset"]["name"], caveat=results["testset"]["caveat"])
+        cells.update(warnings=warned)
         return {key: _cell(v) for key, v in cells.items() if isinstance(v, int | float | str)}
 
     rows = [flat(row) for row in with_float(results)]

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from hwsim.report.points import short_names, with_float
 from hwsim.report.tables import Record
+from hwsim.report.warnings import notices
 from hwsim.wording import counted
 
 _MACHINE = "{rows}x{columns} multipliers, {sram_kib:,} KiB of SRAM and a {bus_bits}-bit bus"
@@ -32,6 +33,11 @@ def subject(results: Record, development: bool = False) -> str:
         f"{results['model']}, {results['pair']}, {role}{data['name']} "
         f"({counted(data['sentences'], 'sentence')}), {decoding(results['beam'])}"
     )
+
+
+def caption(results: Record) -> str:
+    """The subject and the warnings, for a figure, which will be shown away from the page."""
+    return ". ".join([subject(results), *(notice.headline for notice in notices(results))])
 
 
 def cost_note(points: Iterable[Record], batch: int, technology: str) -> str:

@@ -13,6 +13,7 @@ from hwsim.report.points import short_names, trials, with_float
 from hwsim.report.recommendation import bleu_budget, recommendation, recommended
 from hwsim.report.sentences import compared
 from hwsim.report.tables import Record, Table, build, passed, records
+from hwsim.report.warnings import notices
 from hwsim.wording import counted
 
 
@@ -32,6 +33,7 @@ def as_html(results: Record, drawings: Mapping[str, Drawing]) -> str:
         points=points,
         search=search and _search(results),
         recommendation=recommendation(results),
+        notices=notices(results),
         best=recommended(results),
         budget=bleu_budget(results),
         subject=notes.subject(results),
@@ -120,7 +122,7 @@ def _settings(points: list[Record]) -> Table:
             **{key: value for key, value in point["numerics"].items() if key != "widths"},
             **point["machine"],
             "calibration": point["calibration"]["name"],
-            **{f"learning {key}": value for key, value in (point["learning"] or {}).items()},
+            **{f"learning {key}": value for key, value in (point.get("learning") or {}).items()},
             **{f"widths.{key}": w for key, w in point["numerics"].get("widths", {}).items()},
         }
         for point in points

@@ -5,6 +5,7 @@ from itertools import chain
 from operator import itemgetter
 
 from hwsim.report.tables import Record
+from hwsim.report.warnings import failure_in
 
 LONGEST_LABEL = 32
 
@@ -64,7 +65,7 @@ def pareto_front(points: Sequence[Record], cost: Callable[[Record], float]) -> l
 
 def _labelled(results: Record, points: Sequence[Record]) -> list[Record]:
     labels = short_names(results)
-    if chosen := results.get("chosen"):
+    if (chosen := results.get("chosen")) and not failure_in(results):
         labels[chosen] = f"{labels.get(chosen, chosen)} (chosen)"
     return [{**point, "label": labels.get(point["name"], point["name"])} for point in points]
 

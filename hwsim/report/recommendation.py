@@ -2,11 +2,13 @@
 
 from hwsim.report.points import in_order
 from hwsim.report.tables import Record, figure, interval, passed
+from hwsim.report.warnings import failure_in
 
 # A sweep is given no budget. A search is, and writes its own sentence.
 SWEEP_BLEU_LOSS = 0.5
 # A handful of sentences may all come out as in float32, which gives an interval of no width.
-_FEWEST_SENTENCES = 100
+FEWEST_SENTENCES = 100
+FAILED = "No design is recommended, because float32 itself has failed to translate."
 
 
 def bleu_budget(results: Record) -> float:
@@ -15,6 +17,8 @@ def bleu_budget(results: Record) -> float:
 
 def recommended(results: Record) -> Record | None:
     """A search's choice, or a sweep's least energy with its whole interval inside the budget."""
+    if failure_in(results):
+        return None
     points = in_order(results)
     if "search" in results:
         return next((point for point in points if point["name"] == results.get("chosen")), None)
@@ -25,6 +29,8 @@ def recommended(results: Record) -> Record | None:
 
 
 def recommendation(results: Record) -> str:
+    if failure_in(results):
+        return FAILED
     if "search" in results:
         return str(results["search"]["recommendation"])
     if objection := _objection(results):
@@ -50,8 +56,8 @@ def recommendation(results: Record) -> str:
 def _objection(results: Record) -> str | None:
     if results["testset"]["caveat"]:
         return "the built-in sample is too small to decide on: sweep a real test set"
-    if results["sentences"] < _FEWEST_SENTENCES:
-        return f"deciding takes at least {_FEWEST_SENTENCES} sentences: sweep a larger test set"
+    if results["sentences"] < FEWEST_SENTENCES:
+        return f"deciding takes at least {FEWEST_SENTENCES} sentences: sweep a larger test set"
     if not any(passed(point["rtl_check"]) for point in results["points"]):
         return "none has passed its RTL check"
     return None

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from hwsim.errors import InputError
 from hwsim.report import exports, folder, tables
+from hwsim.report.latex import as_latex
 from hwsim.report.results import (
     FILE_NAME,
     Results,
@@ -15,6 +16,7 @@ from hwsim.report.results import (
     published,
     results_file,
 )
+from hwsim.report.warnings import warnings
 
 
 def write_report(
@@ -43,6 +45,7 @@ def write_report(
         parts = [p if here else published(p) for p, here in zip(parts, in_place, strict=True)]
         # A search goes last, so that its recommendation and its own points hold.
         merged = reduce(merge, sorted(parts, key=lambda part: "search" in part))
+        merged["warnings"] = warnings(merged)
         if any(in_place):
             own = parts[in_place.index(True)]["float"]["translations"]
             merged["float"] = {**merged["float"], "translations": own}
@@ -60,8 +63,8 @@ def render(results: Results, root: Path) -> None:
 
     folder.write(root / folder.CSV, exports.as_csv(results))
     folder.write(root / folder.MARKDOWN, exports.as_markdown(results))
-    folder.write(root / folder.LATEX, exports.as_latex(results, tables.SUMMARY))
-    folder.write(root / folder.CHIP_LATEX, exports.as_latex(results, tables.CHIP))
+    folder.write(root / folder.LATEX, as_latex(results, tables.SUMMARY))
+    folder.write(root / folder.CHIP_LATEX, as_latex(results, tables.CHIP))
     drawings = draw_all(results)
     for name, drawing in drawings.items():
         for suffix, content in drawing.files.items():

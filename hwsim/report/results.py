@@ -10,6 +10,7 @@ from hwsim.errors import InputError
 from hwsim.report import exports
 from hwsim.report.schema import first_fault
 from hwsim.report.tables import passed
+from hwsim.report.warnings import warnings
 
 FORMAT = 1
 FILE_NAME = "results.json"
@@ -100,7 +101,8 @@ def merge(first: Results, second: Results) -> Results:
     for tool, listed in (*first["tools"].items(), *second["tools"].items()):
         versions.setdefault(tool, {}).update(dict.fromkeys(str(listed).split(", ")))
     tools = {tool: ", ".join(seen) for tool, seen in versions.items()}
-    return Results(second, tools=tools, points=list(points.values()))
+    merged = Results(second, tools=tools, points=list(points.values()))
+    return Results(merged, warnings=warnings(merged))
 
 
 def published(results: Results) -> Results:
@@ -131,4 +133,4 @@ def _question(results: Mapping[str, Any]) -> list[Any]:
 
 
 def _recipe(point: Mapping[str, Any]) -> Any:
-    return point["calibration"]["sha256"], point["learning"]
+    return point["calibration"]["sha256"], point.get("learning")

@@ -41,6 +41,7 @@ _CHIP = {
     **dict.fromkeys(("area_basis", "clock_basis"), _Maybe(str)),
     "area_by_unit_mm2": _Maybe(_ByName(_NUMBER)),
 }
+_TEXT = {"name": str, "sha256": str}
 _CHANGED_SENTENCE = {
     **_numbers("number similarity chrf_delta"),
     **dict.fromkeys(("source", "reference", "float32", "translation"), str),
@@ -73,8 +74,9 @@ _POINT = {
     "float32": {"weight_bytes": int, **_PER_TOKEN},
     "rtl_check": {"simulator": str, "compared": int, "mismatches": int},
     "numerics": dict,
-    "calibration": {"name": str, "sha256": str},
-    "learning": (dict, type(None)),
+    "calibration": _TEXT,
+    "learning": _Maybe(_lists("text targets", _TEXT)),
+    "leaked": _Maybe(int),
     "diagnostics": {
         "sentences": int,
         "products": {
@@ -107,6 +109,7 @@ _RESULTS = {
     "model_revision": _OPTIONAL_TEXT,
     **dict.fromkeys(("parameters", "sentences", "beam", "batch"), int),
     "testset": {"name": str, "sha256": str, "caveat": _OPTIONAL_TEXT},
+    "unknown_tokens": _Maybe(int),
     "technology": {"name": str},
     "tools": dict,
     "float": {**_SCORED, "translations": _OPTIONAL_TEXT},

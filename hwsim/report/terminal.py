@@ -5,6 +5,7 @@ from hwsim.report.notes import notes, subject
 from hwsim.report.points import with_float
 from hwsim.report.recommendation import recommendation
 from hwsim.report.tables import Record
+from hwsim.report.warnings import warnings
 
 
 def print_results(results: Record) -> None:
@@ -16,6 +17,7 @@ def print_results(results: Record) -> None:
         *cost_tables(rows),
         tables.build(tables.DATAPATH, rows[1:]).text(),
         "\n".join(notes(results)),
+        *(f"Warning: {warning}" for warning in warnings(results)),
         recommendation(results),
     )
     print(*paragraphs, sep="\n\n")

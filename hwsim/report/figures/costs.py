@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from hwsim.report.figures.style import COLOURS, add_legend, new_figure
-from hwsim.report.notes import distinct, subject
+from hwsim.report.notes import caption, distinct
 from hwsim.report.points import in_order, with_float
 from hwsim.report.tables import ENERGY_PARTS, Record, figure
 
@@ -138,7 +138,7 @@ def _largest(amounts: Sequence[Mapping[str, float]]) -> list[dict[str, float]]:
 def _panels(
     results: Record, rows: Sequence[Record], count: int, footnote: str
 ) -> tuple[Figure, list[Axes]]:
-    drawing = new_figure(1.8 + 0.26 * len(rows), subject(results), footnote)
+    drawing = new_figure(1.8 + 0.26 * len(rows), caption(results), footnote)
     panels = list(drawing.subplots(1, count, sharey=True, squeeze=False)[0])
     panels[0].set_yticks(range(len(rows)), [row["label"] for row in rows])
     panels[0].set_ylim(len(rows) - 0.4, -0.6)

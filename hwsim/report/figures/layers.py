@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from hwsim.report.figures.style import INK, cell_map, new_figure
-from hwsim.report.notes import subject
+from hwsim.report.notes import caption
 from hwsim.report.points import in_order
 from hwsim.report.tables import Record, records
 
@@ -23,7 +23,7 @@ def draw_layers(results: Record) -> Figure:
     points = in_order(results)
     names = (name for point in points for name in point["diagnostics"]["tensors"]["name"])
     blocks = sorted(dict.fromkeys(map(_block, names)), key=_place)
-    figure = new_figure(2.7 + 0.42 * len(points), subject(results))
+    figure = new_figure(2.7 + 0.42 * len(points), caption(results))
     snr, saturated = figure.subplots(2, 1, sharex=True)
 
     lowest = _by_block(points, blocks, "snr_db", np.fmin)

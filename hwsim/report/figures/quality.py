@@ -7,7 +7,7 @@ from matplotlib.ticker import FuncFormatter, NullLocator
 
 from hwsim.report.figures.bleu import finish_bleu, plot_intervals, series_of
 from hwsim.report.figures.style import COLOURS, add_legend, new_figure
-from hwsim.report.notes import subject
+from hwsim.report.notes import caption
 from hwsim.report.points import families
 from hwsim.report.tables import Record
 
@@ -16,7 +16,7 @@ _LEAST_KL = 1e-9
 
 def draw_quality(results: Record) -> Figure:
     points = results["points"]
-    figure = new_figure(4.2, subject(results), results["testset"]["caveat"])
+    figure = new_figure(4.2, caption(results), results["testset"]["caveat"])
     bleu, kl = figure.subplots(1, 2)
     series = series_of(families(results))
     widths = sorted({point["weight_bits"] for point in points})

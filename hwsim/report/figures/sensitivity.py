@@ -16,7 +16,7 @@ _KL_RANGE = (1e-6, 1e-1)
 
 
 def draw_sensitivity(results: Record) -> Figure | None:
-    if "search" not in results:
+    if "search" not in results or not results["search"]["sensitivity"]["layers"]:
         return None
     found = results["search"]["sensitivity"]
     in_encoder = np.array([layer.startswith("encoder") for layer in found["layers"]])

@@ -10,7 +10,7 @@ from matplotlib.transforms import Bbox
 
 from hwsim.report.figures.bleu import Series, finish_bleu, plot_intervals, series_of
 from hwsim.report.figures.style import COLOURS, INK, add_legend, lay_out, new_figure
-from hwsim.report.notes import subject
+from hwsim.report.notes import caption, subject
 from hwsim.report.points import families, in_order, pareto_front, trials
 from hwsim.report.recommendation import bleu_budget, recommended
 from hwsim.report.tables import Record
@@ -55,7 +55,7 @@ _COSTS = (
 
 def draw_tradeoff(results: Record) -> Figure:
     groups = _by_role(results, in_order(results)) if "search" in results else families(results)
-    notes = subject(results), results["testset"]["caveat"]
+    notes = caption(results), results["testset"]["caveat"]
     return _draw(results, series_of(groups), results["float"]["bleu"], *notes)
 
 

@@ -70,7 +70,7 @@ def test_options_that_need_hardware_are_costed():
     [
         ({"design": Design(machine=Machine(max_dot_length=36))}, "max_dot_length=1024"),
         ({"source_tokens": 0}, "give 1 to 1024"),
-        ({"batch": 0}, "batch of 0"),
+        ({"batch": 0}, "batch cannot be 0"),
     ],
 )
 def test_bad_input_is_refused(arguments, message):

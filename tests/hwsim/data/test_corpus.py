@@ -1,13 +1,21 @@
 import gzip
+import io
+import random
 
 import pytest
 
-from hwsim.data import read_lines, read_parallel, split_lines
+from hwsim.data import corpus, read_lines, read_parallel
 from hwsim.errors import InputError
+from hwsim.files import decode_text
+from hwsim.limits import MAX_LINE_CHARACTERS
 
 SENTENCES = ["Grüße aus Köln.", 'He said, "3 < 4".', "Ça va ?"]
 CLEAN = "\n".join(SENTENCES) + "\n"
 SGML = '<srcset setid="news" srclang="any">\n<doc docid="1">\n<seg id="1">Hello.</seg>\n'
+
+
+def split_lines(data, name):
+    return corpus.split_lines(decode_text(io.BytesIO(data), name), name)
 
 
 def write(folder, *texts):
@@ -85,7 +93,6 @@ def test_an_unreadable_path_is_refused(tmp_path, name, cause):
         ("a\nb\n", "A\nB"),
         ("a\nb\n\n\n", "A\nB\n"),
         ("\na\n\nb\n", "\nA\n\nB\n"),
-        ("a\n\nb\n", "A\nB\n\n"),
     ],
 )
 def test_blank_lines_that_only_space_the_text_are_dropped(tmp_path, capsys, texts):
@@ -93,21 +100,55 @@ def test_blank_lines_that_only_space_the_text_are_dropped(tmp_path, capsys, text
     assert capsys.readouterr().err == ""
 
 
-def test_a_missing_translation_keeps_its_place_and_is_pointed_out(tmp_path, capsys):
+@pytest.mark.parametrize(
+    ("texts", "line", "file"),
+    [
+        (("a\n\nc\nd\n", "A\nB\nC\n\n"), 2, 0),
+        (("a\n\nb\n", "A\nB\n"), 2, 0),
+        (("a\nb\nc\n", "A\nB\n\n"), 3, 1),
+        (("a\nb\n", "\nA\nB\n"), 1, 1),
+        (("a\nb\nc\n", "A\nB\nC\n", "A\n \t\nC\n"), 2, 2),
+    ],
+)
+def test_a_line_that_is_blank_in_only_some_files_is_refused(tmp_path, texts, line, file):
+    with pytest.raises(InputError, match=rf"^line {line} is blank in \S+ {file}.txt but not"):
+        read_parallel(write(tmp_path, *texts))
+
+
+def test_a_published_set_keeps_its_gaps(tmp_path):
     paths = write(tmp_path, "a\nb\nc\n", "A\n\nC\n")
-    assert read_parallel(paths) == [["a", "b", "c"], ["A", "", "C"]]
-    assert f"line 2 of {paths[1]} is blank" in capsys.readouterr().err
+    assert read_parallel(paths, allow_gaps=True) == [["a", "b", "c"], ["A", "", "C"]]
 
 
-def test_blank_lines_at_different_places_are_ambiguous(tmp_path):
-    with pytest.raises(InputError, match=r"line 2 of .*0.txt is blank.*; "):
-        read_parallel(write(tmp_path, "a\n\nb\nc\n", "A\nB\n\nC\n"))
+def test_sentences_are_only_ever_paired_with_those_of_the_same_line(tmp_path):
+    rng, accepted = random.Random(0), 0
+    for _ in range(300):
+        sides = [[rng.choice([f"{n}\n", "\n"]) for n in range(rng.randint(2, 4))] for _ in "ab"]
+        try:
+            sources, references = read_parallel(write(tmp_path, *map("".join, sides)))
+        except InputError:
+            continue
+        accepted += 1
+        assert sources == references == "".join(sides[0]).split() == "".join(sides[1]).split()
+    assert accepted > 10
 
 
-@pytest.mark.parametrize("short", ["A\nB\n", "A\nB\n\n"])
-def test_unequal_files_are_refused_with_their_counts(tmp_path, short):
+def test_unequal_files_are_refused_with_their_counts(tmp_path):
     with pytest.raises(InputError, match=r"0.txt has 3 lines, .*1.txt has 2 lines"):
-        read_parallel(write(tmp_path, "a\nb\nc\n", short))
+        read_parallel(write(tmp_path, "a\nb\nc\n", "A\nB\n"))
+
+
+def test_a_line_that_is_too_long_is_refused_by_its_number():
+    longest = "a" * MAX_LINE_CHARACTERS
+    with pytest.raises(InputError, match=r"^line 3 of text has 32,769 characters"):
+        corpus.split_lines(f"{longest}\n\n{longest}a\n", "text")
+
+
+def test_the_number_of_lines_is_limited(monkeypatch):
+    monkeypatch.setattr(corpus, "MAX_LINES", 2)
+    assert corpus.split_lines("a\nb\n", "text") == ["a", "b"]
+    with pytest.raises(InputError, match="text has more than 2 lines"):
+        corpus.split_lines("a\nb\nc", "text")
 
 
 def test_a_file_without_text_is_refused(tmp_path):

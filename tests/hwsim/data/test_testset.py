@@ -80,7 +80,7 @@ def test_a_limit_does_not_hide_unequal_files(tmp_path):
         ("en-de", {"limit": 0}, "--limit 1 or more"),
         ("en-ro", {}, "not 'en-ro'; give --testset"),
         ("en-en", {}, "not 'en-en'"),
-        ("german", {}, "not 'german'"),
+        ("german", {}, "is not a language pair"),
     ],
 )
 def test_bad_choices_name_the_cure(wmt14_folder, pair, options, message):

@@ -48,3 +48,29 @@ def test_the_command_line_overrides_the_file(tmp_path):
 def test_a_bad_grid_is_refused(arguments, message):
     with pytest.raises(InputError, match=message):
         names(**arguments)
+
+
+@pytest.mark.parametrize(
+    "vary",
+    [
+        {"sram_kib": range(1, 10**12)},
+        dict.fromkeys(("rows", "columns", "sram_kib"), ",".join(map(str, range(1, 201)))),
+    ],
+)
+def test_a_huge_grid_is_refused_before_it_is_made(vary):
+    with pytest.raises(InputError, match="more than 10,000 designs"):
+        names(vary=vary)
+
+
+def test_a_setting_is_suggested_only_when_it_is_near():
+    with pytest.raises(InputError, match=r"'dataflow': the settings are weight_bits, .*, array$"):
+        names(settings={"dataflow": "systolic"})
+
+
+@pytest.mark.parametrize("key", ["rows", "clock_mhz", "bits", "array"])
+@pytest.mark.parametrize(
+    "value", ["9" * 400, "9" * 5000, "9" * 5000 + "x1", "[" * 5000, "nan"], ids=range(5)
+)
+def test_an_absurd_value_is_refused(key, value):
+    with pytest.raises(InputError):
+        names(settings={key: value})

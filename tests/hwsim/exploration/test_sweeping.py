@@ -194,6 +194,18 @@ def test_calibrating_on_the_test_set_is_warned_of(sweep, command, tmp_path, caps
     assert "3 of the 3 test sentences are also in" in capsys.readouterr().err
 
 
+def test_bad_data_is_warned_of_in_the_results(sweep, command, tmp_path, capsys):
+    (tmp_path / "wrong.fr").write_text("Ce n'est pas cela\n" * 3, encoding="utf-8")
+    calibration = command[3].replace("--source", "--calibration")
+    arguments = [option for option in command if not option.startswith("--reference")]
+    wrong = f"--reference={tmp_path / 'wrong.fr'}"
+    assert main([*arguments, calibration, wrong, "--bits=3", f"--out={tmp_path}"]) == 0
+    assert "warning: The run has failed" in capsys.readouterr().err
+    failed, *others = hwsim.load_results(tmp_path)["warnings"]
+    assert failed.startswith("The run has failed")
+    assert any(warning.endswith(f"flatters the scores: 3 for {POINTS[0]}.") for warning in others)
+
+
 def test_a_missing_simulator_exits_with_3(sweep, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("PATH", str(tmp_path))
     assert sweep() == 3

@@ -14,9 +14,12 @@ from hwsim.cli import main
 from hwsim.data import testset
 from hwsim.exploration import runner
 from hwsim.exploration.experiment import Experiment
+from hwsim.models.baseline import translate_float
 from hwsim.optimisation import searching
 from hwsim.optimisation.internals import SETTINGS
+from hwsim.optimisation.trials import Trials
 from hwsim.quantization.drafts import Drafts
+from hwsim.report import rendering
 from tests.hwsim.exploration.sweeps import SOURCES
 from tests.tiny_models import SENTENCES, tiny_calibration, tiny_checkpoint, tiny_folder, tiny_model
 
@@ -52,8 +55,9 @@ def scored():
 def data(tmp_path_factory):
     data = tmp_path_factory.mktemp("données")
     for name, lines in (("dev", SOURCES), ("test", TEST_SOURCES)):
-        for language in ("en", "de"):
-            (data / f"{name}.{language}").write_text("\n".join(lines), encoding="utf-8")
+        references = translate_float(tiny_model("marian"), lines).translations
+        for language, text in (("en", lines), ("de", references)):
+            (data / f"{name}.{language}").write_text("\n".join(text), encoding="utf-8")
     (data / "held.toml").write_text(tomli_w.dumps(HELD), encoding="utf-8")
     return data
 
@@ -188,3 +192,22 @@ def test_bad_input_is_refused_in_a_line(options, message, data, monkeypatch, cap
     [line] = capsys.readouterr().err.splitlines()
     assert message in line
     assert not (data / "refused").exists()
+
+
+@pytest.mark.parametrize("flag", ["--dev-reference", "--reference"])
+def test_a_failed_run_tries_nothing_and_recommends_nothing(
+    flag, command, both_sets, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setattr(Trials, "try_unified", lambda _: pytest.fail("the search went on"))
+    monkeypatch.setattr(searching, "render", rendering.render)
+    lines = SOURCES if flag == "--dev-reference" else TEST_SOURCES
+    (tmp_path / "wrong.fr").write_text("Ce n'est pas cela\n" * len(lines), encoding="utf-8")
+    sets = [option for option in both_sets if not option.startswith(flag)]
+    out = tmp_path / "out"
+    assert main([*command, *sets, f"{flag}={tmp_path / 'wrong.fr'}", f"--out={out}"]) == 0
+    results = hwsim.load_results(out)
+    assert results["chosen"] is None
+    page = (out / "report.html").read_text(encoding="utf-8")
+    for view in (capsys.readouterr().out, page, json.dumps(results)):
+        assert "are in the languages of --pair en-de" in view
+        assert "No design is recommended, because float32" in view

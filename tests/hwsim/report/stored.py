@@ -33,3 +33,25 @@ def stored(path=STORED):
 def saved(results, path):
     path.write_text(json.dumps(results), encoding="utf-8")
     return path
+
+
+def untroubled(results):
+    """The results as a trained model would give them, on a real test set."""
+    results.update(sentences=3003)
+    results["testset"].update(caveat=None)
+    results["float"].update(bleu=25.0, capped=0)
+    if "search" in results:
+        results["search"]["development"].update(bleu=25.0)
+    for point in results["points"]:
+        point.update(capped=0, bleu_delta_ci=[-0.1, 0.1])
+        point["calibration"] = {"name": "a.txt", "sha256": "0" * 64}
+    return results
+
+
+def troubled(results):
+    """The results with a cause for each warning."""
+    results = untroubled(results) | {"unknown_tokens": 4}
+    results["float"].update(bleu=0.08)
+    results["points"][0].update(capped=2, leaked=200)
+    results["points"][0]["calibration"].update(sha256="1" * 64)
+    return results

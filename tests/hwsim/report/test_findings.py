@@ -5,12 +5,12 @@ import pytest
 from hwsim.report import notes, points
 from hwsim.report.recommendation import recommendation
 from hwsim.report.sentences import compared
-from tests.hwsim.report.stored import stored
+from tests.hwsim.report.stored import stored, untroubled
 
 
 def sweep(*designs, sentences=3003, caveat=None):
     """Each design is a name, its microjoules a token, the low end of its interval, mismatches."""
-    results = stored() | {"sentences": sentences}
+    results = untroubled(stored()) | {"sentences": sentences}
     results["testset"].update(name="news", caveat=caveat)
     model = results["points"][0]
     results["points"] = [
