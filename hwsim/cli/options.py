@@ -12,7 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from hwsim.defaults import MODEL, PAIR, WIDTHS
+from hwsim.defaults import MODEL, WIDTHS
 from hwsim.errors import InputError
 
 if TYPE_CHECKING:
@@ -153,7 +153,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
         help="a Hugging Face name or a folder (default: %(default)s)",
     )
     group.add_argument(
-        "--pair", type=str.lower, default=PAIR, help="the languages (default: %(default)s)"
+        "--pair", type=str.lower, help="the languages, as in en-de (default: the model's own)"
     )
     group.add_argument(
         "--calibration",

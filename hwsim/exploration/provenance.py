@@ -7,9 +7,8 @@ from pathlib import Path
 from sys import maxsize
 from typing import TYPE_CHECKING, Any
 
-from hwsim import __version__
+from hwsim import __version__, defaults
 from hwsim.data import TestSet, calibration_text, read_lines
-from hwsim.errors import InputError
 from hwsim.report.results import FORMAT, Results
 from hwsim.storage import fingerprint
 
@@ -22,11 +21,13 @@ if TYPE_CHECKING:
 _TOOLS = ("amaranth", "cocotb", "numpy", "sacrebleu", "torch", "transformers")
 
 
-def languages(pair: str) -> tuple[str, str]:
-    source, _, target = pair.strip().lower().partition("-")
-    if not (source.isidentifier() and target.isidentifier()):
-        raise InputError(f"{pair!r} is not a language pair: write it as en-de")
-    return source, target
+def language_pair(model: str | Path, pair: str | None) -> str:
+    """The given pair, or else the model's own, which takes PyTorch and its config to find."""
+    if pair is None and model != defaults.MODEL:
+        from hwsim.models import resolve_pair
+
+        return resolve_pair(model, None)
+    return defaults.PAIR if pair is None else pair.strip().lower()
 
 
 def describe_run(
@@ -47,6 +48,7 @@ def describe_run(
         pair=model.pair,
         testset=describe_testset(testset),
         sentences=len(testset.sources),
+        unknown_tokens=sum(model.tokenizer.count_unknown(testset.sources)),
         beam=beam,
         batch=batch,
         bleu_signature=scorer.bleu_signature,

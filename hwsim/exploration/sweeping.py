@@ -11,6 +11,7 @@ from hwsim.data import load_testset
 from hwsim.design import Design
 from hwsim.exploration import provenance
 from hwsim.exploration.grid import Values, design_grid
+from hwsim.languages import parse_pair
 from hwsim.limits import check_batch, check_beam
 from hwsim.report import folder
 from hwsim.report.rendering import render
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 
 def sweep(
     model: str | Path = defaults.MODEL,
-    pair: str = defaults.PAIR,
+    pair: str | None = None,
     *,
     bits: Values | None = None,
     design: Design | str | Path | None = None,
@@ -45,6 +46,8 @@ def sweep(
 ) -> Results:
     """Measure each design of a grid, check its RTL, and write the report into `out`.
 
+    `pair` is the model's own by default.
+
     The grid starts from `design`. Each width in `bits` overrides that, then `settings`, then each
     combination of the values in `vary`. The test set is sacreBLEU's `testset`, or `source` and
     `references`, or else the built-in sample. Points that an earlier sweep of the same model and
@@ -57,9 +60,9 @@ def sweep(
     points = {design.name + (learning.suffix if learning else ""): design for design in designs}
     check_beam(beam)
     check_batch(batch)
-    source_language, target_language = provenance.languages(pair)
-    pair = f"{source_language}-{target_language}"
     prices = load_technology(technology)
+    pair = provenance.language_pair(model, pair)
+    source_language, target_language = parse_pair(pair)
     references = [references] if isinstance(references, str | Path) else references
     data = load_testset(pair, name=testset, source=source, references=references, limit=limit)
     scorer = Scorer(data.references, target_language)

@@ -11,6 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from hwsim import progress
 from hwsim.errors import InputError
+from hwsim.limits import check_lines
 from hwsim.models.forward import Example
 from hwsim.models.loading import Model
 from hwsim.models.network import Gather
@@ -47,9 +48,11 @@ def translate_float(
 
 def tokenize(model: Model, sentences: Sequence[str]) -> list[list[int]]:
     """Each sentence's tokens, and none for a blank one. Refuses one that the model cannot take."""
-    sources = model.tokenizer.encode(sentences)
+    check_lines(sentences, "the sentences")
     vocabulary = len(model.network.node("encoder.embed", Gather).table)
-    for sentence, source in zip(sentences, sources, strict=True):
+    sources = []
+    for sentence in sentences:
+        source = model.tokenizer.encode([sentence])[0] if sentence.strip() else []
         if len(source) > model.generation.max_length:
             raise InputError(
                 f"the line that starts {sentence[:40]!r} has {len(source)} tokens, and the limit "
@@ -60,7 +63,8 @@ def tokenize(model: Model, sentences: Sequence[str]) -> list[list[int]]:
                 f"the line that starts {sentence[:40]!r} has token {max(source)}, and the model "
                 f"has only {vocabulary}: use the tokenizer that it was trained with"
             )
-    return [source if text.strip() else [] for text, source in zip(sentences, sources, strict=True)]
+        sources.append(source)
+    return sources
 
 
 def decode_float(

@@ -11,6 +11,7 @@ from hwsim.cost.estimation import float_outline
 from hwsim.cost.technology import load_technology
 from hwsim.design import Design
 from hwsim.exploration import provenance
+from hwsim.languages import parse_pair
 from hwsim.limits import check_batch, check_beam
 from hwsim.optimisation import sets
 from hwsim.optimisation.goal import Goal
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 
 def search(
     model: str | Path = defaults.MODEL,
-    pair: str = defaults.PAIR,
+    pair: str | None = None,
     *,
     max_bleu_loss: float,
     minimize: str = "energy",
@@ -62,9 +63,9 @@ def search(
     space = Space.holding(design, settings or {})
     check_beam(beam)
     check_batch(batch)
-    source_language, target_language = provenance.languages(pair)
-    pair = f"{source_language}-{target_language}"
     prices = load_technology(technology)
+    pair = provenance.language_pair(model, pair)
+    source_language, target_language = parse_pair(pair)
     development, test = sets.load_sets(
         pair, (devset, dev_source, dev_references), (testset, source, references), limit
     )

@@ -13,7 +13,7 @@ from hwsim.cli import main
 from hwsim.exploration import experiment, runner, sweeping
 from hwsim.report import folder, rendering
 from tests.hwsim.exploration.sweeps import POINTS, SOURCES, tiny_sweep
-from tests.tiny_models import tiny_calibration, tiny_model
+from tests.tiny_models import tiny_calibration, tiny_folder, tiny_model
 
 PROMISED = """name scheme bleu bleu_delta bleu_delta_ci kl weight_bytes kv_cache_bytes
 cycles_per_token energy_pj_per_token onchip_energy_pj_per_token translations checkpoint rtl_check"""
@@ -204,6 +204,20 @@ def test_bad_data_is_warned_of_in_the_results(sweep, command, tmp_path, capsys):
     failed, *others = hwsim.load_results(tmp_path)["warnings"]
     assert failed.startswith("The run has failed")
     assert any(warning.endswith(f"flatters the scores: 3 for {POINTS[0]}.") for warning in others)
+
+
+def test_the_model_gives_the_pair_and_unknown_tokens_are_counted(command, tmp_path, monkeypatch):
+    monkeypatch.setattr(sweeping, "render", lambda results, root: None)
+    model = shutil.copytree(tiny_folder("marian"), tmp_path / "model")
+    settings = {"source_lang": "eng", "target_lang": "zho"}
+    (model / "tokenizer_config.json").write_text(json.dumps(settings), encoding="utf-8")
+    (tmp_path / "source").write_text("Snow \N{SNOWMAN} fell.\nHe left.\nShe won.", "utf-8")
+    options = [f"--model={model}", f"--source={tmp_path / 'source'}", f"--out={tmp_path / 'out'}"]
+    assert main([*command, *options, "--bits=3"]) == 0
+    results = hwsim.load_results(tmp_path / "out")
+    assert "tok:zh" in results["bleu_signature"]
+    assert results["unknown_tokens"] == 1
+    assert results["warnings"][-1].startswith("The sources hold 1 unknown token:")
 
 
 def test_a_missing_simulator_exits_with_3(sweep, tmp_path, monkeypatch, capsys):

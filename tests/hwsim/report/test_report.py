@@ -91,7 +91,8 @@ def test_the_markdown_table(published):
     lines = (published / "results.md").read_text(encoding="utf-8").splitlines()
     escaped = r"\<script\>alert(1)\</script\> \& \$x^\$ \| \*"
     assert any(line.startswith(escaped) for line in lines)
-    cells = [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines[4:9]]
+    rows = [line for line in lines if line.startswith("|")][:5]
+    cells = [[cell.strip() for cell in row.split("|")[1:-1]] for row in rows]
     narrow, wide = (dict(zip(cells[0], row, strict=True)) for row in cells[3:])
     assert (narrow["Res./acc. bits"], narrow["95% interval"]) == ("20/18", "-24.60 to -23.40")
     assert (narrow["RTL"], wide["RTL"]) == ("equal", "MISMATCH")
