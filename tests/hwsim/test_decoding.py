@@ -109,3 +109,16 @@ def test_the_digest_is_of_little_endian_int32(hash_logits):
     searching.advance_on_logits(np.array([[258, -1, 0, 1]], np.int64), 16)
     digest = hashlib.sha256(bytes.fromhex("02010000 ffffffff 00000000 01000000")).digest()
     assert searching.output().digest == (digest if hash_logits else None)
+
+
+@pytest.mark.parametrize(
+    ("early_stopping", "tokens", "steps"),
+    [(True, [END], 2), (False, [A, A, END], 3), ("never", [A, A, END], 18)],
+)
+def test_the_stopping_rule_and_the_length_penalty(early_stopping, tokens, steps):
+    # Two have finished after two steps, while the best is still to come.
+    table = {(): [0.4, 0.5, 0.1], (A,): [0.1, 0.9, NEVER], (B,): [0.1, 0.45, 0.45]}
+    table |= {(A, A): [0.9, 0.1, NEVER], None: [NEVER, 0.5, 0.5]}
+    assert search(table, 2, early_stopping=early_stopping).tokens == tokens
+    assert search(table, 2, early_stopping=early_stopping).steps == steps
+    assert search(table, 2, early_stopping=False, length_penalty=-1.0).tokens == [END]

@@ -13,11 +13,11 @@ from tests.tiny_models import SENTENCES, altered_folder, tiny_model
 def talkative_model(family, tmp_path, seed=0, **settings):
     """A tiny model whose rival hypotheses end at all lengths. It favors token 7."""
     model = load_model(altered_folder(family, tmp_path, generation_config=settings))
-    successors = 2 * torch.randn(97, 97, generator=torch.Generator().manual_seed(seed))
-    successors[:, [model.generation.end, 7]] += 3
+    successors = torch.randn(97, 97, generator=torch.Generator().manual_seed(seed))
+    successors[:, [model.generation.end, 7]] += 2.5
 
     def add_successors(module, args, inputs, outputs):
-        outputs.logits = outputs.logits / 2 + successors[inputs["decoder_input_ids"]]
+        outputs.logits = outputs.logits / 4 + successors[inputs["decoder_input_ids"]]
 
     model.module.register_forward_hook(add_successors, with_kwargs=True)
     return replace(model, generation=replace(model.generation, max_length=9))
@@ -26,7 +26,7 @@ def talkative_model(family, tmp_path, seed=0, **settings):
 @pytest.mark.parametrize(
     ("family", "settings"),
     [
-        ("t5", {}),
+        ("t5", {"length_penalty": 2.0}),
         ("t5", {"suppress_tokens": [7, 500], "renormalize_logits": True, "early_stopping": True}),
         ("marian", {"bad_words_ids": [[96], [7], [0]]}),
         ("marian", {"length_penalty": 0.6, "early_stopping": "never"}),
