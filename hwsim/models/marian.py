@@ -24,11 +24,6 @@ def architecture(config: Any) -> Architecture:
     for option in _UNSUPPORTED_OPTIONS:
         if getattr(config, option, False):
             raise InputError(f"the config option {option} is not supported: use a post-norm model")
-    if not getattr(config, "share_encoder_decoder_embeddings", True):
-        raise InputError(
-            "separate source and target vocabularies are not supported: use a model with "
-            "share_encoder_decoder_embeddings"
-        )
     feed_forward: Any = "table" if activation_function(config.activation_function) else "relu"
     return Architecture(
         config.model_type, config.encoder_layers, config.decoder_layers, feed_forward

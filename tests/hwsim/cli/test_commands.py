@@ -97,6 +97,7 @@ def test_translate_gives_a_line_for_each_line(run, checkpoint):
     assert printed == {
         "translations": expected.translations,
         "capped": expected.capped,
+        "unknown_tokens": expected.unknown_tokens,
         "logits_sha256": expected.logits_sha256,
     }
 
@@ -106,6 +107,12 @@ def test_translate_says_what_was_cut_off(run, checkpoint):
     status, _, complaint = run("translate", checkpoint, text=b"\nRain fell.\n")
     assert status == 0
     assert "1 of 2 translations were cut off at the length limit, the first on line 2" in complaint
+
+
+def test_translate_counts_unknown_tokens(run, checkpoint):
+    _, printed, complaint = run("translate", checkpoint, "--json", text="a\n雪 on 山\n".encode())
+    assert json.loads(printed)["unknown_tokens"] == 2
+    assert "unknown to the model, the first on line 2" in complaint
 
 
 def test_estimate_prints_the_promised_keys(run, checkpoint):

@@ -3,6 +3,7 @@ import os
 
 import pytest
 import torch
+import transformers
 from safetensors.torch import load_file, save_file
 
 from hwsim import InputError, estimate_config, load_model
@@ -35,6 +36,20 @@ def test_marian_starts_from_pad_and_never_yields_it():
     model = tiny_model("marian")
     pad = model.module.config.pad_token_id
     assert (model.generation.start, model.generation.banned) == (pad, (pad,))
+
+
+def test_marian_may_have_a_target_vocabulary_of_another_size(tmp_path):
+    folder = copy_of(
+        "marian", tmp_path, share_encoder_decoder_embeddings=False, decoder_vocab_size=99
+    )
+    config = transformers.AutoConfig.from_pretrained(folder)
+    torch.manual_seed(0)
+    transformers.MarianMTModel(config).save_pretrained(folder)
+    model, example = load_model(folder), ([5, 9, 0], [96, 98])
+    torch.testing.assert_close(
+        Forward(model.network).logits([example]), float_logits(model, *example)
+    )
+    assert network_without_weights(folder).channels == model.network.channels
 
 
 def test_a_folder_like_opus_mt_loads(tmp_path):
