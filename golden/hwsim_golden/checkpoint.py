@@ -1,7 +1,7 @@
 """Reads the constants of a "Checkpoint format 1" manifest, and holds it to the wiring."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import MISSING, dataclass, fields
 from typing import Any, TypeVar
 
 from torch import Tensor
@@ -12,6 +12,7 @@ from hwsim_golden.search import Generation
 from hwsim_golden.wiring import Architecture, Wiring
 
 FORMAT = 1
+MAX_DEPTH = 100  # far beyond any real manifest, and far short of Python's recursion limit
 Record = TypeVar("Record", Architecture, Format, Generation)
 
 _REQUANTIZE = ("bias", "multiplier", "shift")
@@ -51,6 +52,10 @@ class Checkpoint:
 
 
 def read_checkpoint(manifest: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Checkpoint:
+    if not isinstance(manifest, Mapping):
+        raise CheckpointError("the manifest is not a JSON object")
+    if _deeper_than(MAX_DEPTH, manifest):
+        raise CheckpointError(f"the manifest is nested too deeply: more than {MAX_DEPTH} levels")
     if manifest.get("format") != FORMAT:
         raise CheckpointError(
             f"the checkpoint has format {manifest.get('format')!r}, but this golden model reads "
@@ -62,6 +67,14 @@ def read_checkpoint(manifest: Mapping[str, Any], tensors: Mapping[str, Tensor]) 
         raise CheckpointError(f"the manifest lacks {error}") from error
     except (TypeError, ValueError) as error:
         raise CheckpointError(str(error)) from error
+
+
+def _deeper_than(levels: int, value: object) -> bool:
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    if not isinstance(value, list | tuple):
+        return False
+    return levels == 0 or any(_deeper_than(levels - 1, item) for item in value)
 
 
 def _read(manifest: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Checkpoint:
@@ -139,4 +152,6 @@ def _constants(operation: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> d
 
 
 def _record(kind: type[Record], entries: Mapping[str, Any]) -> Record:
-    return kind(**{field.name: entries[field.name] for field in fields(kind)})
+    """Keys that `kind` does not have are ignored, and those with a default may be absent."""
+    names = [f.name for f in fields(kind) if f.default is MISSING or f.name in entries]
+    return kind(**{name: entries[name] for name in names})

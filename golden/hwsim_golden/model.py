@@ -157,7 +157,9 @@ def load(path: str | PathLike[str]) -> Model:
             manifest = json.loads((file.metadata() or {})["hwsim"])
             names = file.keys()
             tensors = {name: file.get_tensor(name) for name in names}
-    except (SafetensorError, KeyError, json.JSONDecodeError) as error:
+    except RecursionError as error:
+        raise CheckpointError(f"the manifest of {path} is nested too deeply") from error
+    except (SafetensorError, KeyError, ValueError) as error:
         raise CheckpointError(f"{path} is not a safetensors file with an hwsim manifest") from error
     return Model(manifest, tensors)
 

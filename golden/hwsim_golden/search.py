@@ -1,11 +1,11 @@
 """The "Decoding" section of docs/numerics.md: greedy search and beam search in integers."""
 
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from fractions import Fraction
 from functools import cache
-from math import isqrt
-from typing import Generic, TypeVar
+from math import inf, isqrt
+from typing import Generic, Literal, TypeVar
 
 import torch
 from torch import Tensor
@@ -26,6 +26,16 @@ class Generation:
     banned: Sequence[int]
     forced_first: int | None
     max_length: int
+    length_penalty: float = 1.0
+    early_stopping: bool | Literal["never"] = True
+
+    def __post_init__(self) -> None:
+        penalty, stopping = self.length_penalty, self.early_stopping
+        is_number = isinstance(penalty, int | float) and not isinstance(penalty, bool)
+        if not (is_number and abs(penalty) <= sys.float_info.max):
+            raise ValueError(f"length_penalty must be a finite number, not {penalty!r}")
+        if not isinstance(stopping, bool) and stopping != "never":
+            raise ValueError(f'early_stopping must be true, false or "never", not {stopping!r}')
 
     def steps(self, source_tokens: int) -> int:
         return min(2 * source_tokens + 16, 256, self.max_length - 1)
@@ -36,6 +46,16 @@ class Generation:
         if step == 0 and self.forced_first is not None:
             return tokens == self.forced_first
         return ~torch.isin(tokens, integers(self.banned))
+
+    def merit(self, score: int, tokens: int) -> float:
+        """score / tokens^length_penalty in double precision. No score is positive."""
+        try:
+            divisor: float = float(tokens) ** self.length_penalty
+        except OverflowError:
+            divisor = inf
+        if divisor == 0:
+            return -inf if score else 0.0
+        return score / divisor
 
 
 @dataclass(frozen=True)
@@ -71,7 +91,7 @@ def log2_16(x: int) -> int:
 
 
 def log_probabilities(logits: Integers, logit_fraction_bits: int) -> Tensor:
-    """What each token adds to a hypothesis's score, in units of ln(2) / 2^16."""
+    """What each token adds to a score, in units of ln(2) / 2^16, given the allowed logits alone."""
     logits = integers(logits)
     d = shift_left(logits.max() - logits, 16 - logit_fraction_bits)
     mass = int(shift_right(_powers_of_two()[(d >> 8) % 256], d >> 16).sum())
@@ -108,25 +128,46 @@ def beam_search(
         ranking: list[_Hypothesis[S]] = []
         for parent in live:
             logits, after = step(parent.state, (generation.start, *parent.tokens)[-1])
-            gains = log_probabilities(logits, logit_fraction_bits)
             tokens = generation.allowed(index, len(logits)).nonzero()[:, 0]
+            if not len(tokens):
+                raise ValueError("no token is allowed")
+            gains = log_probabilities(logits[tokens], logit_fraction_bits)
             # Only one of a parent's pairs is `end`, so none past its best width + 1 can matter.
-            best = tokens[gains[tokens].argsort(descending=True, stable=True)[: width + 1]]
+            best = gains.argsort(descending=True, stable=True)[: width + 1]
             ranking += [
-                _Hypothesis((*parent.tokens, token), parent.score + int(gains[token]), after)
-                for token in best.tolist()
+                _Hypothesis((*parent.tokens, token), parent.score + gain, after)
+                for token, gain in zip(tokens[best].tolist(), gains[best].tolist(), strict=True)
             ]
         # The sort is stable, so ties stay in order of hypothesis and then of token.
         ranking.sort(key=lambda pair: -pair.score)
         finished += [pair for pair in ranking[:width] if pair.tokens[-1] == generation.end]
         live = [pair for pair in ranking if pair.tokens[-1] != generation.end][:width]
-        if len(finished) >= width:
+        if index == steps - 1:
+            finished += live
+        elif not live or _stops(generation, steps, width, live[0], finished):
             break
-    else:
-        finished += live
-    if not finished:
-        raise ValueError("no token is allowed")
-    return list(max(finished, key=lambda done: Fraction(done.score, len(done.tokens))).tokens)
+    # `max` keeps the first among equals, which is the earliest to finish.
+    return list(
+        max(finished, key=lambda done: generation.merit(done.score, len(done.tokens))).tokens
+    )
+
+
+def _stops(
+    generation: Generation,
+    steps: int,
+    width: int,
+    first_live: _Hypothesis[S],
+    finished: Sequence[_Hypothesis[S]],
+) -> bool:
+    """Whether the search ends before its last step, although some hypothesis is live."""
+    if len(finished) < width:
+        return False
+    if generation.early_stopping is True:
+        return True
+    longest = generation.early_stopping == "never" and generation.length_penalty > 0
+    hope = generation.merit(first_live.score, steps if longest else len(first_live.tokens))
+    merits = sorted(generation.merit(done.score, len(done.tokens)) for done in finished)
+    return hope <= merits[-width]
 
 
 @cache

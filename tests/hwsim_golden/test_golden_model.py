@@ -10,6 +10,7 @@ import torch
 from safetensors.torch import save_file
 
 import hwsim_golden as golden
+from hwsim_golden.checkpoint import read_checkpoint
 
 WIDTH, VOCABULARY, MAX_LENGTH = 8, 11, 6
 SOURCE, TARGET = [4, 9, 2, 1], [0, 7, 3]
@@ -246,6 +247,44 @@ def test_an_operation_without_a_place_is_refused(extra, message):
     tiny.manifest["encode"].append(extra)
     with pytest.raises(golden.CheckpointError, match=message):
         tiny.model()
+
+
+def test_optional_keys_are_read_and_unneeded_ones_ignored():
+    tiny = Tiny("t5", "relu")
+    plain = read_checkpoint(tiny.manifest, tiny.tensors).generation
+    assert (plain.length_penalty, plain.early_stopping) == (1, True)
+    tiny.manifest["sha256"] = "0" * 64
+    tiny.manifest["generation"] |= {"length_penalty": 0.6, "early_stopping": "never"}
+    tiny.manifest["generation"]["ignored"] = {"no_repeat_ngram_size": 3}
+    given = read_checkpoint(tiny.manifest, tiny.tensors).generation
+    assert (given.length_penalty, given.early_stopping) == (0.6, "never")
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [("length_penalty", value) for value in ("1", None, True, float("nan"), float("inf"), 2**1024)]
+    + [("early_stopping", value) for value in ("always", None, 1)],
+    ids=lambda value: str(value)[:14],
+)
+def test_a_bad_search_setting_is_refused(key, value):
+    tiny = Tiny("t5", "relu")
+    tiny.manifest["generation"][key] = value
+    with pytest.raises(golden.CheckpointError, match=key):
+        tiny.model()
+
+
+@pytest.mark.parametrize("depth", [500, 5000, 100_000])
+@pytest.mark.parametrize(("opening", "closing"), [("[", "]"), ('{"a":', "}")])
+def test_a_deeply_nested_manifest_is_refused(tmp_path, depth, opening, closing):
+    path, nest = tmp_path / "deep.safetensors", opening * depth + "0" + closing * depth
+    save_file({"x": torch.zeros(1)}, path, metadata={"hwsim": f'{{"format": {nest}}}'})
+    with pytest.raises(golden.CheckpointError, match="nested too deeply"):
+        golden.load(path)
+
+
+def test_a_manifest_that_is_no_object_is_refused():
+    with pytest.raises(golden.CheckpointError, match="not a JSON object"):
+        golden.Model([], {})
 
 
 def test_a_newer_format_is_refused():
