@@ -12,7 +12,7 @@ The names in `__all__` are the public interface. Each is imported when it is fir
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from hwsim.errors import AcceleratorError, InputError, MissingProgramError
+from hwsim.errors import AcceleratorError, CrashError, InputError, MissingProgramError
 
 if TYPE_CHECKING:
     from hwsim.checkpoint import load_checkpoint
@@ -33,6 +33,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "AcceleratorError",
+    "CrashError",
     "Design",
     "InputError",
     "Learning",

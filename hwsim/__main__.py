@@ -1,8 +1,6 @@
 """`python -m hwsim`."""
 
-import sys
-
-from hwsim.cli import main
+from hwsim.cli import run_program
 
 if __name__ == "__main__":
-    sys.exit(main())
+    run_program()

@@ -12,11 +12,12 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save as serialize
 
 from hwsim import progress
+from hwsim.cache import fingerprint
 from hwsim.design import Design, Numerics
 from hwsim.errors import InputError
+from hwsim.files import output_file
 from hwsim.formats import Format
 from hwsim.graph import KIND_OF, KINDS, Array, Graph, Op
-from hwsim.storage import fingerprint, replacing
 from hwsim.tokenizer import Tokenizer
 from hwsim.validity import check_graph
 
@@ -125,12 +126,16 @@ class Checkpoint:
         del manifest["origin"], manifest["sha256"]
         return fingerprint(manifest, *(tensors[name] for name in sorted(tensors)))
 
-    def save(self, path: str | Path) -> None:
+    def to_bytes(self) -> bytes:
+        """The content of its file."""
         manifest, tensors = self.contents()
         contiguous = {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
-        with replacing(Path(path)) as draft:
-            # save_file would make a file that only its owner can read.
-            draft.write_bytes(serialize(contiguous, metadata={"hwsim": json.dumps(manifest)}))
+        return serialize(contiguous, metadata={"hwsim": json.dumps(manifest)})
+
+    def save(self, path: str | Path) -> None:
+        """Write it to a new file, or in place of another checkpoint."""
+        with output_file(path, "checkpoint") as draft:
+            draft.write_bytes(self.to_bytes())
 
 
 def load_checkpoint(path: str | Path) -> Checkpoint:

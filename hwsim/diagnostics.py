@@ -14,6 +14,7 @@ from hwsim import graph as g
 from hwsim import progress
 from hwsim.backends.reference import executor, operations
 from hwsim.backends.reference.operations import Tensor
+from hwsim.cache import cached_json, fingerprint
 from hwsim.checkpoint import Checkpoint
 from hwsim.divergence import sample_examples
 from hwsim.formats import MAX_TOKENS, Format, dot_product_bits, signed_bits
@@ -21,7 +22,6 @@ from hwsim.models import Model
 from hwsim.models.baseline import float_examples
 from hwsim.models.forward import Example, Forward
 from hwsim.quantization.calibration import calibration_sentences, prepare
-from hwsim.storage import cached_json, fingerprint
 
 SAMPLED_SENTENCES = 8
 _MOST_SNR_DB = 200.0

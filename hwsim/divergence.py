@@ -9,11 +9,11 @@ from torch import Tensor
 
 from hwsim import progress
 from hwsim.backends import open_backend
+from hwsim.cache import cached_json, fingerprint
 from hwsim.checkpoint import Checkpoint
 from hwsim.models import Model
 from hwsim.models.baseline import float_examples, float_logits
 from hwsim.models.forward import Example
-from hwsim.storage import cached_json, fingerprint
 
 SAMPLED_SENTENCES = 100
 

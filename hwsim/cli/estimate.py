@@ -38,11 +38,12 @@ def register(commands: options.Commands) -> None:
 
 
 def run(arguments: options.Arguments) -> int:
-    from hwsim.report import estimates, folder
+    from hwsim.files import output_folder
+    from hwsim.report import estimates
 
     if (arguments.checkpoint is None) == (arguments.model is None):
         raise InputError("give either a CHECKPOINT and text, or --model to cost a config alone")
-    with folder.holding(arguments.out) if arguments.out else nullcontext() as out:
+    with output_folder(arguments.out, "estimate") if arguments.out else nullcontext() as out:
         costs = [_from_text(arguments)] if arguments.checkpoint else _from_config(arguments)
         record = estimates.joined([cost.to_dict() for cost in costs])
         if out:

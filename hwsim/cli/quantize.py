@@ -1,7 +1,6 @@
 """`hwsim quantize`."""
 
 from hwsim.cli import options
-from hwsim.errors import InputError
 
 
 def register(commands: options.Commands) -> None:
@@ -15,15 +14,11 @@ def register(commands: options.Commands) -> None:
 
 def run(arguments: options.Arguments) -> int:
     from hwsim import progress
-    from hwsim.storage import replacing
+    from hwsim.files import output_file
 
     design = options.design_from(arguments)
-    if arguments.out.is_dir():
-        raise InputError(f"{arguments.out} is a folder: give --out the name of a file")
     learning = options.learning_from(arguments)
-    with replacing(arguments.out) as draft:
-        draft.touch()  # fails now, not after the work, if the place cannot be written
-
+    with output_file(arguments.out, "checkpoint") as draft:
         from hwsim.models import load_model
         from hwsim.quantization import quantize
 
@@ -31,6 +26,6 @@ def run(arguments: options.Arguments) -> int:
         checkpoint = quantize(
             model, design.numerics, calibration=arguments.calibration, learning=learning
         )
-        checkpoint.save(draft)
+        draft.write_bytes(checkpoint.to_bytes())
     progress.note(f"wrote {arguments.out} ({design.numerics.name})")
     return options.DONE

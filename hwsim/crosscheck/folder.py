@@ -4,7 +4,6 @@ import json
 import re
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import asdict, fields
 from functools import cache
 from pathlib import Path
@@ -18,9 +17,8 @@ from hwsim import progress
 from hwsim.backends.reference.operations import Tensor
 from hwsim.crosscheck.cases import Case, operand_names
 from hwsim.errors import InputError
-from hwsim.files import check_format, naming
+from hwsim.files import OutputFolder, check_format, naming
 from hwsim.formats import Format
-from hwsim.storage import replacing
 
 FORMAT = 1
 MANIFEST, ARRAYS, BENCH = "manifest.json", "vectors.npz", "bench.sv"
@@ -33,19 +31,8 @@ _DIGITS = np.frombuffer(b"0123456789abcdef", np.uint8)
 _CHUNK = 1 << 18
 
 
-def check_folder(out: Path) -> dict[str, Any]:
-    """Refuse a folder that holds anything but earlier vectors. Returns their manifest."""
-    if out.is_file():
-        raise InputError(f"{out} is a file: give a folder")
-    with suppress(InputError):
-        return _manifest(out)
-    if out.is_dir() and any(out.iterdir()):
-        raise InputError(f"{out} holds files that are not vectors: give a new or empty folder")
-    return {"operations": []}
-
-
 def write_folder(
-    out: Path,
+    folder: OutputFolder,
     cases: Sequence[Case],
     about: Mapping[str, Any],
     scales: Mapping[str, Mapping[str, g.Array]],
@@ -76,18 +63,20 @@ def write_folder(
         operations.append({**_heading(case.op), "tensors": tensors})
     manifest = {"format": FORMAT, "written_by": _MARK, **about, "operations": operations}
 
-    _remove(out, check_folder(out))
-    # The manifest comes first, to mark the folder as ours, and the arrays last, to mark it whole.
-    with replacing(out / MANIFEST) as draft:
-        draft.write_text(json.dumps(manifest, indent=1, ensure_ascii=False), encoding="utf-8")
-    for operation in progress.track(operations, "writing vectors", "operation"):
-        (out / operation["name"]).mkdir(exist_ok=True)
-        for role, entry in operation["tensors"].items():
-            if entry["array"] == f"{operation['name']}/{role}":
-                _write_hex(out / entry["file"], arrays[entry["array"]], entry["bits"])
-        bench = _bench().render(operation=operation, rounding=about["numerics"]["rounding"])
-        (out / operation["name"] / BENCH).write_text(bench, encoding="utf-8")
-    with replacing(out / ARRAYS) as draft:
+    # A tied embedding is named by several operations, and written once.
+    tensors = {t["file"]: t for operation in operations for t in operation["tensors"].values()}
+    benches = {f"{operation['name']}/{BENCH}": operation for operation in operations}
+    folder.check([MANIFEST, ARRAYS, *tensors, *benches])
+    folder.clear()
+    folder.write(MANIFEST, json.dumps(manifest, indent=1, ensure_ascii=False))
+    for name, tensor in progress.track(tensors.items(), "writing vectors", "file"):
+        with folder.writing(name) as draft:
+            _write_hex(draft, arrays[tensor["array"]], tensor["bits"])
+    rounding = about["numerics"]["rounding"]
+    for name, operation in benches.items():
+        folder.write(name, _bench().render(operation=operation, rounding=rounding))
+    # The arrays come last, so that `compare` refuses a folder that was never finished.
+    with folder.writing(ARRAYS) as draft:
         np.savez(draft, **arrays)  # type: ignore[arg-type]
 
 
@@ -114,20 +103,6 @@ def _manifest(folder: Path) -> dict[str, Any]:
     with naming(folder / MANIFEST):
         check_format(manifest.get("format"), FORMAT, "vectors")
     return manifest
-
-
-def _remove(out: Path, manifest: Mapping[str, Any]) -> None:
-    """Delete the files of earlier vectors. Dumps and other files beside them stay."""
-    (out / ARRAYS).unlink(missing_ok=True)
-    ours = {
-        operation["name"]: {BENCH, *(f"{role}.hex" for role in operation["tensors"])}
-        for operation in manifest["operations"]
-    }
-    for path in list(out.glob("*/*")):
-        if path.name in ours.get(path.parent.name, ()):
-            path.unlink()
-            with suppress(OSError):
-                path.parent.rmdir()
 
 
 def _heading(op: g.Op) -> dict[str, Any]:

@@ -178,7 +178,7 @@ def _check_array(
     failed = first.pop("run")
     diagnosis = diagnose_report(report, vectors["runs"][failed], cases, ports)
     again = up_to_failure(vectors, failed, first["element"])
-    waveform = bench.record(again, ours.evidence_folder(out))
+    waveform = ours.keep_evidence(bench, again, out, {})
     return replace(
         check, first_mismatch=ours.Mismatch(**first), diagnosis=diagnosis, waveform=waveform
     )

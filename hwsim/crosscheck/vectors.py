@@ -7,9 +7,10 @@ from typing import Any
 
 from hwsim import __version__, progress
 from hwsim.checkpoint import Checkpoint, as_checkpoint
-from hwsim.crosscheck.folder import MANIFEST, check_folder, write_folder
+from hwsim.crosscheck.folder import MANIFEST, write_folder
 from hwsim.design import Design
 from hwsim.errors import InputError
+from hwsim.files import OutputFolder, output_folder
 from hwsim.translation import tokenize, translate
 from hwsim.wording import suggestion
 
@@ -28,20 +29,19 @@ def write_vectors(
     Each of `ops` is an operation's name, a layer such as `encoder.0`, or a pattern with `*`.
     Without any, every operation is written.
     """
-    folder, patterns = Path(out), [ops] if isinstance(ops, str) else list(ops)
-    check_folder(folder)
-    if isinstance(source, Design):
-        if text is not None:
-            raise InputError(
-                "only a checkpoint can translate text: give one, or leave the text out"
-            )
-        _write_corners(source, folder, patterns, seed)
-    else:
-        _write_sentence(as_checkpoint(source), folder, patterns, text)
-    return folder / MANIFEST
+    patterns = [ops] if isinstance(ops, str) else list(ops)
+    if isinstance(source, Design) and text is not None:
+        raise InputError("only a checkpoint can translate text: give one, or leave the text out")
+    with output_folder(out, "vectors") as folder:
+        folder.check([MANIFEST])
+        if isinstance(source, Design):
+            _write_corners(source, folder, patterns, seed)
+        else:
+            _write_sentence(as_checkpoint(source), folder, patterns, text)
+    return folder.root / MANIFEST
 
 
-def _write_corners(design: Design, folder: Path, patterns: list[str], seed: int) -> None:
+def _write_corners(design: Design, folder: OutputFolder, patterns: list[str], seed: int) -> None:
     if seed < 0:
         raise InputError(f"the seed cannot be {seed}: give a whole number from 0 up")
     # The golden model needs PyTorch, which `compare` should not wait for.
@@ -53,7 +53,7 @@ def _write_corners(design: Design, folder: Path, patterns: list[str], seed: int)
 
 
 def _write_sentence(
-    checkpoint: Checkpoint, folder: Path, patterns: list[str], text: str | None
+    checkpoint: Checkpoint, folder: OutputFolder, patterns: list[str], text: str | None
 ) -> None:
     ops = [checkpoint.graph.ops[name] for name in _select(list(checkpoint.graph.ops), patterns)]
     if text is None or not text.strip():

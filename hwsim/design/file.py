@@ -11,7 +11,7 @@ import tomli_w
 from hwsim.design.machine import Machine, parse_array
 from hwsim.design.numerics import Numerics, parse_width
 from hwsim.errors import InputError
-from hwsim.files import check_format, naming, read_toml
+from hwsim.files import check_format, naming, output_file, read_toml
 from hwsim.wording import suggestion
 
 FORMAT = 1
@@ -59,8 +59,13 @@ class Design:
     def from_dict(content: Mapping[str, Any]) -> "Design":
         return Design().with_settings(flatten(content))
 
+    def to_toml(self) -> str:
+        return tomli_w.dumps(self.to_dict())
+
     def save(self, path: str | Path) -> None:
-        Path(path).write_text(tomli_w.dumps(self.to_dict()), encoding="utf-8")
+        """Write it to a new file, or in place of a design file that hwsim wrote."""
+        with output_file(path, "design") as draft:
+            draft.write_bytes(self.to_toml().encode())
 
 
 def load_design(path: str | Path) -> Design:

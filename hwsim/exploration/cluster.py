@@ -16,6 +16,7 @@ from weakref import WeakKeyDictionary
 
 from distributed import Client, Future
 
+from hwsim.cache import NotCachedError, add_to_cache, cached_json, fingerprint, reading_only
 from hwsim.checkpoint import Checkpoint
 from hwsim.design import Design, Numerics
 from hwsim.diagnostics import Diagnostics
@@ -24,7 +25,6 @@ from hwsim.exploration.connection import Connection
 from hwsim.exploration.rtl import CheckedVerilog
 from hwsim.exploration.runner import Decoding, Item, Result, Runner
 from hwsim.models.baseline import FloatTranslation, translate_float
-from hwsim.storage import NotCachedError, add_to_cache, cached_json, fingerprint, reading_only
 
 SENTENCES_A_SHARD = 128
 # Each may hold a checkpoint in this process.

@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, fields
 from functools import cached_property, partial
 from operator import call
-from pathlib import Path
 from typing import Any, Literal
 
 from hwsim import graph as g
 from hwsim import progress
+from hwsim.cache import cached_json, fingerprint
 from hwsim.checkpoint import Checkpoint
 from hwsim.cost.estimation import Estimate, float32_cost, integer_cost
 from hwsim.cost.technology import Technology
@@ -18,11 +18,11 @@ from hwsim.design import Design, Machine
 from hwsim.exploration import preflight, provenance
 from hwsim.exploration.changes import describe_changes
 from hwsim.exploration.runner import Decoding, Runner
+from hwsim.files import OutputFolder
 from hwsim.models.baseline import FloatTranslation
 from hwsim.report.folder import FLOAT_TRANSLATIONS, point_folder
 from hwsim.report.warnings import failure
 from hwsim.scoring import Score, Scorer, bleu_delta
-from hwsim.storage import cached_json, fingerprint, replacing
 
 _BESIDE_EACH_POINT = (
     "weight_bytes",
@@ -43,7 +43,7 @@ class Experiment:
     technology: Technology
     beam: int
     batch: int
-    out: Path
+    out: OutputFolder
     role: Literal["test", "development"] = "test"
 
     def measure_float(self, machine: Machine) -> dict[str, Any]:
@@ -66,7 +66,7 @@ class Experiment:
         return warning is None
 
     def write_float(self) -> None:
-        _write_lines(self.out / FLOAT_TRANSLATIONS, self._baseline.translations)
+        self.out.write(FLOAT_TRANSLATIONS, _as_lines(self._baseline.translations))
 
     def quality(self, checkpoint: Checkpoint) -> dict[str, Any]:
         """BLEU, and its change from float32's. It writes no file."""
@@ -100,9 +100,13 @@ class Experiment:
             "translations": f"{folder}/translations.txt",
             "checkpoint": f"{folder}/checkpoint.safetensors",
         }
-        _write_lines(self.out / files["translations"], decoding.translations)
-        checkpoint.save(self.out / files["checkpoint"])
-        design.save(self.out / folder / "design.toml")
+        contents = {
+            files["translations"]: _as_lines(decoding.translations),
+            files["checkpoint"]: checkpoint.to_bytes(),
+            f"{folder}/design.toml": design.to_toml(),
+            **{f"{folder}/rtl/{name}": content for name, content in verilog.files.items()},
+        }
+        self.out.replace_all(contents, under=f"{folder}/")
 
         numerics, products = design.numerics, _columns(diagnostics.products)
         return {
@@ -120,7 +124,7 @@ class Experiment:
             **cost,
             "breakdown": estimate.to_dict()["breakdown"],
             "float32": {key: float_cost[key] for key in _BESIDE_EACH_POINT},
-            **verilog.write(self.out, f"{folder}/rtl"),
+            **verilog.record(f"{folder}/rtl"),
             **files,
             "checkpoint_sha256": checkpoint.digest,
             "numerics": {**asdict(numerics), "widths": dict(numerics.widths)},
@@ -186,9 +190,8 @@ class Experiment:
         return schedule([Decoded.from_lengths(*pair, self.beam) for pair in lengths], self.batch)
 
 
-def _write_lines(path: Path, lines: Sequence[str]) -> None:
-    with replacing(path) as draft:
-        draft.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+def _as_lines(lines: Sequence[str]) -> str:
+    return "".join(f"{line}\n" for line in lines)
 
 
 def _columns(records: Sequence[Any]) -> dict[str, list[Any]]:

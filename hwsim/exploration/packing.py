@@ -8,8 +8,9 @@ from typing import Any
 
 import torch
 
+from hwsim.cache import fingerprint
 from hwsim.exploration.runner import Runner
-from hwsim.storage import fingerprint, replacing
+from hwsim.files import atomic_write
 
 # The widest vector register, in bytes.
 _ALIGNMENT = 64
@@ -32,7 +33,7 @@ def unpack(packed: bytes, folder: Path) -> Runner:
     for path, content in texts.items():
         # A checkpoint records the names of these files.
         here[path] = folder / fingerprint(content)[:32] / Path(path).name
-        with replacing(here[path]) as draft:
+        with atomic_write(here[path]) as draft:
             draft.write_bytes(content)
     if learning:
         text, targets = (tuple(map(here.get, paths)) for paths in (learning.text, learning.targets))

@@ -8,9 +8,9 @@ from sys import maxsize
 from typing import TYPE_CHECKING, Any
 
 from hwsim import __version__, defaults
+from hwsim.cache import fingerprint
 from hwsim.data import TestSet, calibration_text, read_lines
 from hwsim.report.results import FORMAT, Results
-from hwsim.storage import fingerprint
 
 if TYPE_CHECKING:
     from hwsim.cost.technology import Technology

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from hwsim.cache import cached_json, fingerprint
 from hwsim.checkpoint import Checkpoint
 from hwsim.cost.workload import Decoded, decoded_in
 from hwsim.design import Design, Numerics
@@ -15,7 +16,6 @@ from hwsim.exploration import rtl
 from hwsim.models import Model
 from hwsim.models.baseline import FloatTranslation, translate_float
 from hwsim.quantization import Learning, quantize
-from hwsim.storage import cached_json, fingerprint
 from hwsim.translation import translate
 
 Item = TypeVar("Item")

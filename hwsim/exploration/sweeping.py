@@ -69,7 +69,7 @@ def sweep(
     recipe = provenance.describe_recipe(calibration, learning, source_language)
     hardware.require_simulator()
 
-    with folder.holding(out) as root:
+    with folder.open_folder(out) as output:
         # These import PyTorch, which takes seconds: all that can be refused without it has been.
         from hwsim.exploration import preflight
         from hwsim.exploration.experiment import Experiment
@@ -83,27 +83,28 @@ def sweep(
         preflight.check_texts(loaded, data.sources, calibration, learning)
         results = provenance.describe_run(loaded, data, scorer, prices, beam, batch)
         planned = {**results, "points": [{"name": name, **recipe} for name in points]}
-        earlier = folder.earlier_results(root, overwrite, lambda old: conflict(old, planned))
+        earlier = folder.earlier_results(output, overwrite, lambda old: conflict(old, planned))
+        folder.check_points(output, points)
 
         with open_runner(scheduler, loaded, calibration=calibration, learning=learning) as runner:
             graph = float_outline(model)
-            experiment = Experiment(runner, graph, data, scorer, prices, beam, batch, root)
+            experiment = Experiment(runner, graph, data, scorer, prices, beam, batch, output)
             results.update(float=experiment.measure_float(designs[0].machine), points=[])
             experiment.check_float()
             if earlier is None:
-                folder.clear(root)
+                output.clear()
             else:
                 results = merge(earlier, results)
-            folder.save(results, root)
+            folder.save(results, output)
             experiment.write_float()
 
             records = runner.map(lambda name: experiment.measure(name, points[name]), points)
             for number, record in enumerate(records, start=1):
                 results = merge(results, Results(results, points=[record]))
-                folder.save(results, root)
+                folder.save(results, output)
                 progress.note(f"[{number}/{len(points)}] {_one_line(record)}")
-        results = load_results(root)
-        render(results, root)
+        results = load_results(output.root)
+        render(results, output)
     if kept := [point["name"] for point in results["points"] if point["name"] not in points]:
         progress.note(f"Kept from an earlier sweep in this folder: {', '.join(kept)}")
     return results

@@ -12,6 +12,7 @@ import torch
 from distributed import get_worker
 
 from hwsim.backends import Backend, open_backend
+from hwsim.cache import cache_in, code_digest
 from hwsim.checkpoint import Checkpoint
 from hwsim.cost.workload import decoded_in
 from hwsim.design import Numerics
@@ -20,9 +21,6 @@ from hwsim.exploration import packing
 from hwsim.exploration.provenance import describe_tools
 from hwsim.exploration.runner import Runner
 from hwsim.models.baseline import decode_float
-from hwsim.quantization.calibration import STATISTICS_VERSION
-from hwsim.quantization.quantizer import METHOD_VERSION
-from hwsim.storage import cache_in
 from hwsim.translation import translate
 
 # Hundreds of megabytes, which only a machine that quantizes has a use for.
@@ -52,7 +50,7 @@ def versions() -> dict[str, str]:
     # A build's label, as in 2.13.0+cpu, may differ.
     tools = {tool: version.partition("+")[0] for tool, version in describe_tools().items()}
     del tools["python"]
-    return {**tools, "hwsim's quantizer": f"{METHOD_VERSION}.{STATISTICS_VERSION}"}
+    return {**tools, "hwsim's code": code_digest()[:12]}
 
 
 def perform(wanted: dict[str, str], task: bytes, packed: bytes, *checkpoints: bytes) -> Outcome:

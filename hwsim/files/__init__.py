@@ -1,5 +1,7 @@
 """Users' files: reading them within limits, and writing ours without ever replacing theirs."""
 
+from hwsim.files.atomic import atomic_write, remove_drafts
+from hwsim.files.ownership import OutputFolder, output_file, output_folder
 from hwsim.files.reading import (
     MIB,
     FilePath,
@@ -14,10 +16,15 @@ from hwsim.files.reading import (
 __all__ = [
     "MIB",
     "FilePath",
+    "OutputFolder",
+    "atomic_write",
     "check_format",
     "decode_text",
     "naming",
+    "output_file",
+    "output_folder",
     "read_json",
     "read_text",
     "read_toml",
+    "remove_drafts",
 ]

@@ -77,7 +77,7 @@ def abc(commands: str, blif: str, deadline: Deadline) -> str:
     package = find_spec("pyosys")
     program = Path(package.origin).with_name("yosys-abc") if package and package.origin else None
     if program is None or not program.exists():
-        raise MissingProgramError("Yosys's ABC was not found: pip install pyosys==0.70")
+        raise MissingProgramError("Yosys's ABC was not found: install hwsim's synth extra again")
     with tempfile.TemporaryDirectory(prefix="hwsim-abc-") as folder:
         Path(folder, "gates.blif").write_text(blif, encoding="utf-8")
         prepare = "undc; strash; zero" if _has_registers(blif) else "strash"

@@ -11,7 +11,8 @@ from hwsim import progress
 from hwsim.checkpoint import Checkpoint, as_checkpoint
 from hwsim.compiler import compile_graph
 from hwsim.design import Design
-from hwsim.errors import InputError
+from hwsim.errors import InputError, require_extra
+from hwsim.files import output_folder
 from hwsim.hardware.circuit import CONFIGURATION, Circuit, make_circuit
 from hwsim.hardware.harness import build_harness, require_verilator, simulated_device
 from hwsim.hardware.simulators import Bench, PortError, require_simulator
@@ -19,6 +20,8 @@ from hwsim.hardware.sources import Sources, read_sources
 from hwsim_rtl.benches.files import Scoreboard
 
 Files = str | Path | Sequence[str | Path]
+
+_VECTORS = "vectors.json"
 
 
 @dataclass(frozen=True)
@@ -81,6 +84,8 @@ def verify(
     """
     check_options(seed, out)
     simulator = require_simulator(simulator)
+    if top == "accelerator":
+        require_extra("cocotbext.axi", "axi")
     checkpoint = None if checkpoint is None else as_checkpoint(checkpoint)
     circuit = make_circuit(design, top, checkpoint)
     whole_model = checkpoint if top == "accelerator" else None
@@ -147,25 +152,28 @@ def replay(
     if not (first := report["first_mismatch"]):
         return check
     to_failure = {**vectors, "runs": vectors["runs"][: first.pop("run") + 1]}
-    folder = evidence_folder(out)
-    (folder / "vectors.json").write_text(json.dumps(vectors), encoding="utf-8")
-    return replace(
-        check, first_mismatch=Mismatch(**first), waveform=bench.record(to_failure, folder)
-    )
+    waveform = keep_evidence(bench, to_failure, out, {_VECTORS: json.dumps(vectors)})
+    return replace(check, first_mismatch=Mismatch(**first), waveform=waveform)
 
 
-def evidence_folder(out: str | Path | None) -> Path:
-    """Where a mismatch leaves its files."""
-    folder = Path(out or tempfile.mkdtemp(prefix="hwsim-mismatch-"))
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
+def keep_evidence(
+    bench: Bench, failure: dict[str, Any], out: str | Path | None, files: Mapping[str, str]
+) -> Path | None:
+    """Leave `files` and the waveform of the vectors `failure` in `out`. Returns the waveform."""
+    with tempfile.TemporaryDirectory(prefix="hwsim-") as work:
+        waveform = bench.record(failure, Path(work))
+        recorded = {waveform.name: waveform.read_bytes()} if waveform else {}
+    with output_folder(out or tempfile.mkdtemp(prefix="hwsim-mismatch-"), "verify") as folder:
+        folder.replace_all({**files, **recorded})
+    return waveform and folder.root / waveform.name
 
 
 def check_options(seed: int, out: str | Path | None) -> None:
     if seed < 0:
         raise InputError(f"the seed cannot be {seed}: give a whole number from 0 up")
-    if out is not None and Path(out).is_file():
-        raise InputError(f"{out} is a file: give a folder for the waveform")
+    if out is not None:
+        with output_folder(out, "verify") as folder:
+            folder.check((_VECTORS, "mismatch.fst", "mismatch.vcd"))
 
 
 def listed(files: Files | None) -> list[Path]:

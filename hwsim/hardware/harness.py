@@ -6,18 +6,18 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from hwsim import progress
+from hwsim.cache import cached_file, fingerprint
 from hwsim.compiler import Executable
-from hwsim.errors import AcceleratorError, MissingProgramError
+from hwsim.errors import AcceleratorError, CrashError, MissingProgramError
 from hwsim.graph import Array
 from hwsim.hardware.simulators import ANY_FOLDER, verilator_version
-from hwsim.storage import cached_file, fingerprint
 from hwsim_rtl.accelerator import registers
 from hwsim_rtl.benches.files import Scoreboard, compare_words
 
@@ -101,9 +101,10 @@ class SimulatedDevice:
         self._on_cycles = on_cycles
 
     def _ask(self, command: str, first: int, second: int = 0) -> int:
-        print(command, first, second, file=self._process.stdin)
+        with suppress(BrokenPipeError):  # It has ended, and gives no answer either.
+            os.write(self._process.stdin.fileno(), f"{command} {first} {second}\n".encode())
         if not (answer := self._process.stdout.readline()):
-            raise AcceleratorError(f"the harness ended with status {self._process.wait()}")
+            raise CrashError(f"the simulation of the RTL died with status {self._process.wait()}")
         return int(answer)
 
     def write(self, address: int, content: bytes | bytearray) -> None:

@@ -10,17 +10,19 @@ import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from cocotb_tools import config as cocotb_config
 from cocotb_tools.runner import Runner, get_runner
+from find_libpython import find_libpython
 
 from hwsim import progress
+from hwsim.cache import cached_file, fingerprint
 from hwsim.errors import InputError, MissingProgramError
 from hwsim.hardware.sources import Sources
-from hwsim.storage import cached_file, fingerprint
 from hwsim_rtl.benches.files import REPORT_VARIABLE, VECTORS_VARIABLE
 from hwsim_rtl.benches.portmap import IDENTIFIER
 
@@ -56,12 +58,22 @@ def require_simulator(name: str | None = None) -> str:
     """The simulator that `verify` will use: `name`, or else the first that is installed."""
     if name not in (None, *SIMULATORS):
         raise InputError(f"there is no simulator {name!r}: choose from {', '.join(SIMULATORS)}")
+    if not _has_libpython():
+        raise MissingProgramError(
+            "cocotb needs Python's shared library, which was not found: install it "
+            "(apt install libpython3-dev), or use a Python that was built with --enable-shared"
+        )
     if name != "verilator" and shutil.which("iverilog") and shutil.which("vvp"):
         return "icarus"
     if name != "icarus" and float(verilator_version() or 0) >= float(COCOTB_VERILATOR):
         return "verilator"
     missing = name or "a Verilog simulator that cocotb can use"
     raise MissingProgramError(f"{missing} was not found: {_CURES[name or 'icarus']}")
+
+
+@cache
+def _has_libpython() -> bool:
+    return "LIBPYTHON_LOC" in os.environ or find_libpython() is not None
 
 
 @dataclass(frozen=True)

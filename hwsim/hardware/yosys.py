@@ -9,10 +9,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version
-from importlib.util import find_spec
 from pathlib import Path
 
-from hwsim.errors import InputError, MissingProgramError
+from hwsim.errors import InputError, require_extra
 
 _RUNNER = "from pyosys import libyosys as ys; ys.run_pass('script script.ys', ys.Design())"
 
@@ -38,8 +37,7 @@ class YosysRun:
 
 def require_yosys() -> str:
     """The version of Yosys that `run_yosys` will use."""
-    if find_spec("pyosys") is None:
-        raise MissingProgramError("Yosys was not found: pip install pyosys==0.70")
+    require_extra("pyosys", "synth")
     return version("pyosys")
 
 

@@ -10,12 +10,12 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from hwsim import progress
+from hwsim.cache import cached_json, fingerprint
 from hwsim.errors import InputError
 from hwsim.limits import check_lines
 from hwsim.models.forward import Example
 from hwsim.models.loading import Model
 from hwsim.models.network import Gather
-from hwsim.storage import cached_json, fingerprint
 
 _TOKENS_A_BATCH = 4096
 _ROWS_A_BATCH = 128

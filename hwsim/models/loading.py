@@ -18,13 +18,13 @@ import transformers
 from transformers.utils import cached_file
 
 from hwsim import defaults
+from hwsim.cache import fingerprint
 from hwsim.checkpoint import Architecture, Generation
 from hwsim.errors import InputError
 from hwsim.languages import parse_pair
 from hwsim.models import marian, t5, text
 from hwsim.models.generation import read_generation
 from hwsim.models.network import Network
-from hwsim.storage import fingerprint
 from hwsim.tokenizer import Tokenizer
 
 FAMILIES: dict[str, ModuleType] = {"t5": t5, "marian": marian, "bart": marian}

@@ -37,7 +37,7 @@ def conclude(results: Results, trials: Trials, scoring: Experiment) -> None:
         sensitivity=trials.sensitivity(chosen),
     )
     results.update(chosen=None, float=scoring.measure_float(baseline.machine), points=[])
-    folder.clear(scoring.out)
+    scoring.out.clear()
     folder.save(results, scoring.out)
     scoring.write_float()
 

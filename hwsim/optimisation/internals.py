@@ -16,6 +16,7 @@ import torch
 from hwsim import graph as g
 from hwsim import progress
 from hwsim.backends import open_backend
+from hwsim.cache import cached_json
 from hwsim.compiler.sizing import max_tokens
 from hwsim.design import Numerics
 from hwsim.diagnostics import provable_bits
@@ -28,7 +29,6 @@ from hwsim.models.forward import Example
 from hwsim.optimisation.sensitivity import measurement_key
 from hwsim.quantization.drafts import Drafts
 from hwsim.quantization.emulation import FREE_SCALE_MULTIPLIER_BITS
-from hwsim.storage import cached_json
 
 SETTINGS = (
     "multiplier_bits",

@@ -7,6 +7,7 @@ import numpy as np
 
 from hwsim import graph as g
 from hwsim import progress
+from hwsim.cache import cached_json, fingerprint
 from hwsim.compiler import compile_graph
 from hwsim.compiler.counting import Counts
 from hwsim.cost.activity import Activity
@@ -19,7 +20,6 @@ from hwsim.cost.technology import Technology
 from hwsim.cost.workload import Steps, Workload
 from hwsim.design import Design, Numerics
 from hwsim.quantization.layers import Layer
-from hwsim.storage import cached_json, fingerprint
 
 _COSTS = ("energy_pj_per_token", "onchip_energy_pj_per_token", "memory_bytes")
 

@@ -74,7 +74,7 @@ def search(
     recipe = provenance.describe_recipe(calibration, learning, source_language)
     hardware.require_simulator()
 
-    with folder.holding(out) as root:
+    with folder.open_folder(out) as output:
         # These import PyTorch, which takes seconds: all that can be refused without it has been.
         from hwsim.exploration import preflight
         from hwsim.exploration.experiment import Experiment
@@ -99,7 +99,9 @@ def search(
             "held": space.held,
             "development": provenance.describe_testset(development),
         }
-        folder.earlier_results(root, overwrite, lambda old: _objection(old, results, recipe))
+        folder.earlier_results(output, overwrite, lambda old: _objection(old, results, recipe))
+        # Which points the search will write is not known yet.
+        folder.check_points(output, (p.name for p in output.root.glob(f"{folder.POINTS}/w*/")))
 
         with open_runner(scheduler, loaded, calibration=calibration, learning=learning) as runner:
             on = partial(
@@ -109,7 +111,7 @@ def search(
                 technology=prices,
                 beam=beam,
                 batch=batch,
-                out=root,
+                out=output,
             )
             choosing = on(
                 development, Scorer(development.references, target_language), role="development"
@@ -125,8 +127,8 @@ def search(
                 trials.try_unified()
                 trials.try_finalists()
             conclude(results, trials, scoring)
-        results = load_results(root)
-        render(results, root)
+        results = load_results(output.root)
+        render(results, output)
     return results
 
 

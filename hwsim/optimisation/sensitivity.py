@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from hwsim.cache import NotCachedError, cached_json, fingerprint, reading_only
 from hwsim.design import Design, Numerics
 from hwsim.exploration.runner import Runner
 from hwsim.graph import Array
@@ -15,11 +16,7 @@ from hwsim.quantization.calibration import calibration_sentences
 from hwsim.quantization.drafts import Drafts
 from hwsim.quantization.harm import layer_harms
 from hwsim.quantization.layers import layers_of
-from hwsim.quantization.quantizer import METHOD_VERSION
-from hwsim.storage import NotCachedError, cached_json, fingerprint, reading_only
 
-# Part of the cache's keys. Raise it when a change alters a measurement of the search's own.
-SEARCH_VERSION = 1
 # The widths of a task share the float model's passes, and each holds a copy of the weights.
 _WIDTHS_A_TASK = 5
 
@@ -52,8 +49,7 @@ def measurement_key(runner: Runner, numerics: Numerics, *more: Any) -> str:
     """The cache's key for something that is measured on a draft with these numerics."""
     settings = (Design(numerics).to_dict()["numerics"], numerics.widths)
     calibration = calibration_sentences(runner.model, runner.calibration)
-    versions = (SEARCH_VERSION, METHOD_VERSION)
-    return fingerprint(versions, runner.model.digest, calibration, settings, *more)
+    return fingerprint(runner.model.digest, calibration, settings, *more)
 
 
 def _harms(

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import torch
 
+from hwsim.cache import fingerprint
 from hwsim.data import calibration_text
 from hwsim.design import Numerics
 from hwsim.models import Model
@@ -18,10 +19,7 @@ from hwsim.quantization.stages import add_rotations, add_token_ranges
 from hwsim.quantization.statistics import Statistics, observe
 from hwsim.quantization.vocabulary import centre_vocabulary
 from hwsim.quantization.weights import plan_weights
-from hwsim.storage import fingerprint
 
-# Part of the cache's keys. Raise it when a change alters what `prepare` returns.
-STATISTICS_VERSION = 2
 CALIBRATION_SENTENCES = 256
 
 
@@ -38,7 +36,7 @@ def prepare(
 
     Neither depends on any width, so a sweep's points share the work.
     """
-    key = (STATISTICS_VERSION, model.digest, examples)
+    key = (model.digest, examples)
     tuned, network = numerics.scheme == "tuned", model.network
     if tuned:
         network = balance_heads(network, observe(network, examples, fingerprint(*key, 0), False))

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from hwsim import progress
+from hwsim import cache, progress
 from hwsim.design import Numerics
 from hwsim.errors import InputError
 from hwsim.models import Model
@@ -22,7 +22,6 @@ from hwsim.models.forward import Forward
 from hwsim.quantization.emulation import Emulation
 from hwsim.quantization.learning import Learning
 from hwsim.quantization.plan import Plan
-from hwsim.storage import replacing
 
 SENTENCES_A_STEP = 8
 _SECONDS_BETWEEN_SAVES = 30.0
@@ -66,7 +65,7 @@ def learn(
     learned = [parameter for group in optimizer.param_groups for parameter in group["params"]]
     if not learned:
         return plan
-    done = _restore(saved, learned, optimizer) if saved.exists() else 0
+    done = _restore(saved, learned, optimizer) if cache.is_intact(saved) else 0
     last_save = time.monotonic()
     with progress.bar(f"learning {numerics.name}", learning.steps, "step", initial=done) as bar:
         for step in range(done, learning.steps):
@@ -78,11 +77,7 @@ def learn(
             loss.backward()
             optimizer.step()
             if time.monotonic() - last_save >= _SECONDS_BETWEEN_SAVES:
-                # PyTorch would report a full disk as a RuntimeError.
-                state = io.BytesIO()
-                torch.save((step + 1, learned, optimizer.state_dict()), state)
-                with replacing(saved) as draft:
-                    draft.write_bytes(state.getbuffer())
+                _save(saved, (step + 1, learned, optimizer.state_dict()))
                 last_save = time.monotonic()
             bar.set_postfix(loss=f"{loss.item():.4f}", refresh=False)
             bar.update()
@@ -139,6 +134,13 @@ def _schedule(step: int, steps: int) -> float:
 
 
 @torch.no_grad()
+def _save(saved: Path, state: object) -> None:
+    # Through memory, because PyTorch would report a full disk as a RuntimeError.
+    content = io.BytesIO()
+    torch.save(state, content)
+    cache.store(saved, lambda draft: draft.write_bytes(content.getbuffer()))
+
+
 def _restore(saved: Path, learned: list[Tensor], optimizer: torch.optim.Optimizer) -> int:
     done, values, optimizer_state = torch.load(saved, map_location="cpu", weights_only=True)
     for parameter, value in zip(learned, values, strict=True):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import torch
 
+from hwsim.cache import fingerprint
 from hwsim.checkpoint import Checkpoint
 from hwsim.design import Numerics
 from hwsim.models import Model
@@ -18,7 +19,6 @@ from hwsim.quantization.quantizer import assemble
 from hwsim.quantization.ranges import choose_encodings
 from hwsim.quantization.weights import plan_weights
 from hwsim.quantization.widths import weight_bits
-from hwsim.storage import fingerprint
 
 _REMEMBERED_PLANS = 3
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from hwsim import graph as g
+from hwsim.cache import fingerprint
 from hwsim.design import Numerics
 from hwsim.errors import InputError
 from hwsim.formats import MAX_SHIFT, MAX_TOKENS, Format, dot_product_bits
@@ -23,7 +24,6 @@ from hwsim.quantization.fixed_point import (
 from hwsim.quantization.plan import Encoding, Plan
 from hwsim.quantization.ranges import LN2
 from hwsim.quantization.widths import tied_tables
-from hwsim.storage import fingerprint
 from hwsim.validity import check_graph, value_peak
 
 _NORM_BIAS_BITS = 46

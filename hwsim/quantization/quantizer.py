@@ -3,6 +3,7 @@
 from pathlib import Path
 from sys import maxsize
 
+from hwsim.cache import cached_file, entry_path, fingerprint, remove
 from hwsim.checkpoint import Checkpoint, load_checkpoint
 from hwsim.data import calibration_text
 from hwsim.design import Design, Numerics
@@ -14,10 +15,6 @@ from hwsim.quantization.learning import Learning
 from hwsim.quantization.lowering import lower
 from hwsim.quantization.plan import Plan
 from hwsim.quantization.widths import result_formats
-from hwsim.storage import cache_folder, cached_file, fingerprint
-
-# Part of the cache's keys. Raise it when a change to the quantizer alters its output.
-METHOD_VERSION = 5
 
 
 def quantize(
@@ -52,15 +49,15 @@ def quantize(
             "sentences": len(text),
         }
     settings = (Design(numerics).to_dict()["numerics"], numerics.widths)
-    key = fingerprint(METHOD_VERSION, model.digest, settings, sentences, text, origin)
+    key = fingerprint(model.digest, settings, sentences, text, origin)
 
     def write(path: Path) -> None:
-        saved = cache_folder() / "learning" / f"{key[:32]}.pt"
+        saved = entry_path("learning", key, ".pt")
         plan = calibrate(model, numerics, float_examples(model, sentences))
         if learning:
             plan = learn(model, plan, numerics, learning, text, saved)
-        assemble(model, plan, numerics, origin).save(path)
-        saved.unlink(missing_ok=True)
+        path.write_bytes(assemble(model, plan, numerics, origin).to_bytes())
+        remove(saved)
 
     return load_checkpoint(cached_file("checkpoints", key, ".safetensors", write))
 

@@ -10,11 +10,11 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from hwsim import progress
+from hwsim.cache import cached_file
 from hwsim.graph import LOGITS
 from hwsim.models import network as n
 from hwsim.models.forward import Example, Forward
 from hwsim.quantization.sensitivity import probe
-from hwsim.storage import cached_file
 
 _SENTENCES_A_BATCH = 16
 # These sentences' rows are kept, with their sensitivity, for choosing where to clip.

@@ -1,10 +1,10 @@
 """What `hwsim estimate` prints and writes. docs/cost.md gives its keys."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
-from hwsim.report import exports, folder, notes, tables
+from hwsim.files import OutputFolder
+from hwsim.report import exports, notes, tables
 from hwsim.report.results import to_json
 from hwsim.report.tables import Record
 from hwsim.report.terminal import cost_tables
@@ -44,9 +44,9 @@ def as_markdown(record: Record) -> str:
     return exports.markdown(_subject(record), *shown, *_notes(record))
 
 
-def save(record: Record, out: Path) -> None:
-    folder.write(out / "estimate.json", to_json(record) + "\n")
-    folder.write(out / "estimate.md", as_markdown(record))
+def save(record: Record, folder: OutputFolder) -> None:
+    files = {"estimate.json": to_json(record) + "\n", "estimate.md": as_markdown(record)}
+    folder.replace_all(files)
 
 
 def _rows(record: Record) -> list[Record]:

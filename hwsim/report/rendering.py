@@ -5,6 +5,7 @@ from functools import reduce
 from pathlib import Path
 
 from hwsim.errors import InputError
+from hwsim.files import OutputFolder
 from hwsim.report import exports, folder, tables
 from hwsim.report.latex import as_latex
 from hwsim.report.results import (
@@ -39,37 +40,39 @@ def write_report(
                     "report them apart"
                 )
 
-    with folder.holding(out) as root:
-        in_place = [path.resolve() == (root / FILE_NAME).resolve() for path in paths]
+    with folder.open_folder(out) as output:
+        in_place = [path.resolve() == (output.root / FILE_NAME).resolve() for path in paths]
         # Paths are relative to their own results.json, and mean nothing beside another.
         parts = [p if here else published(p) for p, here in zip(parts, in_place, strict=True)]
         # A search goes last, so that its recommendation and its own points hold.
         merged = reduce(merge, sorted(parts, key=lambda part: "search" in part))
         merged["warnings"] = warnings(merged)
         if any(in_place):
+            output.check(folder.VIEWS)
             own = parts[in_place.index(True)]["float"]["translations"]
             merged["float"] = {**merged["float"], "translations": own}
-        elif not folder.earlier_results(root, overwrite, lambda old: _loss(old, merged)):
-            folder.clear(root)
-        folder.save(merged, root)
-        render(merged, root)
+        elif not folder.earlier_results(output, overwrite, lambda old: _loss(old, merged)):
+            output.clear()
+        if in_place != [True]:
+            folder.save(merged, output)
+        render(merged, output)
     return merged
 
 
-def render(results: Results, root: Path) -> None:
+def render(results: Results, output: OutputFolder) -> None:
     # matplotlib takes a second to import, and reading results does not need it.
     from hwsim.report.figures import draw_all
     from hwsim.report.page import as_html
 
-    folder.write(root / folder.CSV, exports.as_csv(results))
-    folder.write(root / folder.MARKDOWN, exports.as_markdown(results))
-    folder.write(root / folder.LATEX, as_latex(results, tables.SUMMARY))
-    folder.write(root / folder.CHIP_LATEX, as_latex(results, tables.CHIP))
+    output.write(folder.CSV, exports.as_csv(results))
+    output.write(folder.MARKDOWN, exports.as_markdown(results))
+    output.write(folder.LATEX, as_latex(results, tables.SUMMARY))
+    output.write(folder.CHIP_LATEX, as_latex(results, tables.CHIP))
     drawings = draw_all(results)
     for name, drawing in drawings.items():
         for suffix, content in drawing.files.items():
-            folder.write(root / folder.FIGURES / f"{name}.{suffix}", content)
-    folder.write(root / folder.PAGE, as_html(results, drawings))
+            output.write(f"{folder.FIGURES}/{name}.{suffix}", content)
+    output.write(folder.PAGE, as_html(results, drawings))
 
 
 def _loss(old: Results, new: Results) -> str | None:

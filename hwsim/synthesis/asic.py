@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
 
@@ -13,10 +12,10 @@ from hwsim import __version__, progress
 from hwsim.checkpoint import Checkpoint
 from hwsim.cost.sram import Scaling, SramTable, cacti_table
 from hwsim.errors import InputError
+from hwsim.files import OutputFolder
 from hwsim.hardware.circuit import Circuit
 from hwsim.hardware.stimulus.products import Product
 from hwsim.hardware.yosys import require_yosys
-from hwsim.storage import replacing
 from hwsim.synthesis import exports, stimulus
 from hwsim.synthesis.cells import CLOCK_GATE, FLOP
 from hwsim.synthesis.library import Library
@@ -27,6 +26,7 @@ from hwsim.synthesis.result import AsicSynthesis, UnitFigures
 # About how long the array works on each layer.
 LAYER_CYCLES = 1000
 Job = tuple[Product, Switching]
+_ENDINGS = (".v", "_memories.v", ".sdc", ".saif", ".json")
 
 
 @dataclass(frozen=True)
@@ -54,18 +54,26 @@ def scaled_srams(library: Library) -> SramTable:
 
 
 def synthesize_asic(
-    circuit: Circuit, target: Target, checkpoint: Checkpoint | None, out: Path | None, vcd: bool
+    circuit: Circuit,
+    target: Target,
+    checkpoint: Checkpoint | None,
+    folder: OutputFolder | None,
+    vcd: bool,
 ) -> AsicSynthesis:
-    mapped, stem = MappedCircuit(circuit, target), f"{circuit.module}_mapped"
+    stem = f"{circuit.module}_mapped"
+    waveform = [f"{stem}.vcd"] if vcd else []
+    if folder:
+        folder.check([*waveform, *(stem + ending for ending in _ENDINGS)])
+    mapped = MappedCircuit(circuit, target)
     with ExitStack() as files:
         recorder = None
-        if out and vcd:
-            draft = files.enter_context(replacing(out / f"{stem}.vcd"))
+        if folder and vcd:
+            draft = files.enter_context(folder.writing(f"{stem}.vcd"))
             file = files.enter_context(draft.open("w", encoding="utf-8"))
             recorder = exports.VcdRecorder(file, mapped.netlist, mapped.period_ns)
         run = exercise(mapped, checkpoint, recorder)
     result = describe(mapped, run)
-    if out:
+    if folder:
         texts = {
             ".v": exports.verilog(mapped.netlist),
             "_memories.v": circuit.verilog.memory_models,
@@ -73,12 +81,9 @@ def synthesize_asic(
             ".saif": exports.saif(mapped.netlist, run.switching, mapped.period_ns),
             ".json": json.dumps(result.to_dict(), indent=2) + "\n",
         }
-        for ending, text in texts.items():
-            with replacing(out / f"{stem}{ending}") as draft:
-                draft.write_text(text, encoding="utf-8")
-        if not vcd:
-            # An earlier waveform would not fit this netlist.
-            (out / f"{stem}.vcd").unlink(missing_ok=True)
+        folder.clear(keep=waveform)
+        for ending in _ENDINGS:
+            folder.write(stem + ending, texts[ending])
     return result
 
 

@@ -14,12 +14,10 @@ from typing import Any
 import numpy as np
 
 from hwsim import progress
+from hwsim.cache import cached_json, fingerprint
 from hwsim.errors import InputError
-from hwsim.storage import cached_json, fingerprint
 from hwsim.synthesis.cells import CLOCK_GATE, FLOP, GATE, Cell, Tables
 
-# Raise it with any change to what is read from a file, or cached libraries are reused.
-READER_VERSION = 1
 Paths = str | Path | Sequence[str | Path]
 # The most pins that one net drives, unless it is a clock.
 FAN_OUT = 10
@@ -86,7 +84,7 @@ def load_library(paths: Paths, dont_use: Sequence[str] = ()) -> Library:
         for file, content in contents.items()
         for part in cached_json(
             "liberty",
-            fingerprint(content, READER_VERSION),
+            fingerprint(content),
             lambda: _parse(file, content),  # noqa: B023
         )
     ]

@@ -11,9 +11,9 @@ from hwsim.cost.sram import SramTable
 from hwsim.cost.technology import load_technology
 from hwsim.design import Design
 from hwsim.errors import InputError
+from hwsim.files import output_folder
 from hwsim.hardware.circuit import make_circuit
 from hwsim.hardware.yosys import require_yosys
-from hwsim.report.folder import holding
 from hwsim.synthesis.fpga import FpgaSynthesis, synthesize_fpga
 from hwsim.synthesis.library import Paths, load_library
 
@@ -58,9 +58,12 @@ def synthesize(
     checkpoint = None if checkpoint is None else as_checkpoint(checkpoint)
     circuit = make_circuit(design, top, checkpoint)
     require_yosys()
-    with holding(out) if out is not None else nullcontext() as folder:
+    job = "fpga" if liberty is None else f"{circuit.module}_mapped"
+    with output_folder(out, job) if out is not None else nullcontext() as folder:
         if liberty is None:
-            return synthesize_fpga(circuit, str(fpga), clock_ns=clock_ns, route=route, out=folder)
+            return synthesize_fpga(
+                circuit, str(fpga), clock_ns=clock_ns, route=route, folder=folder
+            )
         srams = None if technology is None else _srams_of(technology)
         check_clock(clock_ns)
         library = load_library(liberty, dont_use)

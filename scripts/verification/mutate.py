@@ -25,13 +25,13 @@ from tabulate import tabulate
 
 import hwsim_rtl.benches
 from hwsim import progress
+from hwsim.cache import cached_json, fingerprint
 from hwsim.design import Design
 from hwsim.hardware.circuit import UNITS, Circuit, make_circuit
 from hwsim.hardware.hand_off import hand_off_files
 from hwsim.hardware.simulators import Bench, require_simulator
 from hwsim.hardware.sources import Sources
 from hwsim.hardware.stimulus import make_vectors
-from hwsim.storage import cached_json, fingerprint
 
 FORMAT = 1
 TARGET = 0.95

@@ -12,9 +12,8 @@ from hwsim.cost.technology import load_technology
 from hwsim.defaults import ACCELERATOR_WIDTHS, CHARACTERISED_WIDTHS, MODEL, PAIR
 from hwsim.design import Design
 from hwsim.errors import InputError
+from hwsim.files import output_folder
 from hwsim.hardware.yosys import require_yosys
-from hwsim.report.folder import holding
-from hwsim.storage import replacing
 from hwsim.synthesis.library import Paths, load_library
 from hwsim.synthesis.synthesizing import check_clock
 
@@ -56,7 +55,8 @@ def characterise(
         for widths in (bits, accelerator_bits)
     )
     require_yosys()
-    with holding(out) as folder:
+    with output_folder(out, "characterise") as folder:
+        folder.check(("technology.toml", "measurements.json", "report.md"))
         library = load_library(liberty, dont_use)
         # These need PyTorch, which a bad file should not wait for.
         from hwsim.models import load_model
@@ -73,8 +73,6 @@ def characterise(
             "measurements.json": json.dumps(record, indent=1) + "\n",
             "report.md": page.render(record),
         }
-        for name, text in texts.items():
-            with replacing(folder / name) as draft:
-                draft.write_text(text, encoding="utf-8")
-    load_technology(folder / "technology.toml")
-    return folder / "technology.toml"
+        folder.replace_all(texts)
+    load_technology(folder.root / "technology.toml")
+    return folder.root / "technology.toml"

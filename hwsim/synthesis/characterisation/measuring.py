@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hwsim.cache import cached_json, fingerprint
 from hwsim.checkpoint import Checkpoint
 from hwsim.cost import structure
 from hwsim.design import Design, Numerics
@@ -17,12 +18,9 @@ from hwsim.hardware.circuit import Circuit, make_circuit
 from hwsim.hardware.yosys import require_yosys
 from hwsim.models import Model
 from hwsim.quantization import quantize
-from hwsim.storage import cached_json, fingerprint
 from hwsim.synthesis import asic, stimulus
 from hwsim.synthesis.mapped import MappedCircuit, Target
 
-# Raise it with any change to what is measured, or cached measurements are reused.
-METHOD_VERSION = 1
 # Other arrays, at the middle width, tell the cost of a column from that of a multiplier.
 SHAPES = ("4x4", "4x16", "16x16")
 HELD_OUT_CYCLES = 2000
@@ -62,7 +60,7 @@ class Measurer:
         self._checkpoint = checkpoint
         cells = [vars(cell) for cell in target.library.cells]
         self._key = fingerprint(
-            [METHOD_VERSION, require_yosys(), model.digest, target.clock_ns, asdict(target.srams)],
+            [require_yosys(), model.digest, target.clock_ns, asdict(target.srams)],
             cells,
         )
 

@@ -3,13 +3,12 @@
 import json
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 
 from hwsim import progress
 from hwsim.errors import InputError
+from hwsim.files import OutputFolder
 from hwsim.hardware.circuit import Circuit
 from hwsim.hardware.yosys import require_yosys
-from hwsim.storage import replacing
 from hwsim.synthesis.fpga.families import FAMILIES, RESOURCES
 from hwsim.synthesis.fpga.result import FpgaSynthesis
 from hwsim.synthesis.fpga.routing import CAPACITY, DEVICE, place_and_route, require_nextpnr
@@ -23,12 +22,12 @@ def synthesize_fpga(
     *,
     clock_ns: float | None = None,
     route: bool = True,
-    out: Path | str | None = None,
+    folder: OutputFolder | None = None,
 ) -> FpgaSynthesis:
     """Count what `circuit` takes of an `ecp5`, an `ice40` or a `xilinx` FPGA.
 
     An ECP5 design that fits the device is also placed and routed, unless `route` is false.
-    The folder `out` gets the result, the netlist and the tools' logs.
+    `folder` gets the result, the netlist and the tools' logs.
     """
     if family not in FAMILIES:
         raise InputError(f"there is no FPGA family {family!r}: choose from {', '.join(FAMILIES)}")
@@ -37,19 +36,13 @@ def synthesize_fpga(
     tools = {"yosys": require_yosys()}
     if route and family == "ecp5":
         tools["nextpnr"] = require_nextpnr()
-    if out is not None:
-        # Before the long work, so that a folder that cannot be made costs nothing.
-        Path(out).mkdir(parents=True, exist_ok=True)
-
-    def keep(name: str, text: str) -> None:
-        if out is not None:
-            with replacing(Path(out) / name) as draft:
-                draft.write_text(text, encoding="utf-8")
+    if folder:
+        folder.check(("netlist.json", "yosys.log", "nextpnr.log", "fpga.json"))
 
     progress.note(f"Mapping the {circuit.top} to {FAMILIES[family].title}")
     mapped = FAMILIES[family].map(circuit.text, circuit.module)
-    keep("netlist.json", mapped.netlist)
-    keep("yosys.log", mapped.log)
+    if folder:
+        folder.replace_all({"netlist.json": mapped.netlist, "yosys.log": mapped.log})
     used = FAMILIES[family].resources(mapped.cells)
     result = FpgaSynthesis(
         circuit.top,
@@ -66,9 +59,11 @@ def synthesize_fpga(
     )
     if result.not_routed is None:
         attempt = place_and_route(mapped.netlist, clock_ns)
-        keep("nextpnr.log", attempt.log)
+        if folder:
+            folder.write("nextpnr.log", attempt.log)
         result = replace(result, routing=attempt.routing, not_routed=attempt.failure)
-    keep("fpga.json", json.dumps(result.to_dict(), indent=2) + "\n")
+    if folder:
+        folder.write("fpga.json", json.dumps(result.to_dict(), indent=2) + "\n")
     return result
 
 

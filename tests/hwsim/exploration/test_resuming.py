@@ -9,10 +9,10 @@ import pytest
 
 import hwsim
 from hwsim import hardware
+from hwsim.cache import cache_folder
 from hwsim.cli import main
 from hwsim.exploration import runner, sweeping
 from hwsim.quantization import quantizer
-from hwsim.storage import cache_folder
 from tests.hwsim.exploration.processes import process, stalling_sweep, wait_until
 from tests.hwsim.exploration.sweeps import POINTS, files_of, tiny_sweep
 

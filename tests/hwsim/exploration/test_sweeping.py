@@ -169,8 +169,8 @@ def test_a_mismatch_fails_the_sweep_and_is_never_cached(sweep, tmp_path, monkeyp
         (["--reference", "long.en"], "differ in length"),
         (["--technology", "long.en"], "not valid TOML"),
         (["--model", "."], "config.json"),
-        (["--out", "long.en"], "choose another --out"),
-        (["--out", "."], "already holds report.html"),
+        (["--out", "long.en"], "is a file"),
+        (["--out", "."], "report.html is not hwsim's"),
         (["--beam=65"], "give 1 to 64"),
     ],
 )
@@ -227,6 +227,6 @@ def test_a_missing_simulator_exits_with_3(sweep, tmp_path, monkeypatch, capsys):
 
 
 def test_two_runs_do_not_share_a_folder(sweep, tmp_path, capsys):
-    with folder.holding(tmp_path):
+    with folder.open_folder(tmp_path):
         assert sweep() == 2
     assert "another run is writing" in capsys.readouterr().err

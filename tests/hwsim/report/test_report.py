@@ -131,7 +131,8 @@ def test_published_results_load_and_hold_no_sentence(path):
 def test_a_file_name_in_another_encoding_is_saved(tmp_path):
     results = stored()
     results["testset"]["name"] = os.fsdecode("données.en".encode("latin-1"))
-    folder.save(results, tmp_path)
+    with folder.open_folder(tmp_path) as output:
+        folder.save(results, output)
     assert load_results(tmp_path)["testset"]["name"] == "donn?es.en"
 
 
@@ -181,8 +182,9 @@ def test_other_results_are_replaced_only_when_asked(tmp_path, no_rendering):
 def test_clearing_a_folder_removes_only_our_figures(published, tmp_path):
     shutil.copytree(published, tmp_path, dirs_exist_ok=True)
     (tmp_path / "figures" / "floorplan.pdf").write_text("mine")
-    folder.clear(tmp_path)
-    assert [path.name for path in tmp_path.rglob("*.*")] == ["floorplan.pdf"]
+    with folder.open_folder(tmp_path) as output:
+        output.clear()
+    assert [path.name for path in tmp_path.rglob("[!.]*.*")] == ["floorplan.pdf"]
 
 
 def test_a_sweep_keeps_its_paths_when_another_joins_it(tmp_path, no_rendering):
