@@ -54,6 +54,8 @@ IN_ORDER = Arrangement()
 class Fit:
     """How a tensor lies in a dump. The masks have one entry for each element."""
 
+    columns: int
+    expected: Array
     actual: Array
     wrong: Array
     unknown: Array
@@ -67,9 +69,11 @@ class Fit:
         places = np.where(missing, 0, places)
         actual, known = dump.values[places], dump.known[places] & ~missing
         # A memory that is larger than the tensor ends in X, or under Verilator in zeros.
-        surplus = np.count_nonzero(dump.values[codes.size :]) * (not arrangement.offset)
+        surplus = 0 if arrangement.offset else int(np.count_nonzero(dump.values[codes.size :]))
         wrong = known & (actual != codes.ravel())
-        return Fit(actual, wrong, ~known & ~missing, missing, int(surplus))
+        return Fit(
+            codes.shape[-1], codes.ravel(), actual, wrong, ~known & ~missing, missing, surplus
+        )
 
     @property
     def differing(self) -> Array:
@@ -92,7 +96,7 @@ class Fit:
         return causes
 
 
-class Finder:
+class ArrangementFinder:
     """Finds the arrangements under which a dump holds a tensor. A few probes rule out most."""
 
     def __init__(self, dump: Dump, expected: Array) -> None:
@@ -113,12 +117,12 @@ class Finder:
             + [self.offsets[:, None] + self.probes]
         )
         inside = (places >= 0) & (places < len(dump.values))
-        self.found = dump.values[places * inside]
-        self.blank = ~(inside & dump.known[places * inside])
+        self.found = dump.values[np.where(inside, places, 0)]
+        self.blank = ~(inside & dump.known[np.where(inside, places, 0)])
 
     def first(self, codes: Array) -> Arrangement | None:
         """The simplest arrangement that leaves no wrong value."""
-        for arrangement in self._promising(codes):
+        for arrangement in self._candidates(codes):
             fit = Fit.of(codes, self.dump, arrangement)
             if not fit.wrong.any():
                 changes = np.count_nonzero(np.diff(fit.actual[~fit.differing]))
@@ -126,7 +130,7 @@ class Finder:
                     return arrangement
         return None
 
-    def _promising(self, codes: Array) -> Iterator[Arrangement]:
+    def _candidates(self, codes: Array) -> Iterator[Arrangement]:
         agree = ((self.found == codes.ravel()[self.probes]) | self.blank).all(axis=1)
         agree[1:] &= ~self.blank[1:].all(axis=1)
         for n in np.flatnonzero(agree)[:64] - len(self.orders):

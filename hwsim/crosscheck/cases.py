@@ -32,7 +32,7 @@ class Case:
 
     @property
     def name(self) -> str:
-        return self.op.name + RAW_SUFFIX * self.raw
+        return self.op.name + RAW_SUFFIX if self.raw else self.op.name
 
     def as_raw(self) -> "Case":
         assert isinstance(self.op, g.Linear | g.HeadProduct) and self.accumulators is not None

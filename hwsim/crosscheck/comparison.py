@@ -1,24 +1,40 @@
 """`compare`: a user's dump against a folder of vectors."""
 
+import io
+import math
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
+from numpy.lib import format as npy
 from numpy.typing import ArrayLike
 
+from hwsim.backends.reference.operations import Tensor
 from hwsim.crosscheck.arrangements import Fit
 from hwsim.crosscheck.cases import RAW_SUFFIX, Case
 from hwsim.crosscheck.diagnosis import Diagnosis, diagnose
-from hwsim.crosscheck.dumps import Dump, Reading, from_array, from_text
-from hwsim.crosscheck.folder import read_folder
+from hwsim.crosscheck.dump_text import abridged
+from hwsim.crosscheck.dumps import Dump, ReadOptions, check_length, from_array, from_file
+from hwsim.crosscheck.folder import ARRAY_FILE_ERRORS, read_folder
 from hwsim.errors import InputError
 from hwsim.files import naming
 from hwsim.graph import Array
 from hwsim.hardware.check import Mismatch
 from hwsim.wording import counted, suggestion
+
+_MAX_SPARE_VALUES = 20_000_000
+
+
+@dataclass(frozen=True)
+class _Archived:
+    """An array in an .npz file. It is unpacked only if it is wanted, and of a fitting size."""
+
+    path: Path
+    member: zipfile.ZipInfo
 
 
 @dataclass(frozen=True)
@@ -76,7 +92,7 @@ def compare(
     by name. `op` names a dump that does not name itself, and `accumulators` says that it holds raw
     sums. docs/cross-check.md describes the other options, which say how to read it.
     """
-    reading = Reading(
+    options = ReadOptions(
         radix=radix, column=column, word_bits=word_bits, skip=skip, transposed=transposed
     )
     cases = {}
@@ -85,15 +101,20 @@ def compare(
             cases[case.name + RAW_SUFFIX] = case.as_raw()
         cases[case.name] = case
     sources, notes = _sources(dump, cases, op, accumulators)
-    dumps = {}
+    dumps, spare = {}, 0
     for name, source in sources.items():
         expected = cases[name].expected
-        with naming(source if isinstance(source, Path) else f"the dump of {name}"):
-            if isinstance(source, Path):
-                read = from_text(source, expected, reading)
-            else:
-                read = from_array(source)
-            dumps[name] = reading.arranged(read, expected.codes.shape)
+        label = source if isinstance(source, Path) else f"the dump of {name}"
+        if isinstance(source, Path) and source.suffix.lower() != ".npy":
+            read = from_file(source, expected, options)
+        else:
+            with naming(label):
+                read = from_array(_load(source, expected), expected)
+        with naming(label):
+            dumps[name] = options.arranged(read, expected.codes.shape)
+        spare += max(len(dumps[name].values) - 2 * expected.codes.size, 0)
+        if spare > _MAX_SPARE_VALUES:
+            raise InputError("the dumps are far longer than their tensors: dump only the results")
     return compare_dumps(list(cases.values()), dumps, notes)
 
 
@@ -132,14 +153,14 @@ def _first_mismatch(case: Case, fit: Fit) -> Mismatch:
 
 def _sources(
     dump: Any, cases: Mapping[str, Case], op: str | None, accumulators: bool
-) -> tuple[dict[str, Path | Array], list[str]]:
-    """The text file or the array of each operation in the dump, and notes on what is left out."""
+) -> tuple[dict[str, Any], list[str]]:
+    """The file or the array of each operation in the dump, and notes on what is left out."""
     if op is not None and op not in cases:
         cure = suggestion(op, cases, f"give a name such as {next(iter(cases))}")
         raise InputError(f"the vectors have no operation {op!r}: {cure}")
     parts, alone = _parts(dump)
     plain = [name for name, case in cases.items() if not case.raw]
-    sources: dict[str, Path | Array] = {}
+    sources: dict[str, Any] = {}
     labels: dict[str, str] = {}
     unnamed = []
     for label, (names, source) in parts.items():
@@ -158,8 +179,8 @@ def _sources(
         if name in sources:
             raise InputError(f"{labels[name]} and {label} both hold {name}: give one of them")
         labels[name] = label
-        sources[name] = _load(source)
-        if isinstance(sources[name], Mapping):
+        sources[name] = source
+        if isinstance(source, Path) and source.suffix.lower() == ".npz":
             raise InputError(f"{label} holds named arrays: give it as the dump, not its folder")
     if not sources and alone:
         raise InputError(
@@ -171,8 +192,9 @@ def _sources(
             f"the dump has nothing named after {op or 'an operation of the vectors'}: "
             f"name each file or array as in {op or plain[0]}"
         )
-    listed = ", ".join(unnamed[:3]) + ", ..." * (len(unnamed) > 3)
-    return sources, [f"not compared, as no operation has that name: {listed}"] * bool(unnamed)
+    if unnamed:
+        return sources, [f"not compared, as no operation has that name: {abridged(unnamed, 3)}"]
+    return sources, []
 
 
 def _parts(dump: Any) -> tuple[dict[str, tuple[list[str], Any]], bool]:
@@ -186,30 +208,50 @@ def _parts(dump: Any) -> tuple[dict[str, tuple[list[str], Any]], bool]:
             return {str(p): (_names(p), p) for p in sorted(files) if p.name[0] != "."}, False
         if not path.exists():
             raise InputError(f"there is no dump at {path}: check the path")
-        dump = _load(path)
-        if not isinstance(dump, Mapping):
-            return {str(path): (_names(path), dump)}, True
+        if path.suffix.lower() != ".npz":
+            return {str(path): (_names(path), path)}, True
+        with naming(path), _numpy_errors(), zipfile.ZipFile(path) as archive:
+            members = archive.infolist()
+        dump = {each.filename.removesuffix(".npy"): _Archived(path, each) for each in members}
     if isinstance(dump, Mapping):
         names = {key: key.removesuffix("/expected").replace("/", ".") for key in dump}
-        return {key: ([names[key]], np.asarray(dump[key])) for key in dump}, len(dump) == 1
-    return {"the array": ([""], np.asarray(dump))}, True
+        return {key: ([names[key]], dump[key]) for key in dump}, len(dump) == 1
+    return {"the array": ([""], dump)}, True
 
 
 def _names(path: Path) -> list[str]:
     return [path.stem, path.name, path.absolute().parent.name]
 
 
-def _load(source: Any) -> Any:
-    """The arrays in a NumPy file. Anything else stays as it is."""
-    if not isinstance(source, Path) or source.suffix.lower() not in (".npy", ".npz"):
-        return source
+def _load(source: Any, expected: Tensor) -> Array:
+    with _numpy_errors():
+        if isinstance(source, Path):
+            with source.open("rb") as file:
+                return _read_npy(file, expected)
+        if isinstance(source, _Archived):
+            with zipfile.ZipFile(source.path) as archive, archive.open(source.member) as member:
+                return _read_npy(member, expected)
+        return np.asarray(source)
+
+
+def _read_npy(file: IO[bytes], expected: Tensor) -> Array:
+    """The header is checked first, so that a huge array is never loaded."""
+    is_version_1 = npy.read_magic(file) == (1, 0)
+    read_header = npy.read_array_header_1_0 if is_version_1 else npy.read_array_header_2_0
+    # A header is far shorter than this, whatever length it claims.
+    shape, _, dtype = read_header(io.BytesIO(file.read(1 << 14)))
+    check_length(math.prod(shape) * math.ceil(dtype.itemsize / 8), expected)
+    file.seek(0)
+    return npy.read_array(file)
+
+
+@contextmanager
+def _numpy_errors() -> Iterator[None]:
     try:
-        content = np.load(source)
-        if isinstance(content, np.ndarray):
-            return content
-        with content:
-            return dict(content)
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+        yield
+    except InputError:
+        raise
+    except ARRAY_FILE_ERRORS as error:
         raise InputError(
-            f"{source} is cut short, or is no plain NumPy array: save it with numpy.save"
+            "it is cut short, or is no plain NumPy array: save it with numpy.save"
         ) from error

@@ -6,6 +6,7 @@ one of those settings explains passes against vectors that are written again wit
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from math import ceil
 
 import numpy as np
 
@@ -120,7 +121,7 @@ def product_cases(prefix: str, limits: Envelope, numerics: Numerics, rng: Rng) -
     yield random("tile_and_one", tile + 1)
     yield random("several_tiles", 5 * tile + 2)
     yield random("saturation", 2 * tile, gain=2)
-    for part in range(-(-48 // (limits.rows * limits.outputs))):
+    for part in range(ceil(48 / (limits.rows * limits.outputs))):
         # Their products are multiples of half the unit of the shortest shift.
         x = small(x_format, limits.rows, max(limits.min_shift - 1, 0) // 2)
         weight = small(w_format, limits.outputs, limits.min_shift // 2)
@@ -128,7 +129,7 @@ def product_cases(prefix: str, limits: Envelope, numerics: Numerics, rng: Rng) -
 
     # The first two outputs reach the largest sum of each sign. The others fall between them.
     farthest = max(x_format.lowest, x_format.highest, key=lambda code: abs(code - x_format.zero))
-    for length in sorted({-(-limits.max_inputs // part) for part in (1, 7, 50)}):
+    for length in sorted({ceil(limits.max_inputs / part) for part in (1, 7, 50)}):
         codes = rng.integers(w_format.lowest, w_format.highest + 1, (limits.outputs, 1))
         codes[:2, 0] = [w_format.lowest, w_format.highest][: limits.outputs]
         yield case(f"sum_of_{length}", np.full((1, length), farthest), codes.repeat(length, axis=1))
@@ -139,7 +140,9 @@ def _constants(
 ) -> tuple[g.Array, g.Array, g.Array]:
     """Constants that scale the sums to `2^gain` times the output's range, or else make ties."""
     columns, peak = sums.shape[1], int(np.abs(sums).max()) + 1
-    bias_peak = 4 * (limits.min_shift < 2) if gain is None else peak // 4 + 1
+    bias_peak = peak // 4 + 1
+    if gain is None:
+        bias_peak = 4 if limits.min_shift < 2 else 0
     bias_peak = min(bias_peak, (1 << limits.bias_bits) // 2)
     largest = max(min((1 << limits.multiplier_bits) - 1, INTERMEDIATE_LIMIT // (4 * peak)), 1)
     if gain is None:

@@ -2,30 +2,31 @@
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
 
 from hwsim.backends.reference.operations import Tensor
-from hwsim.crosscheck.dump_text import DECIMAL, UNKNOWN, Words, split_words
+from hwsim.crosscheck.dump_text import DECIMAL, Words, split_words
 from hwsim.errors import InputError
+from hwsim.files import MIB, naming, read_text
 from hwsim.graph import Array
 
 RADIXES = {"hex": 16, "decimal": 10, "binary": 2}
+INT64 = range(-(1 << 63), 1 << 63)
+_TABLES = (".csv", ".tsv")
 _BY_SUFFIX = {".hex": "hex", ".memh": "hex", ".dec": "decimal", ".memb": "binary"}
-_PREFIXES = {"hex": r"0x|\d*'s?h", "binary": r"0b(?=[01xz]{3})|\d*'s?b", "decimal": r"\d*'s?d"}
+_PREFIXES = {"hex": r"0x|\d*'s?h", "binary": r"\d*'s?b", "decimal": r"\d*'s?d"}
+_UNKNOWN = re.compile(r"[xz]+|nan")
 _OTHER_FILES = {
-    b"PK": "a workbook or an archive: save it as CSV",
-    b"\xd0\xcf": "a workbook: save it as CSV",
-    b"\x1f\x8b": "compressed: unpack it",
-    b"$date": "a waveform: print the results with $display or $writememh",
-    b"$version": "a waveform: print the results with $display or $writememh",
+    **dict.fromkeys((".xlsx", ".xls", ".ods"), "a workbook: save it as CSV"),
+    **dict.fromkeys((".vcd", ".fst"), "a waveform: print the results with $display or $writememh"),
 }
-# Among this many digits, hex would have shown a letter.
-_SURELY_DECIMAL = 200
-_LIMIT = 1 << 63
+# A dump may be longer than its tensor, as a memory or a log is, but only by so much.
+_SPARE_VALUES, _SPARE_BYTES, _BYTES_PER_VALUE = 500_000, 16 * MIB, 80
+_MAX_DIGITS = 1 << 14
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +44,7 @@ class Dump:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reading:
+class ReadOptions:
     """What the user says of a dump. docs/cross-check.md describes each option."""
 
     radix: str | None = None
@@ -63,10 +64,10 @@ class Reading:
     def arranged(self, dump: Dump, shape: tuple[int, ...]) -> Dump:
         """The dump without the values to skip, and row by row."""
         values, known, size = dump.values[self.skip :], dump.known[self.skip :], math.prod(shape)
+        if not len(dump.values):
+            raise InputError("it holds no values")
         if not len(values):
-            raise InputError(
-                "it holds no values" + f" after the first {self.skip}" * bool(self.skip)
-            )
+            raise InputError(f"it holds no values after the first {self.skip}: lower --skip")
         if self.transposed:
             values, known = (np.pad(a, (0, max(size - len(a), 0))) for a in (values, known))
             for part in (values, known):
@@ -74,8 +75,21 @@ class Reading:
         return Dump(values, known, dump.notes)
 
 
-def from_array(array: Array) -> Dump:
+def max_values(expected: Tensor) -> int:
+    return 2 * expected.codes.size + _SPARE_VALUES
+
+
+def check_length(count: int, expected: Tensor, unit: str = "values") -> None:
+    if count > max_values(expected):
+        raise InputError(
+            f"it has over {max_values(expected):,} {unit}, for a tensor of "
+            f"{expected.codes.size:,} values: dump only that operation's results"
+        )
+
+
+def from_array(array: Array, expected: Tensor) -> Dump:
     """NaN stands for X."""
+    check_length(array.size, expected)
     flat = array.ravel()
     if flat.dtype.kind not in "iuf":
         raise InputError(f"it holds {flat.dtype} values: save integer codes")
@@ -89,63 +103,96 @@ def from_array(array: Array) -> Dump:
     return Dump(flat.astype(np.int64), known)
 
 
-def from_text(path: Path, expected: Tensor, reading: Reading) -> Dump:
-    content = path.read_bytes()
-    for start, what in _OTHER_FILES.items():
-        if content.startswith(start):
-            raise InputError(f"it is {what}")
-    if b"\0" in content:
-        raise InputError("it is binary or UTF-16: save it as UTF-8 text, or as .npy")
+def from_file(path: Path, expected: Tensor, options: ReadOptions) -> Dump:
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix in _OTHER_FILES:
+        raise InputError(f"{path} is {_OTHER_FILES[suffix]}")
     # Only digits matter, so a title in another encoding does no harm.
-    text = content.decode("utf-8-sig", errors="replace")
-    shape = expected.codes.shape
-    words = split_words(text, shape[-2 if reading.transposed else -1], shape, reading.column)
+    limit = _SPARE_BYTES + _BYTES_PER_VALUE * expected.codes.size
+    text = read_text(path, limit, errors="replace").replace("\r\n", "\n").replace("\r", "\n")
+    with naming(path):
+        return _from_text(text, suffix, expected, options)
+
+
+def _from_text(text: str, suffix: str, expected: Tensor, options: ReadOptions) -> Dump:
+    size = expected.codes.size
+    check_length(text.count("\n"), expected, "lines")
+    if text.startswith(("$date", "$version", "$timescale")):
+        raise InputError(f"it is {_OTHER_FILES['.vcd']}")
+    width = expected.codes.shape[-2 if options.transposed else -1]
+    words = split_words(text, suffix in _TABLES, width, size, options.column)
+    check_length(len(words.words), expected)
+    is_memory = text.startswith("// 0x0") or any(word[0] == "@" for word in words.words)
+    if is_memory:
+        words = _addressed(words, expected)
     distinct = list(dict.fromkeys(words.words))
-    radix = reading.radix or _radix(words, distinct, path.suffix.lower(), expected)
+    if len(longest := max(distinct, key=len, default="")) > _MAX_DIGITS:
+        raise words.refusal(longest, f"has over {_MAX_DIGITS} digits: write one value a line")
+    radix = options.radix or _radix(words, distinct, ".hex" if is_memory else suffix, expected)
     if radix == "decimal":
         codes = {word: [_decimal(word, words)] for word in distinct}
         how = "read as decimal"
     else:
-        codes, how = _twos_complement(words, distinct, radix, expected, reading.word_bits)
+        codes, how = _twos_complement(words, distinct, radix, expected, options.word_bits)
     for word, values in codes.items():
-        if any(value and not -_LIMIT <= value < _LIMIT for value in values):
+        if any(value is not None and value not in INT64 for value in values):
             raise words.refusal(
                 word, "has over 64 bits: if it packs several codes, give --word-bits"
             )
-    return Dump.of([code for word in words.words for code in codes[word]], (how, *words.notes))
+    dump = Dump.of([code for word in words.words for code in codes[word]], (how, *words.notes))
+    if words.doubt and len(dump.values) < size + options.skip:
+        raise InputError(f"it has too few values, and {words.doubt}")
+    return dump
+
+
+def _addressed(words: Words, expected: Tensor) -> Words:
+    """Obey a memory file's `@address`. The words that it passes over are unknown."""
+    placed = replace(words, words=[], lines=[])
+    for word, line in zip(words.words, words.lines, strict=True):
+        if word[0] == "@":
+            address = int(word[1:], 16)
+            if not len(placed.words) <= address <= max_values(expected):
+                raise words.refusal(word, "is out of order: dump the words from address 0 upwards")
+            placed.words += ["x"] * (address - len(placed.words))
+        else:
+            placed.words.append(word)
+        placed.lines += [line] * (len(placed.words) - len(placed.lines))
+    if not placed.words:
+        raise InputError("it holds no values")
+    return placed
 
 
 def _radix(words: Words, distinct: list[str], suffix: str, expected: Tensor) -> str:
-    known = [word for word in distinct if not UNKNOWN.fullmatch(word)]
+    """The radix that the words, or else the file's name, leave no doubt about."""
+    known = [word for word in distinct if not _UNKNOWN.fullmatch(word)]
     for radix, prefix in _PREFIXES.items():
-        if known and all(re.match(f"-?({prefix})", word) for word in known):
+        if known and all(re.match(prefix, word) for word in known):
             return radix
     signed = next((word for word in known if re.search(r"[-+.]", word)), None)
     lettered = next((word for word in known if not DECIMAL.fullmatch(word)), None)
-    if signed and lettered and signed != lettered:
+    if signed and lettered:
         raise words.refusal(
-            lettered, f"is hex, but {signed!r} is decimal: use one radix, or give --column"
+            lettered, f"is hex, but {signed[:40]!r} is decimal: use one radix, or give --column"
         )
     if signed:
         return "decimal"
-    lengths = {len(word) for word in known}
-    bits = min(lengths, default=0) >= max(expected.format.bits, 4)
-    if bits and len(lengths) == 1 and len(known) > 3 and not "".join(known).strip("01xz_"):
+    # A digit for each bit of a code, and only 0 and 1 among them.
+    bit_string = re.compile(f"[01xz_]{{{max(expected.format.bits, 4)},}}")
+    if len(known) > 3 and all(map(bit_string.fullmatch, known)):
         return "binary"
-    if lettered or words.is_memory or any("e" in word for word in known):
+    if not all(word.isdecimal() for word in known):
         return "hex"
     if suffix in _BY_SUFFIX:
         return _BY_SUFFIX[suffix]
     long = [word for word in known if len(word.lstrip("0")) > 1]
     padded = any(len(word) > 1 and word[0] == "0" for word in known)
-    digits = sum(len(word.lstrip("0")) for word in words.words if word.isdigit())
-    if not long or (not padded and (suffix in (".csv", ".tsv") or digits >= _SURELY_DECIMAL)):
+    if not long or (suffix in _TABLES and not padded):
         return "decimal"
-    raise words.refusal(long[0], "could be hex or decimal: give --radix hex or --radix decimal")
+    raise words.refusal(long[0], "could be hex or decimal: give --radix hex, decimal or binary")
 
 
 def _decimal(word: str, words: Words) -> int | None:
-    if UNKNOWN.fullmatch(word):
+    if _UNKNOWN.fullmatch(word):
         return None
     text = re.sub(_PREFIXES["decimal"], "", word)
     if not DECIMAL.fullmatch(text):
@@ -167,31 +214,27 @@ def _twos_complement(
     base, of = RADIXES[radix], expected.format
     step, all_ones = base.bit_length() - 1, f"{base - 1:x}"
     prefix = re.compile(f"^(?:{_PREFIXES[radix]})")
-    # For each word: its bits, a mask of those that are X, and its sign if it is written with one.
-    parsed: dict[str, tuple[int, int, int]] = {}
+    # For each word: its bits, and a mask of those that are X.
+    parsed: dict[str, tuple[int, int]] = {}
     lengths = set()
     for word in distinct:
-        digits = prefix.sub("", word.removeprefix("-")).replace("_", "")
-        try:
-            if UNKNOWN.fullmatch(digits):
-                parsed[word] = 0, -1, 1
-                continue
-            value = int(re.sub("[xz]", "0", digits), base)
-            unknown = value ^ int(re.sub("[xz]", all_ones, digits), base)
-        except ValueError:
-            raise words.refusal(word, f"is not a {radix} number: check --radix") from None
-        parsed[word] = value, unknown, -1 if word[0] == "-" else 1
+        digits = prefix.sub("", word).replace("_", "")
+        if _UNKNOWN.fullmatch(digits):
+            parsed[word] = 0, -1
+            continue
+        if digits.strip("0123456789abcdef"[:base] + "xz"):
+            raise words.refusal(word, f"is not a {radix} number: check --radix")
+        value = int(re.sub("[xz]", "0", digits), base)
+        parsed[word] = value, value ^ int(re.sub("[xz]", all_ones, digits), base)
         lengths.add(len(digits))
 
     room = step * max(lengths, default=1)
-    used = max(value.bit_length() for value, _, _ in parsed.values())
-    if any(sign < 0 for _, _, sign in parsed.values()):
-        signed = {w: [None if x else sign * value] for w, (value, x, sign) in parsed.items()}
-        return signed, f"read as {radix} with signs"
+    used = max(value.bit_length() for value, _ in parsed.values())
     bits = word_bits or _word_bits(
         used, range(room - step + 1, room + 1), len(lengths) == 1, expected
     )
-    lanes, mask = max(room // bits, -(-used // bits), 1), (1 << bits) - 1
+    lanes, mask = max(room // bits, math.ceil(used / bits), 1), (1 << bits) - 1
+    check_length(lanes * len(words.words), expected)
     packed, rest = divmod(expected.codes.size, len(words.words))
     if not word_bits and packed > 1 and not rest and room >= packed * of.bits:
         raise InputError(
@@ -200,12 +243,15 @@ def _twos_complement(
         )
 
     def code(value: int, unknown: int, lane: int) -> int | None:
+        if unknown >> lane * bits & mask:
+            return None
         value = value >> lane * bits & mask
-        negative = (of.signed or bits > of.bits) and value >> bits - 1
-        return None if unknown >> lane * bits & mask else value - (negative << bits)
+        if (of.signed or bits > of.bits) and value >> bits - 1:
+            return value - (1 << bits)
+        return value
 
-    codes = {w: [code(value, x, n) for n in range(lanes)] for w, (value, x, _) in parsed.items()}
-    packing = f", {lanes} to a word" * (lanes > 1)
+    codes = {w: [code(value, x, n) for n in range(lanes)] for w, (value, x) in parsed.items()}
+    packing = f", {lanes} to a word" if lanes > 1 else ""
     return codes, f"read as {radix} codes of {bits} bits{packing}"
 
 

@@ -48,6 +48,10 @@ class Fault:
     cause: Cause
 
 
+# What any accumulator that is far too short comes close to. It is a yardstick, and never named.
+NO_SUMS = Fault("accumulator", 0, Cause("no sums", "every sum is zero"))
+
+
 def rounding_faults(ours: Rounding) -> list[Fault]:
     def fault(mode: str, description: str) -> Fault:
         kind = "tie rule" if ours.startswith("half") else "rounding"
@@ -88,19 +92,25 @@ class Datapath:
         if isinstance(op, g.Linear | g.HeadProduct):
             sums = self._products({})
             needed = signed_bits(int(sums.min()), int(sums.max()))
-            widths = (n for n in ACCUMULATOR_BITS if n < needed + (op.accumulator_bits < needed))
+            # If our own sums wrap, an accumulator that is wide enough differs too.
+            widest = needed if op.accumulator_bits < needed else needed - 1
+            widths = (n for n in ACCUMULATOR_BITS if n <= widest)
             found += [accumulator_fault(n, op.accumulator_bits) for n in widths]
         if not case.raw and np.any(getattr(op, "bias", 0)):
             add("bias", 0, "missing bias", "the bias is not added")
             for bits in (8, 12, 16, 20, 24, 32):
                 add("bias", bits, "sign extension", f"the {bits}-bit bias is extended with zeros")
         operands = self._operands()
-        for names in [(name,) for name in operands] + [tuple(operands)] * (len(operands) > 1):
+        groups: list[tuple[str, ...]] = [(name,) for name in operands]
+        if len(operands) > 1:
+            groups.append(tuple(operands))
+        for names in groups:
             wrong = {True: "read as unsigned", False: "read as signed"}
             reading = ", and ".join(f"{n} is {wrong[operands[n].format.signed]}" for n in names)
-            # Such sums may outgrow our accumulator. Theirs may be as wide, or wider.
-            for wraps in (True, False)[: 1 + (case.accumulators is not None)]:
-                add("signs", (names, wraps), "sign extension", reading)
+            add("signs", (names, True), "sign extension", reading)
+            if case.accumulators is not None:
+                # Such sums may outgrow our accumulator, and theirs may be wider.
+                add("signs", (names, False), "sign extension", reading)
         if isinstance(op, g.Linear):
             for wraps in (True, False):
                 description = "each product is extended with zeros before it is added"
@@ -131,7 +141,8 @@ class Datapath:
             rounded = _round(*self._unrounded(at, inner), mode)
             if "shift" in at:
                 rounded = np.where(rounded < 0, rounded + (1 << 61), rounded)
-            result = Tensor(_limit(rounded + out.zero * ("out_zero" not in at), out, at), out)
+            zero = 0 if "out_zero" in at else out.zero
+            result = Tensor(_limit(rounded + zero, out, at), out)
         return replace(result, codes=_other_sign(result.codes, out)) if "result" in at else result
 
     def _operands(self) -> dict[str, Tensor]:
@@ -174,6 +185,8 @@ class Datapath:
 
     def _accumulators(self, at: Mapping[str, Any]) -> g.Array:
         assert isinstance(self.case.op, g.Linear | g.HeadProduct)
+        if at.get("accumulator") == NO_SUMS.value:
+            return np.zeros_like(self._products(at))
         wraps = at.get("signs", (None, True))[1]
         ours = self.case.op.accumulator_bits if wraps else MAX_INTERMEDIATE_BITS - 1
         return wrap(self._products(at), at.get("accumulator", ours))

@@ -3,10 +3,12 @@
 import json
 import re
 import zipfile
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, fields
 from functools import cache
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -17,7 +19,7 @@ from hwsim import progress
 from hwsim.backends.reference.operations import Tensor
 from hwsim.crosscheck.cases import Case, operand_names
 from hwsim.errors import InputError
-from hwsim.files import OutputFolder, check_format, naming
+from hwsim.files import OutputFolder, check_format, naming, read_json
 from hwsim.formats import Format
 
 FORMAT = 1
@@ -29,6 +31,11 @@ _STORED_AS = {"bias": _WIDE, "multiplier": Format(32, False), "shift": Format(8,
 _ROW_SCALE = {"row_multiplier": _STORED_AS["multiplier"], "row_shift": _STORED_AS["shift"]}
 _DIGITS = np.frombuffer(b"0123456789abcdef", np.uint8)
 _CHUNK = 1 << 18
+# What NumPy and zipfile raise on a damaged file.
+ARRAY_FILE_ERRORS = (
+    *(OSError, EOFError, ValueError, TypeError, RuntimeError, MemoryError, SyntaxError),
+    *(zipfile.BadZipFile, zlib.error, TokenError),
+)
 
 
 def write_folder(
@@ -82,27 +89,23 @@ def write_folder(
 
 def read_folder(folder: Path) -> list[Case]:
     """The cases, in the order of execution."""
-    manifest = _manifest(folder)
-    try:
-        with np.load(folder / ARRAYS) as file:
-            array, rounding = cache(file.__getitem__), manifest["numerics"]["rounding"]
-            return [_case(entry, array, rounding) for entry in manifest["operations"]]
-    except (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
-        raise InputError(
-            f"the vectors in {folder} are incomplete ({error}): run hwsim vectors again"
-        ) from error
-
-
-def _manifest(folder: Path) -> dict[str, Any]:
-    try:
-        manifest = json.loads((folder / MANIFEST).read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError):
-        manifest = None
-    if not isinstance(manifest, dict) or manifest.get("written_by") != _MARK:
+    manifest = read_json(folder / MANIFEST) if (folder / MANIFEST).is_file() else None
+    if not isinstance(manifest, dict) or "operations" not in manifest:
         raise InputError(f"{folder} has no {MANIFEST} of ours: give the --out of hwsim vectors")
     with naming(folder / MANIFEST):
         check_format(manifest.get("format"), FORMAT, "vectors")
-    return manifest
+    try:
+        with np.load(folder / ARRAYS) as file:
+            # We store the arrays as they are, so they take no more memory than their file.
+            unpacked = sum(member.file_size for member in file.zip.infolist())
+            if unpacked > max((folder / ARRAYS).stat().st_size, 1 << 28):
+                raise ValueError(f"{ARRAYS} unpacks to {unpacked:,} bytes")
+            array, rounding = cache(file.__getitem__), manifest["numerics"]["rounding"]
+            return [_case(entry, array, rounding) for entry in manifest["operations"]]
+    except (*ARRAY_FILE_ERRORS, LookupError, AttributeError) as error:
+        raise InputError(
+            f"the vectors in {folder} are incomplete ({error}): run hwsim vectors again"
+        ) from error
 
 
 def _heading(op: g.Op) -> dict[str, Any]:
@@ -158,7 +161,7 @@ def _case(entry: Mapping[str, Any], array: Any, rounding: Any) -> Case:
 
 def _write_hex(path: Path, codes: g.Array, bits: int) -> None:
     """One code a line, in two's complement, with the last axis running fastest."""
-    flat, digits = codes.ravel(), -(-bits // 4)
+    flat, digits = codes.ravel(), (bits + 3) // 4
     with path.open("wb") as file:
         for start in range(0, len(flat), _CHUNK):
             words = flat[start : start + _CHUNK].astype(np.uint64) & np.uint64((1 << bits) - 1)

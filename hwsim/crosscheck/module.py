@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,11 @@ from hwsim.errors import InputError
 from hwsim.files import read_toml
 from hwsim.hardware import check as ours
 from hwsim.hardware.circuit import make_circuit
-from hwsim.hardware.simulators import Bench, PortError, require_simulator
+from hwsim.hardware.simulators import Bench, BuildError, PortError, has_verilator, require_simulator
 from hwsim.hardware.sources import read_sources, typed_path
 from hwsim_rtl.benches.files import PortMapError
 from hwsim_rtl.benches.portmap import PortMap
-from hwsim_rtl.benches.tiling import completed
+from hwsim_rtl.benches.tiling import with_lane_counts
 
 
 @dataclass(frozen=True)
@@ -49,10 +50,12 @@ class ModuleCheck:
             f"{'PASS' if self.passed else 'FAIL'}: {self.mismatches} of {self.compared} "
             f"comparisons differ for {self.module} under {self.simulator}",
             f"checked on: {self.scope}",
-            *[f"first mismatch: {self.first_mismatch}"] * bool(self.first_mismatch),
-            *self.diagnosis.lines(several=True),
-            *[f"waveform: {self.waveform}"] * bool(self.waveform),
         ]
+        if self.first_mismatch:
+            lines.append(f"first mismatch: {self.first_mismatch}")
+        lines += self.diagnosis.lines(several=True)
+        if self.waveform:
+            lines.append(f"waveform: {self.waveform}")
         return "\n".join(lines)
 
     __repr__ = __str__
@@ -82,19 +85,28 @@ def verify_module(
         content, folder, name = dict(ports), Path(), "the port map"
     else:
         content, folder, name = read_toml(ports, "port map"), Path(ports).parent, str(ports)
-    with _blaming(name):
+    with _prefix_errors(name):
         given = PortMap.from_dict(content)
         design = _sized(design, given)
         bench = _bench(given, folder, ours.listed(verilog), require_simulator(simulator))
         if given.dataflow == "hwsim":
-            return _check_our_ports(bench, given, design, top, checkpoint, out, seed)
-        if top != "array":
+            check = partial(_check_our_ports, ports=given, top=top)
+        elif top == "array":
+            check = partial(_check_array, content=_with_sizes(content, design))
+        else:
             raise PortMapError(f'only dataflow = "hwsim" goes with --top {top}')
-        return _check_array(bench, _with_sizes(content, design), design, checkpoint, out, seed)
+        check = partial(check, design=design, checkpoint=checkpoint, out=out, seed=seed)
+        try:
+            return check(bench)
+        except BuildError as error:
+            if simulator or bench.simulator == "verilator" or not has_verilator():
+                raise
+            progress.note(f"trying Verilator, as Icarus cannot build the Verilog: {error.cause}")
+        return check(replace(bench, simulator="verilator"))
 
 
 @contextmanager
-def _blaming(name: str) -> Iterator[None]:
+def _prefix_errors(name: str) -> Iterator[None]:
     try:
         yield
     except (PortMapError, PortError) as error:
@@ -151,7 +163,7 @@ def _check_array(
     out: str | Path | None,
     seed: int,
 ) -> ModuleCheck:
-    ports = completed(PortMap.from_dict(content))
+    ports = with_lane_counts(PortMap.from_dict(content))
     widths = bench.run(vector_file(content, [], seed))
     # The golden model needs PyTorch, which a faulty map should not wait for.
     from hwsim.crosscheck.module_cases import envelope, module_cases

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,15 @@ from hwsim.compiler import sizing
 from hwsim.crosscheck.cases import Case
 from hwsim.crosscheck.corners import Envelope, Rng, product_case, product_cases
 from hwsim.design import Design
-from hwsim.errors import InputError
-from hwsim.formats import LOGIT_BITS, MAX_SHIFT, Format, dot_product_bits
+from hwsim.formats import MAX_INTERMEDIATE_BITS, MAX_SHIFT, Format, dot_product_bits
 from hwsim.graph import Array
 from hwsim.hardware.stimulus.real_tensors import golden_trace, real_products
 from hwsim_rtl.benches.portmap import PortMap
 
 # A product has at least this many results, so that a fault leaves a pattern.
 _RESULTS = 16
+# No requantized result outgrows this, so a wider port never saturates.
+_WIDEST_RESULT = MAX_INTERMEDIATE_BITS - 1
 
 
 def envelope(ports: PortMap, design: Design, widths: Mapping[str, Any]) -> Envelope:
@@ -27,15 +29,10 @@ def envelope(ports: PortMap, design: Design, widths: Mapping[str, Any]) -> Envel
     x = Format(numerics.activation_bits, ports.activations.signed)
     weight = Format(numerics.weight_bits, ports.weights.signed)
     bits = {name: lanes.get(name, (0, 0))[1] for name in ("bias", "multiplier", "shift")}
-    widest = 64 - (not ports.results.signed) if ports.is_raw else LOGIT_BITS
-    if widths["result_bits"] > widest:
-        raise InputError(
-            f"a result cannot have {widths['result_bits']} bits: give results.lanes or results.bits"
-        )
 
     outputs, steps = max(machine.columns, 2), widths["max_length"] or machine.max_dot_length
     tile_rows = machine.rows if ports.dataflow == "output_stationary" else 1
-    rows = tile_rows * -(-max(-(-_RESULTS // outputs), 3) // tile_rows)
+    rows = tile_rows * ceil(max(ceil(_RESULTS / outputs), 3) / tile_rows)
     inputs = machine.max_dot_length
     if not (ports.accumulates or (ports.partial_sums.data and not bits["bias"])):
         inputs = min(inputs, machine.rows)
@@ -44,9 +41,10 @@ def envelope(ports: PortMap, design: Design, widths: Mapping[str, Any]) -> Envel
     else:
         inputs = min(inputs, steps * machine.rows // tile_rows)
 
-    out = Format(widths["result_bits"], ports.results.signed)
     if ports.is_raw:
         out = Format(dot_product_bits(x, weight, inputs) + 1)
+    else:
+        out = Format(min(widths["result_bits"], _WIDEST_RESULT), ports.results.signed)
     fixed = 0 if ports.is_raw else ports.shift.value
     return Envelope(
         x=x,

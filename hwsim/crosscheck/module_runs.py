@@ -1,15 +1,16 @@
 """The runs that check a mapped array, and what the failure of each one means."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import tomli_w
 
 from hwsim.crosscheck.cases import Case
 from hwsim.crosscheck.diagnosis import Diagnosis, Explanation, diagnose
-from hwsim.crosscheck.dumps import Dump
+from hwsim.crosscheck.dumps import INT64, Dump
+from hwsim.crosscheck.evidence import CONSTANT
 from hwsim.crosscheck.faults import Cause
 from hwsim.wording import counted
 from hwsim_rtl.benches.files import FORMAT
@@ -62,7 +63,7 @@ def vector_file(content: Mapping[str, Any], cases: Sequence[Case], seed: int) ->
         "ports": content,
         "cases": [_entry(case, ports) for case in cases],
         "runs": runs if cases else [],
-        "second_opinion": True,
+        "try_other_maps": True,
     }
 
 
@@ -84,7 +85,7 @@ def up_to_failure(vectors: dict[str, Any], failed: int, element: str) -> dict[st
     names = [vectors["cases"][n]["name"] for n in run["cases"]]
     end = next((n for n, name in enumerate(names, 1) if element.startswith(f"{name}, row ")), None)
     runs = [*before, {**run, "cases": run["cases"][:end]}]
-    return {**vectors, "runs": runs, "second_opinion": False}
+    return {**vectors, "runs": runs, "try_other_maps": False}
 
 
 def diagnose_report(
@@ -96,10 +97,12 @@ def diagnose_report(
         played = tuple(names[n] for n in failed["cases"])
         return Diagnosis((Explanation(played, (_CAUSES[failed["stress"]],)),))
     diagnosis = None
-    if opinion := report.get("second_opinion"):
-        rest = _of_results(cases, opinion["results"])
-        if not rest.unexplained and len(opinion["results"]) == len(cases):
-            first = Explanation(names, _slips(opinion["changes"], opinion["delay"], ports))
+    if better := report.get("better_map"):
+        rest = _of_results(cases, better["results"])
+        # Idle results that are read at the wrong time may resemble the right ones.
+        idle = any(cause.kind == CONSTANT for each in rest.explanations for cause in each.causes)
+        if not (rest.unexplained or idle) and len(better["results"]) == len(cases):
+            first = Explanation(names, _map_mistakes(better["changes"], better["delay"], ports))
             diagnosis = Diagnosis((first, *rest.explanations))
     diagnosis = diagnosis or _of_results(cases, report["results"])
     if report["undriven"]:
@@ -109,6 +112,14 @@ def diagnose_report(
 
 
 def _of_results(cases: Sequence[Case], results: Sequence[Any]) -> Diagnosis:
+    codes = {code for matrix in results for row in matrix for code in row if code is not None}
+    if any(code not in INT64 for code in codes):
+        names = tuple(case.op.name for case in cases)
+        if len(codes) == 1:
+            cause = Cause(CONSTANT, f"the output is constant: every result is {codes.pop():#x}")
+            return Diagnosis((Explanation(names, (cause,)),))
+        clue = "some results have over 63 bits: check results.signed, .lanes and .bits"
+        return Diagnosis(unexplained=names, clues=(clue,))
     dumps = {
         case.name: Dump.of([code for row in matrix for code in row])
         for case, matrix in zip(cases, results, strict=False)
@@ -117,7 +128,7 @@ def _of_results(cases: Sequence[Case], results: Sequence[Any]) -> Diagnosis:
         return Diagnosis()
     diagnosis, name_of = diagnose(cases, dumps), {case.name: case.op.name for case in cases}
 
-    def retold(explanation: Explanation) -> Explanation:
+    def for_verify(explanation: Explanation) -> Explanation:
         """Without the options of `compare`."""
         causes = tuple(replace(cause, remedy=None) for cause in explanation.causes)
         operations = tuple(map(name_of.__getitem__, explanation.operations))
@@ -125,21 +136,20 @@ def _of_results(cases: Sequence[Case], results: Sequence[Any]) -> Diagnosis:
 
     return replace(
         diagnosis,
-        explanations=tuple(map(retold, diagnosis.explanations)),
+        explanations=tuple(map(for_verify, diagnosis.explanations)),
         unexplained=tuple(map(name_of.__getitem__, diagnosis.unexplained)),
     )
 
 
-def _slips(changes: Mapping[str, Any], delay: int, ports: PortMap) -> tuple[Cause, ...]:
+def _map_mistakes(changes: Mapping[str, Any], delay: int, ports: PortMap) -> tuple[Cause, ...]:
     causes = []
     if changes:
-        lines = tomli_w.dumps(changes).splitlines()
-        keys = " and ".join(line.replace('"', "", 2 * line.startswith('"')) for line in lines)
+        keys = " and ".join(f"{key} = {json.dumps(value)}" for key, value in changes.items())
         causes.append(Cause("port map", f"the module behaves as if the map said {keys}"))
     if delay:
         latency, results = ports.results.latency, ports.results
         when = f"{counted(abs(delay), 'cycle')} {'after' if delay > 0 else 'before'}"
-        description = f"the results come {when} {results.valid or results.done or 'they are due'}"
-        remedy = latency is not None and f"if that is meant, set latency = {latency + delay}"
-        causes.append(Cause("offset", description, remedy=remedy or None))
+        flag = ", ".join(results.valid or results.done) or "they are due"
+        remedy = None if latency is None else f"if that is meant, set latency = {latency + delay}"
+        causes.append(Cause("offset", f"the results come {when} {flag}", remedy=remedy))
     return tuple(causes)

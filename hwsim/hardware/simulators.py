@@ -23,8 +23,7 @@ from hwsim import progress
 from hwsim.cache import cached_file, fingerprint
 from hwsim.errors import InputError, MissingProgramError
 from hwsim.hardware.sources import Sources
-from hwsim_rtl.benches.files import REPORT_VARIABLE, VECTORS_VARIABLE
-from hwsim_rtl.benches.portmap import IDENTIFIER
+from hwsim_rtl.benches.files import IDENTIFIER, REPORT_VARIABLE, VECTORS_VARIABLE
 
 SIMULATORS = ("icarus", "verilator")
 # cocotb 2 does not compile against an older Verilator.
@@ -42,6 +41,19 @@ _TIMESCALE = ("1ns", "1ps")
 
 class PortError(InputError):
     """The module's ports are not those that the bench was told of."""
+
+
+class BuildError(InputError):
+    """The simulator does not take the Verilog. `cause` is its first complaint."""
+
+    def __init__(self, message: str, cause: str = "") -> None:
+        super().__init__(message)
+        self.cause = cause
+
+
+def has_verilator() -> bool:
+    """Whether a Verilator that cocotb can use is installed."""
+    return float(verilator_version() or 0) >= float(COCOTB_VERILATOR)
 
 
 def verilator_version() -> str | None:
@@ -65,7 +77,7 @@ def require_simulator(name: str | None = None) -> str:
         )
     if name != "verilator" and shutil.which("iverilog") and shutil.which("vvp"):
         return "icarus"
-    if name != "icarus" and float(verilator_version() or 0) >= float(COCOTB_VERILATOR):
+    if name != "icarus" and has_verilator():
         return "verilator"
     missing = name or "a Verilog simulator that cocotb can use"
     raise MissingProgramError(f"{missing} was not found: {_CURES[name or 'icarus']}")
@@ -130,7 +142,11 @@ def simulate(
             _build_verilator(work, module, values, waves)
     except (RuntimeError, subprocess.CalledProcessError) as error:
         cause = _first_error(work, sources)
-        raise InputError(f"{simulator} cannot build the Verilog: {cause}") from error
+        message = f"{simulator} cannot build the Verilog: {cause}"
+        if simulator == "icarus":
+            cure = "give --simulator verilator" if has_verilator() else _CURES["verilator"]
+            message += f"; if this is SystemVerilog that Icarus lacks, use Verilator: {cure}"
+        raise BuildError(message, cause) from error
     _test(runner, vectors["bench"], work, common)
     if not (work / "report.json").exists():
         raise InputError(f"the bench could not drive {module}: {_first_error(work, sources)}")
@@ -172,9 +188,10 @@ def _build_verilator(work: Path, module: str, parameters: dict[str, str], waves:
         *("-Wno-lint", "-Wno-fatal", "--output-split-cfuncs", "500", "-CFLAGS", "-O0"),
         *("-LDFLAGS", "-Wl,-rpath,cocotb.libs -L../cocotb.libs -lcocotbvpi_verilator"),
         *ANY_FOLDER,
-        *["--trace"] * waves,
         *(f"-G{name}={value}" for name, value in parameters.items()),
     ]
+    if waves:
+        options.append("--trace")
 
     def write(path: Path) -> None:
         progress.note("building the simulation with Verilator, once for this Verilog")
@@ -197,11 +214,12 @@ def _test(runner: Runner, bench: str, work: Path, common: dict[str, Any]) -> Non
     environment = {
         VECTORS_VARIABLE: str(work / "vectors.json"),
         REPORT_VARIABLE: str(work / "report.json"),
-        # The stream bench writes only between clock edges, so its writes need no scheduling.
-        **({"COCOTB_TRUST_INERTIAL_WRITES": "1"} if bench == "streams" else {}),
         # cocotb would otherwise load pytest, only to reword assertions that the benches lack.
         "COCOTB_REWRITE_ASSERTION_FILES": "",
     }
+    if bench == "streams":
+        # It writes only between clock edges, so its writes need no scheduling.
+        environment["COCOTB_TRUST_INERTIAL_WRITES"] = "1"
     # The runner exits or raises if the bench crashes. The missing report says as much.
     with suppress(SystemExit, RuntimeError):
         runner.test(

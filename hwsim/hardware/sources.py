@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hwsim.errors import InputError
+from hwsim.files import read_text
 
 _COMMENT_OR_STRING = r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"'
 _INCLUDE = re.compile(rf'`include\s*"([^"\n]+)"|{_COMMENT_OR_STRING}', re.DOTALL)
@@ -78,11 +79,5 @@ def _lines(path: Path, folders: list[Path], within: tuple[Path, ...]) -> Iterato
 def _text(path: Path) -> str:
     if path.suffix.lower() in (".vhd", ".vhdl"):
         raise InputError(f"{path} is VHDL: convert it to Verilog, as with ghdl synth --out=verilog")
-    try:
-        # Only comments hold more than ASCII, so those in another encoding do no harm.
-        text = path.read_text(encoding="utf-8-sig", errors="replace")
-    except OSError as error:
-        raise InputError(f"cannot read the Verilog file {str(path)!r}: {error.strerror}") from error
-    if "\0" in text:
-        raise InputError(f"{path} is binary or UTF-16: save it as UTF-8")
-    return text
+    # Only comments hold more than ASCII, so those in another encoding do no harm.
+    return read_text(path, errors="replace").replace("\r\n", "\n").replace("\r", "\n")

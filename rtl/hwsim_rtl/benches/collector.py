@@ -13,7 +13,7 @@ Matrix = list[list[int | None]]
 
 
 @dataclass
-class Tally:
+class ResultPlaces:
     """For each result of a product, the cycle and lane of each time that it came.
 
     It comes once a tile from an array that keeps no sums. Those are added, or the last one counts.
@@ -28,7 +28,7 @@ class Tally:
 @dataclass(frozen=True)
 class _Beat:
     elements: list[Element]
-    tally: Tally
+    placed: ResultPlaces
     due: int
     is_first: bool
 
@@ -41,31 +41,31 @@ class Collector:
         self.bits = spec.bits or self.bus.bits
         if self.bits > self.bus.bits:
             raise PortMapError(f"results.bits cannot exceed the {self.bus.bits} bits of a lane")
-        self._valid = Flag(dut, spec.valid, self.bus.lanes, spec.msb_first) if spec.valid else None
-        self._ready, self._done, self._read = (
-            Flag(dut, name) if name else None for name in (spec.ready, spec.done, spec.read)
+        self._valid, self._ready, self._done, self._read = (
+            Flag(dut, names, self.bus.lanes, spec.msb_first, spec.skew) if names else None
+            for names in (spec.valid, spec.ready, spec.done, spec.read)
         )
         # Read the results this many cycles after they are due.
         self.delay = 0
         self._words: list[str] = []
-        self._valids: list[str] = []
+        self._valids: list[list[str]] = []
         self.forget()
 
     def forget(self) -> None:
         """Expect nothing more, as after a reset."""
         self._pending: deque[_Beat] = deque()
-        self._end = 0
+        self._start, self._end = len(self._words), 0
         self._is_done = False
-        self._refused: str | None = None
+        self._stalled_word: str | None = None
 
     @property
     def is_busy(self) -> bool:
         return bool(self._pending) or len(self._words) < self._end
 
-    def expect(self, beats: list[list[Element]], tally: Tally) -> None:
+    def expect(self, beats: list[list[Element]], placed: ResultPlaces) -> None:
         """The input that completes these beats has been taken in this cycle."""
         due = len(self._words) + (self.spec.latency or 0)
-        self._pending.extend(_Beat(beat, tally, due, n == 0) for n, beat in enumerate(beats))
+        self._pending.extend(_Beat(beat, placed, due, n == 0) for n, beat in enumerate(beats))
 
     def drive(self, stall: bool) -> None:
         self._accepting = not (stall and self._ready)
@@ -77,18 +77,26 @@ class Collector:
 
     def sample(self) -> bool:
         """Record a cycle. Returns whether it brought results."""
+        if self._valid:
+            self._valids.append(self._valid.read())
+            self._check_other_lanes(self._valid)
         came = self._is_offered() if self._valid else self._is_timed()
         if came:
             beat = self._pending.popleft()
             for lane, element in enumerate(beat.elements):
                 if element:
-                    beat.tally.places.setdefault(element, []).append((len(self._words), lane))
+                    beat.placed.places.setdefault(element, []).append((len(self._words), lane))
             self._end = len(self._words) + self.bus.lag + max(self.delay, 0) + 1
             self._is_done &= bool(self._pending) and not self._pending[0].is_first
         self._words.append(self.bus.wires.read())
-        if self._valid and self._valid.bus.lanes > 1:
-            self._valids.append(self._valid.read())
         return came
+
+    def _check_other_lanes(self, valid: Flag) -> None:
+        """A lane is valid only when lane 0 is, or as much later as its skew says."""
+        for lane, level in enumerate(self._valids[-1][1:], 1):
+            cycle = len(self._words) - lane * self.spec.skew
+            if level != "0" and cycle >= self._start and self._valids[cycle][0] == "0":
+                self.board.compare(f"lane {lane} of {valid.name} with no result due", 0, level)
 
     def _is_due(self) -> bool:
         return bool(self._pending) and self._pending[0].due <= len(self._words)
@@ -96,43 +104,51 @@ class Collector:
     def _is_timed(self) -> bool:
         # A `done` in the cycle of the last input is left over from the job before.
         if self._done and self._pending and self._pending[0].due < len(self._words):
-            self._is_done |= self._done.level() == "1"
+            self._is_done |= self._done.read()[0] == "1"
         if self._read:
             return self._reading
         return self._is_due() and (self._is_done or not self._done)
 
     def _is_offered(self) -> bool:
         assert self._valid
-        level, refused, self._refused = self._valid.level(), self._refused, None
-        if level == "0" and refused is None:
+        level, stalled_word, self._stalled_word = self._valids[-1][0], self._stalled_word, None
+        if level == "0" and stalled_word is None:
             return False
         if level != "1" or not self._pending:
-            when = " while stalled" if refused else "" if self._pending else " with no result due"
-            self.board.compare(self.spec.valid + when, int(refused is not None), level)
+            element = self._valid.name
+            if stalled_word:
+                element += " while stalled"
+            elif not self._pending:
+                element += " with no result due"
+            self.board.compare(element, int(stalled_word is not None), level)
             return False
         word = self.bus.wires.read()
-        if refused not in (None, word):
-            self.board.compare(f"{self.bus.wires.name} while stalled", refused, word)
-        self._refused = None if self._accepting else word
+        if stalled_word not in (None, word):
+            self.board.compare(f"{self.bus.wires.name} while stalled", stalled_word, word)
+        self._stalled_word = None if self._accepting else word
         return self._accepting
 
-    def values(self, tally: Tally, delay: int | None = None) -> Matrix:
+    def values(self, placed: ResultPlaces, delay: int | None = None) -> Matrix:
         """The results, as they were on the port `delay` cycles after they were due."""
-        columns = range(tally.columns)
-        return [[self.value(tally, (i, j), delay) for j in columns] for i in range(tally.rows)]
+        columns = range(placed.columns)
+        return [[self.value(placed, (i, j), delay) for j in columns] for i in range(placed.rows)]
 
-    def value(self, tally: Tally, element: Element, delay: int | None = None) -> int | None:
+    def value(self, placed: ResultPlaces, element: Element, delay: int | None = None) -> int | None:
         delay = self.delay if delay is None else delay
-        places = tally.places.get(element, [])[0 if tally.adds else -1 :]
+        places = placed.places.get(element, [])
+        if not placed.adds:
+            places = places[-1:]
         parts = [self._code(cycle + lane * self.spec.skew, lane, delay) for cycle, lane in places]
         return None if not parts or None in parts else sum(part or 0 for part in parts)
 
     def _code(self, cycle: int, lane: int, delay: int) -> int | None:
         if not (0 <= cycle + delay < len(self._words) and cycle < len(self._words)):
             return None
-        if self._valid and self._valids and self._valid.bus.lane(self._valids[cycle], lane) != "1":
+        if self._valid and self._valid.bus.lanes > 1 and self._valids[cycle][lane] != "1":
             return None
         bits = self.bus.lane(self._words[cycle + delay], lane)[-self.bits :]
         if not bits.isdigit():
             return None
-        return int(bits, 2) - ((self.spec.signed and bits[0] == "1") << self.bits)
+        if self.spec.signed and bits[0] == "1":
+            return int(bits, 2) - (1 << self.bits)
+        return int(bits, 2)

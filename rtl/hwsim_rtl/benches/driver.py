@@ -7,10 +7,10 @@ from typing import Any
 
 from cocotb.triggers import RisingEdge, Timer
 
-from hwsim_rtl.benches.collector import Collector, Matrix, Tally
+from hwsim_rtl.benches.collector import Collector, Matrix, ResultPlaces
 from hwsim_rtl.benches.files import PortMapError, Scoreboard
 from hwsim_rtl.benches.portmap import CONSTANTS, PortMap, Stream
-from hwsim_rtl.benches.tiling import Job, Product, Step, completed, jobs
+from hwsim_rtl.benches.tiling import Job, Product, Step, jobs, with_lane_counts
 from hwsim_rtl.benches.wires import Bus, Flag, Wires, find_port
 
 PERIOD_NS = 10
@@ -20,20 +20,22 @@ class HangError(AssertionError):
     """The module took no input and gave no result for `patience` cycles."""
 
 
-class Feed:
+class InputStream:
     """An input stream, and the beat that it offers."""
 
     def __init__(self, dut: Any, key: str, spec: Stream) -> None:
         self.bus = Bus.of(dut, key, spec)
         self.flags = {
-            role: Flag(dut, name, self.bus.lanes, spec.msb_first, spec.skew)
+            role: Flag(dut, names, self.bus.lanes, spec.msb_first, spec.skew)
             for role in ("valid", "first", "last")
-            if (name := getattr(spec, role, ""))
+            if (names := getattr(spec, role, ()))
         }
-        self.ready = Flag(dut, spec.ready) if spec.ready else None
+        self.ready = Flag(dut, spec.ready, self.bus.lanes, spec.msb_first) if spec.ready else None
         self.index = Wires(dut, [name]) if (name := getattr(spec, "index", "")) else None
         self.codes: list[int] | None = None
         self.levels: dict[str, bool] = {}
+        # Where each lane has a handshake of its own: those that have taken their part of the beat.
+        self._taken_lanes: set[int] = set()
 
     def offer(self, codes: list[int], index: int, first: bool = False, last: bool = False) -> None:
         self.codes, self.levels = codes, {"valid": True, "first": first, "last": last}
@@ -42,14 +44,22 @@ class Feed:
 
     def withdraw(self, filler: list[int] | None = None) -> None:
         self.codes, self.levels = filler, {}
+        self._taken_lanes = set()
 
     def drive(self) -> None:
         self.bus.write(self.codes)
         for role, flag in self.flags.items():
-            flag.write(self.levels.get(role, False))
+            level = self.levels.get(role, False)
+            flag.write_lanes([level and n not in self._taken_lanes for n in range(flag.bus.lanes)])
 
-    def is_taken(self) -> bool:
-        return self.ready is None or self.ready.level() == "1"
+    def sample_ready(self) -> bool:
+        """Returns whether the whole beat has now been taken."""
+        if self.ready is None:
+            return True
+        ready = {lane for lane, bit in enumerate(self.ready.read()) if bit == "1"}
+        if self.flags["valid"].bus.lanes == self.ready.bus.lanes:
+            self._taken_lanes |= ready
+        return len(ready | self._taken_lanes) == self.ready.bus.lanes
 
 
 class ArrayDriver:
@@ -70,12 +80,12 @@ class ArrayDriver:
     ) -> None:
         if not isinstance(ports, PortMap):
             ports = PortMap.from_dict(ports) if isinstance(ports, Mapping) else PortMap.load(ports)
-        self.ports = ports = completed(ports)
+        self.ports = ports = with_lane_counts(ports)
         self.board, self._stall, self._rng = board or Scoreboard(), stall, random.Random(seed)
         clock = ports.clock
         self._edge = RisingEdge(find_port(dut, clock)) if clock else Timer(PERIOD_NS, "ns")
-        self._x = Feed(dut, "activations", ports.activations)
-        self._w = Feed(dut, "weights", ports.weights)
+        self._x = InputStream(dut, "activations", ports.activations)
+        self._w = InputStream(dut, "weights", ports.weights)
         self.results = Collector(dut, ports.results, self.board)
         self.held = {
             name: Bus.of(dut, name, spec)
@@ -89,7 +99,7 @@ class ArrayDriver:
         self._length = Wires(dut, [length]) if length else None
         # One port may be both the reset and the clear.
         pulses = {ports.reset, ports.activations.clear, ports.weights.commit} - {""}
-        self._pulses = {name: Flag(dut, name) for name in pulses}
+        self._pulses = {name: Flag(dut, [name]) for name in pulses}
         self._ties = [(Wires(dut, [name]), level) for name, level in ports.tie.items()]
         self._waited = 0
 
@@ -100,9 +110,9 @@ class ArrayDriver:
 
     async def reset(self) -> None:
         """Put every input at rest, and pulse the reset if there is one."""
-        for feed in (self._x, self._w):
-            feed.withdraw()
-            for bus in (feed.bus, *(flag.bus for flag in feed.flags.values())):
+        for stream in (self._x, self._w):
+            stream.withdraw()
+            for bus in (stream.bus, *(flag.bus for flag in stream.flags.values())):
                 bus.forget()
         counters = (self._length, self._x.index, self._w.index)
         for wires in (*counters, *(bus.wires for bus in self.held.values())):
@@ -129,25 +139,25 @@ class ArrayDriver:
         results are added here. A result with X or Z bits is None.
         """
         product = Product.of(x, weight, bias=bias, multiplier=multiplier, shift=shift)
-        tallies: list[Tally] = []
-        await self.run([product], tallies)
-        return self.results.values(tallies[0])
+        places: list[ResultPlaces] = []
+        await self.run([product], places)
+        return self.results.values(places[0])
 
-    async def run(self, products: Sequence[Product], tallies: list[Tally]) -> None:
-        """Play products back to back, and add a tally for each that is begun."""
+    async def run(self, products: Sequence[Product], places: list[ResultPlaces]) -> None:
+        """Play products back to back, and add to `places` for each that is begun."""
         ports, self._waited = self.ports, 0
         assert ports.rows and ports.columns
         for product in products:
             self._check(product)
-            tally = Tally(len(product.x), len(product.weight), adds=not self._sums)
-            tallies.append(tally)
+            placed = ResultPlaces(len(product.x), len(product.weight), adds=not self._sums)
+            places.append(placed)
             for job in jobs(product, ports):
-                await self._play(job, tally)
+                await self._play(job, placed)
                 if not ports.overlap or self._sums:
                     await self._drain()
                     # With no result to wait for, allow the job the time to cross the array.
-                    silent = not job.steps[-1].results
-                    await self.idle(silent * (ports.results.latency or ports.rows + ports.columns))
+                    if not job.steps[-1].results:
+                        await self.idle(ports.results.latency or ports.rows + ports.columns)
                 await self.idle(ports.gap)
         await self._drain()
 
@@ -171,7 +181,7 @@ class ArrayDriver:
                 raise ValueError(f"the array has one {name} for all its columns")
             matrices.append((name, [values], self.held[name], name == "bias"))
         for name, matrix, bus, signed in matrices:
-            lowest = -(1 << bus.bits - 1) * signed
+            lowest = -(1 << bus.bits - 1) if signed else 0
             for code in (min(map(min, matrix)), max(map(max, matrix))):
                 if not lowest <= code < lowest + (1 << bus.bits):
                     raise ValueError(f"{name} holds {code}, which does not fit {bus.bits} bits")
@@ -179,12 +189,13 @@ class ArrayDriver:
         if one_tile and len(product.x[0]) > self._x.bus.lanes:
             raise ValueError(f"this array's sums have at most {self._x.bus.lanes} products")
 
-    async def _play(self, job: Job, tally: Tally) -> None:
+    async def _play(self, job: Job, placed: ResultPlaces) -> None:
         ports = self.ports
         for name, bus in self.held.items():
-            bus.write(job.constants.get(name, [int(name == "multiplier")] * bus.lanes))
+            neutral = 1 if name == "multiplier" else 0
+            bus.write(job.constants.get(name, [neutral] * bus.lanes))
         if self._length:
-            if len(job.steps) >> self._length.width:
+            if len(job.steps) >= 1 << self._length.width:
                 raise ValueError(f"{self._length.name} cannot count {len(job.steps)} steps")
             self._length.write(len(job.steps))
         for index, codes in enumerate(job.load):
@@ -200,44 +211,49 @@ class ArrayDriver:
         if job.steps[0].first:
             await self._pulse(ports.activations.clear)
         for index, step in enumerate(job.steps):
-            await self._step(step, index, tally)
+            await self._step(step, index, placed)
 
-    async def _step(self, step: Step, index: int, tally: Tally) -> None:
-        feeds = [self._x] if step.weights is None else [self._x, self._w]
-        await self._pause(*feeds)
+    async def _step(self, step: Step, index: int, placed: ResultPlaces) -> None:
+        streams = [self._x] if step.weights is None else [self._x, self._w]
+        await self._pause(*streams)
         self._x.offer(step.activations, index, step.first, step.last)
         if step.weights is not None:
             self._w.offer(step.weights, index)
         if self._sums:
-            self._sum_codes = [self.results.value(tally, element) or 0 for element in step.sums]
-        await self._send(feeds, step, tally)
+            self._sum_codes = [self.results.value(placed, element) or 0 for element in step.sums]
+        await self._send(streams, step, placed)
         self._sum_codes = None
 
     async def _send(
-        self, feeds: list[Feed], step: Step | None = None, tally: Tally | None = None
+        self,
+        streams: list[InputStream],
+        step: Step | None = None,
+        placed: ResultPlaces | None = None,
     ) -> None:
         """Hold each beat until it is taken. A stream without `ready` goes with the others."""
-        waiting = [feed for feed in feeds if feed.ready] or feeds
-        followers = [feed for feed in feeds if feed not in waiting]
+        waiting = [stream for stream in streams if stream.ready] or streams
+        followers = [stream for stream in streams if stream not in waiting]
         while waiting:
             self._drive()
             await self._edge
-            taken = [feed for feed in waiting if feed.is_taken()]
-            waiting = [feed for feed in waiting if feed not in taken]
-            for feed in taken if waiting else taken + followers:
-                feed.withdraw()
-            if step and tally and not waiting:
-                self.results.expect(step.results, tally)
+            taken = [stream for stream in waiting if stream.sample_ready()]
+            waiting = [stream for stream in waiting if stream not in taken]
+            if not waiting:
+                taken += followers
+            for stream in taken:
+                stream.withdraw()
+            if step and placed and not waiting:
+                self.results.expect(step.results, placed)
             self._watch(progress=bool(taken))
 
-    async def _pause(self, *feeds: Feed) -> None:
+    async def _pause(self, *streams: InputStream) -> None:
         """Stall, if the first stream can. Meanwhile lanes without a skew hold noise."""
-        if not self.ports.stalls or "valid" not in feeds[0].flags:
+        if not self.ports.stalls or "valid" not in streams[0].flags:
             return
         while self._rng.random() < self._stall:
-            for feed in feeds:
-                bus, noisy = feed.bus, not any(each.bus.skew for each in feeds)
-                feed.withdraw([self._rng.getrandbits(bus.bits) * noisy for _ in range(bus.lanes)])
+            for stream in streams:
+                noise = [self._rng.getrandbits(stream.bus.bits) for _ in range(stream.bus.lanes)]
+                stream.withdraw(None if any(each.bus.skew for each in streams) else noise)
             await self.idle(1)
 
     async def _pulse(self, name: str) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import struct
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 FORMAT = 1
 VECTORS_VARIABLE = "HWSIM_VECTORS"
 REPORT_VARIABLE = "HWSIM_REPORT"
+IDENTIFIER = re.compile(r"[A-Za-z_][\w$]*", re.ASCII)
 
 
 class PortMapError(ValueError):
@@ -18,7 +20,7 @@ class PortMapError(ValueError):
 
 def read_vectors() -> dict[str, Any]:
     path = Path(os.environ[VECTORS_VARIABLE])
-    vectors: dict[str, Any] = json.loads(path.read_text(encoding="utf-8-sig"))
+    vectors: dict[str, Any] = json.loads(path.read_text(encoding="utf-8"))
     if vectors.get("format") != FORMAT:
         raise ValueError(f"{path} has vector format {vectors.get('format')}, not {FORMAT}")
     return vectors

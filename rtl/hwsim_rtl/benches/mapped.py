@@ -1,14 +1,14 @@
 """The bench of an array that a port map describes."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import cocotb
 from cocotb.clock import Clock
 from cocotb.triggers import Timer
 
-from hwsim_rtl.benches.collector import Matrix, Tally
+from hwsim_rtl.benches.collector import Matrix, ResultPlaces
 from hwsim_rtl.benches.driver import PERIOD_NS, ArrayDriver, HangError
 from hwsim_rtl.benches.files import PortMapError, Scoreboard, read_vectors
 from hwsim_rtl.benches.portmap import PortMap
@@ -23,11 +23,11 @@ class Outcome:
     """What a run gave. `values` reads its results again, as they were `delay` cycles later."""
 
     driver: ArrayDriver
-    tallies: list[Tally]
+    places: list[ResultPlaces]
     hung: bool
 
     def values(self, delay: int | None = None) -> list[Matrix]:
-        return [self.driver.results.values(tally, delay) for tally in self.tallies]
+        return [self.driver.results.values(placed, delay) for placed in self.places]
 
 
 class Bench:
@@ -37,18 +37,18 @@ class Bench:
         self.quiet_cycles = 2 * ((ports.rows or 0) + (ports.columns or 0)) + 16
 
     async def play(self, driver: ArrayDriver, cases: Sequence[dict[str, Any]]) -> Outcome:
-        tallies: list[Tally] = []
+        places: list[ResultPlaces] = []
         await driver.reset()
         try:
-            await driver.run([_product(case) for case in cases], tallies)
+            await driver.run([_product(case) for case in cases], places)
             await driver.idle(self.quiet_cycles)
         except HangError as hang:
-            driver.board.compare(cases[len(tallies) - 1]["name"], "results", f"a hang: {hang}")
-            return Outcome(driver, tallies[:-1], True)
-        return Outcome(driver, tallies, False)
+            driver.board.compare(cases[len(places) - 1]["name"], "results", f"a hang: {hang}")
+            return Outcome(driver, places[:-1], True)
+        return Outcome(driver, places, False)
 
     async def check(self, run: dict[str, Any], cases: Sequence[dict[str, Any]]) -> Outcome:
-        ports = replace(self.ports, overlap=run["overlap"])
+        ports = self.ports.replace(overlap=run["overlap"])
         driver = ArrayDriver(
             self.dut, ports, board=self.board, stall=run["stall"], seed=run["seed"]
         )
@@ -62,7 +62,7 @@ class Bench:
             self.board.compare_matrix(case["name"], case["expected"], actual)
         return outcome
 
-    async def second_opinion(self, cases: list[dict[str, Any]], hung: bool) -> Changes | None:
+    async def try_other_maps(self, cases: list[dict[str, Any]], hung: bool) -> Changes | None:
         """The results under other timing or one change to the map, if those are much better."""
         delays = sorted(range(-self.quiet_cycles, self.quiet_cycles), key=abs)
         trials = []
@@ -73,7 +73,9 @@ class Bench:
             except PortMapError:
                 continue
             outcome = await self.play(driver, cases[:1])
-            for delay in delays * (not outcome.hung):
+            if outcome.hung:
+                continue
+            for delay in delays:
                 board = Scoreboard()
                 board.compare_matrix("", cases[0]["expected"], outcome.values(delay)[0])
                 trials.append((board.mismatches, changes, delay))
@@ -93,7 +95,7 @@ def _product(case: dict[str, Any]) -> Product:
 
 
 def _changes(ports: PortMap, hung: bool) -> Iterator[Changes]:
-    """No change, and then each of the slips that are easy to make in a map."""
+    """No change, and then each of the mistakes that are easy to make in a map."""
     yield {}
     if ports.reset:
         yield {"reset": ports.reset[1:] if ports.reset[0] == "!" else f"!{ports.reset}"}
@@ -108,17 +110,20 @@ def _changes(ports: PortMap, hung: bool) -> Iterator[Changes]:
     for key in ("msb_first", "skew"):
         yield from (flipped(key, stream) for stream in streams)
         yield flipped(key, "activations", "weights")
-        yield flipped(key, *streams) if key == "msb_first" else flipped(key, *streams[::2])
+        if key == "msb_first":
+            yield flipped(key, *streams)
+        else:
+            yield flipped(key, "activations", "results")
     for key in ("by_column", "reverse"):
-        yield from (flipped(key, stream) for stream in streams[1:])
+        yield from (flipped(key, stream) for stream in ("weights", "results"))
 
 
 def _changed(ports: PortMap, changes: Changes) -> PortMap:
     for path, value in changes.items():
         table, _, key = path.partition(".")
-        changed: Any = replace(getattr(ports, table), **{key: value}) if key else value
-        ports = replace(ports, **{table: changed})
-    return replace(ports, overlap=False)
+        changed: Any = getattr(ports, table).replace(**{key: value}) if key else value
+        ports = ports.replace(**{table: changed})
+    return ports.replace(overlap=False)
 
 
 @cocotb.test()
@@ -141,13 +146,14 @@ async def replay(dut: Any) -> None:
         "undriven": [name for name, port in signals(dut).items() if set(str(port.value)) == {"Z"}],
     }
     bench = Bench(dut, ports, board)
-    for board.run, run in enumerate(vectors["runs"]):
+    for number, run in enumerate(vectors["runs"]):
+        board.run = number
         cases = [vectors["cases"][n] for n in run["cases"]]
         outcome = await bench.check(run, cases)
         if board.run == 0:
             findings["results"] = outcome.values()
-            if board.mismatches and vectors["second_opinion"]:
-                findings["second_opinion"] = await bench.second_opinion(cases, outcome.hung)
+            if board.mismatches and vectors["try_other_maps"]:
+                findings["better_map"] = await bench.try_other_maps(cases, outcome.hung)
         if board.mismatches:
             break
     board.save(**findings)

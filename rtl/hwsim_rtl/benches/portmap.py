@@ -1,112 +1,186 @@
 """The port map of a MAC array that hwsim did not write. docs/cross-check.md describes each key."""
 
 import re
+import reprlib
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, is_dataclass
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
-from hwsim_rtl.benches.files import PortMapError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    WrapValidator,
+    model_validator,
+)
+
+from hwsim_rtl.benches.files import IDENTIFIER, PortMapError
 
 FORMAT = 1
-DATAFLOWS = ("weight_stationary", "output_stationary", "dot_product", "hwsim")
 CONSTANTS = ("bias", "multiplier", "shift")
-IDENTIFIER = re.compile(r"[A-Za-z_][\w$]*", re.ASCII)
 MAX_NUMBER = 1 << 16
+MAX_FILE_BYTES = 1 << 16
+# tomllib needs memory in the square of a dotted key's depth.
+_MAX_DOTS_PER_LINE = 1000
 
 
-def _key(default: Any, kind: str, lowest: int = 0) -> Any:
-    """A key of the file. `kind` is one of `_KINDS`."""
-    metadata = {"kind": kind, "lowest": lowest}
-    if isinstance(default, dict):
-        return field(default_factory=dict, metadata=metadata)
-    return field(default=default, metadata=metadata)
+def _cure(advice: str) -> WrapValidator:
+    """Replaces pydantic's complaint about a value by what to give in its place."""
+
+    def validate(value: Any, handler: Any) -> Any:
+        try:
+            return handler(value.strip() if isinstance(value, str) else value)
+        except ValidationError:
+            raise ValueError(advice) from None
+
+    return WrapValidator(validate)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Lanes:
+def _from(lowest: int) -> tuple[Any, WrapValidator]:
+    advice = f"give a whole number from {lowest} to {MAX_NUMBER}, without quotes"
+    return Field(ge=lowest, le=MAX_NUMBER), _cure(advice)
+
+
+def _as_tuple(value: Any) -> tuple[Any, ...]:
+    if value == "":
+        return ()
+    return tuple(value) if isinstance(value, list | tuple) else (value,)
+
+
+def _printable(text: str) -> str:
+    if not text.isprintable():
+        raise ValueError
+    return text
+
+
+_LETTERS = "letters, digits, _ and $"
+_Name = Annotated[str, Field(pattern=re.compile(rf"\A{IDENTIFIER.pattern}\Z", re.ASCII))]
+_FlagName = Annotated[str, Field(pattern=re.compile(rf"\A!?{IDENTIFIER.pattern}\Z", re.ASCII))]
+_OneOrMore = BeforeValidator(_as_tuple)
+_Dataflow = Literal["weight_stationary", "output_stationary", "dot_product", "hwsim"]
+
+Switch = Annotated[bool, _cure("give true or false, without quotes")]
+Count = Annotated[int, *_from(0)]
+Positive = Annotated[int, *_from(1)]
+Width = Annotated[int, *_from(2)]
+Port = Annotated[_Name | Literal[""], _cure(f"give a Verilog name of {_LETTERS}")]
+Ports = Annotated[
+    tuple[_Name, ...], _OneOrMore, _cure(f"give a name of {_LETTERS}, or a list of them")
+]
+FlagPort = Annotated[
+    _FlagName | Literal[""], _cure(f"give a name of {_LETTERS}, after ! if it is active low")
+]
+FlagPorts = Annotated[
+    tuple[_FlagName, ...],
+    _OneOrMore,
+    _cure(f"give a name of {_LETTERS}, after ! if it is active low, or a list of them"),
+]
+Paths = Annotated[
+    tuple[Annotated[str, Field(pattern=r"^[^\x00]+$")], ...],
+    _OneOrMore,
+    _cure("give a path, or a list of them"),
+]
+Values = Annotated[
+    dict[_Name, int | bool | Annotated[str, AfterValidator(_printable)]],
+    _cure("give Verilog names, each with a whole number or a line of text"),
+]
+Levels = Annotated[dict[_Name, int | bool], _cure("give ports, each with a whole number")]
+Names = Annotated[dict[_Name, _Name], _cure("give our ports, each with its name in the module")]
+Dataflow = Annotated[_Dataflow, _cure(f"choose from {', '.join(get_args(_Dataflow))}")]
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(frozen=True, strict=True, extra="forbid", defer_build=True)
+
+    def replace(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+
+class Lanes(Table):
     """Ports that carry several codes side by side."""
 
-    data: tuple[str, ...] = _key((), "ports")
-    lanes: int | None = _key(None, "number", 1)
-    lane_bits: int | None = _key(None, "number", 1)
-    msb_first: bool = _key(False, "switch")
+    data: Ports = ()
+    lanes: Positive | None = None
+    lane_bits: Positive | None = None
+    msb_first: Switch = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand(cls, given: Any) -> dict[str, Any]:
+        """`bias = "b"` is short for a table with `data = "b"`."""
+        return dict(given) if isinstance(given, Mapping) else {"data": given}
 
 
-@dataclass(frozen=True, kw_only=True)
 class Constant(Lanes):
     """One of the requantizer's constants: a port, or a `value` that is built in."""
 
-    value: int | None = _key(None, "number")
+    value: Count | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
 class PartialSums(Lanes):
-    skew: int = _key(0, "number")
+    skew: Count = 0
 
 
-@dataclass(frozen=True, kw_only=True)
 class Stream(PartialSums):
-    signed: bool = _key(True, "switch")
-    valid: str = _key("", "flag")
-    ready: str = _key("", "flag")
+    signed: Switch = True
+    valid: FlagPorts = ()
+    ready: FlagPorts = ()
 
 
-@dataclass(frozen=True, kw_only=True)
 class Activations(Stream):
-    first: str = _key("", "flag")
-    last: str = _key("", "flag")
-    clear: str = _key("", "flag")
-    index: str = _key("", "port")
-    length: str = _key("", "port")
+    first: FlagPorts = ()
+    last: FlagPorts = ()
+    clear: FlagPort = ""
+    index: Port = ""
+    length: Port = ""
 
 
-@dataclass(frozen=True, kw_only=True)
 class Tile(Stream):
     """A stream whose beats make up a tile of rows by columns."""
 
-    by_column: bool = _key(False, "switch")
-    reverse: bool = _key(False, "switch")
+    by_column: Switch = False
+    reverse: Switch = False
 
 
-@dataclass(frozen=True, kw_only=True)
 class Weights(Tile):
-    index: str = _key("", "port")
-    commit: str = _key("", "flag")
+    index: Port = ""
+    commit: FlagPort = ""
 
 
-@dataclass(frozen=True, kw_only=True)
 class Results(Tile):
-    bits: int | None = _key(None, "number", 2)
-    latency: int | None = _key(None, "number")
-    done: str = _key("", "flag")
-    read: str = _key("", "flag")
+    bits: Width | None = None
+    latency: Count | None = None
+    done: FlagPorts = ()
+    read: FlagPorts = ()
 
 
-@dataclass(frozen=True, kw_only=True)
-class PortMap:
+class PortMap(Table):
     """How to build and drive a module. A port's name begins with `!` if it is active low."""
 
-    dataflow: str = _key("", "text")
-    rows: int | None = _key(None, "number", 1)
-    columns: int | None = _key(None, "number", 1)
-    top: str = _key("", "port")
-    files: tuple[str, ...] = _key((), "paths")
-    include: tuple[str, ...] = _key((), "paths")
-    parameters: dict[str, Any] = _key({}, "values")
-    defines: dict[str, Any] = _key({}, "values")
-    clock: str = _key("clk", "port")
-    reset: str = _key("", "flag")
-    reset_cycles: int = _key(2, "number", 1)
-    tie: dict[str, int] = _key({}, "levels")
-    names: dict[str, str] = _key({}, "names")
-    stalls: bool = _key(True, "switch")
-    overlap: bool = _key(False, "switch")
-    gap: int = _key(0, "number")
-    depth: int | None = _key(None, "number", 1)
-    patience: int = _key(1000, "number", 1)
+    format: Annotated[int, Field(ge=FORMAT, le=FORMAT), _cure(f"write format = {FORMAT}")] = FORMAT
+    dataflow: Dataflow
+    rows: Positive | None = None
+    columns: Positive | None = None
+    top: Port = ""
+    files: Paths = ()
+    include: Paths = ()
+    parameters: Values = {}
+    defines: Values = {}
+    clock: Port = "clk"
+    reset: FlagPort = ""
+    reset_cycles: Positive = 2
+    tie: Levels = {}
+    names: Names = {}
+    stalls: Switch = True
+    overlap: Switch = False
+    gap: Count = 0
+    depth: Positive | None = None
+    patience: Positive = 1000
     activations: Activations = Activations()
     weights: Weights = Weights()
     results: Results = Results()
@@ -118,22 +192,31 @@ class PortMap:
     @classmethod
     def load(cls, path: str | Path) -> Self:
         """Read a TOML file."""
-        return cls.from_dict(tomllib.loads(Path(path).read_text(encoding="utf-8-sig")))
+        with Path(path).open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+        dots = max(line.count(b".") for line in content.split(b"\n"))
+        if len(content) > MAX_FILE_BYTES or dots > _MAX_DOTS_PER_LINE:
+            raise PortMapError(f"{path} is too large or too deep for a port map: check the path")
+        try:
+            table = tomllib.loads(content.decode("utf-8-sig"))
+        except (ValueError, RecursionError) as error:
+            raise PortMapError(f"{path} is not TOML in UTF-8 ({error}): mend it") from error
+        return cls.from_dict(table)
 
     @classmethod
     def from_dict(cls, content: Mapping[str, Any]) -> Self:
         """Read what such a file holds."""
-        found = content.get("format", FORMAT)
+        found = content.get("format")
         if type(found) is int and found > FORMAT:
-            raise PortMapError(f"port map format {found} is newer than this release reads")
-        if type(found) is not int or found != FORMAT:
-            raise PortMapError(f"{found!r} is not a port map format: write format = {FORMAT}")
-        ports: Self = _section(cls, {k: v for k, v in content.items() if k != "format"}, "")
-        if ports.dataflow not in DATAFLOWS:
             raise PortMapError(
-                f"dataflow cannot be {ports.dataflow!r}: choose from {', '.join(DATAFLOWS)}"
+                f"port map format {found} is newer than this release reads: upgrade hwsim"
             )
-        return ports
+        try:
+            return cls.model_validate(dict(content))
+        except ValidationError as error:
+            # A misspelled or misplaced key comes first, since it also leaves its own key missing.
+            first = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+            raise PortMapError(_message(first)) from None
 
     @property
     def is_raw(self) -> bool:
@@ -146,66 +229,19 @@ class PortMap:
         return bool(self.activations.first or self.activations.last or self.activations.clear)
 
 
-def _is_name(value: Any) -> bool:
-    return isinstance(value, str) and bool(IDENTIFIER.fullmatch(value))
-
-
-def _is_flag(value: Any) -> bool:
-    return isinstance(value, str) and _is_name(value.removeprefix("!"))
-
-
-def _is_value(value: Any) -> bool:
-    return isinstance(value, int) or (isinstance(value, str) and value.isprintable())
-
-
-def _table_of(test: Any) -> Any:
-    return lambda table: (
-        isinstance(table, dict) and all(_is_name(key) and test(v) for key, v in table.items())
-    )
-
-
-_NAME = "letters, digits, _ and $"
-# For each kind of key: what a value must pass, and what to give in its place.
-_KINDS: dict[str, tuple[Any, str]] = {
-    "text": (lambda v: isinstance(v, str), "text in quotes"),
-    "switch": (lambda v: isinstance(v, bool), "true or false, without quotes"),
-    "number": (lambda v: type(v) is int, "a whole number from {} to {}, without quotes"),
-    "port": (lambda v: v == "" or _is_name(v), f"a Verilog name of {_NAME}"),
-    "flag": (lambda v: v == "" or _is_flag(v), f"a name of {_NAME}, after ! if it is active low"),
-    "ports": (lambda v: all(map(_is_name, v)), f"a name of {_NAME}, or a list of them"),
-    "paths": (lambda v: all(isinstance(p, str) and p for p in v), "a path, or a list of them"),
-    "values": (_table_of(_is_value), "Verilog names, each with a whole number or a line of text"),
-    "levels": (_table_of(lambda v: isinstance(v, int)), "ports, each with a whole number"),
-    "names": (_table_of(_is_name), "our ports, each with its name in the module"),
-}
-
-
-def _section(cls: Any, content: Mapping[str, Any], prefix: str) -> Any:
-    keys, values = {key.name: key for key in fields(cls)}, {}
-    for name, given in content.items():
-        if name not in keys:
-            raise PortMapError(f"there is no key {prefix + name!r}: {_cure(name, list(keys))}")
-        key = keys[name]
-        value: Any = given.strip() if isinstance(given, str) else given
-        if is_dataclass(key.default):
-            # `bias = "b"` is short for a table with `data = "b"`.
-            table = value if isinstance(value, Mapping) else {"data": value}
-            values[name] = _section(type(key.default), table, f"{name}.")
-            continue
-        kind, lowest = key.metadata["kind"], key.metadata["lowest"]
-        if kind in ("ports", "paths"):
-            value = tuple(value) if isinstance(value, list | tuple) else (value,)
-        passes, wanted = _KINDS[kind]
-        if not passes(value) or (kind == "number" and not lowest <= value <= MAX_NUMBER):
-            wanted = wanted.format(lowest, MAX_NUMBER)
-            raise PortMapError(f"{prefix}{name} cannot be {given!r}: give {wanted}")
-        values[name] = value
-    return cls(**values)
-
-
-def _cure(name: str, keys: list[str]) -> str:
-    if name in (key.name for key in fields(PortMap)):
-        return f"move {name} above the first [table]"
-    if nearest := get_close_matches(name.lower(), keys, n=1):
-        return f"did you mean {nearest[0]}?"
-    return f"choose from {', '.join(keys)}"
+def _message(error: Any) -> str:
+    """One of pydantic's errors as a line that names the key and the cure."""
+    *tables, name = map(str, error["loc"])
+    key = ".".join([*tables, name])
+    if error["type"] == "missing":
+        return f"it has no {key}: choose from {', '.join(get_args(_Dataflow))}"
+    if error["type"] == "value_error":
+        return f"{key} cannot be {reprlib.repr(error['input'])}: {error['ctx']['error']}"
+    table: Any = PortMap.model_fields[tables[0]].annotation if tables else PortMap
+    if name in PortMap.model_fields:
+        cure = f"move {name} above the first [table]"
+    elif nearest := get_close_matches(name.lower(), table.model_fields, n=1):
+        cure = f"did you mean {nearest[0]}?"
+    else:
+        cure = f"choose from {', '.join(table.model_fields)}"
+    return f"there is no key {key[:80]!r}: {cure}"

@@ -1,7 +1,7 @@
 """Cuts a matrix product into the jobs of an array, and each job into beats."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from hwsim_rtl.benches.files import PortMapError
@@ -58,7 +58,7 @@ class Job:
     constants: dict[str, list[int]]
 
 
-def completed(ports: PortMap) -> PortMap:
+def with_lane_counts(ports: PortMap) -> PortMap:
     """The map with its lanes counted. Refuses one that no array could follow."""
     rows, columns, flow = ports.rows, ports.columns, ports.dataflow
     x, w, y = ports.activations, ports.weights, ports.results
@@ -66,9 +66,9 @@ def completed(ports: PortMap) -> PortMap:
         raise PortMapError("the array has no size: give rows and columns")
     stationary, whole = flow == "weight_stationary", rows * columns
     w_lanes = {"dot_product": whole, "output_stationary": columns}.get(flow)
-    w = replace(w, lanes=w.lanes or w_lanes or (rows if w.by_column else columns))
+    w = w.replace(lanes=w.lanes or w_lanes or (rows if w.by_column else columns))
     y_size = whole if flow == "output_stationary" else columns
-    y = replace(y, lanes=y.lanes or (rows if y.by_column and y_size == whole else columns))
+    y = y.replace(lanes=y.lanes or (rows if y.by_column and y_size == whole else columns))
     assert w.lanes and y.lanes
     timings = bool(y.valid) + bool(y.done) + (y.latency is not None)
     refusals = {
@@ -112,17 +112,17 @@ def completed(ports: PortMap) -> PortMap:
         if applies:
             raise PortMapError(reason)
     if flow == "output_stationary" and not ports.accumulates:
-        x = replace(x, clear=ports.reset)
+        x = x.replace(clear=ports.reset)
     by_column = {
-        name: replace(lanes, lanes=lanes.lanes or columns)
+        name: lanes.replace(lanes=lanes.lanes or columns)
         for name in (*CONSTANTS, "partial_sums")
         if (lanes := getattr(ports, name)).data
     }
-    return replace(ports, activations=replace(x, lanes=rows), weights=w, results=y, **by_column)
+    return ports.replace(activations=x.replace(lanes=rows), weights=w, results=y, **by_column)
 
 
 def jobs(product: Product, ports: PortMap) -> Iterator[Job]:
-    """`ports` is `completed`. Lanes beyond the matrices hold zeros."""
+    """`ports` has its lane counts. Lanes beyond the matrices hold zeros."""
     assert ports.rows and ports.columns
     for start in range(0, len(product.weight), ports.columns):
         outputs = _span(start, ports.columns, len(product.weight))
@@ -130,15 +130,20 @@ def jobs(product: Product, ports: PortMap) -> Iterator[Job]:
             name: [values[start if j is None else j] for j in outputs]
             for name, values in product.constants.items()
         }
-        cut = _whole_sums if ports.dataflow == "output_stationary" else _tile_by_tile
-        for load, steps in cut(product, outputs, ports):
+        if ports.dataflow == "output_stationary":
+            parts = _output_stationary_jobs(product, outputs, ports)
+        else:
+            parts = _tile_by_tile_jobs(product, outputs, ports)
+        for load, steps in parts:
             yield Job(load, steps, constants)
 
 
-_Cut = Iterator[tuple[list[list[int]], list[Step]]]
+_LoadsAndSteps = Iterator[tuple[list[list[int]], list[Step]]]
 
 
-def _whole_sums(product: Product, outputs: list[int | None], ports: PortMap) -> _Cut:
+def _output_stationary_jobs(
+    product: Product, outputs: list[int | None], ports: PortMap
+) -> _LoadsAndSteps:
     """Each multiplier keeps one result, and a step brings it one input."""
     assert ports.rows
     inputs = len(product.x[0])
@@ -152,14 +157,16 @@ def _whole_sums(product: Product, outputs: list[int | None], ports: PortMap) -> 
                 first=k == 0,
                 last=k == inputs - 1,
                 sums=[],
-                results=results * (k == inputs - 1),
+                results=results if k == inputs - 1 else [],
             )
             for k in range(inputs)
         ]
         yield [], steps
 
 
-def _tile_by_tile(product: Product, outputs: list[int | None], ports: PortMap) -> _Cut:
+def _tile_by_tile_jobs(
+    product: Product, outputs: list[int | None], ports: PortMap
+) -> _LoadsAndSteps:
     """Each multiplier has one weight of a tile, and a step brings a row's inputs to that tile."""
     assert ports.rows
     size = len(product.x[0])
@@ -171,7 +178,7 @@ def _tile_by_tile(product: Product, outputs: list[int | None], ports: PortMap) -
 
     def step(i: int, t: int, weights: list[int] | None) -> Step:
         sums, last = [_element(i, j) for j in outputs], t == len(tiles) - 1
-        results = _beats([sums], ports.results) * (last or not ports.accumulates)
+        results = _beats([sums], ports.results) if last or not ports.accumulates else []
         codes = [_code(product.x, i, k) for k in tiles[t]]
         return Step(codes, weights, t == 0, last, sums, results)
 

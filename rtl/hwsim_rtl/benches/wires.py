@@ -10,6 +10,8 @@ from cocotb.handle import ArrayObject, ValueObjectBase
 from hwsim_rtl.benches.files import PortMapError
 from hwsim_rtl.benches.portmap import Lanes
 
+_INVERT = str.maketrans("01", "10")
+
 
 def find_port(dut: Any, name: str) -> Any:
     try:
@@ -61,7 +63,7 @@ class Bus:
 
     def __init__(self, wires: Wires, lanes: int, msb_first: bool = False, skew: int = 0) -> None:
         self.wires, self.lanes, self.bits, self.skew = wires, lanes, wires.width // lanes, skew
-        self._order = range(lanes)[:: -1 if msb_first else 1]
+        self._order = range(lanes)[::-1] if msb_first else range(lanes)
         self.lag = skew * (lanes - 1)
         self._recent: deque[Sequence[int]] = deque(maxlen=self.lag + 1)
         self.forget()
@@ -82,13 +84,16 @@ class Bus:
         """Drop the lanes that are still on their way."""
         self._recent.extend([[0] * self.lanes] * (self.lag + 1))
 
-    def write(self, codes: Sequence[int] | None, invert: bool = False) -> None:
-        """One cycle's codes, or None for zeros. A bus with a skew is written in every cycle."""
+    def write(self, codes: Sequence[int] | None, inverted: int = 0) -> None:
+        """One cycle's codes, or None for zeros. The bits that `inverted` has set are active low.
+
+        A bus with a skew is written in every cycle.
+        """
         self._recent.appendleft(codes or [0] * self.lanes)
         word, mask = 0, (1 << self.bits) - 1
         for lane, place in enumerate(self._order):
             word |= (self._recent[lane * self.skew][lane] & mask) << place * self.bits
-        self.wires.write(~word if invert else word)
+        self.wires.write(word ^ inverted)
 
     def lane(self, word: str, lane: int) -> str:
         """One lane's bits in a word that was read."""
@@ -99,21 +104,27 @@ class Bus:
 class Flag:
     """A control of a bus: one bit that goes with lane 0, or one bit for each lane."""
 
-    def __init__(self, dut: Any, name: str, lanes: int = 1, msb_first: bool = False, skew: int = 0):
-        wires, self._low = Wires(dut, [name.removeprefix("!")]), name.startswith("!")
+    def __init__(
+        self, dut: Any, names: Sequence[str], lanes: int = 1, msb_first: bool = False, skew: int = 0
+    ) -> None:
+        wires = Wires(dut, [name.removeprefix("!") for name in names])
         if wires.width not in (1, lanes):
             widths = f"1 or {lanes}" if lanes > 1 else "1"
             raise PortMapError(f"{wires.name} has {wires.width} bits, but a flag has {widths}")
-        self.bus = Bus(wires, wires.width, msb_first, skew)
+        self.name, self.bus = ", ".join(names), Bus(wires, wires.width, msb_first, skew)
+        self._active_low: list[bool] = []
+        for name in names:
+            self._active_low += [name.startswith("!")] * Wires(dut, [name.removeprefix("!")]).width
+        self._inverted = sum(low << place for place, low in enumerate(self._active_low))
 
     def write(self, active: bool) -> None:
-        self.bus.write([active] * self.bus.lanes, self._low)
+        self.write_lanes([active] * self.bus.lanes)
 
-    def read(self) -> str:
-        """The bits, with 1 for active."""
-        bits = self.bus.wires.read()
-        return bits.translate(str.maketrans("01", "10")) if self._low else bits
+    def write_lanes(self, active: Sequence[bool]) -> None:
+        self.bus.write(active, self._inverted)
 
-    def level(self) -> str:
-        """Lane 0's bit."""
-        return self.bus.lane(self.read(), 0)
+    def read(self) -> list[str]:
+        """Each lane's bit, with 1 for active."""
+        pairs = zip(self.bus.wires.read(), reversed(self._active_low), strict=True)
+        word = "".join(bit.translate(_INVERT) if low else bit for bit, low in pairs)
+        return [self.bus.lane(word, lane) for lane in range(self.bus.lanes)]

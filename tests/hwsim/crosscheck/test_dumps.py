@@ -5,7 +5,7 @@ import pytest
 
 from hwsim.backends.reference.operations import Tensor
 from hwsim.crosscheck import compare
-from hwsim.crosscheck.dumps import Reading, from_text
+from hwsim.crosscheck.dumps import ReadOptions, from_file
 from hwsim.errors import InputError
 from hwsim.formats import Format
 
@@ -20,7 +20,7 @@ def lines(pattern, codes=CODES):
 
 def read(tmp_path, content, name="dump.txt", **options):
     (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    dump = from_text(tmp_path / name, EXPECTED, Reading(**options))
+    dump = from_file(tmp_path / name, EXPECTED, ReadOptions(**options))
     return [
         int(value) if known else None for value, known in zip(dump.values, dump.known, strict=True)
     ]
@@ -28,7 +28,7 @@ def read(tmp_path, content, name="dump.txt", **options):
 
 FORMS = {
     "hex": (HEX, {}),
-    "Windows": ("\ufeff" + HEX.upper().replace("\n", "\r\n") + "\x1a", {}),
+    "Windows": ("\ufeff" + HEX.upper().replace("\n", "\r\n"), {}),
     "$writememh": ("// 0x00000000\n" + HEX, {}),
     "addresses": ("// format=hex\n@0 20 1f 0a\n@3 3f 00 11", {}),
     "extended to 32 bits": (lines("{:08x}", [code % 2**32 for code in CODES]), {}),
@@ -36,17 +36,22 @@ FORMS = {
     "$writememb": (lines("{:06b}", [code % 64 for code in CODES]), {}),
     "packed": ("0a1fe0\n1100ff\n", {"word_bits": 8}),
     "$display": ("VCD info: dumpfile a.vcd\n" + lines("{:5}") + "tb.v:9: $finish called", {}),
-    "Questa": (lines("# {}") + "# ** Note: $finish : tb.v(9)\n", {}),
-    "labelled": (lines("y[{n}] = {}"), {}),
+    "Questa": (lines("# y={}") + "# ** Note: $finish : tb.v(9)\n", {"column": "y"}),
+    "labelled": (lines("y[{n}] = {}"), {"column": "y"}),
     "a log": ("reset\n" + lines("t={n} y={} valid=1"), {"column": "y"}),
     "words": ("start\n" + lines("cycle {n} gave {}") + "end", {"column": "4"}),
     "savetxt": (lines("{:.18e}"), {}),
-    "printed array": ("[[-32  31  10]\n [ -1   0  17]]", {}),
     "pandas": (",0,1,2\n0,-32,31,10\n1,-1,0,17\n", {}),
-    "Excel": (b"sep=;\r\nR\xe9sultats;;\r\nun;deux;trois\r\n-32;31;10\r\n;;\r\n-1;0;17\r\n", {}),
+    "Excel": ("sep=;\r\nRésultats;;\r\nun;deux;trois\r\n-32;31;10\r\n;;\r\n-1;0;17\r\n", {}),
     "quoted": ('"\N{MINUS SIGN}32","31","10"\n"-1","0","17"', {}),
     "tabs": ("-32\t31\t10\t\n-1\t0\t17\t\n", {}),
-    "a wrapped list": ("{-32, 31,\n10, -1,\n0, 17}", {}),
+    "an index column": ("index,y\n" + lines("{n},{}"), {}),
+    "a quoted newline": (
+        "n,note,y\n" + lines('{n},"a, #1\n// b",{}'),
+        {"column": "y", "name": "a.csv"},
+    ),
+    "a log with commas": (lines("t={n}, y={:4}, ok"), {"column": "y"}),
+    "blank lines": ("y\n\n" + lines("{}\n"), {"name": "a.csv"}),
     "a column": ("Index,Value,Note\n" + lines("{n},{},looks right"), {"column": "Value"}),
 }
 
@@ -74,7 +79,9 @@ def test_x_and_z_are_unknown(tmp_path):
         ("0a1fe0\n1100ff\n", "--word-bits 8"),
         (lines("t={n} y={}"), "choose the results from t, y with --column"),
         (HEX.encode("utf-16"), "UTF-16"),
-        (b"PK\x03\x04", "save it as CSV"),
+        ("[[-32  31  10]\n [ -1   0  17]]", "with --column"),
+        ("20\n" * 300, "could be hex or decimal"),
+        ("@ffffffffff 20", "out of order"),
         ("$date today $end", "a waveform"),
         ("", "holds no values"),
     ],
@@ -82,6 +89,58 @@ def test_x_and_z_are_unknown(tmp_path):
 def test_what_is_ambiguous_or_no_dump_is_refused(tmp_path, content, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, content)
+
+
+@pytest.mark.parametrize("row", range(len(CODES)))
+@pytest.mark.parametrize(
+    ("header", "pattern", "column"),
+    [
+        ("n,unit,y", "{n},mac array,{}", "y"),
+        ("n;y;unit", "{n};{};mac", "2"),
+        ("unit,y", "mac,{}", "y"),
+        ("n,y", "{n},{}", None),
+        ("y", '"{}"', "y"),
+        ("y", '"{}"', None),
+    ],
+)
+def test_an_empty_cell_is_refused_wherever_it_is(tmp_path, header, pattern, column, row):
+    content = f"{header}\n" + lines(pattern, [*CODES[:row], "", *CODES[row + 1 :]])
+    with pytest.raises(InputError, match=f"line {row + 2} has an empty cell"):
+        read(tmp_path, content, "dump.csv", column=column)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("n,note,y\n0,a,-1\n1,a,7,5\n2,a,3\n", "line 3 has 4 cells, not 3"),
+        ("n,note,y\n0,a,-1\n1,a\n2,a,3\n", "line 3 has an empty cell"),
+        ('n,y,note\n0,-1,"a\n1,2,b\n', "line 2 is not valid CSV"),
+        ("y,y\n-1,2\n", "several columns are named 'y'"),
+        ("n y valid\n0 -1 1\n1 1\n2 5 1\n", "line 3 has 2 cells, not 3"),
+        ("t=0 y=-1\nt=1 y=\n", "line 2 has an empty cell"),
+        ("t=0 y=oops\nt=1 y=-1\n", "line 1: 'oops' is not a number"),
+    ],
+)
+def test_a_damaged_row_is_never_dropped(tmp_path, content, message):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, content, column="y")
+
+
+def test_a_workbook_is_refused_by_name(tmp_path):
+    with pytest.raises(InputError, match="a workbook: save it as CSV"):
+        read(tmp_path, b"PK\x03\x04", "dump.xlsx")
+
+
+def test_a_dump_far_longer_than_its_tensor_is_refused(corners, tmp_path):
+    (tmp_path / "lines.hex").write_text("0\n" * 600_000)
+    (tmp_path / "word.hex").write_text("a" * 20_000)
+    np.savez_compressed(tmp_path / "packed.npz", y=np.zeros(600_000, np.int8))
+    with (tmp_path / "claimed.npy").open("wb") as file:
+        header = {"descr": "<i8", "fortran_order": False, "shape": (1 << 40,)}
+        np.lib.format.write_array_header_1_0(file, header)
+    for path in tmp_path.iterdir():
+        with pytest.raises(InputError, match="has over"):
+            compare(corners, path, op="linear.signed.one_tile")
 
 
 def test_npy_files_are_named_by_their_operation_and_never_unpickled(corners, tmp_path):

@@ -80,7 +80,7 @@ FAULTS = [
     ("short accumulator", RANDOM, {"accumulator_bits": 16}, "accumulator_bits=16"),
     ("sign extension", RANDOM, {"product": lambda x, w: x % 256 * w}, None),
     ("sign extension", RANDOM, {"product": lambda x, w: x * (w % 256)}, None),
-    ("sign extension", RANDOM, {"product": lambda x, w: x * w % 65536}, None),
+    ("constant output", RANDOM, {"product": lambda x, w: x * w % 65536}, None),
     ("sign extension", RANDOM, {"bias": lambda b: b % 65536}, None),
     ("missing bias", RANDOM, {"bias": lambda b: 0}, None),
     ("transposition", RANDOM, {"weights": lambda w: w.reshape(w.shape[::-1]).T}, None),
@@ -154,6 +154,13 @@ def test_raw_sums_of_a_short_accumulator(corners):
     assert comparison.diagnosis.settings == ("accumulator_bits=15",)
 
 
+def test_raw_sums_show_a_fault_that_saturates_every_result(corners):
+    with np.load(corners / "vectors.npz") as arrays:
+        products = arrays[f"{RANDOM}/x"].astype(int)[:, None] * arrays[f"{RANDOM}/weight"]
+    sums = (products % 65536).sum(axis=2)
+    assert kinds(compare(corners, sums, op=RANDOM, accumulators=True)) == ["sign extension"]
+
+
 def test_no_explanation_is_invented(corners):
     wrong = hardware(corners, RANDOM)
     wrong[:, 2] ^= 4
@@ -162,6 +169,68 @@ def test_no_explanation_is_invented(corners):
     assert diagnosis.clues == ("every wrong value is in column 2", "only bit 2 is ever wrong")
     noise = np.random.default_rng(0).integers(-128, 128, wrong.shape)
     assert compare(corners, noise, op=RANDOM).diagnosis.explanations == ()
+
+
+def right_results(folder, name, raw):
+    with np.load(folder / "vectors.npz") as arrays:
+        return arrays[f"{name}/{'accumulators' if raw else 'expected'}"]
+
+
+def named(comparison):
+    assert not comparison.passed
+    assert not comparison.diagnosis.settings
+    return {cause.kind for each in comparison.diagnosis.explanations for cause in each.causes}
+
+
+def dead_lane(y):
+    return np.where(np.arange(y.shape[1]) == 0, 0, y)
+
+
+DEGENERATE = {
+    "all zero": (lambda y: 0 * y, "constant output"),
+    "all ones": (lambda y: 0 * y - 1, "constant output"),
+    "saturated": (lambda y: 0 * y + 127, "constant output"),
+    "a value in each lane": (lambda y: 0 * y + np.arange(y.shape[1]), "constant output"),
+    "all X": (lambda y: y * np.nan, "X values"),
+    "a dead lane": (dead_lane, "stuck lane"),
+}
+
+
+@pytest.mark.parametrize("raw", [False, True])
+@pytest.mark.parametrize(("damage", "kind"), DEGENERATE.values(), ids=DEGENERATE)
+def test_a_degenerate_output_is_called_what_it_is(corners, damage, kind, raw):
+    dumps = {name: damage(right_results(corners, name, raw)) for name in names(corners)}
+    assert named(compare(corners, dumps, accumulators=raw)) == {kind}
+    assert named(compare(corners, {RANDOM: dumps[RANDOM]}, accumulators=raw)) == {kind}
+    for name in ("one_input", "ties", "sum_of_4096"):
+        name = f"linear.signed.{name}"
+        assert named(compare(corners, {name: dumps[name]}, accumulators=raw)) <= {kind}
+
+
+def test_results_that_ignore_the_sums_are_no_short_accumulator(corners):
+    dumps = {n: hardware(corners, n, product=lambda x, w: 0) for n in names(corners)}
+    assert named(compare(corners, dumps)) == {"constant output"}
+
+
+def test_one_value_that_is_off_by_one_proves_no_fault(corners):
+    name = "linear.signed.one_input"
+    right = hardware(corners, name)
+    for column in range(right.size):
+        for error in (-1, 1):
+            wrong = right + error * (np.arange(right.size) == column)
+            assert named(compare(corners, wrong, op=name)) == set()
+    floored = compare(corners, hardware(corners, name, rounding=math.floor), op=name)
+    assert "too few values differ" in floored.diagnosis.clues[0]
+
+
+def test_a_fault_is_not_carried_over_to_an_operation_that_is_all_x(corners):
+    blank = "linear.signed.saturation"
+    dumps = {RANDOM: hardware(corners, RANDOM, rounding=math.floor), blank: np.full(25, np.nan)}
+    found = compare(corners, dumps).diagnosis.explanations
+    assert [[cause.kind for cause in each.causes] for each in found] == [
+        ["truncation"],
+        ["X values"],
+    ]
 
 
 def test_another_rounding_in_every_other_unit(tmp_path):

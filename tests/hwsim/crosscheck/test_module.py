@@ -13,6 +13,7 @@ from hwsim.cli import main
 from hwsim.crosscheck import verify_module
 from hwsim.design import Design
 from hwsim.errors import InputError
+from hwsim.hardware import simulators
 from hwsim.hardware.circuit import make_circuit
 from hwsim.hardware.simulators import Bench
 from tests.hwsim_rtl.benches.maps import VERILOG, port_map
@@ -104,6 +105,67 @@ def test_a_hang_names_the_input_that_nothing_drives(check):
     assert "nothing drives mode" in str(outcome)
 
 
+def one_mac(tmp_path, verilog, results, **options):
+    (tmp_path / "mac.sv").write_text(verilog)
+    signed = results.get("signed", True)
+    ports = {
+        **{"dataflow": "dot_product", "rows": 1, "columns": 1},
+        "activations": {"data": "a", "signed": signed},
+        "weights": {"data": "w", "signed": signed},
+        "results": {"data": "y", "latency": 1, **results},
+        **options.pop("keys", {}),
+    }
+    return verify_module(DESIGN, ports, verilog=tmp_path / "mac.sv", out=tmp_path, **options)
+
+
+def mac(bits, value, sign="signed"):
+    return f"""module mac(input clk, input {sign} [5:0] a, w, output reg {sign} [{bits - 1}:0] y);
+        always @(posedge clk) y <= {value};
+    endmodule"""
+
+
+@pytest.mark.parametrize(
+    ("bits", "sign", "keys"),
+    [(64, "", {}), (128, "signed", {}), (80, "signed", {"shift": {"value": 0}})],
+)
+def test_a_wide_result_passes(tmp_path, bits, sign, keys):
+    assert one_mac(tmp_path, mac(bits, "a * w", sign), {"signed": bool(sign)}, keys=keys).passed
+
+
+def test_a_wrong_top_bit_of_a_wide_result_fails(tmp_path):
+    outcome = one_mac(tmp_path, mac(96, "a * w + (96'b1 << 64)", ""), {"signed": False})
+    assert (outcome.passed, "over 63 bits" in str(outcome)) == (False, True)
+
+
+@pytest.mark.parametrize(("value", "shown"), [("0", "0"), ("-1", "0xffffffffffffffff")])
+def test_a_constant_output_is_called_constant(tmp_path, value, shown):
+    outcome = one_mac(tmp_path, mac(64, value, ""), {"signed": False})
+    assert causes(outcome) == [f"constant output: the output is constant: every result is {shown}"]
+    assert not outcome.diagnosis.settings
+
+
+def test_verilator_runs_what_icarus_cannot_parse(tmp_path, monkeypatch):
+    # Icarus has no unpacked unions.
+    verilog = mac(16, "a * w").replace("always", "union { int p; int q; } unused; always")
+    outcome = one_mac(tmp_path, verilog, {})
+    assert (outcome.passed, outcome.simulator) == (True, "verilator")
+    with pytest.raises(InputError, match=r"mac\.sv:2: .*give --simulator verilator"):
+        one_mac(tmp_path, verilog, {}, simulator="icarus")
+    monkeypatch.setattr(simulators, "verilator_version", lambda: "5.006")
+    with pytest.raises(InputError, match=r"install Verilator 5\.036"):
+        one_mac(tmp_path, verilog, {})
+
+
+def test_each_lane_may_have_a_handshake_of_its_own(check):
+    outcome = check("per_lane")
+    assert (outcome.first_mismatch, outcome.compared > 100) == (None, True)
+
+
+def test_a_lane_that_is_always_valid_fails(check):
+    outcome = check("per_lane", parameters={"ALWAYS_VALID": 1})
+    assert outcome.first_mismatch.element == "lane 1 of v0, !v1_n with no result due"
+
+
 def test_our_streams_under_other_names(tmp_path):
     design = Design().with_settings({"array": "2x2"})
     text = make_circuit(design, "argmax", reset="sync_low").text.partition("\n\n")[2]
@@ -119,7 +181,7 @@ def test_our_streams_under_other_names(tmp_path):
         ({"clock": "clk"}, "systolic has no port clk: did you mean clock"),
         ({"rows": 2}, "x has 18 bits, which are not 2 lanes of 6 bits"),
         ({"parameters": {"ROWS": 3}}, "systolic has no parameter ROWS"),
-        ({"files": ["no such.v"]}, "cannot read the Verilog file 'no such.v'"),
+        ({"files": ["no such.v"]}, "cannot read no such.v"),
     ],
 )
 def test_a_map_that_does_not_fit_the_module_is_refused(check, changes, message):

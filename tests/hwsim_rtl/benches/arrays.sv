@@ -92,3 +92,27 @@ module combinational #(parameter SHIFT = 0) (
     y[8*j+:8] = sum > 127 ? 127 : sum < -128 ? -128 : sum;
   end
 endmodule
+
+// Every lane has its own handshake, and the three lanes of a beat are taken in turn.
+module per_lane #(parameter ALWAYS_VALID = 0) (
+    input clk, rst, r0, r1_n, input [2:0] x_valid, output x_ready0, output [1:0] x_ready12,
+    input [17:0] x, input [35:0] w, output reg signed [15:0] y0, y1, output reg v0, output v1_n
+);
+  reg [1:0] turn;
+  reg v1;
+  wire [2:0] ready = v0 || v1 ? 0 : 1 << turn;
+  wire signed [5:0] code = x[6*turn+:6];
+  assign {x_ready12, x_ready0} = ready, v1_n = !(v1 || ALWAYS_VALID);
+  always @(posedge clk) begin
+    if (r0) v0 <= 0;
+    if (!r1_n) v1 <= 0;
+    // It waits for ever if a lane that it has taken stays valid.
+    if (ready && x_valid == 3'(7 << turn)) begin
+      y0 <= (turn ? y0 : 16'sd0) + code * $signed(w[12*turn+:6]);
+      y1 <= (turn ? y1 : 16'sd0) + code * $signed(w[12*turn+6+:6]);
+      turn <= turn == 2 ? 0 : turn + 1;
+      if (turn == 2) {v0, v1} <= 3;
+    end
+    if (rst) {turn, v0, v1} <= 0;
+  end
+endmodule

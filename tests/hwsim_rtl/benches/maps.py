@@ -44,6 +44,14 @@ _TEXTS = {
         weights = { data = "w", lanes = 1, valid = "write", index = "address", commit = "swap" }
         results = { data = "y", latency = 1 }
     """,
+    "per_lane": """
+        dataflow = "dot_product"
+        reset = "rst"
+        overlap = true
+        activations = { data = "x", valid = "x_valid", ready = ["x_ready0", "x_ready12"] }
+        weights = "w"
+        results = { data = ["y0", "y1"], valid = ["v0", "!v1_n"], ready = ["r0", "!r1_n"] }
+    """,
     "combinational": """
         dataflow = "dot_product"
         clock = ""

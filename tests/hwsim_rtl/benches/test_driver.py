@@ -6,7 +6,7 @@ from cocotb_tools.runner import get_results, get_runner
 from hwsim_rtl.benches import Scoreboard
 from hwsim_rtl.benches.files import PortMapError
 from hwsim_rtl.benches.portmap import PortMap
-from hwsim_rtl.benches.tiling import completed
+from hwsim_rtl.benches.tiling import with_lane_counts
 from tests.hwsim_rtl.benches.maps import VERILOG, port_map
 
 
@@ -35,6 +35,11 @@ def test_the_scoreboard_fails_on_a_difference_an_x_and_no_comparison():
     ("changes", "message"),
     [
         ({"format": 2}, "format 2 is newer"),
+        ({"format": True}, "write format = 1"),
+        ({"rows": True}, "rows cannot be True: give a whole number from 1"),
+        ({"rows": 0}, "rows cannot be 0"),
+        ({"bias": 3}, "bias.data cannot be 3: give a name"),
+        ({"results": {"valid": ["v0", 1]}}, "results.valid cannot be .* or a list of them"),
         ({"dataflow": "tpu"}, "choose from weight_stationary"),
         ({"results": {"latancy": 3}}, "'results.latancy': did you mean latency"),
         ({"results": {"reset": "rst"}}, "move reset above the first"),
@@ -52,4 +57,11 @@ def test_the_scoreboard_fails_on_a_difference_an_x_and_no_comparison():
 )
 def test_a_faulty_map_is_refused_with_its_key(changes, message):
     with pytest.raises(PortMapError, match=message):
-        completed(PortMap.from_dict(port_map("systolic", **changes)))
+        with_lane_counts(PortMap.from_dict(port_map("systolic", **changes)))
+
+
+@pytest.mark.parametrize("part", ["[", "a.", "#" * 20])
+def test_a_huge_or_deep_map_is_refused(tmp_path, part):
+    (tmp_path / "ports.toml").write_text("a = " + part * 5000)
+    with pytest.raises(PortMapError, match=r"too large or too deep|not TOML"):
+        PortMap.load(tmp_path / "ports.toml")
