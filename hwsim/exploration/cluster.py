@@ -8,38 +8,65 @@ import pickle
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from functools import cached_property, partial
-from itertools import count
-from typing import Any
+from contextlib import closing, contextmanager, suppress
+from functools import partial
+from itertools import chain, count
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
-
-from distributed import Client, Future
 
 from hwsim.cache import NotCachedError, add_to_cache, cached_json, fingerprint, reading_only
 from hwsim.checkpoint import Checkpoint
 from hwsim.design import Design, Numerics
 from hwsim.diagnostics import Diagnostics
+from hwsim.errors import require_extra
 from hwsim.exploration import packing, worker
-from hwsim.exploration.connection import Connection
 from hwsim.exploration.rtl import CheckedVerilog
 from hwsim.exploration.runner import Decoding, Item, Result, Runner
+from hwsim.models import Model
 from hwsim.models.baseline import FloatTranslation, translate_float
+from hwsim.quantization import Learning
 
-SENTENCES_A_SHARD = 128
+if TYPE_CHECKING:
+    from distributed import Future
+
+    from hwsim.exploration.connection import Connection
+
+SENTENCES_PER_SHARD = 128
 # Each may hold a checkpoint in this process.
-_MOST_JOBS = 32
+_MAX_JOBS = 32
+
+
+@contextmanager
+def open_runner(
+    scheduler: Any,
+    model: Model,
+    *,
+    calibration: str | Path | None = None,
+    learning: Learning | None = None,
+) -> Iterator[Runner]:
+    """A runner on this machine if `scheduler` is None, or else on that Dask scheduler's workers."""
+    local = Runner(model, calibration, learning)
+    if scheduler is None:
+        yield local
+        return
+    require_extra("distributed", "cluster")
+    from hwsim.exploration.connection import connect
+
+    with connect(scheduler) as connection, closing(ClusterRunner(connection, local)) as runner:
+        yield runner
 
 
 class ClusterRunner(Runner):
-    def __init__(self, client: Client, local: Runner) -> None:
+    def __init__(self, connection: "Connection", local: Runner) -> None:
         super().__init__(local.model, local.calibration, local.learning)
         self._local = local
-        self._connection = Connection(client)
+        self._connection = connection
         self._pools: list[ThreadPoolExecutor] = []
-        self._ranks, self._job = count(1), threading.local()
+        self._ranks = count(1)
+        self._job = threading.local()
         self._sending = threading.Lock()
-        self._turns: dict[str, threading.Lock] = {}
+        self._task_locks: dict[str, threading.Lock] = {}
         self._sent: WeakKeyDictionary[Runner | Checkpoint, Future] = WeakKeyDictionary()
 
     def close(self) -> None:
@@ -54,16 +81,16 @@ class ClusterRunner(Runner):
             self._job.rank = rank
             return job(item)
 
-        pool = ThreadPoolExecutor(_MOST_JOBS, "hwsim-job")
+        pool = ThreadPoolExecutor(_MAX_JOBS, "hwsim-job")
         self._pools.append(pool)
         # The tasks of earlier jobs go first, so that points finish one by one and free memory.
         jobs = [pool.submit(ranked, self._rank or next(self._ranks), item) for item in items]
         pool.shutdown(wait=False)
+        # A job is let go once it is read, and its result with it.
         return (jobs.pop(0).result() for _ in range(len(jobs)))
 
     def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
-        [(_, outcome)] = self._connection.results([self._start(function, arguments)])
-        value: Result = outcome.value
+        value: Result = self._run(function, arguments).value
         return value
 
     def quantize(self, numerics: Numerics) -> Checkpoint:
@@ -89,23 +116,23 @@ class ClusterRunner(Runner):
     def _decode(
         self, checkpoint: Checkpoint, sentences: Sequence[str], beam: int
     ) -> dict[str, Any]:
-        starts = range(0, len(sentences), SENTENCES_A_SHARD)
-        shards = [sentences[start : start + SENTENCES_A_SHARD] for start in starts]
+        starts = range(0, len(sentences), SENTENCES_PER_SHARD)
+        shards = [sentences[start : start + SENTENCES_PER_SHARD] for start in starts]
         done = self._shards(worker.integer_shard, checkpoint.digest, shards, beam, checkpoint)
-        translations, decoded, capped = (
-            [row[n] for rows in done for row in rows] for n in range(3)
-        )
-        return Decoding(translations, decoded, sum(capped))._asdict()
+        rows = list(chain.from_iterable(done))
+        translations = [translation for translation, _, _ in rows]
+        decoded = [steps for _, steps, _ in rows]
+        capped = sum(cut_off for _, _, cut_off in rows)
+        return Decoding(translations, decoded, capped)._asdict()
 
     def _cached(self, function: Callable[..., Result], *arguments: Any) -> Result:
         """Call a function whose heavy work is all cached: here if it is, or else on a worker."""
         key = fingerprint(function.__name__, *(getattr(a, "digest", repr(a)) for a in arguments))
         # Points that differ only in their machine want the same work, and one does it for all.
-        with self._turns.setdefault(key, threading.Lock()):
+        with self._task_locks.setdefault(key, threading.Lock()):
             with suppress(NotCachedError), reading_only():
                 return function(self._local, *arguments)
-            task = self._start(function, arguments, entries=True)
-            [(_, outcome)] = self._connection.results([task])
+            outcome = self._run(function, arguments, return_entries=True)
             for name, content in outcome.entries.items():
                 add_to_cache(name, content)
         value: Result = outcome.value
@@ -122,23 +149,32 @@ class ClusterRunner(Runner):
                 done[index] = entry(list)
         missing = [index for index in range(len(shards)) if index not in done]
         tasks = [self._start(function, (shards[index], beam, *more)) for index in missing]
-        for task, outcome in self._connection.results(tasks):
-            done[missing[task]] = entries[missing[task]](partial(list, outcome.value))
+        for position, outcome in self._connection.results(tasks):
+            index = missing[position]
+            done[index] = entries[index](partial(list, outcome.value))
         return [done[index] for index in range(len(shards))]
 
-    def _start(
-        self, function: Callable[..., Any], arguments: Sequence[Any], entries: bool = False
-    ) -> Future:
-        checkpoints = [given for given in arguments if isinstance(given, Checkpoint)]
-        light = [
-            worker.Enclosed(checkpoints.index(given)) if isinstance(given, Checkpoint) else given
-            for given in arguments
-        ]
-        task = pickle.dumps((function, light, entries))
-        heavy = [self._send(self._local), *map(self._send, checkpoints)]
-        return self._connection.start(function.__name__, -self._rank, self._versions, task, *heavy)
+    def _run(
+        self, function: Callable[..., Any], arguments: Sequence[Any], return_entries: bool = False
+    ) -> worker.Outcome:
+        [(_, outcome)] = self._connection.results(
+            [self._start(function, arguments, return_entries)]
+        )
+        return outcome
 
-    def _send(self, content: Runner | Checkpoint) -> Future:
+    def _start(
+        self, function: Callable[..., Any], arguments: Sequence[Any], return_entries: bool = False
+    ) -> "Future":
+        checkpoints = [a for a in arguments if isinstance(a, Checkpoint)]
+        arguments = [
+            worker.CheckpointRef(checkpoints.index(a)) if isinstance(a, Checkpoint) else a
+            for a in arguments
+        ]
+        task = pickle.dumps((function, arguments, return_entries))
+        shared = [self._send(content) for content in (self._local, *checkpoints)]
+        return self._connection.start(function.__name__, -self._rank, task, *shared)
+
+    def _send(self, content: Runner | Checkpoint) -> "Future":
         """It travels once, and stays on the cluster for as long as it is in use here."""
         with self._sending:
             if content not in self._sent:
@@ -153,7 +189,3 @@ class ClusterRunner(Runner):
     def _rank(self) -> int:
         """That of the outermost job which this thread works for, or 0."""
         return getattr(self._job, "rank", 0)
-
-    @cached_property
-    def _versions(self) -> dict[str, str]:
-        return worker.versions()

@@ -1,7 +1,6 @@
 """The heavy work on one model, done on this machine. `cluster` does the same on Dask workers."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -77,23 +76,3 @@ class Runner:
     ) -> dict[str, Any]:
         result = translate(checkpoint, sentences, beam=beam)
         return Decoding(result.translations, decoded_in(result), result.capped)._asdict()
-
-
-@contextmanager
-def open_runner(
-    scheduler: Any,
-    model: Model,
-    *,
-    calibration: str | Path | None = None,
-    learning: Learning | None = None,
-) -> Iterator[Runner]:
-    """A runner on this machine if `scheduler` is None, or else on that Dask scheduler's workers."""
-    local = Runner(model, calibration, learning)
-    if scheduler is None:
-        yield local
-        return
-    from hwsim.exploration.cluster import ClusterRunner
-    from hwsim.exploration.connection import connect
-
-    with connect(scheduler) as client, closing(ClusterRunner(client, local)) as runner:
-        yield runner

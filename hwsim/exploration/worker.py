@@ -1,15 +1,17 @@
 """What runs on a Dask worker. It needs nothing of the client's but what a task brings."""
 
+import os
 import pickle
+import sys
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from distributed import get_worker
 
 from hwsim.backends import Backend, open_backend
 from hwsim.cache import cache_in, code_digest
@@ -24,9 +26,9 @@ from hwsim.models.baseline import decode_float
 from hwsim.translation import translate
 
 # Hundreds of megabytes, which only a machine that quantizes has a use for.
-_KEPT_HERE = "statistics"
+_WORKER_ONLY = "statistics"
 # The client keeps these, and they would fill a node's scratch disk.
-_NOT_KEPT_HERE = "checkpoints"
+_CLIENT_ONLY = "checkpoints"
 # Tasks share the model, and PyTorch's global seed. A worker with several threads takes turns.
 _ONE_TASK = threading.Lock()
 
@@ -39,53 +41,70 @@ class Outcome(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Enclosed:
+class CheckpointRef:
     """Stands among a task's arguments for a checkpoint, which travels once for all its tasks."""
 
     index: int
 
 
-def versions() -> dict[str, str]:
-    """What a worker must share with the client, if its results are to stand for the client's."""
-    # A build's label, as in 2.13.0+cpu, may differ.
-    tools = {tool: version.partition("+")[0] for tool, version in describe_tools().items()}
-    del tools["python"]
-    return {**tools, "hwsim's code": code_digest()[:12]}
+# What a worker must share with the client, if its results are to stand for the client's. It is read
+# at import, since a worker goes on running the code that it has loaded after the files change.
+VERSIONS = {
+    **describe_tools(),
+    **{tool: version(tool) for tool in ("sentencepiece", "tokenizers")},
+    "python": f"{sys.version_info.major}.{sys.version_info.minor}",
+    "hwsim code": code_digest()[:12],
+}
+
+
+def require_same_versions(who: str, theirs: dict[str, str], ours: dict[str, str]) -> None:
+    for name, number in theirs.items():
+        if ours.get(name) != number:
+            raise InputError(
+                f"{who} has {name} {number}, and this machine has {ours.get(name)}: "
+                "install the same everywhere, and start it again"
+            )
 
 
 def perform(wanted: dict[str, str], task: bytes, packed: bytes, *checkpoints: bytes) -> Outcome:
-    with _ONE_TASK:
-        return _perform(wanted, task, packed, *checkpoints)
+    """Nothing is unpickled until the versions are known to be the `wanted` ones."""
+    # A run without a cluster imports this module too, and may have no Dask.
+    from distributed import get_worker
 
-
-def _perform(wanted: dict[str, str], task: bytes, packed: bytes, *checkpoints: bytes) -> Outcome:
     worker = get_worker()
-    for tool, version in versions().items():
-        if wanted.get(tool) != version:
-            raise InputError(
-                f"the worker {worker.address} has {tool} {version}, and this machine has "
-                f"{wanted.get(tool)}: install the same versions everywhere"
-            )
+    who = f"the worker {worker.address}"
+    require_same_versions(who, VERSIONS, wanted)
+    try:
+        with _ONE_TASK:
+            _set_threads()
+            return _perform(Path(worker.local_directory, "hwsim"), task, packed, checkpoints)
+    except MissingProgramError as error:
+        raise MissingProgramError(f"on {who}, {error}") from error
+    except OSError as error:
+        raise InputError(f"{who} failed with {error}: check its --local-directory") from error
+
+
+def _set_threads() -> None:
+    """Dask sets MKL_NUM_THREADS to 1, and PyTorch would put that before OMP_NUM_THREADS."""
+    threads = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    if threads.isdecimal() and int(threads) > 0:
+        torch.set_num_threads(int(threads))
+
+
+def _perform(folder: Path, task: bytes, packed: bytes, checkpoints: Sequence[bytes]) -> Outcome:
     function, arguments, return_entries = pickle.loads(task)
     arguments = [
-        _checkpoint(checkpoints[given.index]) if isinstance(given, Enclosed) else given
+        _checkpoint(checkpoints[given.index]) if isinstance(given, CheckpointRef) else given
         for given in arguments
     ]
-    folder = Path(worker.local_directory, "hwsim")
-    try:
-        with cache_in(folder) as used:
-            value = function(_unpack(packed, folder / "texts"), *arguments)
-        returned = [path for path in used if return_entries and path.parent.name != _KEPT_HERE]
-        entries = {path.relative_to(folder).as_posix(): path.read_bytes() for path in returned}
-    except MissingProgramError as error:
-        raise MissingProgramError(f"on the worker {worker.address}, {error}") from error
-    except OSError as error:
-        raise InputError(
-            f"the worker {worker.address} failed with {error}: check its --local-directory"
-        ) from error
-    for path in returned:
-        if path.parent.name == _NOT_KEPT_HERE:
-            path.unlink(missing_ok=True)
+    with cache_in(folder) as used:
+        value = function(_unpack(packed, folder / "texts"), *arguments)
+    entries = {}
+    for path in used:
+        if return_entries and path.parent.name != _WORKER_ONLY:
+            entries[path.relative_to(folder).as_posix()] = path.read_bytes()
+            if path.parent.name == _CLIENT_ONLY:
+                path.unlink()
     return Outcome(value, entries)
 
 

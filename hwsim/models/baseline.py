@@ -21,7 +21,7 @@ _TOKENS_A_BATCH = 4096
 _ROWS_A_BATCH = 128
 
 # Takes batches of sources, and returns the outputs of each, as a cluster does.
-Elsewhere = Callable[[list[list[list[int]]]], list[list[list[int]]]]
+RemoteDecoder = Callable[[list[list[list[int]]]], list[list[list[int]]]]
 
 
 @dataclass(frozen=True)
@@ -33,11 +33,11 @@ class FloatTranslation:
 
 
 def translate_float(
-    model: Model, sentences: Sequence[str], beam: int = 1, elsewhere: Elsewhere | None = None
+    model: Model, sentences: Sequence[str], beam: int = 1, remote: RemoteDecoder | None = None
 ) -> FloatTranslation:
     """Translate each sentence. A blank one gives a blank one, and lengths of 0."""
     sources = tokenize(model, sentences)
-    outputs = decode_float(model, sources, beam, elsewhere)
+    outputs = decode_float(model, sources, beam, remote)
     return FloatTranslation(
         translations=model.tokenizer.decode(outputs),
         source_lengths=[len(source) for source in sources],
@@ -68,7 +68,7 @@ def tokenize(model: Model, sentences: Sequence[str]) -> list[list[int]]:
 
 
 def decode_float(
-    model: Model, sources: list[list[int]], beam: int = 1, elsewhere: Elsewhere | None = None
+    model: Model, sources: list[list[int]], beam: int = 1, remote: RemoteDecoder | None = None
 ) -> list[list[int]]:
     """The output tokens for each source, cached by content."""
 
@@ -84,7 +84,7 @@ def decode_float(
 
     def decode() -> list[list[int]]:
         batches = _batches(sources, beam)
-        decoded = (elsewhere or here)([[sources[i] for i in batch] for batch in batches])
+        decoded = (remote or here)([[sources[i] for i in batch] for batch in batches])
         outputs = dict(zip(chain(*batches), chain(*decoded), strict=True))
         return [outputs.get(i, []) for i in range(len(sources))]
 

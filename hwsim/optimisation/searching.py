@@ -77,8 +77,8 @@ def search(
     with folder.open_folder(out) as output:
         # These import PyTorch, which takes seconds: all that can be refused without it has been.
         from hwsim.exploration import preflight
+        from hwsim.exploration.cluster import open_runner
         from hwsim.exploration.experiment import Experiment
-        from hwsim.exploration.runner import open_runner
         from hwsim.models import check_model, load_model
         from hwsim.models.baseline import tokenize
         from hwsim.optimisation.conclusion import conclude

@@ -7,6 +7,9 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import dask
+import torch
+from distributed import versions
 from distributed.cli import dask_scheduler, dask_worker
 
 from hwsim.cli import main
@@ -45,8 +48,38 @@ def wait_until(condition, seconds=600):
         time.sleep(0.05)
 
 
-def scheduler(card):
-    dask_scheduler.main(["--port=0", f"--scheduler-file={card}", *_LOOPBACK])
+def scheduler(card, *options):
+    dask_scheduler.main(["--port=0", f"--scheduler-file={card}", *_LOOPBACK, *options])
+
+
+def tls_scheduler(card):
+    scheduler(card, "--protocol=tls")
+
+
+def plain_worker(address, *options):
+    dask_worker.main([address, "--no-nanny", "--nthreads=1", *_LOOPBACK, *options])
+
+
+def batch_job(arguments):
+    """A nanny would import PyTorch afresh."""
+    dask_worker.main([*arguments, "--no-nanny"])
+
+
+def with_environment(variables, target, *arguments):
+    os.environ.update(variables)
+    dask.config.refresh()
+    target(*arguments)
+
+
+def claiming_version(package, number, target, *arguments):
+    """Dask reports this version, so that the tests need no second installation."""
+    real = versions.get_package_info
+    versions.get_package_info = lambda packages: {**real(packages), package: number}
+    target(*arguments)
+
+
+def threads_of_a_task(_):
+    return torch.get_num_threads()
 
 
 def stalling_worker(address, bait):
@@ -60,7 +93,7 @@ def stalling_worker(address, bait):
         return translate(*arguments, **options)
 
     worker.translate = stalling
-    dask_worker.main([address, "--no-nanny", "--nthreads=1", *_LOOPBACK])
+    plain_worker(address)
 
 
 def stalling_sweep(command):
