@@ -171,7 +171,7 @@ def test_estimate_costs_several_widths_from_a_config_alone(run, tmp_path):
         ("estimate --model any --batch 1000000000", "give 1 to 4096"),
         ("estimate --model any --source-tokens 1025", "give 1 to 1024"),
         ("estimate CHECKPOINT --batch 4096 --beam 64", "the accelerator addresses 2"),
-        ("generate --top accelerator --checkpoint CHECKPOINT --batch 99999999 --out new", "GiB"),
+        ("generate --top accelerator --checkpoint CHECKPOINT --beam 65 --out new", "give 1 to 64"),
         ("report absent --out new", "cannot read absent"),
     ],
 )
