@@ -12,8 +12,8 @@ from hwsim import hardware
 from hwsim.cli import main
 from hwsim.exploration import experiment, runner, sweeping
 from hwsim.report import folder, rendering
-from tests.hwsim.exploration.sweeps import POINTS, SOURCES, tiny_sweep
-from tests.tiny_models import tiny_calibration, tiny_folder, tiny_model
+from tests.hwsim.exploration.sweeps import POINTS, SOURCES, bilingual_folder, tiny_sweep
+from tests.tiny_models import tiny_calibration, tiny_model
 
 PROMISED = """name scheme bleu bleu_delta bleu_delta_ci kl weight_bytes kv_cache_bytes
 cycles_per_token energy_pj_per_token onchip_energy_pj_per_token translations checkpoint rtl_check"""
@@ -208,7 +208,7 @@ def test_bad_data_is_warned_of_in_the_results(sweep, command, tmp_path, capsys):
 
 def test_the_model_gives_the_pair_and_unknown_tokens_are_counted(command, tmp_path, monkeypatch):
     monkeypatch.setattr(sweeping, "render", lambda results, root: None)
-    model = shutil.copytree(tiny_folder("marian"), tmp_path / "model")
+    model = shutil.copytree(bilingual_folder(), tmp_path / "model")
     settings = {"source_lang": "eng", "target_lang": "zho"}
     (model / "tokenizer_config.json").write_text(json.dumps(settings), encoding="utf-8")
     (tmp_path / "source").write_text("Snow \N{SNOWMAN} fell.\nHe left.\nShe won.", "utf-8")

@@ -20,10 +20,10 @@ from hwsim.optimisation.internals import SETTINGS
 from hwsim.optimisation.trials import Trials
 from hwsim.quantization.drafts import Drafts
 from hwsim.report import rendering
-from tests.hwsim.exploration.sweeps import SOURCES
-from tests.tiny_models import SENTENCES, tiny_calibration, tiny_checkpoint, tiny_folder, tiny_model
+from tests.hwsim.exploration.sweeps import SOURCES, bilingual_folder, bilingual_model
+from tests.tiny_models import SENTENCES, tiny_calibration
 
-TEST_SOURCES = ["It is late.", "She won."]
+TEST_SOURCES = ["It is late.", "He fell."]
 # Each free setting costs several quantizations, and the array is small so that its check is quick.
 HELD = {
     **{setting: getattr(hwsim.Numerics(), setting) for setting in SETTINGS},
@@ -36,8 +36,12 @@ del HELD["table_index_bits"]
 def scored():
     """The set and the checkpoint of each scoring, in order."""
     real, log = Experiment.quality, []
-    six_bits = tiny_checkpoint("marian", hwsim.Numerics(weight_bits=6, activation_bits=6))
-    nats = runner.divergence(tiny_model("marian"), six_bits, SOURCES)
+    six_bits = hwsim.quantize(
+        bilingual_model(),
+        hwsim.Numerics(weight_bits=6, activation_bits=6),
+        calibration=tiny_calibration(),
+    )
+    nats = runner.divergence(bilingual_model(), six_bits, SOURCES)
 
     def quality(experiment, checkpoint):
         log.append((experiment.role, checkpoint.digest))
@@ -55,7 +59,7 @@ def scored():
 def data(tmp_path_factory):
     data = tmp_path_factory.mktemp("données")
     for name, lines in (("dev", SOURCES), ("test", TEST_SOURCES)):
-        references = translate_float(tiny_model("marian"), lines).translations
+        references = translate_float(bilingual_model(), lines).translations
         for language, text in (("en", lines), ("de", references)):
             (data / f"{name}.{language}").write_text("\n".join(text), encoding="utf-8")
     (data / "held.toml").write_text(tomli_w.dumps(HELD), encoding="utf-8")
@@ -67,7 +71,7 @@ def command(data):
     return [
         "search",
         "--max-bleu-loss=0.5",
-        f"--model={tiny_folder('marian')}",
+        f"--model={bilingual_folder()}",
         f"--calibration={tiny_calibration()}",
         f"--design={data / 'held.toml'}",
     ]
@@ -156,7 +160,7 @@ def test_the_built_in_sample_gives_no_recommendation(finished, data, tmp_path, m
     # The sample's own sentences would only make this slower.
     monkeypatch.setattr(testset, "_sample_files", lambda pair: [data / "dev.en", data / "dev.de"])
     results = hwsim.search(
-        tiny_folder("marian"),
+        bilingual_folder(),
         max_bleu_loss=0.5,
         settings=HELD,
         calibration=tiny_calibration(),
