@@ -57,4 +57,5 @@ def _harms(
 ) -> list[list[float]]:
     drafts = Drafts(runner.model, widths[0], runner.calibration)
     plans = [drafts.plan(numerics) for numerics in widths]
-    return layer_harms(plans, widths[0].rounding, layers_of(runner.model.network), examples)
+    layers, banned = layers_of(runner.model.network), runner.model.generation.banned
+    return layer_harms(plans, widths[0].rounding, layers, examples, banned)

@@ -17,7 +17,7 @@ from hwsim.quantization.plan import Plan
 from hwsim.quantization.ranges import choose_encodings
 from hwsim.quantization.stages import add_rotations, add_token_ranges
 from hwsim.quantization.statistics import Statistics, observe
-from hwsim.quantization.vocabulary import centre_vocabulary
+from hwsim.quantization.vocabulary import centre_vocabulary, limit_banned_rows
 from hwsim.quantization.weights import plan_weights
 
 CALIBRATION_SENTENCES = 256
@@ -37,14 +37,15 @@ def prepare(
     Neither depends on any width, so a sweep's points share the work.
     """
     key = (model.digest, examples)
-    tuned, network = numerics.scheme == "tuned", model.network
+    tuned, banned = numerics.scheme == "tuned", model.generation.banned
+    network = limit_banned_rows(model.network, banned, examples)
     if tuned:
-        network = balance_heads(network, observe(network, examples, fingerprint(*key, 0), False))
-        network = centre_vocabulary(network)
-    statistics = observe(network, examples, fingerprint(*key, 2 * int(tuned)), weights=tuned)
+        statistics = observe(network, examples, banned, fingerprint(*key, 0), weights=False)
+        network = centre_vocabulary(balance_heads(network, statistics), banned)
+    statistics = observe(network, examples, banned, fingerprint(*key, 2 * int(tuned)), tuned)
     if numerics.runtime_rotation:
         network = add_rotations(network, statistics, numerics)
-        statistics = observe(network, examples, fingerprint(*key, tuned, "rot"), weights=tuned)
+        statistics = observe(network, examples, banned, fingerprint(*key, tuned, "rot"), tuned)
     if numerics.token_ranges:
         network = add_token_ranges(network)
         statistics |= {r.name: statistics[r.inputs[0]] for r in network.of_kind(TokenRange)}

@@ -9,6 +9,8 @@ from torch import Tensor
 
 # Calibration text is short, so the covariance is trusted only so far.
 _DAMPING = 0.05
+# In squared steps. A constant input's covariance is float32's noise, which may be negative.
+_LEAST_DAMPING = 1e-7
 _COLUMNS_A_BLOCK = 32
 
 
@@ -17,7 +19,7 @@ def round_with_compensation(targets: Tensor, highest: Tensor, covariance: Tensor
     variances = covariance.diagonal()
     # The columns that matter most are rounded first, while there are others to take their error.
     order = variances.argsort(stable=True)
-    damping = _DAMPING * (variances + variances.mean()) / 2 + 1e-20
+    damping = (_DAMPING * (variances + variances.mean()) / 2).clamp(min=_LEAST_DAMPING)
     factor = torch.linalg.cholesky((covariance + damping.diag())[order][:, order])
     # With the covariance as L @ L.T, column j takes L[i, j] / L[j, j] of each later column's error.
     feedback = (factor / factor.diagonal()).T.contiguous()

@@ -22,6 +22,7 @@ from hwsim.models.forward import Forward
 from hwsim.quantization.emulation import Emulation
 from hwsim.quantization.learning import Learning
 from hwsim.quantization.plan import Plan
+from hwsim.quantization.vocabulary import without_banned
 
 SENTENCES_A_STEP = 8
 _SECONDS_BETWEEN_SAVES = 30.0
@@ -32,6 +33,7 @@ _CHANNEL_RATE = 0.004
 _WEIGHT_RATE = 0.003
 # With parallel text, this share of the loss is the cross-entropy of the given translations.
 _REFERENCE_SHARE = 0.1
+_IGNORED = -1
 
 
 @dataclass(frozen=True)
@@ -109,14 +111,18 @@ def _loss(
     model: Model, teacher: Forward, student: Emulation, batch: list[Lesson], parallel: bool
 ) -> Tensor:
     examples = [(x.source, [model.generation.start, *x.target[:-1]]) for x in batch]
+    banned = model.generation.banned
     with torch.no_grad():
-        wanted = teacher.logits(examples).log_softmax(-1).clamp_(min=-60)
-    given = student.logits(examples).log_softmax(-1)
+        wanted = without_banned(teacher.logits(examples), banned).log_softmax(-1).clamp_(min=-60)
+    given = without_banned(student.logits(examples), banned).log_softmax(-1)
     loss = functional.kl_div(given, wanted, reduction="batchmean", log_target=True)
     if not parallel:
         return loss
-    tokens = torch.tensor([token for x in batch for token in x.target], device=given.device)
-    return torch.lerp(loss, functional.nll_loss(given, tokens), _REFERENCE_SHARE)
+    # A translation may hold a banned token, such as <unk>, which nothing could learn to give.
+    tokens = [_IGNORED if token in banned else token for x in batch for token in x.target]
+    references = torch.tensor(tokens, device=given.device)
+    cross_entropy = functional.nll_loss(given, references, ignore_index=_IGNORED)
+    return torch.lerp(loss, cross_entropy, _REFERENCE_SHARE)
 
 
 def _parameter_groups(student: Emulation) -> list[dict[str, Any]]:
@@ -133,7 +139,6 @@ def _schedule(step: int, steps: int) -> float:
     return min((step + 1) / (1 + steps / 20), 1) * (1 + math.cos(math.pi * step / steps)) / 2
 
 
-@torch.no_grad()
 def _save(saved: Path, state: object) -> None:
     # Through memory, because PyTorch would report a full disk as a RuntimeError.
     content = io.BytesIO()
@@ -141,6 +146,7 @@ def _save(saved: Path, state: object) -> None:
     cache.store(saved, lambda draft: draft.write_bytes(content.getbuffer()))
 
 
+@torch.no_grad()
 def _restore(saved: Path, learned: list[Tensor], optimizer: torch.optim.Optimizer) -> int:
     done, values, optimizer_state = torch.load(saved, map_location="cpu", weights_only=True)
     for parameter, value in zip(learned, values, strict=True):

@@ -7,6 +7,7 @@ z to every layer, where it meets the error that the layer's real codes make on r
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import torch
 from torch import Tensor
@@ -18,6 +19,7 @@ from hwsim.models.forward import Example, Forward, Rows
 from hwsim.quantization.layers import Layer
 from hwsim.quantization.learnable import ActivationQuantizer
 from hwsim.quantization.plan import Plan
+from hwsim.quantization.vocabulary import without_banned
 
 _SENTENCES_A_BATCH = 8
 _DRAWS = 3
@@ -84,7 +86,11 @@ class _Rounded(Forward):
 
 @torch.no_grad()
 def layer_harms(
-    plans: Sequence[Plan], rounding: Rounding, layers: Sequence[Layer], examples: Sequence[Example]
+    plans: Sequence[Plan],
+    rounding: Rounding,
+    layers: Sequence[Layer],
+    examples: Sequence[Example],
+    banned: Sequence[int],
 ) -> list[list[float]]:
     """For each plan and layer, nats a token. The plans must be of one network.
 
@@ -96,7 +102,7 @@ def layer_harms(
     squares = torch.zeros(len(plans), len(layers), dtype=torch.float64)
     for start in progress.track(range(0, len(ordered), _SENTENCES_A_BATCH), "sensitivity", "batch"):
         batch = ordered[start : start + _SENTENCES_A_BATCH]
-        steps, slopes = _slopes(plans[0].network, batch, sum(members, ()), generator)
+        steps, slopes = _slopes(plans[0].network, batch, banned, list(chain(*members)), generator)
         for plan, sums in zip(plans, squares, strict=True):
             rounded = _Rounded(plan, rounding)
             for index, names in enumerate(members):
@@ -112,11 +118,15 @@ def layer_harms(
 
 @torch.enable_grad()
 def _slopes(
-    network: n.Network, batch: Sequence[Example], names: Sequence[str], generator: torch.Generator
+    network: n.Network,
+    batch: Sequence[Example],
+    banned: Sequence[int],
+    names: Sequence[str],
+    generator: torch.Generator,
 ) -> tuple[dict[str, _Step], list[dict[str, Tensor]]]:
     """The float run, and for each draw of z, the gradient of z'logits at each named result."""
     forward = _Recorded(network)
-    logits = forward.logits(batch)
+    logits = without_banned(forward.logits(batch), banned)
     # The floor keeps out denormal numbers, which are slow.
     probabilities = logits.detach().softmax(-1).clamp_(min=1e-12)
     results, slopes = [forward.steps[name].result for name in names], []

@@ -35,6 +35,8 @@ def balance_heads(network: n.Network, statistics: Statistics) -> n.Network:
         for_v, for_out = _balancing_maps(statistics[v.name].covariance, columns @ columns.mT)
         # Attention weights sum to one, so a constant taken from the values can be added back later.
         mean = statistics[context.name].mean
+        if statistics[context.name].has_zero_row():
+            mean = torch.zeros_like(mean)
         changes[v.name] = _mapped(for_v, v, mean)
         changes[out.name] = {
             "weight": (for_out @ columns).flatten(0, 1).T.contiguous(),

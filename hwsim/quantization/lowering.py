@@ -27,6 +27,8 @@ from hwsim.quantization.widths import tied_tables
 from hwsim.validity import check_graph, value_peak
 
 _NORM_BIAS_BITS = 46
+# A table of zeros sets no step, so its rows come out at most this much finer than was planned.
+_FINEST_GATHER_SHARE = 2.0**-10
 _UNSET: Any = None
 # The fields that every operation begins with: its name, inputs and output format.
 Head = tuple[str, tuple[str, ...], Format]
@@ -46,6 +48,12 @@ def lower(plan: Plan, numerics: Numerics) -> tuple[g.Graph, dict[str, Encoding]]
 
 def _exponent(power_of_two: Tensor) -> int:
     return round(math.log2(float(power_of_two.flatten()[0])))
+
+
+def _gathered(op: g.Gather, index: int) -> Tensor:
+    """The codes that `op` gives for one row, rounded half up."""
+    ratios = np.broadcast_to(op.multiplier / 2.0 ** op.shift.astype(int), len(op.table))
+    return torch.tensor(np.floor(op.table[index] * ratios[index] + 0.5)).float()
 
 
 class _Lowering:
@@ -138,14 +146,18 @@ class _Lowering:
         # The rows' steps were chosen as exact multiples of this unit.
         unit = LN2 if node in tied_tables(self.network) else 1 / node.factor
         finest = table.step.max() * table.format.peak / out.format.highest
+        planned = out.step.max() * table.input_step.min() / node.factor
+        finest = finest.clamp(min=_FINEST_GATHER_SHARE * planned)
         step = unit * power_of_two_at_least(finest.reshape(1) / unit)
         self.encodings[node.name] = replace(out, step=step)
         op = g.Gather(*head, self._codes(node.name), table.format, _UNSET, _UNSET)
         op = self._scaled(op, table.step)
         out = self.encodings[node.name]
         step = out.step * node.factor / table.input_step
-        offset = (node.offset * node.factor / step).round() * step
-        self.encodings[node.name] = replace(out, step=step, offset=offset)
+        offset = (node.offset * node.factor / step).round()
+        if self.plan.zero_token is not None and node in tied_tables(self.network):
+            offset = -_gathered(op, self.plan.zero_token)
+        self.encodings[node.name] = replace(out, step=step, offset=offset * step)
         return op
 
     def _softmax(self, node: n.Softmax, head: Head, scores: Encoding) -> g.Softmax:

@@ -26,6 +26,14 @@ EMBEDDING_SHARE = 0.25
 _STRENGTH = 0.75
 _STRENGTH_A_BIT = 0.1
 _QUIETEST_SHARE = 0.4
+# Pruning leaves tensors, and heads, that are zero or constant. They still need a step that
+# multipliers and biases can reach, so each range covers at least the following.
+_LEAST_PEAK = 1e-6
+_LEAST_SHARE_OF_OFFSET = 2.0**-10
+_LEAST_SHARE_OF_LOUDEST_HEAD = 2.0**-10
+_LEAST_SHARE_OF_SUM = 2.0**-20
+# An activation's table is counted in its input's steps, and its entries reach 0.28.
+_LEAST_ACTIVATION_PEAK = 0.25
 
 
 def choose_encodings(
@@ -45,7 +53,7 @@ def choose_encodings(
         elif isinstance(node, n.Scores):
             encodings[name] = _scores(statistics[name], code_format, numerics.table_index_bits)
         elif not is_operand(network, name):
-            encodings[name] = _wide(network, name, statistics[name], code_format)
+            encodings[name] = _wide(network, name, statistics, code_format)
         else:
             encodings[name] = _operand(network, node, statistics[name], code_format, numerics)
     return encodings
@@ -59,14 +67,23 @@ def most_token_steps(wide_bits: int, operand_bits: int) -> int:
 def _covering_step(peak: Tensor, code_format: Format) -> Tensor:
     # Formats that can spare them keep two bits for text that exceeds the calibration text.
     headroom = 2.0 ** min(max(code_format.bits - 14, 0) / 2, 2)
-    return (peak.max().clamp(min=1e-6) * headroom / code_format.highest).reshape(1)
+    return (peak.max().clamp(min=_LEAST_PEAK) * headroom / code_format.highest).reshape(1)
 
 
-def _wide(network: n.Network, name: str, summary: Summary, code_format: Format) -> Encoding:
+def _wide(network: n.Network, name: str, statistics: Statistics, code_format: Format) -> Encoding:
     """A power-of-two step, so that a residual addition needs only shifts."""
-    rotations = [reader for reader in network.readers(name) if isinstance(reader, n.Rotate)]
-    before = rotations[0].before if rotations else torch.ones(1)
-    step = power_of_two_at_least(_covering_step(summary.peak() * before, code_format))
+    peak, before = statistics[name].peak(), torch.ones(1)
+    for reader in network.readers(name):
+        match reader:
+            case n.Rotate():
+                before = reader.before
+            case n.Norm():
+                peak = peak.clamp(min=reader.epsilon**0.5)
+            case n.Activation():
+                peak = peak.clamp(min=_LEAST_ACTIVATION_PEAK)
+            case n.Add():
+                peak = peak.clamp(min=_LEAST_SHARE_OF_SUM * statistics[reader.name].peak().max())
+    step = power_of_two_at_least(_covering_step(peak * before, code_format))
     return Encoding(code_format, step / before, _ZERO)
 
 
@@ -84,32 +101,34 @@ def _operand(
     if numerics.scheme == "tuned" and isinstance(reader, n.Linear):
         made_by = network.nodes[node.inputs[0]] if isinstance(node, n.TokenRange) else node
         # ReLU's zeros must stay exact, and a context has no bias; its values are centred instead.
-        if code_format.signed and not isinstance(made_by, n.Context):
-            offset = (
-                summary.mean
-                if isinstance(node, n.TokenRange)
-                else (summary.lowest + summary.highest) / 2
-            )
+        if code_format.signed and not isinstance(made_by, n.Context) and not summary.has_zero_row():
+            if isinstance(node, n.TokenRange):
+                offset = summary.mean
+            else:
+                offset = (summary.lowest + summary.highest) / 2
         shape = equalisation(network, node.name, summary, offset, numerics)
+    least_peak = max(_LEAST_PEAK, _LEAST_SHARE_OF_OFFSET * float((offset / shape).abs().max()))
+    least_step = least_peak / code_format.highest
     if isinstance(node, n.TokenRange):
         steps = most_token_steps(numerics.residual_bits, code_format.bits)
-        step = (
-            2 * (summary.peak(offset) / shape).max().clamp(min=1e-6) / (code_format.highest * steps)
-        )
+        peak = (summary.peak(offset) / shape).max().clamp(min=least_peak)
+        step = 2 * peak / (code_format.highest * steps)
         coverage = min(1.0, 0.65 + 0.05 * code_format.bits) if code_format.signed else 1.0
         return Encoding(code_format, step * shape, offset, coverage)
     if numerics.scheme == "tuned" and isinstance(reader, n.Scores | n.Context):
         width = len(ones) // reader.heads
         heads = (slice(start, start + width) for start in range(0, len(ones), width))
         histograms = (clipping.activation_histogram(summary, offset, ones, h) for h in heads)
-        steps_by_head = [clipping.best_step(*histogram, code_format) for histogram in histograms]
-        return Encoding(code_format, torch.stack(steps_by_head).repeat_interleave(width), _ZERO)
+        step = torch.stack([clipping.best_step(*each, code_format) for each in histograms])
+        step = step.clamp(min=max(least_step, _LEAST_SHARE_OF_LOUDEST_HEAD * float(step.max())))
+        return Encoding(code_format, step.repeat_interleave(width), _ZERO)
     histogram = clipping.activation_histogram(summary, offset, shape)
     if numerics.scheme == "uniform" and code_format.signed:
         step, code_format = clipping.best_bounds(*histogram, code_format.bits)
-        return Encoding(code_format, step.reshape(1), _ZERO)
-    step = clipping.best_step(*histogram, code_format)
-    step = step * (shape if numerics.scheme == "tuned" else ones[:1])
+        return Encoding(code_format, step.clamp(min=least_step).reshape(1), _ZERO)
+    step = clipping.best_step(*histogram, code_format).clamp(min=least_step).reshape(1)
+    if numerics.scheme == "tuned":
+        step = step * shape
     # Zero stays on the grid, since most of an activation function's results are close to it.
     return Encoding(code_format, step, (offset / step).round() * step if offset.any() else _ZERO)
 

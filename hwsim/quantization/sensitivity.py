@@ -14,6 +14,7 @@ from torch.nn import functional
 
 from hwsim.models import network as n
 from hwsim.models.forward import Example, Forward
+from hwsim.quantization.vocabulary import without_banned
 from hwsim.quantization.widths import is_operand
 
 
@@ -39,10 +40,13 @@ class _Tapped(Forward):
 
 @torch.enable_grad()
 def probe(
-    network: n.Network, examples: Sequence[Example], generator: torch.Generator
+    network: n.Network,
+    examples: Sequence[Example],
+    banned: Sequence[int],
+    generator: torch.Generator,
 ) -> dict[str, Probe]:
     forward = _Tapped(network)
-    logits = forward.logits(examples)
+    logits = without_banned(forward.logits(examples), banned)
     probabilities = logits.detach().softmax(-1)
     drawn = torch.multinomial(probabilities, 1, generator=generator)[:, 0]
     # This is the log-probability's gradient. Its floor keeps out denormal numbers, which are slow.

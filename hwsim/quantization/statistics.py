@@ -20,6 +20,7 @@ _SENTENCES_A_BATCH = 16
 # These sentences' rows are kept, with their sensitivity, for choosing where to clip.
 _PROBED_SENTENCES = 32
 _PROBED_A_BATCH = 8
+_ZERO_ROW_SHARE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -44,18 +45,37 @@ class Summary:
         """Each channel's greatest distance from `centre`."""
         return torch.maximum(self.highest - centre, centre - self.lowest)
 
+    def has_zero_row(self) -> bool:
+        """Whether some token gives zeros in this operand, where others do not.
+
+        T5 does so from a start token whose embedding is zero. Those zeros must stay exact, since
+        the next norm would raise their rounding error to full size.
+        """
+        return quietest_row(self.sample) is not None
+
 
 Statistics = dict[str, Summary]
 
 
-def observe(network: n.Network, examples: Sequence[Example], key: str, weights: bool) -> Statistics:
+def quietest_row(matrix: Tensor) -> int | None:
+    """The index of the row that is nearest to zero, if it is next to nothing beside the mean row."""
+    peaks = matrix.abs().amax(1).float()
+    if peaks.min() < _ZERO_ROW_SHARE * peaks.mean():
+        return int(peaks.argmin())
+    return None
+
+
+def observe(
+    network: n.Network, examples: Sequence[Example], banned: Sequence[int], key: str, weights: bool
+) -> Statistics:
     """Summarise every tensor but the logits, once for each `key`.
 
     With `weights`, the inputs of linear layers get their covariances, which is half of the work.
     """
 
     def write(path: Path) -> None:
-        summaries = _with_samples(summarise(network, examples, weights), network, examples).items()
+        statistics = summarise(network, examples, weights)
+        summaries = _with_samples(statistics, network, examples, banned).items()
         save_file({f"{name}/{k}": v for name, s in summaries for k, v in vars(s).items()}, path)
 
     parts: dict[str, dict[str, Tensor]] = defaultdict(dict)
@@ -66,11 +86,11 @@ def observe(network: n.Network, examples: Sequence[Example], key: str, weights: 
 
 
 def _with_samples(
-    statistics: Statistics, network: n.Network, examples: Sequence[Example]
+    statistics: Statistics, network: n.Network, examples: Sequence[Example], banned: Sequence[int]
 ) -> Statistics:
     generator, probed = torch.Generator().manual_seed(0), examples[:_PROBED_SENTENCES]
     starts = progress.track(range(0, len(probed), _PROBED_A_BATCH), "probing", "batch")
-    batches = [probe(network, probed[i : i + _PROBED_A_BATCH], generator) for i in starts]
+    batches = [probe(network, probed[i : i + _PROBED_A_BATCH], banned, generator) for i in starts]
     return statistics | {
         name: replace(
             statistics[name],

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from hwsim import progress
 from hwsim.design import Numerics
-from hwsim.formats import Format
+from hwsim.formats import Format, dot_product_bits
 from hwsim.graph import LOGITS
 from hwsim.models import network as n
 from hwsim.quantization import clipping
@@ -15,11 +15,15 @@ from hwsim.quantization.compensation import round_with_compensation
 from hwsim.quantization.fixed_point import at_least
 from hwsim.quantization.plan import Encoding, Plan, WeightCodes
 from hwsim.quantization.ranges import EMBEDDING_SHARE
-from hwsim.quantization.statistics import Statistics, Summary
+from hwsim.quantization.statistics import Statistics, Summary, quietest_row
 from hwsim.quantization.widths import tied_tables, weight_bits
 
 # Above this width, neither clipping nor error compensation has anything left to gain.
 _WIDEST_TO_REFINE = 8
+# A bias is counted in the weights' steps, which are widened if it would otherwise take more than
+# these bits beyond the accumulator's, or in all. Only weights that are next to zero come to that.
+_BIAS_EXTRA_BITS = 8
+_MOST_BIAS_BITS = 44
 
 
 def plan_weights(
@@ -32,9 +36,10 @@ def plan_weights(
         readers = [node for node in network.readers(source) if isinstance(node, n.Linear)]
         x, summary = encodings[source], statistics[source]
         weights.update(_round_layers(network, readers, encodings, summary, numerics))
+        keeps_zero = x.format.signed and summary.has_zero_row()
         for node in readers:
             biases[node.name] = node.bias + node.weight @ x.offset.expand_as(summary.mean)
-            if numerics.scheme == "tuned":
+            if numerics.scheme == "tuned" and not keeps_zero:
                 # Bias correction: rounding the weights must not move the mean of the output.
                 error = node.weight - weights[node.name].real()
                 biases[node.name] += error @ (summary.mean - x.offset)
@@ -42,11 +47,12 @@ def plan_weights(
     for table in network.of_kind(n.Gather):
         if id(table.table) not in tables:
             bits, unit = weight_bits(network, numerics, table), torch.tensor([1 / table.factor])
-            empty = _grid(table.table, torch.ones(1), None, unit, bits, numerics)
+            empty = _grid(table.table, torch.ones(1), None, unit, torch.zeros(1), bits, numerics)
             tables[id(table.table)] = nearest_codes(table.table, empty)
         weights[table.name] = tables[id(table.table)]
     spreads = {name: summary.variance.sqrt() for name, summary in statistics.items()}
-    return Plan(network, encodings, weights, biases, spreads | {LOGITS: torch.ones(1)})
+    spreads[LOGITS] = torch.ones(1)
+    return Plan(network, encodings, weights, biases, spreads, _zero_token(network))
 
 
 def nearest_codes(matrix: Tensor, grid: WeightCodes) -> WeightCodes:
@@ -58,6 +64,14 @@ def with_codes(grid: WeightCodes, codes: Tensor) -> WeightCodes:
     storage = torch.int8 if grid.format.bits <= 8 else torch.int16
     codes = codes.clamp(grid.format.lowest, grid.format.highest).to(storage).contiguous()
     return replace(grid, codes=codes)
+
+
+def _zero_token(network: n.Network) -> int | None:
+    """The token, if there is one, whose row was zero before the tied table was centred."""
+    for node in tied_tables(network):
+        if isinstance(node.offset, Tensor):
+            return quietest_row(node.table + node.offset)
+    return None
 
 
 def _round_layers(
@@ -74,9 +88,10 @@ def _round_layers(
         floor = EMBEDDING_SHARE * summary.variance.median()
     grids = []
     for node in layers:
-        bits, unit = weight_bits(network, numerics, node), encodings[node.name].step
+        bits, out = weight_bits(network, numerics, node), encodings[node.name]
         costs = (summary.variance + floor) / x.step.square()
-        grids.append(_grid(node.weight, x.step, costs, unit, bits, numerics))
+        least_steps = _least_steps(node, x, out, bits)
+        grids.append(_grid(node.weight, x.step, costs, out.step, least_steps, bits, numerics))
     if numerics.scheme == "uniform" or min(g.format.bits for g in grids) > _WIDEST_TO_REFINE:
         return {
             node.name: nearest_codes(node.weight, g) for node, g in zip(layers, grids, strict=True)
@@ -94,11 +109,22 @@ def _round_layers(
     return {node.name: with_codes(g, c) for node, g, c in zip(layers, grids, parts, strict=True)}
 
 
+def _least_steps(node: n.Linear, x: Encoding, out: Encoding, bits: int) -> Tensor:
+    """For each row, the finest step in which its bias can be counted."""
+    inputs = node.weight.shape[1]
+    bias = (node.bias + node.weight @ x.offset.expand(inputs) - out.offset).abs()
+    if node.name == LOGITS:
+        bias = bias.clamp(min=1)  # Learning may move it this far.
+    bias_bits = dot_product_bits(x.format, Format(bits), inputs) + _BIAS_EXTRA_BITS
+    return bias / 2 ** min(bias_bits, _MOST_BIAS_BITS)
+
+
 def _grid(
     matrix: Tensor,
     input_step: Tensor,
     column_costs: Tensor | None,
     unit: Tensor,
+    least_steps: Tensor,
     bits: int,
     numerics: Numerics,
 ) -> WeightCodes:
@@ -106,8 +132,10 @@ def _grid(
     scaled = matrix * input_step
     if numerics.scheme == "uniform":
         step, code_format = clipping.best_bounds(*clipping.histogram(scaled), bits)
+        step = step.clamp(min=least_steps.max())
     else:
-        step, code_format = _row_steps(scaled, column_costs, Format(bits)), Format(bits)
+        code_format = Format(bits)
+        step = _row_steps(scaled, column_costs, code_format).clamp(min=least_steps)
     step = at_least(step / unit, numerics.multiplier_bits) * unit
     return WeightCodes(torch.empty(0), code_format, step, input_step)
 

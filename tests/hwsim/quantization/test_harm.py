@@ -48,7 +48,9 @@ def test_harms_predict_the_kl_of_the_integer_model(family, settings):
     drafts, layers = Drafts(model, narrow, tiny_calibration()), layers_of(model.network)
     # Each copy gets draws of its own, which three sentences alone would have too few of.
     examples = float_examples(model, SENTENCES) * 5
-    [harms] = layer_harms([drafts.plan(narrow)], narrow.rounding, layers, examples)
+    [harms] = layer_harms(
+        [drafts.plan(narrow)], narrow.rounding, layers, examples, model.generation.banned
+    )
     harm_of = dict(zip(layers, harms, strict=True))
 
     def real(numerics):
