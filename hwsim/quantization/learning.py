@@ -1,6 +1,9 @@
 """What to learn, from which text, and where."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from numbers import Integral
+from os import PathLike
 from pathlib import Path
 
 from hwsim.data import read_lines, read_parallel
@@ -24,9 +27,13 @@ class Learning:
 
     def __post_init__(self) -> None:
         for key in ("text", "targets"):
-            paths = getattr(self, key)
-            listed = (paths,) if isinstance(paths, str | Path) else tuple(paths)
-            object.__setattr__(self, key, listed)
+            object.__setattr__(self, key, _paths(key, getattr(self, key)))
+        for key in ("steps", "seed"):
+            value = getattr(self, key)
+            if not isinstance(value, Integral):
+                raise InputError(f"{key} cannot be {value!r}: give a whole number")
+            object.__setattr__(self, key, int(value))
+        object.__setattr__(self, "device", str(self.device))  # It may be a torch.device.
         if self.steps < 1:
             raise InputError(f"cannot learn in {self.steps} steps: give at least 1")
         if self.targets and not self.fine_tune:
@@ -50,6 +57,15 @@ class Learning:
         files = (read_parallel(paths) for paths in zip(self.text, self.targets, strict=True))
         pairs = (pair for sides in files for pair in zip(*sides, strict=True))
         return [(source, target) for source, target in pairs if source.strip() and target.strip()]
+
+
+def _paths(key: str, given: object) -> tuple[object, ...]:
+    paths = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+    for path in paths:
+        if not isinstance(path, str | PathLike):
+            kind = type(path).__name__
+            raise InputError(f"{key} cannot be of type {kind}: give a path, or a list of paths")
+    return paths
 
 
 def _check_device(device: str) -> None:

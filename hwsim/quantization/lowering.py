@@ -154,9 +154,13 @@ class _Lowering:
         op = self._scaled(op, table.step)
         out = self.encodings[node.name]
         step = out.step * node.factor / table.input_step
-        offset = (node.offset * node.factor / step).round()
-        if self.plan.zero_token is not None and node in tied_tables(self.network):
-            offset = -_gathered(op, self.plan.zero_token)
+        token = self.plan.zero_token
+        if token is not None and node in tied_tables(self.network):
+            # The offset takes up this row's rounding error.
+            row = (node.table[token] + node.offset) * node.factor
+            offset = (row / step).round() - _gathered(op, token)
+        else:
+            offset = (node.offset * node.factor / step).round()
         self.encodings[node.name] = replace(out, step=step, offset=offset * step)
         return op
 

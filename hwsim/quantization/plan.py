@@ -52,5 +52,5 @@ class Plan:
     biases: dict[str, Tensor]
     # Each result's standard deviation by channel: the natural unit for a change to its bias.
     spreads: dict[str, Tensor]
-    # A token whose embedding is zero, and must be zero again when a centred table's mean is added.
+    # A token whose embedding is next to zero. A norm would magnify any error of centring in it.
     zero_token: int | None = None

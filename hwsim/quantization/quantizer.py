@@ -1,5 +1,6 @@
 """The quantizer's entry point: calibrate, learn if asked, lower, and cache the checkpoint."""
 
+from os import PathLike
 from pathlib import Path
 from sys import maxsize
 
@@ -7,6 +8,7 @@ from hwsim.cache import cached_file, entry_path, fingerprint, remove
 from hwsim.checkpoint import Checkpoint, load_checkpoint
 from hwsim.data import calibration_text
 from hwsim.design import Design, Numerics
+from hwsim.errors import InputError
 from hwsim.models import Model
 from hwsim.models.baseline import float_examples, tokenize
 from hwsim.quantization.calibration import calibrate, calibration_sentences
@@ -25,6 +27,7 @@ def quantize(
     learning: Learning | None = None,
 ) -> Checkpoint:
     """Quantize `model`, from a seeded sample of the source-language text in `calibration`."""
+    _check_types(model, numerics, calibration, learning)
     result_formats(model.network, numerics)  # Refuses a bad pattern before the long work.
     sentences = calibration_sentences(model, calibration)
     origin: dict[str, object] = {
@@ -60,6 +63,23 @@ def quantize(
         remove(saved)
 
     return load_checkpoint(cached_file("checkpoints", key, ".safetensors", write))
+
+
+def _check_types(model: object, numerics: object, calibration: object, learning: object) -> None:
+    def refusal(name: str, value: object, cure: str) -> InputError:
+        return InputError(f"{name} cannot be of type {type(value).__name__}: give {cure}")
+
+    if not isinstance(model, Model):
+        cure = (
+            "hwsim.load_model(NAME), where NAME is a Hugging Face name or a save_pretrained folder"
+        )
+        raise refusal("model", model, cure)
+    if not isinstance(numerics, Numerics):
+        raise refusal("numerics", numerics, "hwsim.Numerics(...), or a design's .numerics")
+    if not isinstance(calibration, str | PathLike | None):
+        raise refusal("calibration", calibration, "the path of a file with one sentence a line")
+    if not isinstance(learning, Learning | None):
+        raise refusal("learning", learning, "hwsim.Learning(...) or None")
 
 
 def assemble(model: Model, plan: Plan, numerics: Numerics, origin: dict[str, object]) -> Checkpoint:

@@ -20,7 +20,7 @@ _SENTENCES_A_BATCH = 16
 # These sentences' rows are kept, with their sensitivity, for choosing where to clip.
 _PROBED_SENTENCES = 32
 _PROBED_A_BATCH = 8
-_ZERO_ROW_SHARE = 1e-4
+_ZERO_ROW_SHARE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ Statistics = dict[str, Summary]
 
 
 def quietest_row(matrix: Tensor) -> int | None:
-    """The index of the row that is nearest to zero, if it is next to nothing beside the mean row."""
+    """The index of the smallest row, if it is next to nothing beside an average one."""
     peaks = matrix.abs().amax(1).float()
     if peaks.min() < _ZERO_ROW_SHARE * peaks.mean():
         return int(peaks.argmin())
