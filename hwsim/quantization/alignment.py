@@ -32,8 +32,9 @@ def align_steps(
         for node in network.nodes.values()
         if is_operand(network, node.name) and not isinstance(node, n.Softmax)
     ]
-    for node in operands if bits == 1 else ():
-        set_step(node.name, power_of_two_at_least(encodings[node.name].step))
+    if bits == 1:
+        for node in operands:
+            set_step(node.name, power_of_two_at_least(encodings[node.name].step))
     for node in operands:
         step, reader = encodings[node.name].step, network.readers(node.name)[0]
         made_by = network.nodes[node.inputs[0]] if isinstance(node, n.TokenRange) else node
@@ -49,9 +50,10 @@ def align_steps(
             # tensor's unit, which the last norm's gain can supply.
             mantissa = 2 * math.frexp(LN2 * tied_tables(network)[0].factor)[0]
             set_step(node.name, _widened(step, mantissa, bits))
-            while not isinstance(node, n.Norm):
-                node = network.nodes[node.inputs[0]]
-                set_step(node.name, encodings[node.name].step * mantissa)
+            source = node
+            while not isinstance(source, n.Norm):
+                source = network.nodes[source.inputs[0]]
+                set_step(source.name, encodings[source.name].step * mantissa)
         elif not isinstance(made_by, n.Linear | n.Norm):
             set_step(node.name, _widened(step, 1.0, bits))
     return with_token_sources(network, encodings)

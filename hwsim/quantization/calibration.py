@@ -40,9 +40,11 @@ def prepare(
     tuned, banned = numerics.scheme == "tuned", model.generation.banned
     network = limit_banned_rows(model.network, banned, examples)
     if tuned:
-        statistics = observe(network, examples, banned, fingerprint(*key, 0), weights=False)
+        statistics = observe(network, examples, banned, fingerprint(*key, "plain"), weights=False)
         network = centre_vocabulary(balance_heads(network, statistics), banned)
-    statistics = observe(network, examples, banned, fingerprint(*key, 2 * int(tuned)), tuned)
+    statistics = observe(
+        network, examples, banned, fingerprint(*key, "balanced" if tuned else "plain"), tuned
+    )
     if numerics.runtime_rotation:
         network = add_rotations(network, statistics, numerics)
         statistics = observe(network, examples, banned, fingerprint(*key, tuned, "rot"), tuned)

@@ -53,9 +53,8 @@ def best_bounds(values: Tensor, mass: Tensor, bits: int) -> tuple[Tensor, Format
     lower, upper = torch.cartesian_prod(least * shares, greatest * shares).T
     steps = (upper - lower) / ((1 << bits) - 1)
     best = _errors(values, mass, lower, upper, steps).argmin()
-    return steps[best], Format(
-        bits, True, Format(bits).lowest - round(float(lower[best] / steps[best]))
-    )
+    zero = Format(bits).lowest - round(float(lower[best] / steps[best]))
+    return steps[best], Format(bits, signed=True, zero=zero)
 
 
 def _errors(values: Tensor, mass: Tensor, lower: Tensor, upper: Tensor, steps: Tensor) -> Tensor:

@@ -89,7 +89,10 @@ def learn(
 def _lessons(model: Model, text: Sequence[tuple[str, str | None]]) -> list[Lesson]:
     sources = tokenize(model, [source for source, _ in text])
     references = [target for _, target in text if target is not None]
-    targets = model.tokenizer.encode_targets(references) or decode_float(model, sources)
+    if references:
+        targets = model.tokenizer.encode_targets(references)
+    else:
+        targets = decode_float(model, sources)
     longest = model.generation.max_length
     for reference, target in zip(references, targets, strict=False):
         if len(target) > longest:
@@ -136,7 +139,8 @@ def _parameter_groups(student: Emulation) -> list[dict[str, Any]]:
 
 def _schedule(step: int, steps: int) -> float:
     """A short warm-up, and then a cosine down to nothing."""
-    return min((step + 1) / (1 + steps / 20), 1) * (1 + math.cos(math.pi * step / steps)) / 2
+    warm_up = min((step + 1) / (1 + steps / 20), 1)
+    return warm_up * (1 + math.cos(math.pi * step / steps)) / 2
 
 
 def _save(saved: Path, state: object) -> None:

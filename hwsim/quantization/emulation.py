@@ -95,7 +95,8 @@ class Emulation(Forward):
         return torch.addcmul(self._bias(node), x, self._gain(node))
 
     def finish(self, node: n.Node, value: Tensor) -> Tensor:
-        value = value * self.context_share if isinstance(node, n.Context) else value
+        if isinstance(node, n.Context):
+            value = value * self.context_share
         return self.activations[node.name](value) if node.name in self.activations else value
 
     @torch.no_grad()

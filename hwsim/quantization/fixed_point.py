@@ -21,7 +21,8 @@ def multiplier_and_shift(
     _, exponent = torch.frexp(ratio)
     shift = bits - exponent.long()
     # A mantissa just under 2^bits rounds up to it, and needs one shift less.
-    shift = shift - ((ratio.abs() * 2.0 ** shift.double()).round() >= 1 << bits).long()
+    rounds_up = (ratio.abs() * 2.0 ** shift.double()).round() >= 1 << bits
+    shift = torch.where(rounds_up, shift - 1, shift)
     shift = torch.minimum(shift, torch.as_tensor(max_shift)).clamp(min=0)
     largest = (1 << bits) - 1
     return (ratio * 2.0 ** shift.double()).round().clamp(-largest, largest).long(), shift

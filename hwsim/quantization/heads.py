@@ -5,6 +5,7 @@ likewise to the values and the output projection. The rounding noise in a produc
 sides have the same covariance and all channels have the same variance.
 """
 
+import math
 from typing import Any
 
 import torch
@@ -45,13 +46,14 @@ def balance_heads(network: n.Network, statistics: Statistics) -> n.Network:
     return network.changed(changes)
 
 
-def spreading_rotation(size: int, seed: int = 0) -> Tensor:
+def spreading_rotation(size: int) -> Tensor:
     """An orthogonal matrix that spreads any one channel over all: Hadamard's, as far as it fits."""
-    generator = torch.Generator().manual_seed(seed)
-    even = size & -size
-    odd, _ = torch.linalg.qr(torch.randn(size // even, size // even, generator=generator))
+    generator = torch.Generator().manual_seed(0)
+    power_of_two = math.gcd(size, 1 << size.bit_length())
+    rest = size // power_of_two
+    odd, _ = torch.linalg.qr(torch.randn(rest, rest, generator=generator))
     signs = torch.randint(2, (size,), generator=generator) * 2 - 1
-    return torch.kron(odd.contiguous(), hadamard(even)) * signs
+    return torch.kron(odd.contiguous(), hadamard(power_of_two)) * signs
 
 
 def _balancing_maps(left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:

@@ -22,10 +22,14 @@ def _round(x: Tensor, rounding: Rounding) -> Tensor:
     match rounding:
         case "half_even":
             return x.round()
-        case "half_up" | "floor":
-            return (x + (_NUDGE + 0.5 * (rounding == "half_up"))).floor_()
-        case "half_away" | "toward_zero":
-            return _round(x.abs(), "half_up" if rounding == "half_away" else "floor").copysign_(x)
+        case "half_up":
+            return (x + (_NUDGE + 0.5)).floor_()
+        case "floor":
+            return (x + _NUDGE).floor_()
+        case "half_away":
+            return _round(x.abs(), "half_up").copysign_(x)
+        case "toward_zero":
+            return _round(x.abs(), "floor").copysign_(x)
 
 
 class _RoundAndClip(torch.autograd.Function):
@@ -149,10 +153,11 @@ class WeightQuantizer(_Bounds):
         self.register_buffer("step", start.step, persistent=False)
         self.register_buffer("input_step", start.input_step, persistent=False)
         self.log_row_growth = nn.Parameter(torch.zeros(len(start.step)), learns_step and tuned)
-        latent = start.codes.float() if tuned else matrix * start.input_step / start.step[:, None]
+        unrounded = matrix * start.input_step / start.step[:, None]
+        latent = start.codes.float() if tuned else unrounded
         if tuned and fine_tune:
             # Start from the compensated codes, each leaning towards the float weight.
-            latent += (matrix * start.input_step / start.step[:, None] - latent).clamp(-0.45, 0.45)
+            latent += (unrounded - latent).clamp(-0.45, 0.45)
         self.latent = nn.Parameter(latent, requires_grad=fine_tune)
 
     def project(self, x: Tensor) -> Tensor:

@@ -214,7 +214,9 @@ class _Lowering:
         return self.arrays.setdefault(id(codes), codes.numpy())
 
     def _by_column(self, values: Tensor) -> g.Array:
-        return self._array(values[:1] if bool((values == values[0]).all()) else values)
+        if (values == values[0]).all():
+            values = values[:1]
+        return self._array(values)
 
     def _array(self, values: Tensor) -> g.Array:
         """The values in the narrowest type that holds them. Equal arrays are stored once."""

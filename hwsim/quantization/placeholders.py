@@ -33,13 +33,19 @@ def outline(model: str | Path, numerics: Numerics) -> Graph:
     shapes = {node.name: node.weight.shape for node in network.of_kind(n.Linear)}
     shapes |= {node.name: node.table.shape for node in network.of_kind(n.Gather)}
     has_biases = any(norm.centred for norm in network.of_kind(n.Norm))
-    # Each matrix repeats one row, so it takes no memory.
-    network = network.mapped(
-        lambda key, t: (ordinary(t.shape[-1]) * (key != "bias" or has_biases)).expand(t.shape)
-    )
+
+    def stand_in(key: str, tensor: Tensor) -> Tensor:
+        """Each matrix repeats one row, so it takes no memory."""
+        row = ordinary(tensor.shape[-1])
+        if key == "bias" and not has_biases:
+            row.zero_()
+        return row.expand(tensor.shape)
+
+    network = network.mapped(stand_in)
     tuned = numerics.scheme == "tuned"
-    for table in tied_tables(network) if tuned else ():
-        network = network.changed({table.name: {"offset": ordinary(table.table.shape[1])}})
+    if tuned:
+        for table in tied_tables(network):
+            network = network.changed({table.name: {"offset": ordinary(table.table.shape[1])}})
     if numerics.runtime_rotation:
         network = add_rotations(network, _statistics(network, generator), numerics)
     if numerics.token_ranges:
@@ -58,13 +64,17 @@ def outline(model: str | Path, numerics: Numerics) -> Graph:
         input_step = torch.ones(1)
         if isinstance(node, n.Linear):
             input_step = encodings[node.inputs[0]].step
-            biases[node.name] = ordinary(rows) * (tuned or has_biases)
+            biases[node.name] = ordinary(rows)
+            if not tuned and not has_biases:
+                biases[node.name].zero_()
         fresh = WeightCodes(
             codes.expand(shapes[node.name]), Format(bits), step * input_step.mean(), input_step
         )
         matrix = node.weight if isinstance(node, n.Linear) else node.table
-        is_tied = node in tied_tables(network)
-        weights[node.name] = weights[LOGITS] if is_tied else by_matrix.setdefault(id(matrix), fresh)
+        if node in tied_tables(network):
+            weights[node.name] = weights[LOGITS]
+        else:
+            weights[node.name] = by_matrix.setdefault(id(matrix), fresh)
     return lower(Plan(network, encodings, weights, biases, {}), numerics)[0]
 
 

@@ -120,16 +120,22 @@ def summarise(network: n.Network, examples: Sequence[Example], weights: bool) ->
                 continue
             if isinstance(node, n.Scores):
                 x = torch.stack([x.amin((0, 2, 3)), x.amax((0, 2, 3))])
-            readers = network.readers(node.name)
-            heads = [r.heads for r in readers if isinstance(r, n.Scores | n.Context)]
-            has_weights = any(isinstance(reader, n.Linear) for reader in readers)
             if node.name not in tallies:
-                blocks = heads[0] if heads else int(has_weights and weights)
+                blocks = _covariance_blocks(network.readers(node.name), weights)
                 tallies[node.name] = _Tally(x, blocks)
             tallies[node.name].add(x)
             if node.name == last:
                 break
     return {name: tally.summary() for name, tally in tallies.items()}
+
+
+def _covariance_blocks(readers: list[n.Node], weights: bool) -> int:
+    for reader in readers:
+        if isinstance(reader, n.Scores | n.Context):
+            return reader.heads
+        if isinstance(reader, n.Linear) and weights:
+            return 1
+    return 0
 
 
 class _Tally:

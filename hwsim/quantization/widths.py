@@ -51,8 +51,9 @@ def _operand_bits(network: n.Network, numerics: Numerics, node: n.Node, product:
     bits = numerics.operand_bits(product.name)[1]
     if isinstance(node, n.Softmax):
         return numerics.probability_bits or bits
-    is_key_or_value = network.producers(product)[1:] == [node.name]
-    return (numerics.kv_bits or bits) if is_key_or_value else bits
+    if isinstance(product, n.Scores | n.Context) and network.producers(product)[1] == node.name:
+        return numerics.kv_bits or bits
+    return bits
 
 
 def _check_patterns(network: n.Network, numerics: Numerics) -> None:
