@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hwsim import InputError, Numerics, quantize, translate
+from hwsim import Design, InputError, Learning, Numerics, quantize, translate
 from hwsim import graph as g
 from hwsim.divergence import divergence
 from hwsim.models.baseline import float_examples
@@ -169,3 +169,25 @@ def test_at_16_bits_a_neuron_that_calibration_never_stirred_may_be_as_loud_as_an
     ]
     reach = encoding.step * encoding.format.highest + encoding.offset
     assert reach[0] > 0.5 * scaled["highest"].max()
+
+
+@pytest.mark.parametrize(
+    ("wrong", "cure"),
+    [
+        ({"model": torch.nn.Linear(2, 2)}, "load_model"),
+        ({"model": "t5-small"}, "load_model"),
+        ({"numerics": 8}, "Numerics"),
+        ({"numerics": Design()}, r"design's \.numerics"),
+        ({"calibration": SENTENCES}, "the path of a file"),
+        ({"learning": True}, "Learning"),
+    ],
+)
+def test_an_argument_of_another_type_is_told_what_is_taken(wrong, cure):
+    with pytest.raises(InputError, match=f"^{next(iter(wrong))} cannot be of type .*{cure}"):
+        quantize(**{"model": tiny_model(), "numerics": Numerics(), **wrong})
+
+
+@pytest.mark.parametrize("wrong", [{"steps": "9"}, {"seed": 0.5}, {"text": 3}, {"targets": [None]}])
+def test_so_is_a_setting_of_learning(wrong):
+    with pytest.raises(InputError, match=f"^{next(iter(wrong))} cannot be .*: give a"):
+        Learning(**wrong)
