@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor
@@ -35,18 +35,23 @@ def token_divergences(
     return (reference.exp() * (reference - other)).sum(-1)
 
 
+def mean_divergence(checkpoint: Checkpoint, references: Iterable[tuple[Example, Tensor]]) -> float:
+    """The mean KL in nats a token, given each example with the float model's logits for it."""
+    backend, banned = open_backend(checkpoint), checkpoint.generation.banned
+    nats_per_code = math.log(2) / 2**checkpoint.graph.logit_fraction_bits
+    divergences = []
+    for example, expected in references:
+        logits = torch.tensor(backend.forced_logits(*example)).double() * nats_per_code
+        divergences.append(token_divergences(expected.double(), logits, banned))
+    return float(torch.cat(divergences).mean())
+
+
 def divergence(model: Model, checkpoint: Checkpoint, sentences: Sequence[str]) -> float:
     """The mean KL in nats a token, with both models fed the float model's own translation."""
     examples = sample_examples(model, sentences, SAMPLED_SENTENCES)
 
     def measure() -> float:
-        backend = open_backend(checkpoint)
-        nats_a_code = math.log(2) / 2**checkpoint.graph.logit_fraction_bits
-        divergences = []
-        for example in progress.track(examples, "KL", "sentence"):
-            logits = torch.tensor(backend.forced_logits(*example)).double() * nats_a_code
-            expected = float_logits(model, *example).double()
-            divergences.append(token_divergences(expected, logits, model.generation.banned))
-        return float(torch.cat(divergences).mean())
+        tracked = progress.track(examples, "KL", "sentence")
+        return mean_divergence(checkpoint, ((x, float_logits(model, *x)) for x in tracked))
 
     return float(cached_json("kl", fingerprint(model.digest, checkpoint.digest, examples), measure))

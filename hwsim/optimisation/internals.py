@@ -15,12 +15,11 @@ import torch
 
 from hwsim import graph as g
 from hwsim import progress
-from hwsim.backends import open_backend
 from hwsim.cache import cached_json
 from hwsim.compiler.sizing import max_tokens
 from hwsim.design import Numerics
 from hwsim.diagnostics import provable_bits
-from hwsim.divergence import token_divergences
+from hwsim.divergence import mean_divergence
 from hwsim.errors import InputError
 from hwsim.exploration.runner import Runner
 from hwsim.formats import dot_product_bits
@@ -120,13 +119,7 @@ class _Probe:
             if numerics == self.wide:
                 raise
             return math.inf  # It is too narrow even to be lowered.
-        backend = open_backend(checkpoint)
-        nats_a_code = math.log(2) / 2**checkpoint.graph.logit_fraction_bits
-        divergences = [
-            token_divergences(expected, torch.tensor(backend.forced_logits(*example)) * nats_a_code)
-            for example, expected in zip(self.examples, self._float_logits, strict=True)
-        ]
-        return float(torch.cat(divergences).mean())
+        return mean_divergence(checkpoint, zip(self.examples, self._float_logits, strict=True))
 
     @cached_property
     def _drafts(self) -> Drafts:

@@ -53,7 +53,8 @@ def _exponent(power_of_two: Tensor) -> int:
 def _gathered(op: g.Gather, index: int) -> Tensor:
     """The codes that `op` gives for one row, rounded half up."""
     ratios = np.broadcast_to(op.multiplier / 2.0 ** op.shift.astype(int), len(op.table))
-    return torch.tensor(np.floor(op.table[index] * ratios[index] + 0.5)).float()
+    centred = op.table[index].astype(int) - op.table_format.zero
+    return torch.tensor(np.floor(centred * ratios[index] + 0.5)).float()
 
 
 class _Lowering:

@@ -148,7 +148,7 @@ def equalisation(
     weight_size = weight_size.clamp(min=0.01)
     size = summary.peak(offset)
     if readers[0].name == LOGITS and tied_tables(network):
-        size = torch.maximum(size, EMBEDDING_SHARE**0.5 * size.median())
+        size = torch.maximum(size, EMBEDDING_SHARE**0.5 * summary.typical(size))
     # A channel that the calibration text hardly stirred may still be stirred by other text.
     size = torch.maximum(size, _QUIETEST_SHARE * (size * weight_size).median() / weight_size)
     weight_bits, activation_bits = numerics.operand_bits(readers[0].name)

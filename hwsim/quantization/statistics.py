@@ -21,6 +21,7 @@ _SENTENCES_A_BATCH = 16
 _PROBED_SENTENCES = 32
 _PROBED_A_BATCH = 8
 _ZERO_ROW_SHARE = 1e-3
+_PRUNED_VARIANCE_SHARE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,13 @@ class Summary:
     def peak(self, centre: Tensor | float = 0.0) -> Tensor:
         """Each channel's greatest distance from `centre`."""
         return torch.maximum(self.highest - centre, centre - self.lowest)
+
+    def typical(self, by_channel: Tensor) -> Tensor:
+        """The median, or where most channels are pruned, the median of the rest."""
+        least_variance = _PRUNED_VARIANCE_SHARE * self.variance.max()
+        if self.variance.median() < least_variance:
+            return by_channel[self.variance >= least_variance].median()
+        return by_channel.median()
 
     def has_zero_row(self) -> bool:
         """Whether some token gives zeros in this operand, where others do not.

@@ -85,7 +85,7 @@ def _round_layers(
     x = encodings[layers[0].inputs[0]]
     floor = torch.zeros(1)
     if layers[0].name == LOGITS and tied_tables(network):
-        floor = EMBEDDING_SHARE * summary.variance.median()
+        floor = EMBEDDING_SHARE * summary.typical(summary.variance)
     grids = []
     for node in layers:
         bits, out = weight_bits(network, numerics, node), encodings[node.name]

@@ -1,6 +1,5 @@
 """Pruned weights and banned tokens' untrained rows quantize as ordinary weights do."""
 
-import math
 import random
 import re
 from copy import deepcopy
@@ -9,13 +8,12 @@ from functools import cache
 
 import numpy as np
 import pytest
-import torch
 
 from hwsim import Design, Learning, Numerics, quantize
 from hwsim.backends import open_backend
 from hwsim.compiler.executable import compile_graph
 from hwsim.compiler.sizing import accelerator_config
-from hwsim.divergence import token_divergences
+from hwsim.divergence import mean_divergence
 from hwsim.models import loading
 from hwsim.models.baseline import float_logits, tokenize
 from hwsim.quantization.calibration import calibrate
@@ -73,14 +71,8 @@ def calibrated(model, numerics):
 
 
 def kl(model, checkpoint):
-    backend, divergences = open_backend(checkpoint), []
-    nats_per_code = math.log(2) / 2**checkpoint.graph.logit_fraction_bits
-    allowed = [token for token in range(VOCABULARY) if token not in model.generation.banned]
-    for example in examples_of(model):
-        logits = torch.tensor(backend.forced_logits(*example)).double() * nats_per_code
-        expected = float_logits(model, *example).double()
-        divergences.append(token_divergences(expected[:, allowed], logits[:, allowed]))
-    return float(torch.cat(divergences).mean())
+    references = [(example, float_logits(model, *example)) for example in examples_of(model)]
+    return mean_divergence(checkpoint, references)
 
 
 @cache
@@ -110,6 +102,7 @@ CASES = {
     "a head of rank one": ("t5", {r"\.[qkv]\.": repeated("head")}, both(16)),
     "the start token": ("t5", {"shared": scaled("first row")}, both(8)),
     "one embedding for all": ("t5", {"shared": repeated("all")}, both(16)),
+    "most of the last norm": ("t5", {"decoder.final": scaled("most rows")}, both(8, **STAGES)),
     "an activation's input": ("t5-gated", {"wi_0": scaled("all")}, both(16)),
     "all but the biases": ("bart", {r"(proj|fc.)\.weight": scaled("all")}, both(8)),
     "every gain": ("bart", {r"norm.*weight": scaled("all")}, both(8, **STAGES)),
@@ -168,10 +161,11 @@ def test_a_banned_row_sets_no_range(family, scheme):
 
 
 def test_a_banned_logit_changes_nothing_that_is_measured_or_learned(text, tmp_path):
-    """The banned row is negated, which keeps its size and changes its logit."""
-    token, numerics = 2, both(6)
-    first = banning("t5-gated", token)
-    second = edited(first, {"lm_head": lambda table: table[token].neg_()})
+    token, numerics = 1, both(6)  # This is <unk>, which the translations hold.
+    first, second = (
+        edited(banning("marian", token), {"logits_bias": edit})
+        for edit in (lambda bias: bias[0, token].fill_(-1e9), lambda bias: bias[0, token].fill_(50))
+    )
     references = tmp_path / "text.de"
     references.write_text("ein \N{SNOWMAN} Haus\nRegen")
     assert token in first.tokenizer.encode_targets(["\N{SNOWMAN}"])[0]
@@ -185,5 +179,5 @@ def test_a_banned_logit_changes_nothing_that_is_measured_or_learned(text, tmp_pa
         return harms, np.delete(open_backend(learned).forced_logits(*examples[0]), token, axis=1)
 
     (harms, logits), (other_harms, other_logits) = measured(first), measured(second)
-    assert other_harms == pytest.approx(harms, rel=1e-3)
+    assert other_harms == harms
     np.testing.assert_array_equal(other_logits, logits)
