@@ -1,20 +1,20 @@
 """Simulates a netlist on unknown values, working out only what is asked for."""
 
-from collections import deque
 from collections.abc import Generator, Mapping, Sequence
 from typing import Any
 
 from hwsim.formal.netlist import Net, Netlist
 from hwsim.formal.outcome import Deadline, Undecided
 from hwsim.formal.terms import FALSE, TRUE, Bit, Terms, Word, as_word, constant, resized
+from hwsim_rtl.benches.files import Scoreboard
+from hwsim_rtl.benches.player import Player, Stalls
 
 Transfer = Mapping[str, Word | int]
 # Yields each cell and cycle whose output it needs, and returns bits.
 _Work = Generator[tuple[int, int], None, Sequence[Bit]]
 
 _SYMBOLS = {"$add": "+", "$sub": "-", "$mul": "*"}
-# No unit goes this long without a transfer.
-_PATIENCE_CYCLES = 200
+_NO_STALLS = Stalls()
 
 
 class Simulation:
@@ -55,34 +55,28 @@ class Simulation:
                     return as_word(finished.value, signed=True)
                 self._outputs[key] = finished.value
 
-    def play(self, inputs: Mapping[str, Sequence[Transfer]], results: int) -> list[int]:
+    def play(
+        self, inputs: Mapping[str, Sequence[Transfer]], results: int, stalls: Stalls = _NO_STALLS
+    ) -> list[int]:
         """Reset, then send each stream's transfers. Returns the cycle of each of the `results`."""
         reset, active = ("rst_n", 0) if "rst_n" in self.netlist.ports else ("rst", 1)
         self.drive({reset: active})
-        pending = {stream: deque(transfers) for stream, transfers in inputs.items()}
+        # Nothing is expected of a result here: the caller reads it, and proves it.
+        outputs: dict[str, list[Transfer]] = {"results": [{}] * results}
+        player = Player(_Pins(self), inputs, outputs, stalls, Scoreboard())
+        [sink] = player.sinks
         cycles: list[int] = []
-        last_transfer = self.cycle
-        while len(cycles) < results:
-            self.cycle += 1
-            self._deadline.left()
-            if self.cycle - last_transfer > _PATIENCE_CYCLES:
+        while sink.pending:
+            if player.over:
                 raise Undecided(f"the unit hangs after {len(cycles)} of {results} results")
-            self.drive({reset: 1 - active, "results_ready": 1})
-            for stream, queue in pending.items():
-                fields = {**(queue[0] if queue else {}), "valid": int(bool(queue))}
-                self.drive({f"{stream}_{field}": value for field, value in fields.items()})
-            for stream, queue in pending.items():
-                if queue and self._flag(f"{stream}_ready"):
-                    queue.popleft()
-                    last_transfer = self.cycle
-            if self._flag("results_valid"):
-                cycles.append(last_transfer := self.cycle)
+            self._deadline.left()
+            self.cycle += 1
+            self.drive({reset: 1 - active})
+            player.drive()
+            player.sample()
+            if len(cycles) + len(sink.pending) < results:
+                cycles.append(self.cycle)
         return cycles
-
-    def _flag(self, port: str) -> bool:
-        if (bit := self.read(port)[0]) > TRUE:
-            raise Undecided(f"{port} depends on data, or on a register with no reset")
-        return bit == TRUE
 
     def _gather(self, nets: Sequence[Net], cycle: int) -> _Work:
         bits = []
@@ -131,3 +125,22 @@ class Simulation:
             exact = terms.compute(as_word(a, signed), _SYMBOLS[kind], as_word(b, signed))
             return resized(exact, len(pins["Y"]))
         return [{"$_AND_": terms.both, "$_OR_": terms.either, "$_XOR_": terms.xor}[kind](*a, *b)]
+
+
+class _Pins:
+    """What the stream player drives. It reads only handshakes, which must be known."""
+
+    def __init__(self, simulation: Simulation) -> None:
+        self._simulation = simulation
+
+    def width(self, port: str) -> int:
+        return len(self._simulation.netlist.port(port))
+
+    def write(self, port: str, value: Word | int) -> None:
+        self._simulation.drive({port: value})
+
+    def read(self, port: str) -> int:
+        bit = self._simulation.read(port)[0]
+        if bit > TRUE:
+            raise Undecided(f"{port} depends on data, or on a register with no reset")
+        return int(bit == TRUE)

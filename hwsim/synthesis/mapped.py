@@ -1,7 +1,7 @@
 """A circuit as gates, and what can be run on it. Whatever it computes is compared as it goes."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property, reduce
@@ -26,14 +26,12 @@ from hwsim.synthesis.bus_bench import GateDevice
 from hwsim.synthesis.closure import close_timing
 from hwsim.synthesis.library import Library
 from hwsim.synthesis.power import PowerModel, Switching, UnitEnergies
-from hwsim.synthesis.simulator import Simulator
+from hwsim.synthesis.simulator import Observer, Simulator
 from hwsim_rtl.accelerator.instruction import PRODUCTS
 from hwsim_rtl.benches.files import Scoreboard
 
-Observer = Callable[[np.ndarray, np.ndarray], None]
 # Any token of the miniature models that is not special.
 _MINIATURE_TOKEN = 2
-_IDLE_CYCLES = 4
 
 
 @dataclass(frozen=True)
@@ -77,22 +75,9 @@ class MappedCircuit:
         mismatch = Mismatch(first["element"], first["expected"], first["actual"]) if first else None
         return RtlCheck("gates", board.compared, board.mismatches, board.configuration, mismatch)
 
-    @contextmanager
-    def _observed(self, observer: Observer | None) -> Iterator[None]:
-        self._simulator.observer = observer
-        try:
-            yield
-        finally:
-            self._simulator.observer = None
-
     def play(self, run: dict[str, Any], observer: Observer | None = None) -> Switching:
         """One run of a vector file."""
-        # The last result of a job may leave before its unit is idle.
-        stream_bench.idle(self._simulator, _IDLE_CYCLES)
-        before = self._simulator.switching()
-        with self._observed(observer):
-            stream_bench.play(self._simulator, run, self._board)
-        return self._simulator.switching() - before
+        return stream_bench.play(self._simulator, run, self._board, observer)
 
     def test_runs(self, checkpoint: Checkpoint | None = None) -> list[dict[str, Any]]:
         """The runs of `hwsim verify`, less those that reset a job half way."""
@@ -137,7 +122,7 @@ class MappedCircuit:
             host.boot()
             device.take_spent()
             device.on_fetch = stop_after_a_product
-            with suppress(_ProductDone), self._observed(observer):
+            with suppress(_ProductDone), self._simulator.observed(observer):
                 host.encode([token], 0)
         return device.take_spent(), int(macs[0])
 

@@ -1,6 +1,8 @@
 """Simulates a netlist cycle by cycle, and counts the toggles of every net."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,8 @@ from hwsim.synthesis.cells import CLOCK_GATE, CLOCK_PIN, DATA_PIN, FLOP
 from hwsim.synthesis.netlist import CLOCK, HIGH, LOW, Netlist
 from hwsim.synthesis.power import Switching
 
+# Called before each edge, with every net's level and whether each of `clock_nets` ticks.
+Observer = Callable[[np.ndarray, np.ndarray], None]
 _C_TYPES = {"uint8_t": np.uint8, "int32_t": np.int32, "int64_t": np.int64, "uint64_t": np.uint64}
 
 
@@ -19,7 +23,7 @@ class Port:
     def __init__(self, gates: Any, nets: np.ndarray) -> None:
         self._gates, self._bits = gates, len(nets)
         self._nets = ffi.new("int32_t[]", nets.tolist())
-        self._bytes = ffi.new("uint8_t[]", -(-len(nets) // 8))
+        self._bytes = ffi.new("uint8_t[]", math.ceil(len(nets) / 8))
         self._buffer = ffi.buffer(self._bytes)
 
     def __len__(self) -> int:
@@ -44,8 +48,7 @@ class Simulator:
 
     def __init__(self, netlist: Netlist, seed: int = 0) -> None:
         self.netlist = n = netlist
-        # Called before each edge, with every net's level and whether each of `clock_nets` ticks.
-        self.observer: Callable[[np.ndarray, np.ndarray], None] | None = None
+        self._observer: Observer | None = None
         self._gates, rng = ffi.new("Gates *"), np.random.default_rng(seed)
         self._kept: list[Any] = []
 
@@ -66,12 +69,20 @@ class Simulator:
     def cycle(self) -> int:
         return int(self._gates.cycle)
 
+    @contextmanager
+    def observed(self, observer: Observer | None) -> Iterator[None]:
+        self._observer = observer
+        try:
+            yield
+        finally:
+            self._observer = None
+
     def settle(self) -> None:
         lib.gates_settle(self._gates)
 
     def tick(self) -> None:
-        if self.observer:
-            self.observer(self._level, self._level[self._enables])
+        if self._observer:
+            self._observer(self._level, self._level[self._enables])
         lib.gates_tick(self._gates)
 
     def switching(self) -> Switching:
@@ -100,7 +111,7 @@ class Simulator:
         inputs, self._gates.gates = n.inputs[order], len(order)
         gates, pins = np.nonzero(inputs > HIGH)
         by_net = np.argsort(inputs[gates, pins], kind="stable")
-        stale = np.zeros(-(-len(order) // 64) * 64, bool)
+        stale = np.zeros(math.ceil(len(order) / 64) * 64, bool)
         stale[: len(order)] = True
         self._give(
             self._gates,
@@ -137,5 +148,5 @@ class Simulator:
             struct.depth, struct.width, struct.lanes = memory.depth, memory.width, memory.lanes
             struct.address_bits = len(pins["read_address"])
             [struct.read_enable] = pins.pop("read_enable").tolist()
-            noise = rng.bytes(-(-memory.depth * memory.width // 8))
+            noise = rng.bytes(math.ceil(memory.depth * memory.width / 8))
             self._give(struct, bits=np.frombuffer(noise, np.uint8), **pins)
