@@ -53,13 +53,13 @@ def register(commands: options.Commands) -> None:
         parser.add_argument(flag, type=float, required=True, metavar=name, help=purpose)
     _add_library_options(parser, required=True)
     group = options.add_design_options(parser, bits=False)
-    for flag, what, default in (
-        ("--bits", "array", CHARACTERISED_WIDTHS),
-        ("--accelerator-bits", "whole accelerator", ACCELERATOR_WIDTHS),
+    for flag, dest, what, default in (
+        ("--bits", "array_widths", "array", CHARACTERISED_WIDTHS),
+        ("--accelerator-bits", "accelerator_widths", "whole accelerator", ACCELERATOR_WIDTHS),
     ):
         group.add_argument(
             flag,
-            dest=f"{what.split()[-1]}_widths",
+            dest=dest,
             type=_widths,
             default=default,
             metavar="N,...",
@@ -115,12 +115,19 @@ def run_synth(arguments: options.Arguments) -> int:
     from hwsim.synthesis.result import AsicSynthesis
 
     checkpoint = load_checkpoint(arguments.checkpoint) if arguments.checkpoint else None
-    same = ("top", "liberty", "fpga", "clock_ns", "dont_use", "technology", "vcd", "threads", "out")
     result = synthesize(
         options.design_from(arguments, checkpoint),
+        top=arguments.top,
+        liberty=arguments.liberty,
+        fpga=arguments.fpga,
         checkpoint=checkpoint,
+        clock_ns=arguments.clock_ns,
+        dont_use=arguments.dont_use,
+        technology=arguments.technology,
+        vcd=arguments.vcd,
         route=not arguments.no_route,
-        **{key: getattr(arguments, key) for key in same},
+        threads=arguments.threads,
+        out=arguments.out,
     )
     if arguments.json:
         options.print_json(result.to_dict())
@@ -133,14 +140,19 @@ def run_synth(arguments: options.Arguments) -> int:
 def run_characterise(arguments: options.Arguments) -> int:
     from hwsim.synthesis import characterise
 
-    same = ("node_nm", "clock_ns", "model", "pair", "calibration", "dont_use", "threads")
     technology = characterise(
         arguments.liberty,
         arguments.out,
         design=options.design_from(arguments),
         bits=arguments.array_widths,
         accelerator_bits=arguments.accelerator_widths,
-        **{key: getattr(arguments, key) for key in same},
+        node_nm=arguments.node_nm,
+        clock_ns=arguments.clock_ns,
+        model=arguments.model,
+        pair=arguments.pair,
+        calibration=arguments.calibration,
+        dont_use=arguments.dont_use,
+        threads=arguments.threads,
     )
     print((technology.parent / "report.md").read_text(encoding="utf-8"))
     print(technology)

@@ -155,7 +155,8 @@ def _buffered(netlist: Netlist) -> Netlist:
     sources = inputs[cells, pins]
     # Each buffer takes an even share of its net's pins, and neighbours stay together.
     rank = np.arange(len(sources)) - np.searchsorted(sources, sources)
-    share = rank * -(-fan_out[sources] // FAN_OUT) // fan_out[sources]
+    buffers = np.ceil(fan_out[sources] / FAN_OUT).astype(int)
+    share = rank * buffers // fan_out[sources]
     starts = (rank == 0) | (share != np.roll(share, 1))
     inputs[cells, pins] = n.nets + np.cumsum(starts) - 1
     count = int(starts.sum())

@@ -133,7 +133,7 @@ class Mapper:
         self._script = _MAP.format(gating=gating if library.clock_gate else "")
         self._inputs = {
             "primitives.v": _PRIMITIVES,
-            "flop.v": _FLOP.format(inversion="~" * library.flop.truth),
+            "flop.v": _FLOP.format(inversion="~" if library.flop.truth else ""),
             "gates.lib": abc_liberty(library),
             "gates.constr": f"set_driving_cell c{library.cells.index(library.buffer)}\n"
             f"set_load {2e3 * library.unit_load_pf:.6g}\n",

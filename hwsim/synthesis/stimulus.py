@@ -1,5 +1,6 @@
 """The matrix products on which the array's energy is measured."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -34,7 +35,8 @@ def real_layers(checkpoint: Checkpoint, rows: int) -> Layers:
     # Queries, keys and values read one tensor, so the first stands for all three.
     linears = {op.inputs[0]: op for op in reversed(graph.encode) if isinstance(op, g.Linear)}
     first = max(len(linears) // LAYERS - 1, 0) // 2 * LAYERS
-    ops = sorted(linears.values(), key=lambda op: list(graph.ops).index(op.name))[first:][:LAYERS]
+    in_order = sorted(linears.values(), key=lambda op: list(graph.ops).index(op.name))
+    ops = in_order[first : first + LAYERS]
     so_far = replace(graph, encode=graph.encode[: list(graph.ops).index(ops[-1].name)])
     states, tokens = [], 0
     for source in checkpoint.tokenizer.encode(calibration_text(None, "en", rows)):
@@ -100,7 +102,7 @@ def piece(product: Product, config: ArrayConfig, rows: int, cycles: int) -> Prod
     outputs, inputs = product.weight.shape
     rows = min(rows, len(product.x))
     tile_cycles = max(rows, config.tile_beats)
-    tiles = min(-(-inputs // config.rows), max(cycles // tile_cycles, 1))
+    tiles = min(math.ceil(inputs / config.rows), max(cycles // tile_cycles, 1))
     inputs = min(inputs, tiles * config.rows)
     outputs = min(outputs, max(round(cycles / (tiles * tile_cycles)), 1) * config.columns)
 

@@ -48,9 +48,11 @@ def synthesize(
     if (liberty is None) == (fpga is None):
         raise InputError("give either --liberty with a cell library's files, or --fpga")
     only_for_cells = {"--dont-use": dont_use, "--technology": technology, "--vcd": vcd}
-    for flag, given in (only_for_cells if fpga is not None else {"--no-route": not route}).items():
-        if given:
-            raise InputError(f"{flag} has no effect with {'--fpga' if fpga else '--liberty'}")
+    for flag, given in only_for_cells.items():
+        if given and fpga is not None:
+            raise InputError(f"{flag} has no effect with --fpga")
+    if liberty is not None and not route:
+        raise InputError("--no-route has no effect with --liberty")
     if vcd and out is None:
         raise InputError("a waveform needs a folder: add --out")
     if threads is not None and threads < 1:

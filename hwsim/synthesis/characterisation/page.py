@@ -43,7 +43,8 @@ def _plain(text: str) -> str:
 
 
 def _path(point: Record) -> str:
-    return f"{point['critical_path_ns']:.3f}" + "†" * (not point["meets_clock"])
+    mark = "" if point["meets_clock"] else "†"
+    return f"{point['critical_path_ns']:.3f}{mark}"
 
 
 def _error(predicted: float, measured: float) -> str:

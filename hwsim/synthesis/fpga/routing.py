@@ -86,7 +86,8 @@ def _follow(command: list[str], folder: Path) -> tuple[int, str]:
                 lines.append(line)
                 if line.startswith("Info: Routing"):
                     bar.set_description("Routing", refresh=False)
-                bar.update(bool(re.match(r"Info:\s+(at iteration|\d+ \|)", line)))
+                if re.match(r"Info:\s+(at iteration|\d+ \|)", line):
+                    bar.update()
         except BaseException:
             process.kill()
             raise
