@@ -34,9 +34,15 @@ PICO = Units(
     '1ps; capacitive_load_unit (1.0, "ff"); leakage_power_unit : 10pW; voltage_unit : "100mV"',
     *(1e3, 1e3, 100, 10),
 )
+THRESHOLDS = "".join(
+    f"{point}_threshold_pct_{edge} : {percent};\n"
+    for point, percent in {"input": 50, "output": 50, "slew_lower": 10, "slew_upper": 90}.items()
+    for edge in ("rise", "fall")
+)
 
 
-def liberty(cells=(*GATES, "DFF", "ICG"), units=NANO, name="tiny"):
+def liberty(cells=(*GATES, "DFF", "ICG"), units=NANO, name="tiny", ranges=False, wire_load=False):
+    """With `ranges`, a pin has up to 0.003 pF rising and 0.004 falling. A wire has 0.005 a pin."""
     slews, loads = (0.01, 0.1, 0.5), (0.001, 0.01, 0.05)
     pj = units.pf * units.volts**2
 
@@ -51,9 +57,9 @@ def liberty(cells=(*GATES, "DFF", "ICG"), units=NANO, name="tiny"):
     def scalar(key, value):
         return f'{key} (scalar) {{ values ("{value:.10g}"); }}\n'
 
-    def arc(pin, size, kind="combinational"):
+    def arc(pin, size, kind="timing_type : combinational"):
         return (
-            f'timing () {{ related_pin : "{pin}"; timing_type : {kind};\n'
+            f'timing () {{ related_pin : "{pin}"; {kind};\n'
             + plane("cell_rise", "delay", units.ns, 0.02 * size, 0.1, 2)
             + plane("cell_fall", "delay", units.ns, 0.02 * size - 0.01, 0.1, 2)
             + plane("rise_transition", "delay", units.ns, 0.03, 0, 4)
@@ -65,6 +71,9 @@ def liberty(cells=(*GATES, "DFF", "ICG"), units=NANO, name="tiny"):
         )
 
     def pin(name, more=""):
+        if ranges:
+            more += f"rise_capacitance_range ({0.001 * units.pf}, {0.003 * units.pf});\n"
+            more += f"fall_capacitance_range ({0.001 * units.pf}, {0.004 * units.pf});\n"
         return f"pin ({name}) {{ direction : input; capacitance : {0.002 * units.pf}; {more}}}\n"
 
     def cell(name, size, body):
@@ -100,7 +109,7 @@ def liberty(cells=(*GATES, "DFF", "ICG"), units=NANO, name="tiny"):
         + pin("RN")
         + pin("D", setup)
         + pin("CK", clocking)
-        + output("QN", f'function : "IQN";\n{arc("CK", 8, "rising_edge")}'),
+        + output("QN", f'function : "IQN";\n{arc("CK", 8, "timing_type : rising_edge")}'),
     )
     made["ICG"] = cell(
         "ICG",
@@ -108,13 +117,21 @@ def liberty(cells=(*GATES, "DFF", "ICG"), units=NANO, name="tiny"):
         "clock_gating_integrated_cell : latch_posedge;\n"
         + pin("E", f"clock_gate_enable_pin : true;\n{setup}")
         + pin("CK", f"clock_gate_clock_pin : true;\n{clocking}")
-        + output("GCK", f"clock_gate_out_pin : true;\n{arc('CK', 6)}"),
+        + output(
+            "GCK", f"clock_gate_out_pin : true;\n{arc('CK', 6, 'timing_sense : positive_unate')}"
+        ),
     )
     indices = f"index_1 ({numbers(slews, units.ns)}); index_2 ({numbers(loads, units.pf)});"
     load = "variable_2 : total_output_net_capacitance;"
+    wires = ""
+    if wire_load:
+        wires = (
+            f"wire_load (long) {{ capacitance : {0.005 * units.pf}; resistance : 1; slope : 1; "
+            "fanout_length (1, 1); }\ndefault_wire_load : long;\ndefault_wire_load_mode : top;\n"
+        )
     return (
         f"/* Made up, for tests. */\nlibrary ({name}) {{\ndelay_model : table_lookup;\n"
-        f"time_unit : {units.header};\nnom_voltage : {2 * units.volts};\n"
+        f"time_unit : {units.header};\nnom_voltage : {2 * units.volts};\n{THRESHOLDS}{wires}"
         f"lu_table_template (delay) {{ variable_1 : input_net_transition; {load} {indices} }}\n"
         f"power_lut_template (energy) {{ variable_1 : input_transition_time; {load} {indices} }}\n"
         + "".join(made[key] for key in cells)

@@ -19,14 +19,16 @@ from hwsim.hardware.yosys import require_yosys
 from hwsim.synthesis import exports, stimulus
 from hwsim.synthesis.cells import CLOCK_GATE, FLOP
 from hwsim.synthesis.library import Library
-from hwsim.synthesis.mapped import MappedCircuit, Observer, Target, together
+from hwsim.synthesis.mapped import MappedCircuit, Target, together
 from hwsim.synthesis.power import Switching
 from hwsim.synthesis.result import AsicSynthesis, UnitFigures
+from hwsim.synthesis.simulator import Observer
+from hwsim.synthesis.sram_liberty import sram_liberty
 
 # About how long the array works on each layer.
 LAYER_CYCLES = 1000
 Job = tuple[Product, Switching]
-_ENDINGS = (".v", "_memories.v", ".sdc", ".saif", ".json")
+_ENDINGS = (".v", "_memories.v", "_memories.lib", ".sdc", ".saif", ".json")
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,7 @@ def synthesize_asic(
         texts = {
             ".v": exports.verilog(mapped.netlist),
             "_memories.v": circuit.verilog.memory_models,
+            "_memories.lib": sram_liberty(mapped.timing),
             ".sdc": exports.constraints(mapped.netlist, mapped.period_ns),
             ".saif": exports.saif(mapped.netlist, run.switching, mapped.period_ns),
             ".json": json.dumps(result.to_dict(), indent=2) + "\n",
@@ -140,9 +143,10 @@ def _exercise_unit(
     first_real = len(mapped.test_runs()) % len(runs)
     parts = []
     for n, run in enumerate(runs):
-        counts = n >= first_real and not run["stall"]
-        switching = mapped.play(run, observer if counts else None)
-        parts += [switching] * counts
+        if n >= first_real and not run["stall"]:
+            parts.append(mapped.play(run, observer))
+        else:
+            mapped.play(run)
     words = (
         "rows of a real sentence" if first_real else "the random and corner jobs of hwsim verify"
     )

@@ -65,8 +65,9 @@ class Cell:
     truth: int
     # The level of each input after the clock and the data: a reset, a set or a scan enable.
     tied: list[int]
-    # Rising and falling, for each input.
+    # Rising and falling, for each input. Timing takes the top of a range, where one is given.
     capacitance_pf: list[list[float]]
+    max_capacitance_pf: list[list[float]]
     arcs: list[Arc]
     setups: list[Setup]
     powers: list[Power]

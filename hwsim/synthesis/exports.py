@@ -1,5 +1,6 @@
 """The netlist, its constraints and its activity, in the formats that other tools read."""
 
+import math
 import re
 from typing import TextIO
 
@@ -17,7 +18,7 @@ def verilog(netlist: Netlist) -> str:
     ports = n.input_ports | n.output_ports
     lines = [f"// Mapped by hwsim {__version__}.", f"module {n.name} ({', '.join(ports)});"]
     for port, nets in ports.items():
-        width = f" [{len(nets) - 1}:0]" * (len(nets) > 1)
+        width = f" [{len(nets) - 1}:0]" if len(nets) > 1 else ""
         lines.append(f"  {'input' if port in n.input_ports else 'output'}{width} {port};")
     lines += [f"  wire {name};" for net, name in enumerate(names) if name == f"n{net}"]
     for port, nets in n.output_ports.items():
@@ -46,24 +47,38 @@ def _identifier(name: str) -> str:
 
 
 def constraints(netlist: Netlist, period_ns: float) -> str:
-    """What hwsim's own timing assumes, as SDC."""
+    """What hwsim's own timing assumes, as SDC. Tools read its numbers in the library's units."""
     library = netlist.library
+    period, edge = period_ns / library.time_unit_ns, library.edge_ns / library.time_unit_ns
+    load = OUTSIDE_LOADS * library.unit_load_pf / library.load_unit_pf
     inputs = f"[get_ports {{{' '.join(_patterns(netlist))}}}]"
     return (
-        "# The times are in ns, and the loads in pF.\n"
-        "set_units -time ns -capacitance pF\n"
-        f"create_clock -name {CLOCK} -period {period_ns:.6g} [get_ports {CLOCK}]\n"
-        f"set_clock_transition {library.edge_ns:.6g} [get_clocks {CLOCK}]\n"
+        f"# A clock of {period_ns:.6g} ns. The units are those of the first Liberty file: "
+        f"{library.time_unit_ns:g} ns and {library.load_unit_pf:g} pF.\n"
+        f"{_unit_check('time', 's', 1e-9 * library.time_unit_ns)}"
+        f"{_unit_check('capacitance', 'F', 1e-12 * library.load_unit_pf)}"
+        f"create_clock -name {CLOCK} -period {period:.6g} [get_ports {CLOCK}]\n"
+        f"set_clock_transition {edge:.6g} [get_clocks {CLOCK}]\n"
         f"set_input_delay -clock {CLOCK} 0 {inputs}\n"
-        f"set_input_transition {library.edge_ns:.6g} [all_inputs]\n"
+        f"set_input_transition {edge:.6g} [all_inputs]\n"
         f"set_output_delay -clock {CLOCK} 0 [all_outputs]\n"
-        f"set_load {OUTSIDE_LOADS * library.unit_load_pf:.6g} [all_outputs]\n"
+        "# No wires: this overrides the library's wire load. Remove it for placement.\n"
+        "set_load 0 [get_nets *]\n"
+        f"set_load {load:.6g} [all_outputs]\n"
     )
+
+
+def _unit_check(quantity: str, symbol: str, size: float) -> str:
+    """`set_units` converts nothing: it only has the tool check. OpenSTA's cannot say 10ps."""
+    for prefix, scale in (("u", 1e-6), ("n", 1e-9), ("p", 1e-12), ("f", 1e-15)):
+        if math.isclose(size, scale):
+            return f"set_units -{quantity} {prefix}{symbol}\n"
+    return ""
 
 
 def _patterns(netlist: Netlist) -> list[str]:
     ports = netlist.input_ports.items()
-    return [name + "[*]" * (len(nets) > 1) for name, nets in ports if name != CLOCK]
+    return [f"{name}[*]" if len(nets) > 1 else name for name, nets in ports if name != CLOCK]
 
 
 def _half_period_ps(period_ns: float) -> int:

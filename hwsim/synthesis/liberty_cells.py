@@ -1,14 +1,10 @@
-"""Takes what the mapper can use out of one `cell` group, as liberty-parser gives it."""
+"""Takes what the mapper can use out of one `cell` group."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cache
-from typing import Any
 
 import numpy as np
-from liberty.boolean_functions import parse_boolean_function
-from sympy.logic import boolalg
 
 from hwsim.synthesis.cells import (
     CLOCK_GATE,
@@ -24,15 +20,12 @@ from hwsim.synthesis.cells import (
     Setup,
     Table,
 )
-from hwsim.synthesis.liberty_units import Header, name_of, number, text
+from hwsim.synthesis.liberty_syntax import AND, NOT, OR, XOR, Group, postfix
+from hwsim.synthesis.liberty_units import Header, number, numbers
 
 _SPECIAL = ("dont_use", "pad_cell", "is_isolation_cell", "is_level_shifter", "always_on")
 _EDGES = {"rise": RISE, "fall": FALL}
-_OPERATORS = {
-    boolalg.And: np.logical_and,
-    boolalg.Or: np.logical_or,
-    boolalg.Xor: np.logical_xor,
-}
+_OPERATORS = {AND: np.logical_and, OR: np.logical_or, XOR: np.logical_xor}
 Levels = dict[str, np.ndarray]
 
 
@@ -48,31 +41,27 @@ class _Role:
     tied: tuple[int, ...] = ()
 
 
-def read_cell(group: Any, header: Header) -> Cell | None:
+def read_cell(group: Group, header: Header) -> Cell | None:
     """None for a cell that is not a plain gate, a rising-edge flop or a clock gate."""
-    pins = {name_of(name): pin for pin in group.get_groups("pin") for name in pin.args}
+    pins = {name: pin for pin in group.groups("pin") for name in pin.names}
     role = _role(group, pins)
     if role is None:
         return None
-    default_pf = number(header.group, "default_input_pin_cap", 0)
-    capacitance_pf = [
-        [
-            header.pf * number(pin, f"{edge}_capacitance", number(pin, "capacitance", default_pf))
-            for edge in _EDGES
-        ]
-        for pin in map(pins.get, role.inputs)
-    ]
+    inputs = [pins[name] for name in role.inputs]
     cell = Cell(
-        name=name_of(group.args[0]),
+        name=group.name,
         kind=role.kind,
         area_um2=number(group, "area"),
         inputs=role.inputs,
         output=role.output,
         truth=role.truth,
         tied=list(role.tied),
-        capacitance_pf=capacitance_pf,
+        capacitance_pf=[[_capacitance(pin, edge, header) for edge in _EDGES] for pin in inputs],
+        max_capacitance_pf=[
+            [_max_capacitance(pin, edge, header) for edge in _EDGES] for pin in inputs
+        ],
         arcs=[],
-        setups=[] if role.kind == GATE else list(_setups(pins[role.inputs[DATA_PIN]], header)),
+        setups=[] if role.kind == GATE else list(_setups(inputs[DATA_PIN], header)),
         powers=[],
         leakage_mw=_leakage(group, role, header).tolist(),
     )
@@ -84,25 +73,40 @@ def read_cell(group: Any, header: Header) -> Cell | None:
     return replace(cell, arcs=arcs, powers=list(_powers(pins, role, cell, header)))
 
 
-def _role(group: Any, pins: dict[str, Any]) -> _Role | None:
+def _capacitance(pin: Group, edge: str, header: Header) -> float:
+    either = number(pin, "capacitance", number(header.group, "default_input_pin_cap", 0))
+    return header.pf * number(pin, f"{edge}_capacitance", either)
+
+
+def _max_capacitance(pin: Group, edge: str, header: Header) -> float:
+    key = f"{edge}_capacitance_range"
+    if not pin.text(key):
+        return _capacitance(pin, edge, header)
+    ends = numbers(pin.text(key), key)
+    if len(ends) != 2 or ends[1] < 0:
+        raise ValueError(f"{key} cannot be {pin.text(key)!r}")
+    return header.pf * float(ends[1])
+
+
+def _role(group: Group, pins: dict[str, Group]) -> _Role | None:
     inputs, outputs = (
-        [name for name, pin in pins.items() if text(pin, "direction") == direction]
+        [name for name, pin in pins.items() if pin.text("direction") == direction]
         for direction in ("input", "output")
     )
     if (
-        any(text(group, flag) == "true" for flag in _SPECIAL)
-        or any(text(pg, "pg_type") == "backup_power" for pg in group.get_groups("pg_pin"))
-        or any(text(pins[name], "three_state") for name in outputs)
-        or any(group.get_groups(kind) for kind in ("bus", "bundle", "ff_bank"))
+        any(group.text(flag) == "true" for flag in _SPECIAL)
+        or any(pg.text("pg_type") == "backup_power" for pg in group.groups("pg_pin"))
+        or any(pins[name].text("three_state") for name in outputs)
+        or any(group.groups(kind) for kind in ("bus", "bundle", "ff_bank"))
         or not (outputs and 0 < len(inputs) <= MAX_INPUTS)
     ):
         return None
-    if gating := text(group, "clock_gating_integrated_cell"):
+    if gating := group.text("clock_gating_integrated_cell"):
         return _clock_gate(pins, inputs, outputs) if gating.startswith("latch_posedge") else None
-    if flops := group.get_groups("ff"):
+    if flops := group.groups("ff"):
         return _flop(flops[0], pins, inputs, outputs)
-    function = text(pins[outputs[0]], "function")
-    if len(outputs) > 1 or not function or any(map(group.get_groups, ("latch", "statetable"))):
+    function = pins[outputs[0]].text("function")
+    if len(outputs) > 1 or not function or any(map(group.groups, ("latch", "statetable"))):
         return None
     levels = _levels(inputs)
     levels[outputs[0]] = _evaluate(function, levels)
@@ -110,12 +114,12 @@ def _role(group: Any, pins: dict[str, Any]) -> _Role | None:
     return _Role(GATE, inputs, outputs[0], levels, truth)
 
 
-def _clock_gate(pins: dict[str, Any], inputs: list[str], outputs: list[str]) -> _Role | None:
+def _clock_gate(pins: dict[str, Group], inputs: list[str], outputs: list[str]) -> _Role | None:
     marked = [
-        next((name for name, pin in pins.items() if text(pin, flag) == "true"), "")
+        next((name for name, pin in pins.items() if pin.text(flag) == "true"), "")
         for flag in ("clock_gate_clock_pin", "clock_gate_enable_pin", "clock_gate_out_pin")
     ]
-    if not all(marked) or len(outputs) > 1:
+    if len(set(marked[:2]) & set(inputs)) < 2 or outputs != marked[2:]:
         return None
     rest = [name for name in inputs if name not in marked]
     ordered = [*marked[:2], *rest]
@@ -125,19 +129,21 @@ def _clock_gate(pins: dict[str, Any], inputs: list[str], outputs: list[str]) -> 
     return _Role(CLOCK_GATE, ordered, marked[2], levels, tied=(0,) * len(rest))
 
 
-def _flop(ff: Any, pins: dict[str, Any], inputs: list[str], outputs: list[str]) -> _Role | None:
-    clock, data = text(ff, "clocked_on").strip("() "), text(ff, "next_state").strip("()!' ")
-    if clock not in inputs or data not in inputs:
+def _flop(ff: Group, pins: dict[str, Group], inputs: list[str], outputs: list[str]) -> _Role | None:
+    clock, data = ff.text("clocked_on").strip("() "), ff.text("next_state").strip("()!' ")
+    if clock not in inputs or data not in inputs or clock == data:
         return None
     ordered = [clock, data, *(name for name in inputs if name not in (clock, data))]
-    stored, *complement = map(name_of, ff.args)
+    if not ff.names:
+        raise ValueError("its ff group names no state")
+    stored, *complement = ff.names
     levels = _levels([*ordered, stored])
     levels |= dict.fromkeys(complement, ~levels[stored])
-    levels |= {name: _evaluate(text(pins[name], "function"), levels) for name in outputs}
-    stores_complement = _evaluate(text(ff, "next_state"), levels)[0]
+    levels |= {name: _evaluate(pins[name].text("function"), levels) for name in outputs}
+    stores_complement = _evaluate(ff.text("next_state"), levels)[0]
     output = min(outputs, key=lambda name: levels[name][0] ^ stores_complement)
     inverted = bool(levels[output][0] ^ stores_complement)
-    forced = _evaluate(f"({text(ff, 'clear') or 0}) | ({text(ff, 'preset') or 0})", levels)
+    forced = _evaluate(f"({ff.text('clear') or 0}) | ({ff.text('preset') or 0})", levels)
     at_rest = int(np.argmin(forced))
     # A state's last bit is the output, which may be the complement of what is stored.
     order = np.arange(len(forced)) ^ int(levels[output][0]) << len(ordered)
@@ -150,69 +156,74 @@ def _levels(names: list[str]) -> Levels:
     return {name: np.arange(1 << len(names)) >> n & 1 == 1 for n, name in enumerate(names)}
 
 
-@cache
-def _parsed(function: str) -> Any:
-    try:
-        return parse_boolean_function(function)
-    except Exception as error:
-        raise ValueError(f"{function!r} is not a Boolean function") from error
-
-
 def _evaluate(function: str, levels: Levels) -> np.ndarray:
-    def level(node: Any) -> Any:
-        if node.is_Symbol:
-            if node.name not in levels:
-                raise ValueError(f"{function!r} names {node.name}, which is not one of its pins")
-            return levels[node.name]
-        if not node.args:
-            return np.full_like(next(iter(levels.values())), bool(node))
-        operands = list(map(level, node.args))
-        return ~operands[0] if node.is_Not else _OPERATORS[node.func].reduce(operands)
+    states = len(next(iter(levels.values())))
+    stack: list[np.ndarray] = []
+    for token in postfix(function):
+        if token == NOT:
+            stack.append(~stack.pop())
+        elif token in _OPERATORS:
+            stack.append(_OPERATORS[token](stack.pop(), stack.pop()))
+        elif token in levels:
+            stack.append(levels[token])
+        elif token in ("0", "1"):
+            stack.append(np.full(states, token == "1"))
+        else:
+            raise ValueError(f"{function!r} names {token}, which is not one of its pins")
+    return stack.pop()
 
-    return np.asarray(level(_parsed(function)))
+
+def _related_pins(group: Group) -> list[str]:
+    return list(dict.fromkeys(group.text("related_pin").split()))
 
 
-def _arcs(output: Any, cell: Cell, header: Header) -> Iterator[Arc]:
-    for timing in output.get_groups("timing"):
-        related = [name for name in text(timing, "related_pin").split() if name in cell.inputs]
+def _arcs(output: Group, cell: Cell, header: Header) -> Iterator[Arc]:
+    for timing in output.groups("timing"):
+        related = [name for name in _related_pins(timing) if name in cell.inputs]
         for edge, output_edge in _EDGES.items():
             delay = header.table(timing, f"cell_{edge}", header.ns)
             slew = header.table(timing, f"{edge}_transition", header.ns)
-            for pin in map(cell.inputs.index, related if delay and slew else ()):
-                for pin_edge in _causes(cell, pin, output_edge, text(timing, "timing_sense")):
-                    yield Arc(pin, pin_edge, output_edge, delay, slew)  # type: ignore[arg-type]
+            if delay is None or slew is None:
+                continue
+            for pin in map(cell.inputs.index, related):
+                for pin_edge in _causes(cell, pin, output_edge, timing.text("timing_sense")):
+                    yield Arc(pin, pin_edge, output_edge, delay, slew)
 
 
 def _causes(cell: Cell, pin: int, output_edge: int, sense: str) -> list[int]:
     """The edges of `pin` that make this edge of the output."""
     states = np.flatnonzero(cell.sensitive(pin)).tolist()
     if cell.kind != GATE:
-        return [RISE if cell.kind == FLOP else output_edge] * bool(states)
+        if not states:
+            return []
+        return [RISE if cell.kind == FLOP else output_edge]
     inversions = {"positive_unate": {0}, "negative_unate": {1}}.get(
         sense, {(cell.truth >> state ^ state >> pin) & 1 for state in states}
     )
     return [output_edge ^ inverts for inverts in sorted(inversions)]
 
 
-def _setups(data: Any, header: Header) -> Iterator[Setup]:
-    for timing in data.get_groups("timing"):
-        for edge, code in _EDGES.items() if text(timing, "timing_type") == "setup_rising" else ():
+def _setups(data: Group, header: Header) -> Iterator[Setup]:
+    for timing in data.groups("timing"):
+        if timing.text("timing_type") != "setup_rising":
+            continue
+        for edge, code in _EDGES.items():
             if table := header.table(timing, f"{edge}_constraint", header.ns):
                 yield Setup(code, table)
 
 
-def _shares(groups: list[Any], levels: Levels) -> np.ndarray:
+def _shares(groups: list[Group], levels: Levels) -> np.ndarray:
     """For groups on one rail: each one's share of each state. Those without a `when` fill gaps."""
-    conditions = [text(group, "when") for group in groups]
+    conditions = [group.text("when") for group in groups]
     holds = np.array([_evaluate(when or "0", levels) for when in conditions])
     holds[[not when for when in conditions]] = ~holds.any(axis=0)
     return np.asarray(holds / np.maximum(holds.sum(axis=0), 1))
 
 
-def _leakage(cell: Any, role: _Role, header: Header) -> np.ndarray:
+def _leakage(cell: Group, role: _Role, header: Header) -> np.ndarray:
     rails = defaultdict(list)
-    for group in cell.get_groups("leakage_power"):
-        rails[text(group, "related_pg_pin")].append(group)
+    for group in cell.groups("leakage_power"):
+        rails[group.text("related_pg_pin")].append(group)
     leakage, covered = np.zeros((2, len(role.levels[role.output])))
     for groups in rails.values():
         shares = _shares(groups, role.levels)
@@ -222,14 +233,16 @@ def _leakage(cell: Any, role: _Role, header: Header) -> np.ndarray:
     return header.mw * np.where(covered, leakage, number(cell, "cell_leakage_power", default))
 
 
-def _powers(pins: dict[str, Any], role: _Role, cell: Cell, header: Header) -> Iterator[Power]:
+def _powers(pins: dict[str, Group], role: _Role, cell: Cell, header: Header) -> Iterator[Power]:
     rails = defaultdict(list)
-    for name, pin in pins.items():
-        for group in pin.get_groups("internal_power"):
-            related = text(group, "related_pin").split() or role.inputs
-            for cause in [name] if name in role.inputs else related:
+    for name in pins:
+        for group in pins[name].groups("internal_power"):
+            causes = _related_pins(group) or role.inputs
+            if name in role.inputs:
+                causes = [name]
+            for cause in causes:
                 if cause in role.inputs:
-                    rails[name, cause, text(group, "related_pg_pin")].append(group)
+                    rails[name, cause, group.text("related_pg_pin")].append(group)
     for (name, cause, _), groups in rails.items():
         pin, at_output = role.inputs.index(cause), name != cause
         shares = _shares(groups, role.levels)
@@ -237,12 +250,14 @@ def _powers(pins: dict[str, Any], role: _Role, cell: Cell, header: Header) -> It
             # An output that toggles has cost something, even in a state that no group names.
             shares = np.where(shares.any(axis=0), shares, 1 / len(groups)) * cell.sensitive(pin)
         for group, share in zip(groups, shares, strict=True):
-            for table in _energies(group, header) if share.any() else ():
+            if not share.any():
+                continue
+            for table in _energies(group, header):
                 # Half of the toggles rise, and half fall.
                 yield Power(pin, at_output, name == role.output, (share / 2).tolist(), table)
 
 
-def _energies(group: Any, header: Header) -> list[Table]:
+def _energies(group: Group, header: Header) -> list[Table]:
     either = header.table(group, "power", header.pj)
     tables = (header.table(group, f"{edge}_power", header.pj) or either for edge in _EDGES)
     return [table for table in tables if table and np.any(table.values)]

@@ -1,13 +1,10 @@
 """A cell library, from one Liberty file or several."""
 
-import gzip
-import io
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property
-from itertools import chain, takewhile
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +13,13 @@ import numpy as np
 from hwsim import progress
 from hwsim.cache import cached_json, fingerprint
 from hwsim.errors import InputError
+from hwsim.files import MIB, read_text
 from hwsim.synthesis.cells import CLOCK_GATE, FLOP, GATE, Cell, Tables
+from hwsim.synthesis.liberty_cells import read_cell
+from hwsim.synthesis.liberty_syntax import Group, parse
+from hwsim.synthesis.liberty_units import Header
 
+MAX_LIBERTY_BYTES = 128 * MIB
 Paths = str | Path | Sequence[str | Path]
 # The most pins that one net drives, unless it is a clock.
 FAN_OUT = 10
@@ -31,6 +33,11 @@ class Library:
 
     name: str
     volts: float
+    # The first file's units, in which a timing tool reads constraints.
+    time_unit_ns: float
+    load_unit_pf: float
+    # Where on an edge it measures delays and slews, by Liberty's names.
+    thresholds: dict[str, float] = field(repr=False)
     cells: list[Cell] = field(repr=False)
 
     def gates(self, inputs: int, truth: int) -> list[Cell]:
@@ -78,7 +85,7 @@ def load_library(paths: Paths, dont_use: Sequence[str] = ()) -> Library:
     files = [Path(p).expanduser() for p in ([paths] if isinstance(paths, str | Path) else paths)]
     if not files:
         raise InputError("there is no cell library: give one Liberty file or more")
-    contents = {file: _content(file) for file in files}
+    contents = {file: read_liberty(file) for file in files}
     parts = [
         part
         for file, content in contents.items()
@@ -97,6 +104,9 @@ def load_library(paths: Paths, dont_use: Sequence[str] = ()) -> Library:
     library = Library(
         _shared_name(names),
         parts[0]["volts"],
+        parts[0]["time_unit_ns"],
+        parts[0]["load_unit_pf"],
+        parts[0]["thresholds"],
         sorted(cells, key=lambda cell: (cell.area_um2, cell.name)),
     )
     _check_complete(library, ", ".join(map(str, contents)))
@@ -110,53 +120,41 @@ def _shared_name(names: list[str]) -> str:
     return "_".join(shared) or " + ".join(sorted(names))
 
 
-def _content(file: Path) -> bytes:
-    try:
-        content = file.read_bytes()
-        return gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise InputError(f"{file} is a damaged gzip file: {error}; fetch it again") from error
-    except OSError as error:
-        raise InputError(
-            f"cannot read the Liberty file {file}: {error.strerror}; check the path"
-        ) from error
+def read_liberty(file: Path) -> bytes:
+    # Liberty is ASCII, but its comments come in any encoding.
+    return read_text(file, MAX_LIBERTY_BYTES, "surrogateescape").encode(errors="surrogateescape")
 
 
 def _parse(file: Path, content: bytes) -> list[dict[str, Any]]:
-    # These import SymPy, which a cached library need not wait for.
-    from liberty.parser import ExceptionWithLineNum, read_liberty_chars
-
-    from hwsim.synthesis.liberty_cells import read_cell
-    from hwsim.synthesis.liberty_units import Header, lift_lists, name_of
-
-    # Outside its comments, Liberty is ASCII.
-    whole = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", "replace").read()
-    outline, lists = lift_lists(whole)
-    tracked = progress.track(outline.split("\n"), f"reading {file.name}", " lines")
     try:
-        groups = read_liberty_chars(chain.from_iterable(f"{line.strip()}\n" for line in tracked))
-    except ExceptionWithLineNum as error:
-        at, lines = error.line_num, whole.rstrip().split("\n")
-        place = f"at line {at + 1}, {lines[at].strip()[:60]!r}" if at < len(lines) else "at its end"
-        raise InputError(f"{file} is not valid Liberty: it breaks off {place}") from error
-    parts = []
-    for group in groups:
-        if group.group_name != "library" or not group.args:
-            raise InputError(f"{file} is not valid Liberty: it has no library group")
-        place, cells = "", []
-        names: list[str] = []
-        try:
-            header = Header(group, lists)
-            for cell_group in group.get_groups("cell"):
-                names += map(name_of, cell_group.args)
-                place = f" in the cell {names[-1]}"
-                if cell := read_cell(cell_group, header):
-                    cells.append(vars(cell))
-        except ValueError as error:
-            raise InputError(f"{file} is broken{place}: {error}") from error
-        name = name_of(group.args[0])
-        parts.append({"name": name, "volts": header.volts, "names": names, "cells": cells})
-    return parts
+        with progress.bar(f"reading {file.name}", len(content), " bytes") as bar:
+            groups = parse(content, bar.update)
+    except ValueError as error:
+        raise InputError(f"{file} is not valid Liberty: {error}; check the file") from error
+    if not groups or any(group.kind != "library" or not group.name for group in groups):
+        raise InputError(f"{file} is not valid Liberty: it has no library group")
+    return [_read_library(file, group) for group in groups]
+
+
+def _read_library(file: Path, group: Group) -> dict[str, Any]:
+    place, cells = "", []
+    try:
+        header = Header(group)
+        for cell_group in progress.track(group.groups("cell"), f"reading {file.name}", " cells"):
+            place = f" in the cell {cell_group.name}"
+            if cell := read_cell(cell_group, header):
+                cells.append(vars(cell))
+    except ValueError as error:
+        raise InputError(f"{file} is broken{place}: {error}") from error
+    return {
+        "name": group.name,
+        "volts": header.volts,
+        "time_unit_ns": header.ns,
+        "load_unit_pf": header.pf,
+        "thresholds": header.thresholds,
+        "names": [cell_group.name for cell_group in group.groups("cell")],
+        "cells": cells,
+    }
 
 
 def _joined(parts: list[dict[str, Any]]) -> list[Cell]:

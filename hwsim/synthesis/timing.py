@@ -179,16 +179,16 @@ class Timing:
         return tuple(map(np.concatenate, zip(*ends, strict=True)))
 
 
-def pin_capacitances(netlist: Netlist) -> np.ndarray:
-    """In pF, by cell, input and edge."""
+def pin_capacitances(netlist: Netlist, worst: bool = False) -> np.ndarray:
+    """In pF, by cell, input and edge. The `worst` is the top of a pin's range."""
     table = np.zeros((len(netlist.library.cells), MAX_INPUTS, 2))
     for row, cell in zip(table, netlist.library.cells, strict=True):
-        row[: len(cell.inputs)] = cell.capacitance_pf
+        row[: len(cell.inputs)] = cell.max_capacitance_pf if worst else cell.capacitance_pf
     return table[netlist.cell]
 
 
 def _loads(n: Netlist) -> np.ndarray:
-    pins = pin_capacitances(n).reshape(-1, 2).T
+    pins = pin_capacitances(n, worst=True).reshape(-1, 2).T
     load_pf = np.stack([np.bincount(n.inputs.ravel(), edge, n.nets) for edge in pins], axis=1)
     for nets in (*n.output_ports.values(), *(sram.inputs for sram in n.srams)):
         np.add.at(load_pf, nets, OUTSIDE_LOADS * n.library.unit_load_pf)

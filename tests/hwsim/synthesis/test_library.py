@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from hwsim import InputError
+from hwsim.synthesis import liberty_syntax
 from hwsim.synthesis.cells import Table, Tables
 from hwsim.synthesis.library import load_library
 from tests.tiny_library import GATES, PICO, liberty
@@ -59,13 +60,34 @@ def test_a_flop_that_stores_the_complement_is_inverted_once(tmp_path):
         [liberty(GATES, name="tiny_logic"), liberty(["DFF", "ICG"], PICO, "tiny_flops")],
         [liberty(GATES, name="tiny_logic") + liberty(["DFF", "ICG"], name="tiny_flops")],
         [TEXT, TEXT],
+        [TEXT.replace(";\n", "\n").replace(" {\n", " // a { note\n{\n")],
+        [TEXT.replace("\n", "\r")],
+        [TEXT.replace("area :", 'comment : "a \\" ; } /*"; vil : 0.3 * VDD;\narea /* um2 */ :')],
     ],
-    ids=["units", "gzip", "windows", "latin-1", "quotes", "split", "joined", "twice"],
+    ids=[
+        "units",
+        "gzip",
+        "windows",
+        "latin-1",
+        "quotes",
+        "split",
+        "joined",
+        "twice",
+        "no semicolons",
+        "mac",
+        "strings",
+    ],
 )
 def test_the_same_library_saved_another_way_reads_the_same(contents, tmp_path):
     library = load(tmp_path, *contents)
     assert library.name == "tiny"
     assert figures(library) == pytest.approx(figures(load(tmp_path, TEXT)), rel=1e-8)
+
+
+def test_timing_takes_the_top_of_a_capacitance_range_and_power_does_not(tmp_path):
+    inverter = cell_of(load(tmp_path, liberty(ranges=True)), "INV")
+    assert inverter.max_capacitance_pf == [[0.003, 0.004]]
+    assert inverter.capacitance_pf == [[0.002, 0.002]]
 
 
 def test_a_table_may_have_the_load_first(tmp_path):
@@ -121,6 +143,10 @@ def test_rails_add_up_and_a_default_only_fills_gaps(tmp_path):
         (TEXT.replace('"A^B"', '"A^"'), "in the cell XOR2: .* not a Boolean function"),
         (TEXT.replace('"1ns"', '"1 year"'), "time_unit cannot be '1 year'"),
         (TEXT.replace("capacitive_load_unit (1, pf);", ""), "capacitive_load_unit is missing"),
+        (
+            liberty(ranges=True).replace("(0.001, 0.003)", "(1)"),
+            "INV: rise_capacitance_range cannot",
+        ),
         (TEXT.replace("table_lookup", "generic_cmos"), "only table_lookup"),
     ],
     ids=lambda value: value[-30:] if isinstance(value, str) and len(value) < 70 else "file",
@@ -128,6 +154,25 @@ def test_rails_add_up_and_a_default_only_fills_gaps(tmp_path):
 def test_a_broken_file_is_named_with_its_fault(content, message, tmp_path):
     with pytest.raises(InputError, match=f"cell é 0.lib .*{message}"):
         load(tmp_path, content)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: gzip.compress(bytes(1 << 20)) * 4096, "limit of 128 MiB"),
+        (lambda: "a () {" * 100_000, "nest over 32 deep"),
+        (lambda: "a : b;" * 30_000, "limit of 100,000 words"),
+        (lambda: 'a : "' + "x" * 200_000, "over 100,000 bytes"),
+        (lambda: "/* " * 500_000, "no library group"),
+        (lambda: TEXT.replace("A^B", "(" * 5000 + "A" + ")" * 5000), "over 2,000 characters"),
+        (lambda: TEXT.replace("0.01, 0.1, 0.5", str(list(range(99)))[1:-1]), "over 50 points"),
+    ],
+    ids=["bomb", "deep", "long", "string", "comments", "function", "table"],
+)
+def test_a_file_past_a_limit_is_refused(make, message, tmp_path, monkeypatch):
+    monkeypatch.setattr(liberty_syntax, "MAX_TOKENS", 100_000)
+    with pytest.raises(InputError, match=message):
+        load(tmp_path, make())
 
 
 @pytest.mark.parametrize(
@@ -163,5 +208,5 @@ def test_files_of_two_corners_are_refused(tmp_path):
 
 
 def test_a_missing_file_is_named(tmp_path):
-    with pytest.raises(InputError, match=r"cannot read the Liberty file .*none\.lib"):
+    with pytest.raises(InputError, match=r"cannot read .*none\.lib"):
         load_library(tmp_path / "none.lib")
