@@ -71,7 +71,7 @@ class _Pipeline:
         from tokenizers import Tokenizer
 
         self._decoder = Tokenizer.from_buffer(files["tokenizer.json"])
-        self.unknown = self._decoder.token_to_id(settings["unk_token"])
+        self.unknown: Any = self._decoder.token_to_id(settings["unk_token"])
         pipeline = json.loads(files["tokenizer.json"]) | {"truncation": None, "padding": None}
         self._specials: set[str] = set()
         self._is_unigram = "unk_id" in pipeline["model"]
