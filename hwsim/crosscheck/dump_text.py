@@ -44,6 +44,8 @@ def split_words(text: str, is_csv: bool, width: int, size: int, column: str | No
     text, found = text.lower().replace("\N{MINUS SIGN}", "-"), Words()
     rows, is_csv = _rows(text, is_csv)
     column = column and column.strip().lower()
+    if not any(any(cells) for _, cells in rows):
+        raise InputError("it holds no values: dump the results again")
     if not column:
         rows = _whole_table(rows, is_csv, width, size, found)
     elif is_csv and any(column in cells for _, cells in rows):
@@ -130,7 +132,7 @@ def _one_column(rows: list[Row], column: str, is_csv: bool, found: Words) -> lis
         # Its cell is empty, or it is a title with few words.
         return _are_numbers(cells) or (is_csv and any(map(DECIMAL.fullmatch, cells)))
 
-    body = _body(rows, [holds_value(cells) for _, cells in rows], width, found)
+    body = _body(rows, [holds_value(cells) for _, cells in rows], width, found, place)
     # A cell too many, or one too few between spaces, moves the others along.
     moved = [row for row in body if any(row[1][width:]) or (len(row[1]) < width and not is_csv)]
     _check_widths(moved, width)
@@ -147,6 +149,9 @@ def _whole_table(rows: list[Row], is_csv: bool, width: int, size: int, found: Wo
             rows = [(line, cells[used[0] : used[-1] + 1]) for line, cells in rows]
     numeric = [_are_numbers(cells) for _, cells in rows]
     if not any(numeric) and _usual_width(rows) > 1:
+        line, cells = rows[-1]
+        if any(map(DECIMAL.fullmatch, cells)):
+            raise InputError(_not_a_number(line, next(c for c in cells if c and not _is_number(c))))
         raise _which_column(rows, None)
     body = _body(rows, numeric, _usual_width(rows), found)
     cells_wide = len(body[0][1])
@@ -168,15 +173,18 @@ def _whole_table(rows: list[Row], is_csv: bool, width: int, size: int, found: Wo
     return body
 
 
-def _body(rows: list[Row], holds_values: list[bool], width: int, found: Words) -> list[Row]:
+def _body(
+    rows: list[Row], holds_values: list[bool], width: int, found: Words, place: int | None = None
+) -> list[Row]:
     """The rows from the first with values to the last. Text may stand above and below them."""
     if not any(holds_values):
         raise InputError("it holds no values: write plain integers, without grouping or units")
     first, end = holds_values.index(True), len(rows) - holds_values[::-1].index(True)
     for line, cells in (*rows[:first][-1:], *rows[end:][:1]):
-        if not any(cells) or (len(cells) == width and "" in cells):
+        chosen = cells if place is None else cells[place : place + 1]
+        if not any(cells) or (len(cells) == width and "" in chosen):
             found.doubt = _empty_cell(line)
-        elif len(cells) == width and (text := [cell for cell in cells if not _is_number(cell)]):
+        elif len(cells) == width and (text := [cell for cell in chosen if not _is_number(cell)]):
             found.doubt = _not_a_number(line, text[0])
     if blank := [line for line, cells in rows[first:end] if not any(cells)]:
         found.doubt = _empty_cell(blank[0])

@@ -4,6 +4,7 @@ import math
 import re
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +26,9 @@ _OTHER_FILES = {
     **dict.fromkeys((".vcd", ".fst"), "a waveform: print the results with $display or $writememh"),
 }
 # A dump may be longer than its tensor, as a memory or a log is, but only by so much.
-_SPARE_VALUES, _SPARE_BYTES, _BYTES_PER_VALUE = 500_000, 16 * MIB, 80
+_SPARE_VALUES = 500_000
+_SPARE_WORDS, _WORDS_PER_VALUE = 1_500_000, 20
+_SPARE_BYTES, _BYTES_PER_VALUE = 16 * MIB, 80
 _MAX_DIGITS = 1 << 14
 
 
@@ -117,6 +120,9 @@ def from_file(path: Path, expected: Tensor, options: ReadOptions) -> Dump:
 def _from_text(text: str, suffix: str, expected: Tensor, options: ReadOptions) -> Dump:
     size = expected.codes.size
     check_length(text.count("\n"), expected, "lines")
+    most_words = _SPARE_WORDS + _WORDS_PER_VALUE * size
+    if any(islice(re.finditer(r"[^\s,;]+", text), most_words, None)):
+        raise InputError(f"it has over {most_words:,} words: dump only that operation's results")
     if text.startswith(("$date", "$version", "$timescale")):
         raise InputError(f"it is {_OTHER_FILES['.vcd']}")
     width = expected.codes.shape[-2 if options.transposed else -1]

@@ -47,8 +47,6 @@ def _from(lowest: int) -> tuple[Any, WrapValidator]:
 
 
 def _as_tuple(value: Any) -> tuple[Any, ...]:
-    if value == "":
-        return ()
     return tuple(value) if isinstance(value, list | tuple) else (value,)
 
 
@@ -77,7 +75,7 @@ FlagPort = Annotated[
 ]
 FlagPorts = Annotated[
     tuple[_FlagName, ...],
-    _OneOrMore,
+    BeforeValidator(lambda value: () if value == "" else _as_tuple(value)),
     _cure(f"give a name of {_LETTERS}, after ! if it is active low, or a list of them"),
 ]
 Paths = Annotated[

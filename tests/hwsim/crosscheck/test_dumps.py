@@ -115,6 +115,7 @@ def test_an_empty_cell_is_refused_wherever_it_is(tmp_path, header, pattern, colu
         ("n,note,y\n0,a,-1\n1,a,7,5\n2,a,3\n", "line 3 has 4 cells, not 3"),
         ("n,note,y\n0,a,-1\n1,a\n2,a,3\n", "line 3 has an empty cell"),
         ('n,y,note\n0,-1,"a\n1,2,b\n', "line 2 is not valid CSV"),
+        ("unit,y\nmac,n/a\nmac,-1\n", "line 2: 'n/a' is not a number"),
         ("y,y\n-1,2\n", "several columns are named 'y'"),
         ("n y valid\n0 -1 1\n1 1\n2 5 1\n", "line 3 has 2 cells, not 3"),
         ("t=0 y=-1\nt=1 y=\n", "line 2 has an empty cell"),
@@ -133,6 +134,7 @@ def test_a_workbook_is_refused_by_name(tmp_path):
 
 def test_a_dump_far_longer_than_its_tensor_is_refused(corners, tmp_path):
     (tmp_path / "lines.hex").write_text("0\n" * 600_000)
+    (tmp_path / "cells.csv").write_text("0," * 1_600_000)
     (tmp_path / "word.hex").write_text("a" * 20_000)
     np.savez_compressed(tmp_path / "packed.npz", y=np.zeros(600_000, np.int8))
     with (tmp_path / "claimed.npy").open("wb") as file:

@@ -38,6 +38,7 @@ def test_the_scoreboard_fails_on_a_difference_an_x_and_no_comparison():
         ({"format": True}, "write format = 1"),
         ({"rows": True}, "rows cannot be True: give a whole number from 1"),
         ({"rows": 0}, "rows cannot be 0"),
+        ({"bias": ""}, "bias.data cannot be ''"),
         ({"bias": 3}, "bias.data cannot be 3: give a name"),
         ({"results": {"valid": ["v0", 1]}}, "results.valid cannot be .* or a list of them"),
         ({"dataflow": "tpu"}, "choose from weight_stationary"),
