@@ -47,7 +47,7 @@ def _row(cells: Sequence[str]) -> str:
 
 
 def _header(text: str) -> str:
-    return _stacked(text.replace("/", "/ ").split(), "b", "r")
+    return _stacked(re.sub(r"/(?=\w\w)", "/ ", text).split(), "b", "r")
 
 
 def _name(text: str) -> str:
