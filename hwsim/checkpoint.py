@@ -200,7 +200,7 @@ def _assemble(manifest: dict[str, Any], tensors: dict[str, Array]) -> Checkpoint
         return {n.removeprefix(folder): t for n, t in tensors.items() if n.startswith(folder)}
 
     numerics = Design.from_dict({"numerics": manifest["numerics"]}).numerics
-    generation = {
+    generation: dict[str, Any] = {
         key: tuple(value) if isinstance(value, list) else value
         for key, value in manifest["generation"].items()
     }

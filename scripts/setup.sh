@@ -5,6 +5,8 @@
 #   compiler    a C compiler and the headers of .venv's Python, which the kernels need
 #   icarus      Icarus Verilog
 #   verilator   a Verilator that cocotb can use
+#   opensta     OpenSTA, in which the tests read our netlists and constraints
+#   latex       pdflatex with booktabs, in which the tests typeset our tables
 #
 # Programs come from the system's package manager, or from conda-forge into .tools/.
 set -eu
@@ -27,11 +29,12 @@ as_root() {
 
 from_system() {
     package=$1 brew_formula=$2
+    shift 2 # The rest are options for apt-get.
     if has apt-get; then
         say "installing $package with apt-get"
         # One unreachable source fails the update, yet the package may still be there.
         as_root apt-get update -qq || true
-        as_root apt-get install -y -qq "$package"
+        as_root apt-get install -y -qq "$@" "$package"
     elif has dnf; then
         say "installing $package with dnf"
         as_root dnf install -y "$package"
@@ -108,11 +111,24 @@ provide_verilator() {
             "need it will fail; install micromamba or conda to get it from conda-forge. Going on."
 }
 
+provide_opensta() {
+    has sta || from_system opensta opensta || true
+    has sta || say "could not install OpenSTA, so the tests that need it will fail. Going on."
+}
+
+has_latex() { has pdflatex && kpsewhich booktabs.sty >/dev/null; }
+
+provide_latex() {
+    if has apt-get; then latex=texlive-latex-recommended; else latex=texlive-booktabs; fi
+    has_latex || from_system "$latex" texlive --no-install-recommends || true
+    has_latex || say "could not install LaTeX, so the tests that need it will fail. Going on."
+}
+
 for wanted in "$@"; do
     case $wanted in
-    venv | compiler | icarus | verilator) "provide_$wanted" ;;
+    venv | compiler | icarus | verilator | opensta | latex) "provide_$wanted" ;;
     *)
-        say "cannot provide '$wanted'; choose from venv, compiler, icarus, verilator"
+        say "cannot provide '$wanted'; choose from venv, compiler, icarus, verilator, opensta, latex"
         exit 2
         ;;
     esac

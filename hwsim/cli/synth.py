@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 from hwsim.cli import options
-from hwsim.defaults import ACCELERATOR_WIDTHS, CHARACTERISED_WIDTHS, MODEL, PAIR
+from hwsim.defaults import ACCELERATOR_WIDTHS, CHARACTERISED_WIDTHS, MODEL
 
 
 def register(commands: options.Commands) -> None:
@@ -74,7 +74,7 @@ def register(commands: options.Commands) -> None:
         metavar="NAME|DIR",
         help="(default: %(default)s)",
     )
-    group.add_argument("--pair", type=str.lower, default=PAIR, help="(default: %(default)s)")
+    group.add_argument("--pair", help="such as en-de (default: the model's own)")
     group.add_argument("--calibration", type=options.path, metavar="FILE", help="as for quantize")
 
 

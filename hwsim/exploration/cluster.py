@@ -171,7 +171,7 @@ class ClusterRunner(Runner):
             for a in arguments
         ]
         task = pickle.dumps((function, arguments, return_entries))
-        shared = [self._send(content) for content in (self._local, *checkpoints)]
+        shared = [self._send(self._local), *map(self._send, checkpoints)]
         return self._connection.start(function.__name__, -self._rank, task, *shared)
 
     def _send(self, content: Runner | Checkpoint) -> "Future":

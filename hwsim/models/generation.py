@@ -7,6 +7,8 @@ from hwsim.checkpoint import Generation
 from hwsim.errors import InputError
 from hwsim.formats import MAX_TOKENS
 
+# A hypothesis's length to this power is well inside double precision.
+MAX_LENGTH_PENALTY = 100
 # Settings that change what transformers' `generate` yields, each with the value at which it does
 # nothing. Those of sampling, such as temperature, do nothing without do_sample.
 _NOT_FOLLOWED = {
@@ -52,13 +54,19 @@ def read_generation(
     ignored = [f"{k}={given[k]}" for k, idle in _NOT_FOLLOWED.items() if given.get(k, idle) != idle]
     if banned and not given.get("renormalize_logits"):
         ignored.append("renormalize_logits=False")
+    length_penalty = float(given.get("length_penalty", 1))
+    if not abs(length_penalty) <= MAX_LENGTH_PENALTY:
+        raise InputError(
+            f"{name} has a length_penalty of {length_penalty}: "
+            f"give one from -{MAX_LENGTH_PENALTY} to {MAX_LENGTH_PENALTY}"
+        )
     return Generation(
         start=start,
         end=ends[0],
         banned=tuple(sorted(token for token in banned if 0 <= token < vocabulary)),
         forced_first=given.get("forced_bos_token_id"),
         max_length=min(getattr(config, "max_position_embeddings", MAX_TOKENS), MAX_TOKENS),
-        length_penalty=float(given.get("length_penalty", 1)),
+        length_penalty=length_penalty,
         early_stopping=given.get("early_stopping", False),
         ignored=tuple(ignored),
     )

@@ -9,7 +9,7 @@ from pathlib import Path
 import tomli_w
 
 from hwsim.cost.technology import load_technology
-from hwsim.defaults import ACCELERATOR_WIDTHS, CHARACTERISED_WIDTHS, MODEL, PAIR
+from hwsim.defaults import ACCELERATOR_WIDTHS, CHARACTERISED_WIDTHS, MODEL
 from hwsim.design import Design
 from hwsim.errors import InputError
 from hwsim.files import output_folder
@@ -30,7 +30,7 @@ def characterise(
     bits: Sequence[int] = CHARACTERISED_WIDTHS,
     accelerator_bits: Sequence[int] = ACCELERATOR_WIDTHS,
     model: str | Path = MODEL,
-    pair: str = PAIR,
+    pair: str | None = None,
     calibration: str | Path | None = None,
     dont_use: Sequence[str] = (),
     threads: int | None = None,

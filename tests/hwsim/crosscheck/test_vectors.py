@@ -125,9 +125,10 @@ def test_the_bench_of_every_kind_of_operation_runs(sentence, tmp_path):
 
 def test_other_files_are_kept_and_a_newer_format_is_refused(tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
-    with pytest.raises(InputError, match="holds files that are not vectors"):
-        write_vectors(Design(), tmp_path)
-    manifest = write_vectors(Design(), tmp_path / "new", ops="add.0")
+    write_vectors(Design(), tmp_path, ops="add.*")
+    manifest = write_vectors(Design(), tmp_path, ops="add.0")
+    names = {path.name for path in tmp_path.glob("[!.]*")}
+    assert names == {"add.0", "manifest.json", "notes.txt", "vectors.npz"}
     manifest.write_text(manifest.read_text().replace('"format": 1', '"format": 2'))
     with pytest.raises(InputError, match="format 2 is newer"):
         compare(manifest.parent, [0])

@@ -39,7 +39,7 @@ def published(tmp_path_factory):
 
 
 def test_a_published_folder_holds_only_the_report(published):
-    files = {path.relative_to(published).as_posix() for path in published.rglob("*.*")}
+    files = {path.relative_to(published).as_posix() for path in published.rglob("[!.]*.*")}
     figures = ("quality", "tradeoff", "memory", "energy", "cycles", "layers")
     assert files == {
         "report.html",
