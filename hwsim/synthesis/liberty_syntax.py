@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import islice
 
 # These bound the time and the memory that any file can take. Real groups nest about 8 deep.
 MAX_DEPTH = 32
@@ -53,6 +54,9 @@ class Group:
 
 def parse(content: bytes, advance: Callable[[int], object] = lambda _: None) -> list[Group]:
     """A file's outermost groups, or a ValueError. `advance` is told of the bytes as they pass."""
+    # Counting is much quicker than parsing, so it comes first.
+    if len(content) > MAX_TOKENS and next(islice(_TOKEN.finditer(content), MAX_TOKENS, None), None):
+        raise ValueError(f"it is past the limit of {MAX_TOKENS:,} words and marks")
     return _Parser(content, advance).groups()
 
 
@@ -132,8 +136,6 @@ class _Parser:
             kind = str(token.lastgroup)
             self._offset, end = token.span(kind)
             if count % _PROGRESS_TOKENS == 0:
-                if count >= MAX_TOKENS:
-                    raise ValueError(f"it is past the limit of {MAX_TOKENS:,} words and marks")
                 advance(end - told)
                 told = end
             if kind == _NEWLINE:

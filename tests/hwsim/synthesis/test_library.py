@@ -160,7 +160,7 @@ def test_a_broken_file_is_named_with_its_fault(content, message, tmp_path):
     ("make", "message"),
     [
         (lambda: gzip.compress(bytes(1 << 20)) * 4096, "limit of 128 MiB"),
-        (lambda: "a () {" * 100_000, "nest over 32 deep"),
+        (lambda: "a () {" * 10_000, "nest over 32 deep"),
         (lambda: "a : b;" * 30_000, "limit of 100,000 words"),
         (lambda: 'a : "' + "x" * 200_000, "over 100,000 bytes"),
         (lambda: "/* " * 500_000, "no library group"),
