@@ -17,7 +17,8 @@ from hwsim.backends.reference.operations import Tensor
 from hwsim.cache import cached_json, fingerprint
 from hwsim.checkpoint import Checkpoint
 from hwsim.divergence import sample_examples
-from hwsim.formats import MAX_TOKENS, Format, dot_product_bits, signed_bits
+from hwsim.formats import Format, dot_product_bits, signed_bits
+from hwsim.limits import MAX_TOKENS
 from hwsim.models import Model
 from hwsim.models.baseline import float_examples
 from hwsim.models.forward import Example, Forward

@@ -1,15 +1,10 @@
-"""Integer formats and the names of the rounding modes."""
+"""Integer formats and the widths that every operation keeps to."""
 
 from dataclasses import dataclass
-from typing import Literal, get_args
-
-Rounding = Literal["half_up", "half_even", "half_away", "floor", "toward_zero"]
-ROUNDING_MODES: tuple[Rounding, ...] = get_args(Rounding)
 
 # NumPy and PyTorch wrap silently at 64 bits, and rounding needs one bit of room.
 MAX_INTERMEDIATE_BITS = 63
 MAX_SHIFT = 63
-MAX_TOKENS = 1024
 MAX_TOKEN_STEP = 255
 LOGIT_BITS = 32
 

@@ -10,7 +10,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from hwsim.formats import Format, Rounding
+from hwsim.design.numerics import Rounding
+from hwsim.formats import Format
 
 Array = NDArray[Any]
 

@@ -9,10 +9,11 @@ from pathlib import Path
 from hwsim import progress
 from hwsim.backends import Backend, open_backend
 from hwsim.checkpoint import Checkpoint, as_checkpoint
+from hwsim.data.corpus import check_lines
 from hwsim.decoding import Output
 from hwsim.design import Machine
 from hwsim.errors import InputError
-from hwsim.limits import check_beam, check_lines
+from hwsim.limits import check_beam
 
 __all__ = ["Translation", "translate"]
 

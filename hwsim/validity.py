@@ -3,13 +3,8 @@
 import numpy as np
 
 from hwsim import graph as g
-from hwsim.formats import (
-    MAX_INTERMEDIATE_BITS,
-    MAX_SHIFT,
-    MAX_TOKEN_STEP,
-    MAX_TOKENS,
-    Format,
-)
+from hwsim.formats import MAX_INTERMEDIATE_BITS, MAX_SHIFT, MAX_TOKEN_STEP, Format
+from hwsim.limits import MAX_TOKENS
 
 INTERMEDIATE_LIMIT = 1 << (MAX_INTERMEDIATE_BITS - 1)
 

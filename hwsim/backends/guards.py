@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from hwsim import graph as g
 from hwsim.checkpoint import Checkpoint
 from hwsim.errors import InputError
-from hwsim.formats import MAX_TOKENS
+from hwsim.limits import MAX_TOKENS
 
 
 def check_forced(graph: g.Graph, source: Sequence[int], decoder_tokens: Sequence[int]) -> None:

@@ -11,11 +11,11 @@ from hwsim.errors import InputError
 from hwsim.formats import (
     MAX_INTERMEDIATE_BITS,
     MAX_TOKEN_STEP,
-    MAX_TOKENS,
     Format,
     dot_product_bits,
     signed_bits,
 )
+from hwsim.limits import MAX_TOKENS
 from hwsim_rtl import ArrayConfig, RequantizerConfig, units
 from hwsim_rtl.accelerator.config import MAX_ELEMENTS, MAX_RECORDS, AcceleratorConfig
 

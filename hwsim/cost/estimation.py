@@ -22,8 +22,7 @@ from hwsim.cost.workload import Decoded, Steps, Workload, decoded_in, schedule
 from hwsim.design import Design, Machine, Numerics
 from hwsim.design.numerics import MAX_OPERAND_BITS
 from hwsim.errors import InputError
-from hwsim.formats import MAX_TOKENS
-from hwsim.limits import check_batch, check_beam, check_count
+from hwsim.limits import MAX_TOKENS, check_batch, check_beam, check_count
 from hwsim.translation import translate
 
 FORMAT = 1

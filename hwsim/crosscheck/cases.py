@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 
 from hwsim import graph as g
 from hwsim.backends.reference.operations import Tensor
-from hwsim.formats import Format, Rounding
+from hwsim.design.numerics import Rounding
+from hwsim.formats import Format
 
 RAW_SUFFIX = ".accumulators"
 INDICES = Format(32, signed=False)

@@ -11,7 +11,8 @@ from hwsim.backends.reference import operations
 from hwsim.backends.reference.arithmetic import exact_product, round_shift, saturate, wide, wrap
 from hwsim.backends.reference.operations import Tensor
 from hwsim.crosscheck.cases import Case, operand_names
-from hwsim.formats import MAX_INTERMEDIATE_BITS, ROUNDING_MODES, Format, Rounding, signed_bits
+from hwsim.design.numerics import ROUNDING_MODES, Rounding
+from hwsim.formats import MAX_INTERMEDIATE_BITS, Format, signed_bits
 
 ACCUMULATOR_BITS = range(4, 49)
 _UNLIMITED = Format(MAX_INTERMEDIATE_BITS)

@@ -11,7 +11,8 @@ from hwsim import graph as g
 from hwsim.backends.reference.operations import Tensor
 from hwsim.checkpoint import Checkpoint
 from hwsim.crosscheck.cases import INDICES, Case
-from hwsim.formats import Format, Rounding
+from hwsim.design.numerics import Rounding
+from hwsim.formats import Format
 from hwsim.hardware.stimulus.real_tensors import golden_model
 from hwsim.hardware.stimulus.vectors import golden_format
 

@@ -1,15 +1,17 @@
 """Plain-text corpora, with one sentence a line."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 
 from hwsim.errors import InputError
 from hwsim.files import FilePath, read_text
-from hwsim.limits import check_lines
 
 MAX_LINES = 2_000_000
 _MARKUP = re.compile(r"<(\?xml|(src|ref|tst)set|mteval|dataset|doc|seg|tmx)[\s>]", re.IGNORECASE)
+# Far more than the 1,024 tokens of the longest source. A tokenizer needs gigabytes for a line of
+# many megabytes, so the characters are counted first.
+MAX_LINE_CHARACTERS = 32_768
 
 
 def read_lines(path: FilePath) -> list[str]:
@@ -67,3 +69,13 @@ def read_parallel(paths: Sequence[FilePath], *, allow_gaps: bool = False) -> lis
             )
     rows = filter(any, zip(*files, strict=False))
     return [list(lines) for lines in zip(*rows, strict=True)]
+
+
+def check_lines(lines: Iterable[str], name: str) -> None:
+    """Refuse a line that is too long to tokenize. `name` says where the lines are from."""
+    for number, line in enumerate(lines, start=1):
+        if len(line) > MAX_LINE_CHARACTERS:
+            raise InputError(
+                f"line {number} of {name} has {len(line):,} characters, and the limit is "
+                f"{MAX_LINE_CHARACTERS:,}: put one sentence on each line"
+            )

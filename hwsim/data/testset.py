@@ -1,6 +1,5 @@
-"""The sentences that a design is scored on, and those that it is calibrated on."""
+"""The sentences that a design is scored on."""
 
-import random
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -8,10 +7,10 @@ from difflib import get_close_matches
 from http.client import HTTPException
 from pathlib import Path
 
-from hwsim.data.corpus import read_lines, read_parallel
+from hwsim.data.corpus import read_parallel
 from hwsim.errors import InputError
 from hwsim.files import FilePath
-from hwsim.languages import language, parse_pair
+from hwsim.languages import parse_pair
 
 # Corpora share a few stock sentences by chance.
 _MOST_SHARED = 0.05
@@ -82,29 +81,6 @@ def load_testset(
         files = [[unicodedata.normalize("NFC", line) for line in lines] for lines in files]
     sources, *translations = files
     return TestSet(name, sources, translations, caveat)
-
-
-def calibration_text(
-    path: FilePath | None, source_language: str, count: int, seed: int = 0
-) -> list[str]:
-    """Up to `count` sentences drawn from `path`, or from the built-in text if it is None.
-
-    With the same seed, a larger count extends a smaller one.
-    """
-    if count < 1:
-        raise InputError(f"cannot calibrate on {count} sentences; ask for 1 or more")
-    if path is None:
-        if language(source_language) != "en":
-            raise InputError(
-                f"the built-in calibration text is English, not {source_language!r}; "
-                "give --calibration FILE with source-language sentences"
-            )
-        path = _SAMPLE / "calibration.en"
-    sentences = [line for line in read_lines(path) if line]
-    if not sentences:
-        raise InputError(f"{path} holds no text; give a file with one sentence a line")
-    random.Random(seed).shuffle(sentences)
-    return sentences[:count]
 
 
 def _sample_files(pair: str) -> list[Path]:

@@ -5,11 +5,14 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import Literal
+from typing import Literal, get_args
 
 from hwsim.design.settings import check_settings, choice, departures, switch, whole
 from hwsim.errors import InputError
-from hwsim.formats import MAX_TOKENS, ROUNDING_MODES, Rounding
+from hwsim.limits import MAX_TOKENS
+
+Rounding = Literal["half_up", "half_even", "half_away", "floor", "toward_zero"]
+ROUNDING_MODES: tuple[Rounding, ...] = get_args(Rounding)
 
 MIN_OPERAND_BITS = 2
 MAX_OPERAND_BITS = 16

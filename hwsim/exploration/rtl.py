@@ -5,10 +5,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from hwsim import hardware
 from hwsim.cache import cached_json, fingerprint
 from hwsim.checkpoint import Checkpoint
 from hwsim.design import Design
+from hwsim.hardware.check import verify
+from hwsim.hardware.folder import generate
+from hwsim.hardware.simulators import require_simulator
 
 
 @dataclass(frozen=True)
@@ -44,11 +46,9 @@ def generate_and_check(design: Design, checkpoint: Checkpoint) -> CheckedVerilog
     def compute() -> dict[str, Any]:
         with TemporaryDirectory(prefix="hwsim-") as work:
             out = Path(work)
-            verilog = hardware.generate(design, out, checkpoint=checkpoint)
+            verilog = generate(design, out, checkpoint=checkpoint)
             texts = {name: path.read_text("utf-8") for name, path in _files_in(out).items()}
-            check = hardware.verify(
-                design, checkpoint=checkpoint, verilog=verilog, out=out / "check"
-            )
+            check = verify(design, checkpoint=checkpoint, verilog=verilog, out=out / "check")
             waveform = check.waveform and check.waveform.relative_to(out).as_posix()
             made: dict[str, Any] = {
                 "verilog": verilog.relative_to(out).as_posix(),
@@ -62,7 +62,7 @@ def generate_and_check(design: Design, checkpoint: Checkpoint) -> CheckedVerilog
                 raise _MismatchError(CheckedVerilog(**made, evidence=left))
             return made
 
-    key = fingerprint(design.to_dict(), checkpoint.digest, hardware.require_simulator())
+    key = fingerprint(design.to_dict(), checkpoint.digest, require_simulator())
     try:
         return CheckedVerilog(**cached_json("rtl-check", key, compute))
     except _MismatchError as failure:

@@ -4,19 +4,20 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hwsim import defaults, hardware, progress
+from hwsim import defaults, progress
 from hwsim.cost.estimation import float_outline
 from hwsim.cost.technology import load_technology
 from hwsim.data import load_testset
 from hwsim.design import Design
 from hwsim.exploration import provenance
 from hwsim.exploration.grid import Values, design_grid
+from hwsim.hardware.simulators import require_simulator
 from hwsim.languages import parse_pair
 from hwsim.limits import check_batch, check_beam
 from hwsim.report import folder
 from hwsim.report.rendering import render
 from hwsim.report.results import Results, conflict, load_results, merge
-from hwsim.report.tables import passed
+from hwsim.report.schema import passed
 from hwsim.scoring import Scorer
 
 if TYPE_CHECKING:
@@ -67,7 +68,7 @@ def sweep(
     data = load_testset(pair, name=testset, source=source, references=references, limit=limit)
     scorer = Scorer(data.references, target_language)
     recipe = provenance.describe_recipe(calibration, learning, source_language)
-    hardware.require_simulator()
+    require_simulator()
 
     with folder.open_folder(out) as output:
         # These import PyTorch, which takes seconds: all that can be refused without it has been.

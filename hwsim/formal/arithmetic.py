@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
+from hwsim.design.numerics import ROUNDING_MODES
 from hwsim.formal.netlist import read_netlist
 from hwsim.formal.outcome import Counterexample, Deadline, Undecided
 from hwsim.formal.simulation import Simulation, Transfer
 from hwsim.formal.solver import can_be_set, find
 from hwsim.formal.specification import specified
 from hwsim.formal.terms import FALSE, TRUE, Bit, Terms, Word, constant, resized
-from hwsim.formats import LOGIT_BITS, ROUNDING_MODES
+from hwsim.formats import LOGIT_BITS
 from hwsim.hardware.circuit import Circuit
 from hwsim_rtl.units import elementwise
 

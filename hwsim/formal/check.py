@@ -10,11 +10,11 @@ from pathlib import Path
 from hwsim import progress
 from hwsim.checkpoint import Checkpoint, as_checkpoint
 from hwsim.design import Design
+from hwsim.design.numerics import ROUNDING_MODES
 from hwsim.errors import InputError
 from hwsim.formal.arithmetic import Prover
 from hwsim.formal.handshakes import Rules, check_streams, offer_rules, result_rules
 from hwsim.formal.outcome import Counterexample, Deadline, FormalCheck, Proof, Status, Undecided
-from hwsim.formats import ROUNDING_MODES
 from hwsim.hardware.check import read_generated
 from hwsim.hardware.circuit import UNITS, Circuit, make_circuit
 from hwsim.hardware.yosys import require_yosys

@@ -5,7 +5,7 @@ from typing import Any
 
 from hwsim.checkpoint import Generation
 from hwsim.errors import InputError
-from hwsim.formats import MAX_TOKENS
+from hwsim.limits import MAX_TOKENS
 
 # A hypothesis's length to this power is well inside double precision.
 MAX_LENGTH_PENALTY = 100

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from hwsim.data import TestSet
 from hwsim.optimisation.goal import Figures, Goal, excess
 from hwsim.report.recommendation import FEWEST_SENTENCES
-from hwsim.report.tables import passed
+from hwsim.report.schema import passed
 
 # Each objective's noun, the unit that it is shown in, and how many of its own units that is.
 _SHOWN = {

@@ -6,11 +6,12 @@ from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hwsim import defaults, hardware, progress
+from hwsim import defaults, progress
 from hwsim.cost.estimation import float_outline
 from hwsim.cost.technology import load_technology
 from hwsim.design import Design
 from hwsim.exploration import provenance
+from hwsim.hardware.simulators import require_simulator
 from hwsim.languages import parse_pair
 from hwsim.limits import check_batch, check_beam
 from hwsim.optimisation import sets
@@ -72,7 +73,7 @@ def search(
     scored = test or development
     scorer = Scorer(scored.references, target_language)
     recipe = provenance.describe_recipe(calibration, learning, source_language)
-    hardware.require_simulator()
+    require_simulator()
 
     with folder.open_folder(out) as output:
         # These import PyTorch, which takes seconds: all that can be refused without it has been.

@@ -10,8 +10,8 @@ from dataclasses import replace
 from torch import Tensor
 
 from hwsim.design import Numerics
-from hwsim.formats import MAX_TOKENS
 from hwsim.graph import LOGITS
+from hwsim.limits import MAX_TOKENS
 from hwsim.models import network as n
 from hwsim.quantization.fixed_point import at_least, at_most, multiplier_room, power_of_two_at_least
 from hwsim.quantization.plan import Encoding

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from hwsim import progress
-from hwsim.formats import Rounding
+from hwsim.design.numerics import Rounding
 from hwsim.models import network as n
 from hwsim.models.forward import Example, Forward, Rows
 from hwsim.quantization.layers import Layer

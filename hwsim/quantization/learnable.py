@@ -10,7 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from hwsim.formats import MAX_TOKEN_STEP, Format, Rounding
+from hwsim.design.numerics import Rounding
+from hwsim.formats import MAX_TOKEN_STEP, Format
 from hwsim.quantization.plan import Encoding, WeightCodes
 from hwsim.quantization.weights import with_codes
 

@@ -12,7 +12,8 @@ from hwsim import graph as g
 from hwsim.cache import fingerprint
 from hwsim.design import Numerics
 from hwsim.errors import InputError
-from hwsim.formats import MAX_SHIFT, MAX_TOKENS, Format, dot_product_bits
+from hwsim.formats import MAX_SHIFT, Format, dot_product_bits
+from hwsim.limits import MAX_TOKENS
 from hwsim.models import network as n
 from hwsim.quantization import tables
 from hwsim.quantization.fixed_point import (

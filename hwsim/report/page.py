@@ -11,8 +11,9 @@ from hwsim.report import notes, tables
 from hwsim.report.figures import Drawing
 from hwsim.report.points import short_names, trials, with_float
 from hwsim.report.recommendation import bleu_budget, recommendation, recommended
+from hwsim.report.schema import passed
 from hwsim.report.sentences import compared
-from hwsim.report.tables import Record, Table, build, passed, records
+from hwsim.report.tables import Record, Table, build, records
 from hwsim.report.warnings import notices
 from hwsim.wording import counted
 

@@ -8,8 +8,7 @@ from typing import Any
 
 from hwsim.errors import InputError
 from hwsim.report import exports
-from hwsim.report.schema import first_fault
-from hwsim.report.tables import passed
+from hwsim.report.schema import first_fault, passed
 from hwsim.report.warnings import warnings
 
 FORMAT = 1

@@ -1,7 +1,7 @@
 """The keys of results.json that rendering relies on, and their types."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 _NUMBER = (int, float)
@@ -142,3 +142,8 @@ def _faults(value: Any, expected: Any, place: str) -> Iterable[str]:
             yield place
     elif isinstance(expected, dict | list) or not isinstance(value, expected):
         yield place
+
+
+def passed(check: Mapping[str, Any]) -> bool:
+    """A check that compared nothing has not passed."""
+    return bool(check["compared"] > 0 and check["mismatches"] == 0)

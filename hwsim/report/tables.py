@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 from tabulate import tabulate
 
+from hwsim.report.schema import passed
+
 Record = Mapping[str, Any]
 Column = tuple[str, Callable[[Record], str]]
 
@@ -27,11 +29,6 @@ class Table(NamedTuple):
     def transposed(self) -> "Table":
         headers, *rows = map(list, zip(self.headers, *self.rows, strict=True))
         return Table(headers, rows)
-
-
-def passed(check: Record) -> bool:
-    """A check that compared nothing has not passed."""
-    return bool(check["compared"] > 0 and check["mismatches"] == 0)
 
 
 def figure(value: float | None, digits: int = 3) -> str:

@@ -1,10 +1,11 @@
 """What a reader must know before relying on a run. Every view of the results shows these."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from hwsim.report.tables import Record
 from hwsim.wording import counted
+
+Record = Mapping[str, Any]
 
 # References in another language, or shifted by a line, score from 0 to about 3.
 LOWEST_PLAUSIBLE_BLEU = 5.0

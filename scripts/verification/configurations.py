@@ -19,7 +19,7 @@ from typing import Any
 from tabulate import tabulate
 
 from hwsim import Design, generate, progress, prove, verify
-from hwsim.formats import ROUNDING_MODES
+from hwsim.design.numerics import ROUNDING_MODES
 from hwsim.hardware.circuit import UNITS
 from hwsim.hardware.simulators import require_simulator, verilator_version
 from hwsim_rtl.verilog import RESETS

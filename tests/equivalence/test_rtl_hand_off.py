@@ -13,7 +13,7 @@ import pytest
 
 from hwsim.cli import main
 from hwsim.design import Design
-from hwsim.formats import ROUNDING_MODES
+from hwsim.design.numerics import ROUNDING_MODES
 from hwsim.hardware.circuit import make_circuit
 from hwsim.hardware.hand_off import hand_off_files
 from hwsim_rtl.verilog import RESETS

@@ -3,7 +3,7 @@
 import pytest
 
 from hwsim.design import Design, Numerics
-from hwsim.formats import ROUNDING_MODES
+from hwsim.design.numerics import ROUNDING_MODES
 from hwsim.hardware import generate, verify
 from hwsim.hardware.circuit import make_circuit
 from hwsim.hardware.simulators import simulate

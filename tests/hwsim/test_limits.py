@@ -4,7 +4,7 @@ import pytest
 
 import hwsim
 from hwsim import InputError
-from hwsim.limits import MAX_LINE_CHARACTERS
+from hwsim.data.corpus import MAX_LINE_CHARACTERS
 from hwsim.report import estimates
 from hwsim.tokenizer import Tokenizer
 from tests.tiny_models import tiny_calibration, tiny_checkpoint, tiny_folder, tiny_model

@@ -12,7 +12,8 @@ import numpy as np
 
 from hwsim import graph as g
 from hwsim.backends.fast.binding import aligned, lib, padded
-from hwsim.formats import Format, Rounding, dot_product_bits
+from hwsim.design.numerics import Rounding
+from hwsim.formats import Format, dot_product_bits
 from hwsim.graph import Array
 
 Span = tuple[int, int]

@@ -11,8 +11,9 @@ from hwsim import graph as g
 from hwsim.backends.fast import packing
 from hwsim.backends.fast.binding import ffi, lib, padded, pointer
 from hwsim.backends.fast.guards import check_wiring
-from hwsim.formats import MAX_TOKEN_STEP, MAX_TOKENS, Format
+from hwsim.formats import MAX_TOKEN_STEP, Format
 from hwsim.graph import Array
+from hwsim.limits import MAX_TOKENS
 
 _INT32_MAX = np.iinfo(np.int32).max
 

@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hwsim.formats import MAX_SHIFT, Format, Rounding
+from hwsim.design.numerics import Rounding
+from hwsim.formats import MAX_SHIFT, Format
 from hwsim.graph import Array
 
 _POWERS_OF_TWO = 1 << np.arange(63, dtype=np.int64)

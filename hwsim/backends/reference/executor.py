@@ -7,7 +7,7 @@ import numpy as np
 from hwsim import graph as g
 from hwsim.backends.reference import operations
 from hwsim.backends.reference.operations import Tensor
-from hwsim.formats import Rounding
+from hwsim.design.numerics import Rounding
 
 # Every result so far, by name. It is never changed in place, so beams can share a parent's.
 State = dict[str, Tensor]

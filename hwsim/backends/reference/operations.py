@@ -17,7 +17,8 @@ from hwsim.backends.reference.arithmetic import (
     wide,
     wrap,
 )
-from hwsim.formats import MAX_TOKEN_STEP, Format, Rounding
+from hwsim.design.numerics import Rounding
+from hwsim.formats import MAX_TOKEN_STEP, Format
 from hwsim.graph import Array
 
 # Converting a weight matrix for BLAS takes far longer than one row's product with it.

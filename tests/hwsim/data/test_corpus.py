@@ -5,9 +5,9 @@ import random
 import pytest
 
 from hwsim.data import corpus, read_lines, read_parallel
+from hwsim.data.corpus import MAX_LINE_CHARACTERS
 from hwsim.errors import InputError
 from hwsim.files import decode_text
-from hwsim.limits import MAX_LINE_CHARACTERS
 
 SENTENCES = ["Grüße aus Köln.", 'He said, "3 < 4".', "Ça va ?"]
 CLEAN = "\n".join(SENTENCES) + "\n"

@@ -8,10 +8,9 @@ from pathlib import Path
 import pytest
 
 import hwsim
-from hwsim import hardware
 from hwsim.cache import cache_folder
 from hwsim.cli import main
-from hwsim.exploration import runner, sweeping
+from hwsim.exploration import rtl, runner, sweeping
 from hwsim.quantization import quantizer
 from tests.hwsim.exploration.processes import process, stalling_sweep, wait_until
 from tests.hwsim.exploration.sweeps import POINTS, files_of, tiny_sweep
@@ -41,7 +40,7 @@ def record_work(monkeypatch):
 
     watch(quantizer, "calibrate", lambda model, numerics, examples: numerics)
     watch(runner, "translate", lambda checkpoint, sentences: checkpoint.numerics)
-    watch(hardware, "verify", lambda design: design.numerics)
+    watch(rtl, "verify", lambda design: design.numerics)
     return work
 
 

@@ -8,9 +8,8 @@ import pytest
 import sacrebleu
 
 import hwsim
-from hwsim import hardware
 from hwsim.cli import main
-from hwsim.exploration import experiment, runner, sweeping
+from hwsim.exploration import experiment, rtl, runner, sweeping
 from hwsim.report import folder, rendering
 from tests.hwsim.exploration.sweeps import POINTS, SOURCES, bilingual_folder, tiny_sweep
 from tests.tiny_models import tiny_calibration, tiny_model
@@ -121,7 +120,7 @@ def test_an_interrupted_sweep_resumes(sweep, finished, tmp_path, monkeypatch):
     assert names(tmp_path) == POINTS[:1]
 
     forbid(monkeypatch, runner, "translate")
-    forbid(monkeypatch, hardware, "verify")
+    forbid(monkeypatch, rtl, "verify")
     assert sweep("--bits=3,12") == 0
     assert hwsim.load_results(tmp_path) == hwsim.load_results(finished)
     assert (tmp_path / "points" / POINTS[0] / "rtl" / "hwsim_array.v").is_file()
@@ -144,13 +143,13 @@ def test_other_results_are_replaced_only_when_asked(sweep, finished, tmp_path, c
 
 
 def test_a_mismatch_fails_the_sweep_and_is_never_cached(sweep, tmp_path, monkeypatch, capsys):
-    verify, options = hardware.verify, ("--bits=3", "--set=sram_kib=64")
+    verify, options = rtl.verify, ("--bits=3", "--set=sram_kib=64")
 
     def failing(design, *, out, **rest):
         return replace(verify(design, **rest), mismatches=1, waveform=out / "mismatch.fst")
 
     with monkeypatch.context() as patch:
-        patch.setattr(hardware, "verify", failing)
+        patch.setattr(rtl, "verify", failing)
         assert sweep(*options) == 1
     assert "MISMATCH" in capsys.readouterr().out
     [point] = hwsim.load_results(tmp_path)["points"]

@@ -8,10 +8,10 @@ import pytest
 import hwsim_golden as golden
 from hwsim import Design, InputError, generate, prove
 from hwsim.cli import main
+from hwsim.design.numerics import ROUNDING_MODES
 from hwsim.formal.arithmetic import Prover
 from hwsim.formal.handshakes import check_streams, offer_rules, result_rules
 from hwsim.formal.outcome import Deadline
-from hwsim.formats import ROUNDING_MODES
 from hwsim.hardware.circuit import make_circuit
 
 SETTINGS = {"bits": 4, "array": "2x1", "block_rows": 2, "max_dot_length": 4, "residual_bits": 6}

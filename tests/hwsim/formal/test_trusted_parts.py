@@ -8,12 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import hwsim_golden as golden
+from hwsim.design.numerics import ROUNDING_MODES
 from hwsim.formal import polynomials
 from hwsim.formal.outcome import Deadline
 from hwsim.formal.solver import can_be_set, evaluate, find
 from hwsim.formal.specification import specified
 from hwsim.formal.terms import FALSE, Terms, as_word, constant, resized, value_of
-from hwsim.formats import ROUNDING_MODES
 
 OPERATORS = {"+": add, "-": sub, "*": mul}
 VARIABLES = 4

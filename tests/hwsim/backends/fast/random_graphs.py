@@ -9,7 +9,8 @@ from hwsim.backends.fast.backend import forced_logits
 from hwsim.backends.fast.binding import INSTRUCTION_SETS
 from hwsim.backends.fast.program import Program
 from hwsim.backends.reference import executor
-from hwsim.formats import ROUNDING_MODES, Format, dot_product_bits
+from hwsim.design.numerics import ROUNDING_MODES
+from hwsim.formats import Format, dot_product_bits
 from hwsim.validity import check_graph, value_peak
 
 ONE, ZERO = np.array([1]), np.array([0])

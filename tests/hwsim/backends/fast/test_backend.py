@@ -11,8 +11,9 @@ from hwsim.backends import open_backend
 from hwsim.backends.fast import batching
 from hwsim.backends.fast.backend import FastBackend
 from hwsim.errors import InputError
-from hwsim.formats import MAX_TOKENS, Format
+from hwsim.formats import Format
 from hwsim.graph import LOGITS
+from hwsim.limits import MAX_TOKENS
 from tests.tiny_models import VOCABULARY, tiny_checkpoint
 
 

@@ -10,7 +10,9 @@ from hwsim.backends.fast import packing
 from hwsim.backends.fast.binding import INSTRUCTION_SETS, aligned, padded
 from hwsim.backends.fast.ranking import Ranker
 from hwsim.decoding import best_candidates
-from hwsim.formats import MAX_TOKENS, ROUNDING_MODES, Format, dot_product_bits
+from hwsim.design.numerics import ROUNDING_MODES
+from hwsim.formats import Format, dot_product_bits
+from hwsim.limits import MAX_TOKENS
 from hwsim.quantization.tables import exponentials
 from tests.hwsim.backends.fast.random_graphs import ONE, SIZES, ZERO, Builder
 

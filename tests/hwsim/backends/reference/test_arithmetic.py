@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hwsim.backends.reference import arithmetic
-from hwsim.formats import ROUNDING_MODES, Format, dot_product_bits
+from hwsim.design.numerics import ROUNDING_MODES
+from hwsim.formats import Format, dot_product_bits
 
 HALF = Fraction(1, 2)
 RULES = {
