@@ -11,9 +11,9 @@ import time
 import numpy as np
 
 from hwsim import Design, generate
-from hwsim.cost.estimation import integer_cost
-from hwsim.cost.technology import load_technology
-from hwsim.cost.workload import Decoded, schedule
+from hwsim.cost.counting.workload import Decoded, schedule
+from hwsim.cost.estimate import integer_cost
+from hwsim.cost.technologies.loading import load_technology
 from hwsim.defaults import MODEL
 
 SENTENCES = 3003
@@ -27,7 +27,7 @@ def main() -> None:
         seconds = time.process_time() + sum(os.times()[2:4]) - started
         print(f"generating a 64x64 accelerator, with an empty cache: {seconds:.1f} CPU seconds")
 
-    from hwsim.quantization import outline
+    from hwsim.quantization.shape_only import outline
 
     design, rng = Design(), np.random.default_rng(0)
     graph = outline(sys.argv[1] if len(sys.argv) > 1 else MODEL, design.numerics)

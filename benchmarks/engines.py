@@ -111,8 +111,8 @@ class _Hwsim:
     def __init__(self, folder: Path, engine: Engine) -> None:
         from hwsim import load_checkpoint
         from hwsim.backends import open_backend
-        from hwsim.backends.fast.packing import pack
-        from hwsim.graph import LOGITS, Linear
+        from hwsim.backends.fast.weight_layout import pack
+        from hwsim.ir.graph import LOGITS, Linear
 
         checkpoint = load_checkpoint(folder / f"{engine.precision}.safetensors")
         graph, projection = checkpoint.graph, checkpoint.graph.ops[LOGITS]

@@ -18,8 +18,8 @@ from typing import Any
 
 import numpy as np
 
+from hwsim.circuit.top_level import make_circuit
 from hwsim.design import Design
-from hwsim.hardware.circuit import make_circuit
 from hwsim.synthesis import exports
 from hwsim.synthesis.asic import scaled_srams
 from hwsim.synthesis.cells import Cell

@@ -20,7 +20,7 @@ from pathlib import Path
 from engines import Engine, Measurement, Sources, measure, prepare
 
 from hwsim import InputError, defaults, progress
-from hwsim.data import load_testset
+from hwsim.tasks.translation.testset import load_testset
 
 PACKAGES = ("hwsim", "ctranslate2", "transformers", "torch", "brevitas")
 TABLES = ("greedy", "beam", "float", "length")

@@ -19,8 +19,8 @@ from transformers import GenerationConfig, MarianConfig, MarianMTModel, MarianTo
 from transformers.utils.logging import disable_progress_bar
 
 from hwsim import progress
-from hwsim.data import read_parallel
 from hwsim.errors import InputError
+from hwsim.files.corpus import read_parallel
 
 EOS_ID, UNKNOWN_ID = 0, 1
 MAX_POSITIONS = 512

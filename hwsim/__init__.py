@@ -15,19 +15,25 @@ from typing import TYPE_CHECKING, Any
 from hwsim.errors import AcceleratorError, CrashError, InputError, MissingProgramError
 
 if TYPE_CHECKING:
-    from hwsim.checkpoint import load_checkpoint
-    from hwsim.cost import estimate, estimate_config
-    from hwsim.crosscheck import compare, verify_module, write_vectors
+    from hwsim.cost.estimate import estimate, estimate_config
     from hwsim.design import Design, Machine, Numerics, load_design
-    from hwsim.exploration import sweep
-    from hwsim.formal import prove
-    from hwsim.hardware import generate, verify
-    from hwsim.models import load_model
-    from hwsim.optimisation import search
-    from hwsim.quantization import Learning, quantize
-    from hwsim.report import load_results, write_report
-    from hwsim.synthesis import characterise, synthesize
-    from hwsim.translation import translate
+    from hwsim.explore.search.search import search
+    from hwsim.explore.sweep import sweep
+    from hwsim.export.generate import generate
+    from hwsim.ir.checkpoint import load_checkpoint
+    from hwsim.models.loading import load_model
+    from hwsim.quantization.qat.options import Learning
+    from hwsim.quantization.quantizer import quantize
+    from hwsim.report.rendering import write_report
+    from hwsim.results.records import load_results
+    from hwsim.synthesis.characterization import characterise
+    from hwsim.synthesis.synthesize import synthesize
+    from hwsim.tasks.translation.translate import translate
+    from hwsim.verification.check import verify
+    from hwsim.verification.crosscheck.comparison import compare
+    from hwsim.verification.crosscheck.module import verify_module
+    from hwsim.verification.crosscheck.vectors import write_vectors
+    from hwsim.verification.formal.prove import prove
 
 __version__ = "0.1.0"
 
@@ -62,19 +68,25 @@ __all__ = [
 ]
 
 _NAMES_IN = {
-    "checkpoint": ("load_checkpoint",),
-    "cost": ("estimate", "estimate_config"),
-    "crosscheck": ("compare", "verify_module", "write_vectors"),
+    "cost.estimate": ("estimate", "estimate_config"),
     "design": ("Design", "Machine", "Numerics", "load_design"),
-    "exploration": ("sweep",),
-    "formal": ("prove",),
-    "hardware": ("generate", "verify"),
-    "models": ("load_model",),
-    "optimisation": ("search",),
-    "quantization": ("Learning", "quantize"),
-    "report": ("load_results", "write_report"),
-    "synthesis": ("characterise", "synthesize"),
-    "translation": ("translate",),
+    "explore.search.search": ("search",),
+    "explore.sweep": ("sweep",),
+    "export.generate": ("generate",),
+    "ir.checkpoint": ("load_checkpoint",),
+    "models.loading": ("load_model",),
+    "quantization.qat.options": ("Learning",),
+    "quantization.quantizer": ("quantize",),
+    "report.rendering": ("write_report",),
+    "results.records": ("load_results",),
+    "synthesis.characterization": ("characterise",),
+    "synthesis.synthesize": ("synthesize",),
+    "tasks.translation.translate": ("translate",),
+    "verification.check": ("verify",),
+    "verification.crosscheck.comparison": ("compare",),
+    "verification.crosscheck.module": ("verify_module",),
+    "verification.crosscheck.vectors": ("write_vectors",),
+    "verification.formal.prove": ("prove",),
 }
 
 if not TYPE_CHECKING:  # hidden, so that a type checker still finds a misspelt name

@@ -5,8 +5,8 @@ import sys
 from pathlib import Path
 
 import hwsim
-from hwsim.data import read_lines
-from hwsim.divergence import divergence
+from hwsim.explore.divergence import divergence
+from hwsim.files.corpus import read_lines
 
 BACKENDS = ("fast", "reference", "golden")
 # Short, since the slow backends take one token at a time.

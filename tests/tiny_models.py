@@ -14,10 +14,10 @@ import sentencepiece
 import torch
 import transformers
 
-from hwsim.data import calibration_text
 from hwsim.design import Numerics
-from hwsim.models import load_model
-from hwsim.quantization import quantize
+from hwsim.models.loading import load_model
+from hwsim.quantization.calibration.text import calibration_text
+from hwsim.quantization.quantizer import quantize
 
 FAMILIES = ("t5", "t5-gated", "marian", "marian-swish", "bart")
 SENTENCES = ["The house is wonderful.", "Rain fell.", "Prices rose again in the north on Monday."]

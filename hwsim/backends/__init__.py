@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Protocol
 
-from hwsim.checkpoint import Checkpoint
-from hwsim.decoding import Output
+from hwsim.backends.decoding import Output
 from hwsim.design import Machine
 from hwsim.errors import InputError
-from hwsim.graph import Array
+from hwsim.ir.checkpoint import Checkpoint
+from hwsim.ir.graph import Array
 
 __all__ = ["BACKENDS", "Backend", "open_backend"]
 

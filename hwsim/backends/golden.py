@@ -7,8 +7,8 @@ import torch
 
 import hwsim_golden
 from hwsim.backends.stepwise import StepwiseBackend
-from hwsim.checkpoint import Checkpoint
-from hwsim.graph import Array
+from hwsim.ir.checkpoint import Checkpoint
+from hwsim.ir.graph import Array
 
 
 class GoldenBackend(StepwiseBackend[Any]):

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from hwsim import graph as g
-from hwsim.checkpoint import Checkpoint
+from hwsim.design.limits import MAX_TOKENS
 from hwsim.errors import InputError
-from hwsim.limits import MAX_TOKENS
+from hwsim.ir import graph as g
+from hwsim.ir.checkpoint import Checkpoint
 
 
 def check_forced(graph: g.Graph, source: Sequence[int], decoder_tokens: Sequence[int]) -> None:

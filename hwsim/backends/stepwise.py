@@ -6,10 +6,10 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
+from hwsim.backends.decoding import Output, Search
 from hwsim.backends.guards import check_forced, check_search
-from hwsim.checkpoint import Checkpoint
-from hwsim.decoding import Output, Search
-from hwsim.graph import Array
+from hwsim.ir.checkpoint import Checkpoint
+from hwsim.ir.graph import Array
 
 State = TypeVar("State")
 

@@ -60,8 +60,8 @@ def register(commands: options.Commands) -> None:
 
 
 def run_vectors(arguments: options.Arguments) -> int:
-    from hwsim.checkpoint import load_checkpoint
-    from hwsim.crosscheck import write_vectors
+    from hwsim.ir.checkpoint import load_checkpoint
+    from hwsim.verification.crosscheck.vectors import write_vectors
 
     checkpoint = load_checkpoint(arguments.checkpoint) if arguments.checkpoint else None
     design = options.design_from(arguments, checkpoint)
@@ -77,7 +77,7 @@ def run_vectors(arguments: options.Arguments) -> int:
 
 
 def run_compare(arguments: options.Arguments) -> int:
-    from hwsim.crosscheck import compare
+    from hwsim.verification.crosscheck.comparison import compare
 
     keys = ("op", "accumulators", "radix", "column", "word_bits", "skip", "transposed")
     comparison = compare(

@@ -9,7 +9,7 @@ from hwsim.cli import options
 from hwsim.errors import InputError
 
 if TYPE_CHECKING:
-    from hwsim.cost import Estimate
+    from hwsim.cost.estimate import Estimate
 
 
 def register(commands: options.Commands) -> None:
@@ -56,8 +56,8 @@ def run(arguments: options.Arguments) -> int:
 
 
 def _from_text(arguments: options.Arguments) -> Estimate:
-    from hwsim.checkpoint import load_checkpoint
-    from hwsim.cost import estimate
+    from hwsim.cost.estimate import estimate
+    from hwsim.ir.checkpoint import load_checkpoint
 
     if arguments.source_tokens or arguments.output_tokens:
         raise InputError(
@@ -80,8 +80,8 @@ def _from_text(arguments: options.Arguments) -> Estimate:
 
 def _from_config(arguments: options.Arguments) -> list[Estimate]:
     from hwsim import progress
-    from hwsim.cost import estimate_config
-    from hwsim.exploration.grid import design_grid
+    from hwsim.cost.estimate import estimate_config
+    from hwsim.explore.grid import design_grid
 
     lengths = {key: getattr(arguments, key) for key in ("source_tokens", "output_tokens")}
     return [

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from hwsim.cli import options
 
 if TYPE_CHECKING:
-    from hwsim.report.results import Results
+    from hwsim.results.records import Results
 
 
 def add_run_options(parser: argparse.ArgumentParser, folder: str) -> None:

@@ -11,8 +11,8 @@ from hwsim.cli.crosscheck import verdict
 from hwsim.errors import InputError
 
 if TYPE_CHECKING:
-    from hwsim.checkpoint import Checkpoint
     from hwsim.design import Design
+    from hwsim.ir.checkpoint import Checkpoint
 
 
 def register(commands: options.Commands) -> None:
@@ -98,13 +98,13 @@ def _add_circuit_options(parser: argparse.ArgumentParser, checkpoint_help: str) 
 
 
 def _checkpoint(arguments: options.Arguments) -> Checkpoint | None:
-    from hwsim.checkpoint import load_checkpoint
+    from hwsim.ir.checkpoint import load_checkpoint
 
     return load_checkpoint(arguments.checkpoint) if arguments.checkpoint else None
 
 
 def run_generate(arguments: options.Arguments) -> int:
-    from hwsim.hardware import generate
+    from hwsim.export.generate import generate
 
     checkpoint = _checkpoint(arguments)
     verilog = generate(

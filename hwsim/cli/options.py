@@ -16,9 +16,9 @@ from hwsim.defaults import MODEL, WIDTHS
 from hwsim.errors import InputError
 
 if TYPE_CHECKING:
-    from hwsim.checkpoint import Checkpoint
     from hwsim.design import Design
-    from hwsim.quantization import Learning
+    from hwsim.ir.checkpoint import Checkpoint
+    from hwsim.quantization.qat.options import Learning
 
 Commands: TypeAlias = "argparse._SubParsersAction[Any]"
 Arguments: TypeAlias = argparse.Namespace
@@ -190,7 +190,7 @@ def learning_from(arguments: Arguments) -> Learning | None:
             flag = "--" + next(iter(given)).replace("_", "-")
             raise InputError(f"{flag} has no effect without learning: add --learn")
         return None
-    from hwsim.quantization import Learning
+    from hwsim.quantization.qat.options import Learning
 
     values = {fields[name]: value for name, value in given.items()}
     return Learning(fine_tune=arguments.fine_tune, **values)
@@ -255,8 +255,8 @@ def print_json(content: dict[str, Any]) -> None:
 
 def read_standard_input() -> list[str]:
     from hwsim import progress
-    from hwsim.data import split_lines
     from hwsim.files import decode_text
+    from hwsim.files.corpus import split_lines
 
     if sys.stdin is None:
         raise InputError("standard input is closed: give the text with < FILE")

@@ -19,8 +19,8 @@ def run(arguments: options.Arguments) -> int:
     design = options.design_from(arguments)
     learning = options.learning_from(arguments)
     with output_file(arguments.out, "checkpoint") as draft:
-        from hwsim.models import load_model
-        from hwsim.quantization import quantize
+        from hwsim.models.loading import load_model
+        from hwsim.quantization.quantizer import quantize
 
         model = load_model(arguments.model, arguments.pair)
         checkpoint = quantize(

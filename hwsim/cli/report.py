@@ -23,7 +23,7 @@ def register(commands: options.Commands) -> None:
 
 def run(arguments: options.Arguments) -> int:
     from hwsim import progress
-    from hwsim.report import write_report
+    from hwsim.report.rendering import write_report
     from hwsim.report.terminal import print_results
 
     print_results(write_report(arguments.results, arguments.out, overwrite=arguments.overwrite))

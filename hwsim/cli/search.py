@@ -58,7 +58,7 @@ def register(commands: options.Commands) -> None:
 
 
 def run(arguments: options.Arguments) -> int:
-    from hwsim.optimisation import search
+    from hwsim.explore.search.search import search
 
     results = search(
         max_bleu_loss=arguments.max_bleu_loss,

@@ -15,7 +15,7 @@ def register(commands: options.Commands) -> None:
 
 
 def run(arguments: options.Arguments) -> int:
-    from hwsim.exploration import sweep
+    from hwsim.explore.sweep import sweep
 
     results = sweep(**options.grid_from(arguments), **exploring.common_arguments(arguments))
     return exploring.finish(results, arguments)

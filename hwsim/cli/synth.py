@@ -110,9 +110,9 @@ def _widths(text: str) -> list[int]:
 
 
 def run_synth(arguments: options.Arguments) -> int:
-    from hwsim.checkpoint import load_checkpoint
-    from hwsim.synthesis import synthesize
+    from hwsim.ir.checkpoint import load_checkpoint
     from hwsim.synthesis.result import AsicSynthesis
+    from hwsim.synthesis.synthesize import synthesize
 
     checkpoint = load_checkpoint(arguments.checkpoint) if arguments.checkpoint else None
     result = synthesize(
@@ -138,7 +138,7 @@ def run_synth(arguments: options.Arguments) -> int:
 
 
 def run_characterise(arguments: options.Arguments) -> int:
-    from hwsim.synthesis import characterise
+    from hwsim.synthesis.characterization import characterise
 
     technology = characterise(
         arguments.liberty,

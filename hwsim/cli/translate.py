@@ -24,8 +24,8 @@ def register(commands: options.Commands) -> None:
 
 def run(arguments: options.Arguments) -> int:
     from hwsim import progress
-    from hwsim.checkpoint import load_checkpoint
-    from hwsim.translation import translate
+    from hwsim.ir.checkpoint import load_checkpoint
+    from hwsim.tasks.translation.translate import translate
 
     checkpoint = load_checkpoint(arguments.checkpoint)
     machine = options.design_from(arguments, checkpoint).machine

@@ -2,7 +2,6 @@
 
 from contextlib import nullcontext
 
-from hwsim import graph as g
 from hwsim.compiler.assembler import COUNT, FIRST, SECOND_ARGUMENT, SIZE, Value, plus
 from hwsim.compiler.buffers import Buffer
 from hwsim.compiler.caches import Cache
@@ -10,6 +9,7 @@ from hwsim.compiler.emitter import Emitter, Fields
 from hwsim.compiler.operations import position, product_fields, row_scale_entry
 from hwsim.compiler.packing import Records
 from hwsim.compiler.schedule import Attention
+from hwsim.ir import graph as g
 from hwsim_rtl.isa import Operand, Space
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from hwsim.compiler.assembler import Assembler, Value, plus
 from hwsim.compiler.packing import padded_bytes
-from hwsim.formats import Format
+from hwsim.ir.formats import Format
 from hwsim_rtl.accelerator.config import AcceleratorConfig, cache_bits
 
 

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hwsim import graph as g
 from hwsim.compiler import packing
 from hwsim.compiler.assembler import FIRST, ROW, SIZE, Assembler, Value, plus
 from hwsim.compiler.buffers import Buffer, Buffers
@@ -15,7 +14,8 @@ from hwsim.compiler.caches import Cache
 from hwsim.compiler.memory_map import Kind, MemoryMap
 from hwsim.compiler.packing import Field, Records
 from hwsim.compiler.schedule import Attention
-from hwsim.formats import Format
+from hwsim.ir import graph as g
+from hwsim.ir.formats import Format
 from hwsim_rtl.accelerator import AcceleratorConfig
 from hwsim_rtl.isa import Operand, Space
 

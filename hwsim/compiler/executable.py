@@ -4,9 +4,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hwsim import graph as g
-from hwsim.checkpoint import MAX_STEPS
-from hwsim.compiler import sizing
+from hwsim.circuit import sizing
 from hwsim.compiler.assembler import Assembler, Program
 from hwsim.compiler.buffers import Buffers, Needs
 from hwsim.compiler.emitter import Capacity, Emitter
@@ -14,8 +12,10 @@ from hwsim.compiler.memory_map import MemoryMap
 from hwsim.compiler.programs import boot_instructions, write_programs
 from hwsim.compiler.schedule import attentions
 from hwsim.design import Design
+from hwsim.design.limits import check_batch, check_beam
 from hwsim.errors import InputError
-from hwsim.limits import check_batch, check_beam
+from hwsim.ir import graph as g
+from hwsim.ir.checkpoint import MAX_STEPS
 from hwsim_rtl import isa
 from hwsim_rtl.accelerator import AcceleratorConfig
 

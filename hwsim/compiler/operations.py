@@ -1,13 +1,13 @@
 """The instructions of each operation but attention, for one block of rows."""
 
-from hwsim import graph as g
 from hwsim.compiler import packing
 from hwsim.compiler.assembler import FIRST, ROW, SECOND_ARGUMENT, SIZE, Value, plus
 from hwsim.compiler.buffers import Buffer
 from hwsim.compiler.emitter import Emitter, Fields, out_fields
 from hwsim.compiler.memory_map import Kind
 from hwsim.compiler.packing import Records
-from hwsim.formats import LOGIT_BITS, Format
+from hwsim.ir import graph as g
+from hwsim.ir.formats import LOGIT_BITS, Format
 from hwsim_rtl.accelerator.config import MAX_ELEMENTS
 from hwsim_rtl.isa import Operand, Space
 from hwsim_rtl.units.norm import mean_factor

@@ -1,6 +1,5 @@
 """The four programs that a host starts."""
 
-from hwsim import graph as g
 from hwsim.compiler import attention, operations, packing, schedule
 from hwsim.compiler.assembler import (
     COUNT,
@@ -14,6 +13,7 @@ from hwsim.compiler.assembler import (
 from hwsim.compiler.emitter import Emitter
 from hwsim.compiler.memory_map import Kind
 from hwsim.errors import InputError
+from hwsim.ir import graph as g
 from hwsim_rtl.isa import FIELDS, STORE_BASE, Operand, Space
 
 # The most words that one `copy` moves, as a row or as that many rows.

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from hwsim import graph as g
+from hwsim.ir import graph as g
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,3 @@
 Counting yields `Work` (in `arithmetic`) and `Timing` (in `compiled`, or for the float model in
 `roofline`), and knows no technology. Pricing (`energy`) reads those counts, and knows no graph.
 """
-
-from hwsim.cost.estimation import Estimate, estimate, estimate_config
-
-__all__ = ["Estimate", "estimate", "estimate_config"]

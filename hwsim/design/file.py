@@ -12,7 +12,7 @@ from hwsim.design.machine import Machine, parse_array
 from hwsim.design.numerics import Numerics, parse_width
 from hwsim.errors import InputError
 from hwsim.files import check_format, naming, output_file, read_toml
-from hwsim.wording import suggestion
+from hwsim.files.wording import suggestion
 
 FORMAT = 1
 _SECTION_OF = {

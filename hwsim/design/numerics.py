@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Literal, get_args
 
+from hwsim.design.limits import MAX_TOKENS
 from hwsim.design.settings import check_settings, choice, departures, switch, whole
 from hwsim.errors import InputError
-from hwsim.limits import MAX_TOKENS
 
 Rounding = Literal["half_up", "half_even", "half_away", "floor", "toward_zero"]
 ROUNDING_MODES: tuple[Rounding, ...] = get_args(Rounding)

@@ -11,8 +11,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 from hwsim import progress
 from hwsim.cache import cached_json, fingerprint
-from hwsim.data.corpus import check_lines
 from hwsim.errors import InputError
+from hwsim.files.corpus import check_lines
 from hwsim.models.forward import Example
 from hwsim.models.loading import Model
 from hwsim.models.network import Gather

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from hwsim.graph import TOKENS
+from hwsim.ir.graph import TOKENS
 from hwsim.models import network as n
 
 # A source's tokens, and the decoder's input tokens.

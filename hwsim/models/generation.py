@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from hwsim.checkpoint import Generation
+from hwsim.design.limits import MAX_TOKENS
 from hwsim.errors import InputError
-from hwsim.limits import MAX_TOKENS
+from hwsim.ir.checkpoint import Generation
 
 # A hypothesis's length to this power is well inside double precision.
 MAX_LENGTH_PENALTY = 100

@@ -19,13 +19,14 @@ from transformers.utils import cached_file
 
 from hwsim import defaults
 from hwsim.cache import fingerprint
-from hwsim.checkpoint import Architecture, Generation
 from hwsim.errors import InputError
-from hwsim.languages import parse_pair
-from hwsim.models import marian, t5, text
+from hwsim.ir.checkpoint import Architecture, Generation
+from hwsim.ir.tokenizer import Tokenizer
+from hwsim.models import text
+from hwsim.models.families import marian, t5
 from hwsim.models.generation import read_generation
+from hwsim.models.languages import parse_pair
 from hwsim.models.network import Network
-from hwsim.tokenizer import Tokenizer
 
 FAMILIES: dict[str, ModuleType] = {"t5": t5, "marian": marian, "bart": marian}
 _WHAT_IS_TAKEN = "a Hugging Face name, or a folder that save_pretrained wrote"

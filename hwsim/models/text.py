@@ -12,8 +12,8 @@ from transformers.utils import cached_file
 
 from hwsim import defaults, progress
 from hwsim.errors import InputError
-from hwsim.languages import language, parse_pair
-from hwsim.tokenizer import Tokenizer
+from hwsim.ir.tokenizer import Tokenizer
+from hwsim.models.languages import language, parse_pair
 
 _LANGUAGE_NAMES = {"en": "English", "de": "German", "fr": "French", "ro": "Romanian"}
 _FORCED_CLEAN_UP = "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output"

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from hwsim.formats import MAX_INTERMEDIATE_BITS, MAX_SHIFT
+from hwsim.ir.formats import MAX_INTERMEDIATE_BITS, MAX_SHIFT
 
 
 def multiplier_room(value_peak: int, multiplier_bits: int) -> int:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from hwsim.graph import LOGITS
+from hwsim.ir.graph import LOGITS
 from hwsim.models import network as n
 from hwsim.quantization.widths import tied_tables
 

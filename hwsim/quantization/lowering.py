@@ -8,14 +8,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hwsim import graph as g
 from hwsim.cache import fingerprint
 from hwsim.design import Numerics
+from hwsim.design.limits import MAX_TOKENS
 from hwsim.errors import InputError
-from hwsim.formats import MAX_SHIFT, Format, dot_product_bits
-from hwsim.limits import MAX_TOKENS
+from hwsim.ir import graph as g
+from hwsim.ir.formats import MAX_SHIFT, Format, dot_product_bits
+from hwsim.ir.validity import check_graph, value_peak
 from hwsim.models import network as n
-from hwsim.quantization import tables
+from hwsim.quantization import lookup_tables
+from hwsim.quantization.calibration.ranges import LN2
 from hwsim.quantization.fixed_point import (
     at_least,
     multiplier_and_shift,
@@ -23,9 +25,7 @@ from hwsim.quantization.fixed_point import (
     power_of_two_at_least,
 )
 from hwsim.quantization.plan import Encoding, Plan
-from hwsim.quantization.ranges import LN2
 from hwsim.quantization.widths import tied_tables
-from hwsim.validity import check_graph, value_peak
 
 _NORM_BIAS_BITS = 46
 # A table of zeros sets no step, so its rows come out at most this much finer than was planned.
@@ -105,7 +105,9 @@ class _Lowering:
                 return self._norm(node, head, x)
             case n.Activation(), [x]:
                 index_bits = self.numerics.activation_table_bits
-                table, shift = tables.activation_bump(node.function, _exponent(x.step), index_bits)
+                table, shift = lookup_tables.activation_bump(
+                    node.function, _exponent(x.step), index_bits
+                )
                 return self._scaled(g.Activation(*blank, self._array(table), shift), x.step)
             case n.Rotate(), [x]:
                 step = x.step * node.before * node.after / node.block**0.5
@@ -168,7 +170,7 @@ class _Lowering:
 
     def _softmax(self, node: n.Softmax, head: Head, scores: Encoding) -> g.Softmax:
         numerics, bits = self.numerics, self.encodings[node.name].format.bits
-        table, table_shift = tables.exponentials(
+        table, table_shift = lookup_tables.exponentials(
             numerics.table_index_bits, numerics.exponential_bits, bits
         )
         position_bias = None

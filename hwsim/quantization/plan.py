@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from hwsim.formats import Format
+from hwsim.ir.formats import Format
 from hwsim.models.network import Network
 
 

@@ -5,17 +5,17 @@ from pathlib import Path
 from sys import maxsize
 
 from hwsim.cache import cached_file, entry_path, fingerprint, remove
-from hwsim.checkpoint import Checkpoint, load_checkpoint
-from hwsim.data import calibration_text
 from hwsim.design import Design, Numerics
 from hwsim.errors import InputError
-from hwsim.models import Model
+from hwsim.ir.checkpoint import Checkpoint, load_checkpoint
 from hwsim.models.baseline import float_examples, tokenize
-from hwsim.quantization.calibration import calibrate, calibration_sentences
-from hwsim.quantization.distillation import choose_text, learn
-from hwsim.quantization.learning import Learning
+from hwsim.models.loading import Model
+from hwsim.quantization.calibration.calibrate import calibrate, calibration_sentences
+from hwsim.quantization.calibration.text import calibration_text
 from hwsim.quantization.lowering import lower
 from hwsim.quantization.plan import Plan
+from hwsim.quantization.qat.distillation import choose_text, learn
+from hwsim.quantization.qat.options import Learning
 from hwsim.quantization.widths import result_formats
 
 

@@ -7,15 +7,15 @@ from torch import Tensor
 
 from hwsim import progress
 from hwsim.design import Numerics
-from hwsim.formats import Format, dot_product_bits
-from hwsim.graph import LOGITS
+from hwsim.ir.formats import Format, dot_product_bits
+from hwsim.ir.graph import LOGITS
 from hwsim.models import network as n
-from hwsim.quantization import clipping
-from hwsim.quantization.compensation import round_with_compensation
+from hwsim.quantization.calibration import clipping
+from hwsim.quantization.calibration.ranges import EMBEDDING_SHARE
+from hwsim.quantization.calibration.statistics import Statistics, Summary, quietest_row
 from hwsim.quantization.fixed_point import at_least
+from hwsim.quantization.gptq import round_with_compensation
 from hwsim.quantization.plan import Encoding, Plan, WeightCodes
-from hwsim.quantization.ranges import EMBEDDING_SHARE
-from hwsim.quantization.statistics import Statistics, Summary, quietest_row
 from hwsim.quantization.widths import tied_tables, weight_bits
 
 # Above this width, neither clipping nor error compensation has anything left to gain.

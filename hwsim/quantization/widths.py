@@ -4,10 +4,10 @@ from fnmatch import fnmatchcase
 
 from hwsim.design import Numerics
 from hwsim.errors import InputError
-from hwsim.formats import LOGIT_BITS, Format
-from hwsim.graph import LOGITS
+from hwsim.files.wording import suggestion
+from hwsim.ir.formats import LOGIT_BITS, Format
+from hwsim.ir.graph import LOGITS
 from hwsim.models import network as n
-from hwsim.wording import suggestion
 
 Product = n.Linear | n.Scores | n.Context
 

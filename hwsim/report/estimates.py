@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from hwsim.files import OutputFolder
+from hwsim.files.wording import counted
 from hwsim.report import exports, notes, tables
-from hwsim.report.results import to_json
 from hwsim.report.tables import Record
 from hwsim.report.terminal import cost_tables
-from hwsim.report.warnings import cut_off
-from hwsim.wording import counted
+from hwsim.results.records import to_json
+from hwsim.results.warnings import cut_off
 
 
 def joined(estimates: Sequence[Record]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from hwsim.report.notes import notes, subject
 from hwsim.report.points import with_float
 from hwsim.report.recommendation import recommendation
 from hwsim.report.tables import Record, Table, build
-from hwsim.report.warnings import warnings
+from hwsim.results.warnings import warnings
 
 _FLATTENED = ("encoder", "decoder", "rtl_check", "numerics", "machine", "calibration")
 

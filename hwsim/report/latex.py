@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from hwsim.report.notes import notes, subject
 from hwsim.report.points import with_float
 from hwsim.report.tables import Column, Record, build
-from hwsim.report.warnings import notices, warnings
+from hwsim.results.warnings import notices, warnings
 
 # A longer name takes further lines, as each word of a header does, to leave room for the figures.
 _NAME_CHARACTERS = 14

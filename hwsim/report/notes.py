@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 
+from hwsim.files.wording import counted
 from hwsim.report.points import short_names, with_float
 from hwsim.report.tables import Record
-from hwsim.report.warnings import notices
-from hwsim.wording import counted
+from hwsim.results.warnings import notices
 
 _MACHINE = "{rows}x{columns} multipliers, {sram_kib:,} KiB of SRAM and a {bus_bits}-bit bus"
 # The entries of a technology file, of either format, that each part's figures come from.

@@ -7,15 +7,15 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from hwsim.files.wording import counted
 from hwsim.report import notes, tables
 from hwsim.report.figures import Drawing
 from hwsim.report.points import short_names, trials, with_float
 from hwsim.report.recommendation import bleu_budget, recommendation, recommended
-from hwsim.report.schema import passed
 from hwsim.report.sentences import compared
 from hwsim.report.tables import Record, Table, build, records
-from hwsim.report.warnings import notices
-from hwsim.wording import counted
+from hwsim.results.schema import passed
+from hwsim.results.warnings import notices
 
 
 def as_html(results: Record, drawings: Mapping[str, Drawing]) -> str:

@@ -5,7 +5,7 @@ from itertools import chain
 from operator import itemgetter
 
 from hwsim.report.tables import Record
-from hwsim.report.warnings import failure_in
+from hwsim.results.warnings import failure_in
 
 LONGEST_LABEL = 32
 

@@ -1,9 +1,9 @@
 """The one sentence that a report opens with."""
 
 from hwsim.report.points import in_order
-from hwsim.report.schema import passed
 from hwsim.report.tables import Record, figure, interval
-from hwsim.report.warnings import failure_in
+from hwsim.results.schema import passed
+from hwsim.results.warnings import failure_in
 
 # A sweep is given no budget. A search is, and writes its own sentence.
 SWEEP_BLEU_LOSS = 0.5

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from hwsim.errors import InputError
 from hwsim.files import OutputFolder
-from hwsim.report import exports, folder, tables
+from hwsim.report import exports, tables
 from hwsim.report.latex import as_latex
-from hwsim.report.results import (
+from hwsim.results import folder
+from hwsim.results.records import (
     FILE_NAME,
     Results,
     incompatibility,
@@ -17,7 +18,7 @@ from hwsim.report.results import (
     published,
     results_file,
 )
-from hwsim.report.warnings import warnings
+from hwsim.results.warnings import warnings
 
 
 def write_report(

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from tabulate import tabulate
 
-from hwsim.report.schema import passed
+from hwsim.results.schema import passed
 
 Record = Mapping[str, Any]
 Column = tuple[str, Callable[[Record], str]]

@@ -5,7 +5,7 @@ from hwsim.report.notes import notes, subject
 from hwsim.report.points import with_float
 from hwsim.report.recommendation import recommendation
 from hwsim.report.tables import Record
-from hwsim.report.warnings import warnings
+from hwsim.results.warnings import warnings
 
 
 def print_results(results: Record) -> None:

@@ -9,21 +9,21 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from hwsim import __version__, progress
-from hwsim.checkpoint import Checkpoint
-from hwsim.cost.sram import Scaling, SramTable, cacti_table
+from hwsim.circuit.top_level import Circuit
+from hwsim.cost.technologies.sram import Scaling, SramTable, cacti_table
+from hwsim.eda.yosys import require_yosys
 from hwsim.errors import InputError
 from hwsim.files import OutputFolder
-from hwsim.hardware.circuit import Circuit
-from hwsim.hardware.stimulus.products import Product
-from hwsim.hardware.yosys import require_yosys
+from hwsim.ir.checkpoint import Checkpoint
 from hwsim.synthesis import exports, stimulus
 from hwsim.synthesis.cells import CLOCK_GATE, FLOP
+from hwsim.synthesis.gate_level import MappedCircuit, Target, together
 from hwsim.synthesis.library import Library
-from hwsim.synthesis.mapped import MappedCircuit, Target, together
 from hwsim.synthesis.power import Switching
 from hwsim.synthesis.result import AsicSynthesis, UnitFigures
 from hwsim.synthesis.simulator import Observer
 from hwsim.synthesis.sram_liberty import sram_liberty
+from hwsim.verification.stimulus.products import Product
 
 # About how long the array works on each layer.
 LAYER_CYCLES = 1000

@@ -1,4 +1,4 @@
-"""The host and the main memory of a simulated accelerator, as hardware/harness.cpp has them."""
+"""The host and the main memory of a simulated accelerator, as backends/rtl/harness.cpp has them."""
 
 from collections import deque
 from collections.abc import Callable
@@ -6,10 +6,10 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from hwsim.backends.rtl.harness import SimulatedDevice
 from hwsim.compiler import Executable
 from hwsim.compiler.assembler import Instruction
 from hwsim.errors import AcceleratorError
-from hwsim.hardware.harness import SimulatedDevice
 from hwsim.synthesis.power import Switching
 from hwsim.synthesis.simulator import Simulator
 from hwsim.synthesis.stream_bench import reset

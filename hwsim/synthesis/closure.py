@@ -1,6 +1,6 @@
 """Maps a circuit for the least area, and then speeds up the modules that miss the clock."""
 
-from hwsim.cost.sram import SramTable
+from hwsim.cost.technologies.sram import SramTable
 from hwsim.synthesis.flattening import flatten
 from hwsim.synthesis.library import Library
 from hwsim.synthesis.mapping import EFFORTS, Mapper, split

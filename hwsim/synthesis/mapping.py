@@ -16,7 +16,7 @@ import numpy as np
 
 from hwsim import progress
 from hwsim.cache import cached_json, fingerprint
-from hwsim.hardware.yosys import require_yosys, run_yosys
+from hwsim.eda.yosys import require_yosys, run_yosys
 from hwsim.synthesis.abc_library import abc_liberty
 from hwsim.synthesis.cells import Tables
 from hwsim.synthesis.library import FAN_OUT, Library

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hwsim.cost.sram import SramTable
+from hwsim.cost.technologies.sram import SramTable
 from hwsim.synthesis.cells import CLOCK_GATE, CLOCK_PIN, GATE, Cell, Tables
 from hwsim.synthesis.library import FAN_OUT
 from hwsim.synthesis.timing import Timing, pin_capacitances

@@ -5,8 +5,8 @@ from typing import Any
 
 from tabulate import tabulate
 
-from hwsim.hardware.check import RtlCheck
 from hwsim.synthesis.timing import Path
+from hwsim.verification.check import RtlCheck
 
 FORMAT = 1
 CAVEAT = (

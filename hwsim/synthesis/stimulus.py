@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hwsim import graph as g
 from hwsim.backends.reference import executor
-from hwsim.checkpoint import Checkpoint
-from hwsim.cost.structure import ArrayUse, is_rectified
-from hwsim.data import calibration_text
+from hwsim.cost.counting.gate_counts import ArrayUse, is_rectified
 from hwsim.design import Numerics
-from hwsim.formats import Format
-from hwsim.hardware.stimulus.products import Product
+from hwsim.ir import graph as g
+from hwsim.ir.checkpoint import Checkpoint
+from hwsim.ir.formats import Format
+from hwsim.quantization.calibration.text import calibration_text
+from hwsim.verification.stimulus.products import Product
 from hwsim_rtl import ArrayConfig
 
 # A Transformer's block has four tensors that linear layers read.

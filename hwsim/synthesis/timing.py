@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hwsim.cost.sram import SramTable
+from hwsim.cost.technologies.sram import SramTable
 from hwsim.synthesis.cells import DATA_PIN, FLOP, MAX_INPUTS, Tables
 from hwsim.synthesis.netlist import HIGH, LOW, Netlist, Sram
 

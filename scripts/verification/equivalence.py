@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 
 from hwsim.cache import cached_json, fingerprint
-from hwsim.formal.engines import abc, gates
-from hwsim.formal.outcome import Deadline, Undecided
-from hwsim.hardware.circuit import Circuit
+from hwsim.circuit.top_level import Circuit
+from hwsim.verification.formal.engines import abc, gates
+from hwsim.verification.formal.outcome import Deadline, Undecided
 
 _SCRIPT = """
     read_verilog good.v bad.v miter.v; hierarchy -check -top miter; proc -norom; opt_expr -keepdc

@@ -26,12 +26,12 @@ from tabulate import tabulate
 import hwsim_rtl.benches
 from hwsim import progress
 from hwsim.cache import cached_json, fingerprint
+from hwsim.circuit.top_level import UNITS, Circuit, make_circuit
 from hwsim.design import Design
-from hwsim.hardware.circuit import UNITS, Circuit, make_circuit
-from hwsim.hardware.hand_off import hand_off_files
-from hwsim.hardware.simulators import Bench, require_simulator
-from hwsim.hardware.sources import Sources
-from hwsim.hardware.stimulus import make_vectors
+from hwsim.eda.simulators import Bench, require_simulator
+from hwsim.eda.sources import Sources
+from hwsim.export.deliverables import hand_off_files
+from hwsim.verification.stimulus import make_vectors
 
 FORMAT = 1
 TARGET = 0.95

@@ -8,10 +8,10 @@ import pytest
 
 import hwsim
 from hwsim.backends import BACKENDS
+from hwsim.circuit.top_level import TOPS
 from hwsim.cli import build_parser, options
 from hwsim.design.file import setting_name
-from hwsim.exploration.grid import design_grid
-from hwsim.hardware.circuit import TOPS
+from hwsim.explore.grid import design_grid
 from tests.docs.pages import PAGES, ROOT, blocks, hwsim_commands, prose, spans
 
 PARSER, COMMANDS = build_parser()

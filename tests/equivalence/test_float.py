@@ -9,7 +9,7 @@ import torch
 from hwsim.backends import open_backend
 from hwsim.backends.reference import executor
 from hwsim.design import Numerics
-from hwsim.divergence import token_divergences
+from hwsim.explore.divergence import token_divergences
 from tests.tiny_models import FAMILIES, SENTENCES, tiny_checkpoint, tiny_model
 
 # Of the root mean square of a layer's output.

@@ -14,18 +14,18 @@ import pytest
 from hwsim import Design, Machine, MissingProgramError, Numerics, translate
 from hwsim.backends import open_backend
 from hwsim.backends.rtl.backend import RtlBackend
+from hwsim.backends.rtl.harness import build_harness, simulated_device
+from hwsim.circuit.top_level import make_circuit
 from hwsim.cli import main
-from hwsim.compiler import compile_graph, counting
-from hwsim.cost.compiled import count_workload
-from hwsim.cost.workload import decoded_as, schedule
-from hwsim.hardware import verify
-from hwsim.hardware.check import replay
-from hwsim.hardware.circuit import make_circuit
-from hwsim.hardware.hand_off import c_header
-from hwsim.hardware.harness import build_harness, simulated_device
-from hwsim.hardware.stimulus import vector_file
-from hwsim.hardware.stimulus.accelerator import vector_runs
-from hwsim.hardware.stimulus.script import translation_script
+from hwsim.compiler import compile_graph
+from hwsim.cost.counting import programs
+from hwsim.cost.counting.cycles import count_workload
+from hwsim.cost.counting.workload import decoded_as, schedule
+from hwsim.export.deliverables import c_header
+from hwsim.verification.check import replay, verify
+from hwsim.verification.stimulus import vector_file
+from hwsim.verification.stimulus.accelerator import vector_runs
+from hwsim.verification.stimulus.script import translation_script
 from hwsim_rtl import isa
 from hwsim_rtl.benches.files import Scoreboard
 from tests.released.frozen import RELEASED
@@ -93,7 +93,7 @@ def test_the_harness_gives_the_golden_bits_in_the_predicted_cycles(family, numer
     executable = compile_graph(checkpoint.graph, design, banned=banned, batch=batch, beam=beam)
     workload = schedule(list(map(decoded_as, map(len, sources), outputs)), batch)
     encoder, decoder = count_workload(executable, workload, keep_logits=True)
-    assert counting.total([*encoder, *decoder]).counters == tuple(backend.counters.values())
+    assert programs.total([*encoder, *decoder]).counters == tuple(backend.counters.values())
 
 
 @pytest.mark.parametrize(("family", "scale_depth"), [("t5", 40), ("marian-swish", 25)])

@@ -3,7 +3,7 @@
 import pytest
 
 from hwsim.design import Design, Numerics
-from hwsim.hardware import verify
+from hwsim.verification.check import verify
 from tests.tiny_models import tiny_checkpoint
 
 # Between them: every operand width, every rounding mode, and both kinds of accumulator.

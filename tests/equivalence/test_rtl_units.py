@@ -2,13 +2,14 @@
 
 import pytest
 
+from hwsim.circuit.top_level import make_circuit
 from hwsim.design import Design, Numerics
 from hwsim.design.numerics import ROUNDING_MODES
-from hwsim.hardware import generate, verify
-from hwsim.hardware.circuit import make_circuit
-from hwsim.hardware.simulators import simulate
-from hwsim.hardware.stimulus import make_vectors
-from hwsim.hardware.stimulus.rows import ROW_UNITS
+from hwsim.eda.simulators import simulate
+from hwsim.export.generate import generate
+from hwsim.verification.check import verify
+from hwsim.verification.stimulus import make_vectors
+from hwsim.verification.stimulus.rows import ROW_UNITS
 from tests.tiny_models import tiny_checkpoint
 
 # With each rounding mode, in turn: the defaults, the narrowest widths, the widest, and two between.

@@ -3,16 +3,16 @@
 import pytest
 
 from hwsim import Design
-from hwsim.formal.netlist import read_netlist
-from hwsim.formal.outcome import Deadline
-from hwsim.formal.simulation import Simulation
-from hwsim.formal.terms import Terms
-from hwsim.hardware.check import replay
-from hwsim.hardware.circuit import make_circuit
-from hwsim.hardware.stimulus import make_vectors
+from hwsim.circuit.top_level import make_circuit
 from hwsim.synthesis.asic import scaled_srams
+from hwsim.synthesis.gate_level import MappedCircuit, Target
 from hwsim.synthesis.library import load_library
-from hwsim.synthesis.mapped import MappedCircuit, Target
+from hwsim.verification.check import replay
+from hwsim.verification.formal.netlist import read_netlist
+from hwsim.verification.formal.outcome import Deadline
+from hwsim.verification.formal.simulation import Simulation
+from hwsim.verification.formal.terms import Terms
+from hwsim.verification.stimulus import make_vectors
 from hwsim_rtl.benches.player import Stalls
 from tests.tiny_library import liberty
 

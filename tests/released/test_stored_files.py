@@ -10,8 +10,8 @@ import hwsim
 import hwsim_golden
 from hwsim.backends import open_backend
 from hwsim.cli import main
-from hwsim.cost.technology import load_technology
-from hwsim.hardware.check import replay
+from hwsim.cost.technologies.loading import load_technology
+from hwsim.verification.check import replay
 from tests.released.frozen import RELEASED, holds, lost_keys, stored, unpack_folders
 from tests.tiny_library import liberty
 from tests.tiny_models import FAMILIES, tiny_folder

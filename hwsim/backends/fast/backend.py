@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from hwsim.backends.decoding import Output
 from hwsim.backends.fast.batching import Backlog, Batcher
 from hwsim.backends.fast.binding import INSTRUCTION_SETS
 from hwsim.backends.fast.program import Program
 from hwsim.backends.fast.workspace import Capacity, Row, Workspace
 from hwsim.backends.guards import check_forced, check_search
-from hwsim.checkpoint import Checkpoint
-from hwsim.decoding import Output
-from hwsim.graph import Array
+from hwsim.ir.checkpoint import Checkpoint
+from hwsim.ir.graph import Array
 
 _PROGRESS_SECONDS = 0.1
 

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from hwsim.backends.decoding import Output, Search
 from hwsim.backends.fast.program import Program
 from hwsim.backends.fast.ranking import Ranker
 from hwsim.backends.fast.workspace import Capacity, Row, Workspace
-from hwsim.checkpoint import Generation
-from hwsim.decoding import Output, Search
-from hwsim.graph import LOGITS, Array
+from hwsim.ir.checkpoint import Generation
+from hwsim.ir.graph import LOGITS, Array
 
 # Enough rows that the arithmetic hides the reading of the weights.
 BATCH_ROWS = 96

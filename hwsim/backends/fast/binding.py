@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from hwsim.backends.fast._native import ffi, lib
-from hwsim.graph import Array
+from hwsim.ir.graph import Array
 
 __all__ = ["INSTRUCTION_SETS", "aligned", "ffi", "lib", "padded", "pointer"]
 

@@ -1,7 +1,7 @@
 """The kernels check nothing. What they rely on to stay within their memory is checked here."""
 
-from hwsim import graph as g
 from hwsim.errors import InputError
+from hwsim.ir import graph as g
 
 _WIDEST_OPERAND_BITS = 16
 _WIDEST_INPUT_BITS = 24

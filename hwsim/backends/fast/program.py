@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from hwsim import graph as g
-from hwsim.backends.fast import packing
+from hwsim.backends.fast import weight_layout
 from hwsim.backends.fast.binding import ffi, lib, padded, pointer
 from hwsim.backends.fast.guards import check_wiring
-from hwsim.formats import MAX_TOKEN_STEP, Format
-from hwsim.graph import Array
-from hwsim.limits import MAX_TOKENS
+from hwsim.design.limits import MAX_TOKENS
+from hwsim.ir import graph as g
+from hwsim.ir.formats import MAX_TOKEN_STEP, Format
+from hwsim.ir.graph import Array
 
 _INT32_MAX = np.iinfo(np.int32).max
 
@@ -169,12 +169,12 @@ class Program:
 
     def _linear(self, op: g.Linear) -> dict[str, Any]:
         source = self.graph.ops[op.inputs[0]]
-        product, row_scaled = packing.pack(op, source.out), isinstance(source, g.TokenRange)
+        product, row_scaled = weight_layout.pack(op, source.out), isinstance(source, g.TokenRange)
         constants = {
             key: self._constant(value, value.dtype) if isinstance(value, np.ndarray) else value
             for key, value in vars(product).items()
         }
-        line = packing.straight_line(op, source.out, product, self.graph.rounding)
+        line = weight_layout.straight_line(op, source.out, product, self.graph.rounding)
         if line and not row_scaled:
             for key, values in zip(("slope", "intercept"), line, strict=True):
                 constants[key] = self._by_column(values, len(op.weight), np.float64)
@@ -185,7 +185,9 @@ class Program:
         assert isinstance(cache, Cache)
         left, right = self.graph.input_formats(op)
         terms = _INT32_MAX // (left.peak * right.peak)
-        if not (packing.fits(left.span, np.int16) and packing.fits(right.span, np.int16)):
+        if not (
+            weight_layout.fits(left.span, np.int16) and weight_layout.fits(right.span, np.int16)
+        ):
             terms = 0
         if isinstance(op, g.Scores):
             terms = MAX_TOKENS if cache.width <= terms else 0
@@ -209,4 +211,4 @@ class Program:
 
 def _storage(code_format: Format) -> np.dtype[Any]:
     types = (np.int8, np.int16, np.int32)
-    return np.dtype(next(t for t in types if packing.fits(code_format.span, t)))
+    return np.dtype(next(t for t in types if weight_layout.fits(code_format.span, t)))

@@ -5,9 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from hwsim.backends.decoding import (
+    MASS_TABLE,
+    SCORE_FRACTION_BITS,
+    Candidate,
+    candidate_count,
+    log_mass,
+)
 from hwsim.backends.fast.binding import ffi, pointer
-from hwsim.decoding import MASS_TABLE, SCORE_FRACTION_BITS, Candidate, candidate_count, log_mass
-from hwsim.graph import Array
+from hwsim.ir.graph import Array
 
 
 class Ranker:

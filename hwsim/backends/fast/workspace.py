@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hwsim import graph as g
 from hwsim.backends.fast.binding import aligned, ffi, lib, padded, pointer
 from hwsim.backends.fast.program import Cache, Program, Rows
-from hwsim.graph import Array
+from hwsim.ir import graph as g
+from hwsim.ir.graph import Array
 
 
 class Row(NamedTuple):

@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hwsim.design.numerics import Rounding
-from hwsim.formats import MAX_SHIFT, Format
-from hwsim.graph import Array
+from hwsim.ir.formats import MAX_SHIFT, Format
+from hwsim.ir.graph import Array
 
 _POWERS_OF_TWO = 1 << np.arange(63, dtype=np.int64)
 _FLOAT64_EXACT = 1 << 53

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from hwsim.backends.reference import executor
 from hwsim.backends.reference.executor import State
 from hwsim.backends.stepwise import StepwiseBackend
-from hwsim.graph import LOGITS, Array
+from hwsim.ir.graph import LOGITS, Array
 
 
 class ReferenceBackend(StepwiseBackend[State]):

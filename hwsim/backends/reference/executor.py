@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from hwsim import graph as g
 from hwsim.backends.reference import operations
 from hwsim.backends.reference.operations import Tensor
 from hwsim.design.numerics import Rounding
+from hwsim.ir import graph as g
 
 # Every result so far, by name. It is never changed in place, so beams can share a parent's.
 State = dict[str, Tensor]

@@ -6,7 +6,6 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hwsim import graph as g
 from hwsim.backends.reference.arithmetic import (
     bit_length,
     exact_product,
@@ -18,8 +17,9 @@ from hwsim.backends.reference.arithmetic import (
     wrap,
 )
 from hwsim.design.numerics import Rounding
-from hwsim.formats import MAX_TOKEN_STEP, Format
-from hwsim.graph import Array
+from hwsim.ir import graph as g
+from hwsim.ir.formats import MAX_TOKEN_STEP, Format
+from hwsim.ir.graph import Array
 
 # Converting a weight matrix for BLAS takes far longer than one row's product with it.
 _blas_weights: "WeakKeyDictionary[g.Linear, Array]" = WeakKeyDictionary()

@@ -5,16 +5,16 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from hwsim.backends.decoding import Output
 from hwsim.backends.guards import check_forced, check_search
-from hwsim.checkpoint import MAX_STEPS, Checkpoint
+from hwsim.backends.rtl.harness import build_harness, simulated_device
+from hwsim.backends.rtl.host import Host
+from hwsim.circuit.top_level import make_circuit
 from hwsim.compiler import compile_graph
 from hwsim.compiler.emitter import Entry
-from hwsim.compiler.host import Host
-from hwsim.decoding import Output
 from hwsim.design import Design, Machine
-from hwsim.graph import Array
-from hwsim.hardware.circuit import make_circuit
-from hwsim.hardware.harness import build_harness, simulated_device
+from hwsim.ir.checkpoint import MAX_STEPS, Checkpoint
+from hwsim.ir.graph import Array
 
 
 class RtlBackend:

@@ -6,10 +6,10 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 
+from hwsim.files.wording import counted
 from hwsim.report.figures.style import INK, cell_map, new_figure
 from hwsim.report.notes import subject
 from hwsim.report.tables import Record
-from hwsim.wording import counted
 
 # A fixed scale, so that a colour means the same in every report.
 _KL_RANGE = (1e-6, 1e-1)

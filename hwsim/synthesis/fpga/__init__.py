@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from hwsim import progress
+from hwsim.circuit.top_level import Circuit
+from hwsim.eda.yosys import require_yosys
 from hwsim.errors import InputError
 from hwsim.files import OutputFolder
-from hwsim.hardware.circuit import Circuit
-from hwsim.hardware.yosys import require_yosys
 from hwsim.synthesis.fpga.families import FAMILIES, RESOURCES
 from hwsim.synthesis.fpga.result import FpgaSynthesis
 from hwsim.synthesis.fpga.routing import CAPACITY, DEVICE, place_and_route, require_nextpnr

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from hwsim.hardware.yosys import run_yosys
+from hwsim.eda.yosys import run_yosys
 
 RESOURCES = {
     "luts": "LUTs",

@@ -8,8 +8,9 @@ from types import SimpleNamespace
 import pytest
 
 from hwsim import CrashError, errors
+from hwsim.backends.rtl import harness
 from hwsim.cli import cache, main
-from hwsim.hardware import harness, simulators
+from hwsim.eda import simulators
 
 
 def run_program(preparation, *arguments):

@@ -10,13 +10,14 @@ import pytest
 import transformers
 
 from hwsim import Design, InputError, Machine, Numerics
-from hwsim.compiler import compile_graph, counting, packing
+from hwsim.circuit.sizing import accelerator_config
+from hwsim.compiler import compile_graph, packing
 from hwsim.compiler.memory_map import Kind
-from hwsim.compiler.sizing import accelerator_config
-from hwsim.cost.estimation import integer_cost
-from hwsim.cost.technology import load_technology
-from hwsim.cost.workload import Decoded, schedule
-from hwsim.quantization import outline
+from hwsim.cost.counting import programs
+from hwsim.cost.counting.workload import Decoded, schedule
+from hwsim.cost.estimate import integer_cost
+from hwsim.cost.technologies.loading import load_technology
+from hwsim.quantization.shape_only import outline
 from hwsim_rtl.accelerator import timing
 from tests.tiny_models import tiny_checkpoint
 
@@ -92,9 +93,9 @@ def test_traffic_never_rises_with_sram_and_ends_as_what_must_cross_the_bus():
     # In the end a step reads only its program and its entry, and writes only its winner.
     executable = compile_graph(graph, designs[-1])
     assert all(r.on_chip for r in executable.memory.regions.values() if r.kind <= Kind.SCRATCH)
-    step = counting.count_runs(executable, "decode", np.array([[1, 5]]), np.array([[11]]))
+    step = programs.count_runs(executable, "decode", np.array([[1, 5]]), np.array([[11]]))
     others = {key: counts for key, counts in step.items() if key[1] not in ("sequencer", "gather")}
-    assert counting.total([others]).written_bytes == 4
+    assert programs.total([others]).written_bytes == 4
     assert {key[0] for key, counts in others.items() if counts.read_bytes} <= {"decoder.embed"}
 
 

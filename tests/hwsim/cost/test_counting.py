@@ -5,18 +5,18 @@ from dataclasses import fields, replace
 import numpy as np
 import pytest
 
-from hwsim import graph as g
-from hwsim.cost import roofline
-from hwsim.cost.activity import Activity, Arithmetic, Movement
-from hwsim.cost.arithmetic import count_work
-from hwsim.cost.energy import price
-from hwsim.cost.footprint import measure
-from hwsim.cost.layout import Layout, float32_layout
-from hwsim.cost.technology import OperationTable, load_technology
-from hwsim.cost.workload import Decoded, schedule
+from hwsim.cost.counting import roofline
+from hwsim.cost.counting.activity import Activity, Arithmetic, Movement
+from hwsim.cost.counting.footprint import measure
+from hwsim.cost.counting.operations import count_work
+from hwsim.cost.counting.tensor_sizes import Layout, float32_layout
+from hwsim.cost.counting.workload import Decoded, schedule
+from hwsim.cost.pricing.energy import price
+from hwsim.cost.technologies.loading import OperationTable, load_technology
 from hwsim.design import Machine, Numerics
 from hwsim.errors import InputError
-from hwsim.formats import Format
+from hwsim.ir import graph as g
+from hwsim.ir.formats import Format
 
 SMALL_SRAM = Machine(sram_kib=1)
 # A source of three tokens, and a translation of one.

@@ -1,7 +1,7 @@
 import pytest
 import tomli_w
 
-from hwsim.cost.technology import DEFAULT_FILE, SHIPPED, load_technology
+from hwsim.cost.technologies.loading import DEFAULT_FILE, SHIPPED, load_technology
 from hwsim.errors import InputError
 
 TEXT = DEFAULT_FILE.read_text(encoding="utf-8")

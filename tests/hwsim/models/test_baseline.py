@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from hwsim import InputError, load_model
-from hwsim.decoding import Search
+from hwsim.backends.decoding import Search
 from hwsim.models.baseline import decode_float, float_logits, tokenize, translate_float
 from tests.tiny_models import SENTENCES, altered_folder, tiny_model
 

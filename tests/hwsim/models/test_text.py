@@ -9,8 +9,8 @@ import sentencepiece
 from transformers import AddedToken, AutoTokenizer
 
 from hwsim import InputError, Numerics, load_checkpoint, load_model, quantize
-from hwsim.models import check_model, resolve_pair
 from hwsim.models.baseline import float_examples
+from hwsim.models.loading import check_model, resolve_pair
 from tests.tiny_models import SENTENCES, altered_folder, tiny_calibration, tiny_folder, tiny_model
 
 pytestmark = pytest.mark.filterwarnings("ignore:Recommended")

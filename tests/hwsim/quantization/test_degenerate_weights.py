@@ -11,13 +11,13 @@ import pytest
 
 from hwsim import Design, Learning, Numerics, quantize
 from hwsim.backends import open_backend
+from hwsim.circuit.sizing import accelerator_config
 from hwsim.compiler.executable import compile_graph
-from hwsim.compiler.sizing import accelerator_config
-from hwsim.divergence import mean_divergence
+from hwsim.explore.divergence import mean_divergence
 from hwsim.models import loading
 from hwsim.models.baseline import float_logits, tokenize
-from hwsim.quantization.calibration import calibrate
-from hwsim.quantization.harm import layer_harms
+from hwsim.quantization.calibration.calibrate import calibrate
+from hwsim.quantization.layer_sensitivity import layer_harms
 from hwsim.quantization.layers import layers_of
 from hwsim.quantization.quantizer import assemble
 from tests.tiny_models import FAMILIES, SENTENCES, VOCABULARY, tiny_model

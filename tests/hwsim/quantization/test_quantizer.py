@@ -7,15 +7,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hwsim import Design, InputError, Learning, Numerics, quantize, translate
-from hwsim import graph as g
-from hwsim.divergence import divergence
+from hwsim.explore.divergence import divergence
+from hwsim.ir import graph as g
 from hwsim.models.baseline import float_examples
 from hwsim.models.forward import Forward
-from hwsim.quantization import outline
-from hwsim.quantization.calibration import calibration_sentences, prepare
-from hwsim.quantization.compensation import round_with_compensation
+from hwsim.quantization.calibration.calibrate import calibration_sentences, prepare
+from hwsim.quantization.calibration.ranges import choose_encodings
 from hwsim.quantization.fixed_point import multiplier_and_shift
-from hwsim.quantization.ranges import choose_encodings
+from hwsim.quantization.gptq import round_with_compensation
+from hwsim.quantization.shape_only import outline
 from tests.tiny_models import (
     FAMILIES,
     SENTENCES,

@@ -9,8 +9,9 @@ from pathlib import Path
 import pytest
 
 from hwsim import InputError, load_results, write_report
-from hwsim.report import exports, folder, points, rendering, tables
+from hwsim.report import exports, points, rendering, tables
 from hwsim.report.latex import as_latex
+from hwsim.results import folder
 from tests.hwsim.report.stored import MARKUP, STORED, Page, saved, stored
 
 

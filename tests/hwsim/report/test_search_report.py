@@ -6,10 +6,11 @@ from xml.etree import ElementTree
 import pytest
 
 from hwsim import InputError, load_results, write_report
-from hwsim.report import figures, folder, rendering
+from hwsim.report import figures, rendering
 from hwsim.report.figures import costs
 from hwsim.report.page import as_html
-from hwsim.report.results import published
+from hwsim.results import folder
+from hwsim.results.records import published
 from tests.hwsim.report.stored import MARKUP, SEARCH, Page, saved, stored
 
 SVG = "{http://www.w3.org/2000/svg}"

@@ -9,12 +9,12 @@ from vcd.reader import TokenKind, tokenize
 
 import hwsim
 from hwsim import Design, InputError
+from hwsim.circuit.top_level import make_circuit
 from hwsim.cli import main
-from hwsim.hardware.check import replay
-from hwsim.hardware.circuit import make_circuit
-from hwsim.hardware.stimulus import make_vectors
-from hwsim.synthesis import asic, mapped, stimulus
+from hwsim.synthesis import asic, gate_level, stimulus
 from hwsim.synthesis.library import FAN_OUT, load_library
+from hwsim.verification.check import replay
+from hwsim.verification.stimulus import make_vectors
 from tests.tiny_library import GATES, MODELS, liberty
 
 SETTINGS = {"bits": 3, "array": "2x2", "multiplier_bits": 2, "reciprocal_bits": 2}
@@ -38,7 +38,7 @@ def cells(tmp_path_factory):
 @pytest.fixture(scope="module")
 def target(cells):
     library = load_library(cells)
-    return mapped.Target(library, asic.scaled_srams(library), threads=1)
+    return gate_level.Target(library, asic.scaled_srams(library), threads=1)
 
 
 def test_the_command_and_its_files(cells, tmp_path, capsys):
@@ -92,7 +92,7 @@ def test_icarus_agrees_that_the_written_netlist_works(cells, tmp_path):
 
 
 def test_a_wrong_gate_fails_the_check(cells, monkeypatch, capsys):
-    close_timing = mapped.close_timing
+    close_timing = gate_level.close_timing
 
     def with_a_fault(*arguments):
         timing = close_timing(*arguments)
@@ -103,13 +103,13 @@ def test_a_wrong_gate_fails_the_check(cells, monkeypatch, capsys):
         del vars(n)["by_cell"]
         return timing
 
-    monkeypatch.setattr(mapped, "close_timing", with_a_fault)
+    monkeypatch.setattr(gate_level, "close_timing", with_a_fault)
     assert main(["synth", *OPTIONS, "--liberty", str(cells)]) == 1
     assert "FAIL" in capsys.readouterr().out
 
 
 def test_zero_activations_cost_clearly_less(target):
-    circuit = mapped.MappedCircuit(make_circuit(DESIGN, "array"), target)
+    circuit = gate_level.MappedCircuit(make_circuit(DESIGN, "array"), target)
     [layer] = stimulus.default_layers(DESIGN.numerics, circuit.circuit.config).products
     jobs = asic.multiply_each(circuit, [layer, replace(layer, x=0 * layer.x)], 4, 200)
     real, zero = (circuit.energies(switching) for _, switching in jobs)

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from hwsim.cost.sram import cacti_table
+from hwsim.cost.technologies.sram import cacti_table
 from hwsim.synthesis.cells import MAX_INPUTS
 from hwsim.synthesis.library import load_library
 from hwsim.synthesis.netlist import HIGH, Netlist, Place, Sram

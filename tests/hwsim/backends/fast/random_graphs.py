@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from hwsim import graph as g
 from hwsim.backends.fast.backend import forced_logits
 from hwsim.backends.fast.binding import INSTRUCTION_SETS
 from hwsim.backends.fast.program import Program
 from hwsim.backends.reference import executor
 from hwsim.design.numerics import ROUNDING_MODES
-from hwsim.formats import Format, dot_product_bits
-from hwsim.validity import check_graph, value_peak
+from hwsim.ir import graph as g
+from hwsim.ir.formats import Format, dot_product_bits
+from hwsim.ir.validity import check_graph, value_peak
 
 ONE, ZERO = np.array([1]), np.array([0])
 # One, primes, and each side of a vector, a tile and a block.

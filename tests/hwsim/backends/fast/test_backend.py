@@ -10,10 +10,10 @@ import pytest
 from hwsim.backends import open_backend
 from hwsim.backends.fast import batching
 from hwsim.backends.fast.backend import FastBackend
+from hwsim.design.limits import MAX_TOKENS
 from hwsim.errors import InputError
-from hwsim.formats import Format
-from hwsim.graph import LOGITS
-from hwsim.limits import MAX_TOKENS
+from hwsim.ir.formats import Format
+from hwsim.ir.graph import LOGITS
 from tests.tiny_models import VOCABULARY, tiny_checkpoint
 
 

@@ -5,15 +5,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from hwsim import graph as g
-from hwsim.backends.fast import packing
+from hwsim.backends.decoding import best_candidates
+from hwsim.backends.fast import weight_layout
 from hwsim.backends.fast.binding import INSTRUCTION_SETS, aligned, padded
 from hwsim.backends.fast.ranking import Ranker
-from hwsim.decoding import best_candidates
+from hwsim.design.limits import MAX_TOKENS
 from hwsim.design.numerics import ROUNDING_MODES
-from hwsim.formats import Format, dot_product_bits
-from hwsim.limits import MAX_TOKENS
-from hwsim.quantization.tables import exponentials
+from hwsim.ir import graph as g
+from hwsim.ir.formats import Format, dot_product_bits
+from hwsim.quantization.lookup_tables import exponentials
 from tests.hwsim.backends.fast.random_graphs import ONE, SIZES, ZERO, Builder
 
 WIDTHS = range(2, 17)
@@ -120,7 +120,7 @@ def test_narrow_widths_get_the_quicker_forms(
     weight = np.random.default_rng(0).normal(0, w_format.peak / 4, (32, 512)).round()
     weight = weight.clip(w_format.lowest, w_format.highest).astype(int)
     op = g.Linear("y", ("x",), Format(8), ZERO, ONE, ZERO, weight, w_format, 48)
-    product = packing.pack(op, Format(activation_bits))
+    product = weight_layout.pack(op, Format(activation_bits))
     form = (product.byte_run, product.limbs, product.run == product.words)
     assert form == (byte_run, limbs, one_run)
 

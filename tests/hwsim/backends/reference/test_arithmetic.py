@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from hwsim.backends.reference import arithmetic
 from hwsim.design.numerics import ROUNDING_MODES
-from hwsim.formats import Format, dot_product_bits
+from hwsim.ir.formats import Format, dot_product_bits
 
 HALF = Fraction(1, 2)
 RULES = {

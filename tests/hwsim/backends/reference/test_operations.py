@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 import torch
 
-from hwsim import graph as g
 from hwsim.backends.reference import executor, operations
 from hwsim.backends.reference.operations import Tensor
-from hwsim.formats import Format
+from hwsim.ir import graph as g
+from hwsim.ir.formats import Format
 from hwsim.models.forward import activate, hadamard
-from hwsim.quantization import tables
+from hwsim.quantization import lookup_tables
 from tests.tiny_models import FAMILIES, SENTENCES, tiny_checkpoint
 
 UNSCALED = (np.array([0]), np.array([1]), np.array([0]))
@@ -20,7 +20,7 @@ WIDE = Format(24)
 
 def softmax(scores, bits, causal=False):
     """With the default tables. Scores are in units of ln(2) / 256."""
-    table, table_shift = tables.exponentials(8, 16, bits)
+    table, table_shift = lookup_tables.exponentials(8, 16, bits)
     out = Format(bits, signed=False)
     op = g.Softmax("p", (), out, table.long().numpy(), None, causal, 8, table_shift, bits + 10, 12)
     return operations.softmax(op, Tensor(np.array([scores]), Format(18)), "half_up")
@@ -83,7 +83,7 @@ def test_norm_of_a_row_of_zeros_is_its_bias():
 
 @pytest.mark.parametrize("function", ["gelu", "gelu_tanh", "swish"])
 def test_activations_are_within_their_bound(function):
-    table, segment_shift = tables.activation_bump(function, -14, 8)
+    table, segment_shift = lookup_tables.activation_bump(function, -14, 8)
     op = g.Activation("a", (), WIDE, *UNSCALED, table.long().numpy(), segment_shift)
     x = np.arange(-20 << 14, 20 << 14, 37)[None]
     y = operations.activation(op, Tensor(x, WIDE), "half_up").codes / 2**14

@@ -1,0 +1,151 @@
+"""Builds the Verilator harness, and drives it as a host's driver would."""
+
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hwsim import progress
+from hwsim.cache import cached_file, fingerprint
+from hwsim.compiler import Executable
+from hwsim.eda.simulators import ANY_FOLDER, verilator_version
+from hwsim.errors import AcceleratorError, CrashError, MissingProgramError
+from hwsim.ir.graph import Array
+from hwsim_rtl.accelerator import registers
+from hwsim_rtl.benches.files import Scoreboard, compare_words
+
+OLDEST_VERILATOR = "5.006"
+_SOURCE = Path(__file__).with_name("harness.cpp")
+_OPTIONS = (
+    *("--cc", "--exe", "--build", "--prefix", "Vaccelerator", "-o", "harness"),
+    *("-O3", "--x-assign", "fast", "-Wno-fatal", "-Wno-lint", "--output-split-cfuncs", "500"),
+    *("-MAKEFLAGS", "OPT_FAST=-O1", "-MAKEFLAGS", "OPT_GLOBAL=-O1"),
+)
+# Python gets a turn this often, to show progress and to notice Ctrl-C.
+_SLICE_CYCLES = 1 << 16
+
+
+def require_verilator() -> str:
+    version = verilator_version()
+    if version is None or float(version) < float(OLDEST_VERILATOR):
+        raise MissingProgramError(
+            f"a real model on the RTL needs Verilator {OLDEST_VERILATOR} or newer, make and a C++ "
+            "compiler: install them (apt install verilator g++ make)"
+        )
+    return version
+
+
+def build_harness(verilog: str, module: str, threads: int | None = None) -> Path:
+    """The harness's executable, from the cache if it is there."""
+    version = require_verilator()
+    polarity = ("-CFLAGS", "-DACTIVE_LOW_RESET") if re.search(r"\binput rst_n\b", verilog) else ()
+
+    def write(path: Path) -> None:
+        progress.note("building the accelerator with Verilator, once for this design")
+        with tempfile.TemporaryDirectory(prefix="hwsim-") as work:
+            Path(work, "design.v").write_text(verilog, encoding="utf-8")
+            shutil.copy(_SOURCE, work)
+            jobs = str(threads or os.cpu_count() or 1)
+            command = ["verilator", *_OPTIONS, "-j", jobs, "--top-module", module]
+            command += [*polarity, *ANY_FOLDER, "design.v", _SOURCE.name]
+            run = subprocess.run(command, cwd=work, capture_output=True, text=True)
+            if run.returncode:
+                reason = (run.stderr.strip().splitlines() or ["no output"])[0]
+                raise MissingProgramError(f"Verilator could not build the harness: {reason}")
+            shutil.copy(Path(work, "obj_dir", "harness"), path)
+
+    key = fingerprint(verilog, _SOURCE.read_bytes(), _OPTIONS, version)
+    return cached_file("harness", key, ".bin", write)
+
+
+@contextmanager
+def simulated_device(
+    harness: Path, executable: Executable, cycles: int | None = None
+) -> Iterator["SimulatedDevice"]:
+    """An accelerator fresh from reset, with the executable's image in its memory.
+
+    A progress bar counts its cycles, out of `cycles` if they are known.
+    """
+    with tempfile.TemporaryDirectory(prefix="hwsim-") as folder:
+        file = Path(folder, "memory")
+        memory = np.memmap(file, np.uint8, "w+", shape=executable.memory.memory_bytes)
+        command = [str(harness), str(file), str(executable.config.latency_cycles)]
+        pipe = subprocess.PIPE
+        process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, bufsize=1)
+        with process, progress.bar("simulating", cycles, " cycles") as bar:
+            bar.unit_scale = True
+            device = SimulatedDevice(process, memory, executable, bar.update)
+            device.write(0, executable.image())
+            yield device
+
+
+class SimulatedDevice:
+    """A `Device`. `counters` sums the accelerator's own, over every program that it has run."""
+
+    def __init__(
+        self,
+        process: Any,
+        memory: Array,
+        executable: Executable,
+        on_cycles: Callable[[int], object],
+    ) -> None:
+        self._process, self._memory, self._programs = process, memory, executable.programs
+        self.counters = dict.fromkeys(registers.COUNTERS, 0)
+        self._on_cycles = on_cycles
+
+    def _ask(self, command: str, first: int, second: int = 0) -> int:
+        with suppress(BrokenPipeError):  # It has ended, and gives no answer either.
+            os.write(self._process.stdin.fileno(), f"{command} {first} {second}\n".encode())
+        if not (answer := self._process.stdout.readline()):
+            raise CrashError(f"the simulation of the RTL died with status {self._process.wait()}")
+        return int(answer)
+
+    def write(self, address: int, content: bytes | bytearray) -> None:
+        self._memory[address : address + len(content)] = np.frombuffer(content, np.uint8)
+
+    def read(self, address: int, size: int) -> bytes:
+        return self._memory[address : address + size].tobytes()
+
+    def set(self, register: str, value: int) -> None:
+        self._ask("w", registers.OFFSETS[register], value)
+
+    def get(self, register: str) -> int:
+        return self._ask("r", registers.OFFSETS[register])
+
+    def run(self, program: str, arguments: Sequence[int], keep_logits: bool) -> None:
+        self.set("program", self._programs[program].address)
+        for n, value in enumerate(arguments, start=1):
+            self.set(f"argument_{n}", value)
+        self.set("control", registers.START | registers.KEEP_LOGITS * keep_logits)
+        while cycles := self._ask("t", _SLICE_CYCLES):
+            self._on_cycles(cycles)
+        for name in self.counters:
+            self.counters[name] += self.get(f"{name}_high") << 32 | self.get(f"{name}_low")
+        if (status := self.get("status")) != registers.DONE:
+            cause = "an illegal instruction" if status & registers.ILLEGAL else "a bus error"
+            raise AcceleratorError(f"{program} stopped at {self.get('instruction'):#x} on {cause}")
+
+    def play(self, actions: Sequence[dict[str, Any]], board: Scoreboard) -> None:
+        """Replay a script that has no reset. This memory's latency is fixed, so cycles count."""
+        for action in actions:
+            match action["do"]:
+                case "poke":
+                    self.write(action["address"], np.array(action["words"], "<u4").tobytes())
+                case "peek":
+                    compare_words(board, action, self._memory)
+                case "set":
+                    self._ask("w", action["address"], action["value"])
+                case "get":
+                    board.compare(
+                        action["element"], action["value"], self._ask("r", action["address"])
+                    )
+                case "wait":
+                    for _ in range(action["cycles"] // _SLICE_CYCLES + 2):
+                        self._on_cycles(self._ask("t", _SLICE_CYCLES))

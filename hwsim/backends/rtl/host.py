@@ -1,0 +1,102 @@
+"""What a host does to translate: it fills in entries, starts programs, and reads the results."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+
+from hwsim.backends.decoding import Output, Search
+from hwsim.compiler.emitter import Entry
+from hwsim.compiler.executable import Executable
+from hwsim.ir.checkpoint import Generation
+from hwsim.ir.graph import Array
+
+
+class Device(Protocol):
+    """An accelerator, and the main memory that holds its image."""
+
+    def write(self, address: int, content: bytes) -> None: ...
+
+    def read(self, address: int, size: int) -> bytes: ...
+
+    def run(self, program: str, arguments: Sequence[int], keep_logits: bool) -> None:
+        """Start a program, and wait until it halts."""
+
+
+class Host:
+    def __init__(self, executable: Executable, device: Device) -> None:
+        self.executable, self.device = executable, device
+
+    def boot(self) -> None:
+        self.device.run("boot", (), False)
+
+    def encode(self, source: Sequence[int], sentence_slot: int) -> None:
+        self._write_entries([Entry(token) for token in source])
+        self.device.run("encode", (len(source), sentence_slot), False)
+
+    def fork(self, tokens: int, parent_slot: int, child_slot: int) -> None:
+        self.device.run("fork", (tokens, parent_slot, child_slot), False)
+
+    def decode(self, entries: Sequence[Entry], position: int, keep_logits: bool) -> None:
+        self._write_entries(entries)
+        self.device.run("decode", (len(entries), position), keep_logits)
+
+    def winners(self, rows: int) -> Array:
+        return np.frombuffer(
+            self.device.read(self.executable.address_of("winners"), 4 * rows), "<u4"
+        )
+
+    def logits(self, rows: int) -> Array:
+        """`[rows, vocabulary]`. In memory, each block of rows goes token by token."""
+        vocabulary, block = self.executable.vocabulary, self.executable.block_rows
+        content = self.device.read(self.executable.address_of("logits"), 4 * rows * vocabulary)
+        ends = range(block * vocabulary, rows * vocabulary, block * vocabulary)
+        blocks = np.split(np.frombuffer(content, "<i4"), ends)
+        return np.concatenate([part.reshape(vocabulary, -1).T for part in blocks])
+
+    def search(
+        self,
+        sources: Sequence[Sequence[int]],
+        generation: Generation,
+        logit_fraction_bits: int,
+        beam: int,
+        hash_logits: bool,
+    ) -> list[Output]:
+        """Translate one batch. Its sentences step together, and each leaves when it is finished."""
+        searches = [Search(generation, len(source), beam, hash_logits) for source in sources]
+        for slot, source in enumerate(sources):
+            self.encode(source, slot)
+        slots = [[n * beam] for n in range(len(sources))]
+        while live := [(n, search) for n, search in enumerate(searches) if search.live]:
+            position, entries = live[0][1].steps, []
+            for n, search in live:
+                own = range(n * beam, (n + 1) * beam)
+                slots[n] = self._inherit([slots[n][h.parent] for h in search.live], own, position)
+                for hypothesis, slot in zip(search.live, slots[n], strict=True):
+                    entries.append(Entry(hypothesis.tokens[-1], slot, n, len(sources[n])))
+            keep_logits = beam > 1 or hash_logits
+            self.decode(entries, position, keep_logits)
+            winners = self.winners(len(entries))
+            logits = self.logits(len(entries)) if keep_logits else np.empty((len(entries), 0))
+            for n, search in live:
+                rows = [row for row, entry in enumerate(entries) if entry.sentence_slot == n]
+                if beam > 1:
+                    search.advance_on_logits(logits[rows], logit_fraction_bits)
+                else:
+                    token = int(winners[rows[0]]) if search.forced is None else search.forced
+                    search.record(logits[rows])
+                    search.advance([[(token, 0)]])
+        return [search.output() for search in searches]
+
+    def _inherit(self, parents: list[int], own: range, tokens: int) -> list[int]:
+        """A parent's first child carries on in its slot. The others get a copy, in a free one."""
+        free = [slot for slot in own if slot not in parents]
+        slots: list[int] = []
+        for parent in parents:
+            slots.append(free.pop() if parent in slots else parent)
+            if slots[-1] != parent:
+                self.fork(tokens, parent, slots[-1])
+        return slots
+
+    def _write_entries(self, entries: Sequence[Entry]) -> None:
+        self.device.write(self.executable.address_of("entries"), np.array(entries, "<u4").tobytes())

@@ -1,0 +1,1 @@
+"""What the hardware does, counted: operations, bytes, cycles and gates."""

@@ -1,0 +1,94 @@
+"""Counts cycles and traffic from the compiled programs. They equal the RTL's counters."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from hwsim.compiler import Executable
+from hwsim.cost.counting.activity import Movement, Parts, Timing
+from hwsim.cost.counting.programs import Breakdown, Counts, count_runs, total
+from hwsim.cost.counting.workload import Decoded, Workload
+
+BASIS = "exact for the compiled program on fixed-latency memory"
+STAND_IN_BASIS = "counted from a program with stand-in constants, on fixed-latency memory"
+
+
+class Phases(NamedTuple):
+    """The encoder's runs include the one boot, and the decoder's the forks of its beams."""
+
+    encoder: Sequence[Breakdown]
+    decoder: Sequence[Breakdown]
+
+
+def count_workload(executable: Executable, workload: Workload, keep_logits: bool) -> Phases:
+    """Every program that a host starts in order to translate the workload."""
+    sentences, width = workload.sentences, executable.capacity.hypotheses
+    steps, lengths, forks = [], [], []
+    for first in range(0, len(sentences), workload.batch):
+        group = sentences[first : first + workload.batch]
+        live = np.zeros((max(len(sentence.live) for sentence in group), len(group)), np.int64)
+        for column, sentence in zip(live.T, group, strict=True):
+            column[: len(sentence.live)] = sentence.live
+            forks.append(_fork_positions(sentence))
+        rows = live.sum(axis=1)
+        steps.append(np.stack([rows, np.arange(len(rows))], axis=1))
+        sources = np.tile([sentence.source_tokens for sentence in group], len(live))
+        lengths.append(np.zeros((len(live), width), np.int64))
+        lengths[-1][np.arange(width) < rows[:, None]] = np.repeat(sources, live.ravel())
+
+    # Slots change only addresses, so every run is given slot 0.
+    encodes = np.array([[sentence.source_tokens] for sentence in sentences])
+    decodes = np.concatenate(steps), np.concatenate(lengths)
+    return Phases(
+        encoder=[
+            count_runs(executable, "boot", np.zeros((1, 0), np.int64)),
+            count_runs(executable, "encode", encodes),
+        ],
+        decoder=[
+            count_runs(executable, "decode", *decodes, keep_logits),
+            count_runs(executable, "fork", np.concatenate(forks)[:, None]),
+        ],
+    )
+
+
+def timing(executable: Executable, workload: Workload) -> Timing:
+    """Only a beam search needs the logits in memory. Greedy search reads the argmax's winners."""
+    encoder, decoder = count_workload(executable, workload, keep_logits=workload.beam > 1)
+    parts = {"encoder": _parts(encoder), "decoder": _parts(decoder)}
+    return Timing(BASIS, movement_of(total(encoder)), movement_of(total(decoder)), parts)
+
+
+def _fork_positions(sentence: Decoded) -> np.ndarray:
+    forks = sentence.forks or [live - 1 for live in sentence.live]
+    return np.repeat(np.arange(len(forks)), forks)
+
+
+def movement_of(counts: Counts) -> Movement:
+    return Movement(
+        cycles=counts.cycles,
+        sram_read_bytes=-(-counts.sram_read_bits // 8),
+        sram_write_bytes=-(-counts.sram_written_bits // 8),
+        dram_bytes=counts.read_bytes + counts.written_bytes,
+        array_weights=counts.array_weights,
+        array_results=counts.array_results,
+    )
+
+
+def _parts(breakdowns: Sequence[Breakdown]) -> Parts:
+    def grouped(name_of: Callable[[str, str], str]) -> dict[str, Movement]:
+        groups: dict[str, Counts] = defaultdict(Counts)
+        for breakdown in breakdowns:
+            for key, counts in breakdown.items():
+                groups[name_of(*key)] += counts
+        return {name: movement_of(counts) for name, counts in groups.items()}
+
+    return Parts(layers=grouped(lambda op, _: _layer(op)), units=grouped(lambda _, unit: unit))
+
+
+def _layer(operation: str) -> str:
+    """Such as `decoder.3.cross`, `encoder.embed`, `encoder.final` or `logits`."""
+    found = re.match(r"\w+\.(\d+\.\w+|embed|final)", operation.replace(".position", ".embed"))
+    return found[0] if found else operation

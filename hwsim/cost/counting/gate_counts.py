@@ -1,0 +1,164 @@
+"""What each unit is made of, in closed form. A characterisation fits a price to each term."""
+
+from typing import NamedTuple
+
+from hwsim.ir.formats import Format
+from hwsim_rtl import ArrayConfig, RequantizerConfig
+from hwsim_rtl.accelerator import AcceleratorConfig
+from hwsim_rtl.arithmetic import CODE_BITS, SHIFT_BITS
+from hwsim_rtl.array import OUTPUTS_BITS
+from hwsim_rtl.isa import INSTRUCTION_BITS, OPCODES
+from hwsim_rtl.units import TokenRangeConfig
+
+# Rough sizes in two-input NANDs: a partial product with its adder, and a bit of a register, of an
+# adder, of a two-way multiplexer and of a barrel shifter.
+PRODUCT, REGISTER, ADDER, MUX, SHIFTER = 8, 6, 9, 3, 16
+
+# Those that an instruction keeps at work, and all but the array.
+WORKING_UNITS = sorted({opcode.unit for opcode in OPCODES.values()})
+OTHER_UNITS = sorted(
+    {*WORKING_UNITS, "append", "control", "datapath", "scratchpad", "unpacker"} - {"array"}
+)
+
+Terms = dict[str, float]
+
+
+class Memory(NamedTuple):
+    unit: str
+    words: int
+    bits: int
+    copies: int = 1
+
+
+def main_memories(c: AcceleratorConfig) -> list[Memory]:
+    """The four that share `sram_kib`."""
+    return [
+        Memory("scratchpad", c.vector_depth, c.code_bits),
+        Memory("scratchpad", c.operand_depth, c.array.rows * c.array.activation_bits),
+        Memory("scratchpad", c.scale_depth, c.record_bits),
+        Memory("dma", c.store_depth, c.bus_bits),
+    ]
+
+
+def sum_memory(a: ArrayConfig) -> Memory:
+    """Each column has one for its partial sums, and one for its results."""
+    return Memory("array", a.block_rows, a.accumulator_bits, 2 * a.columns)
+
+
+def read_queue(c: AcceleratorConfig) -> Memory:
+    return Memory("dma", c.queue_words, c.bus_bits)
+
+
+def memories(c: AcceleratorConfig) -> list[Memory]:
+    a = c.array
+    return [
+        *main_memories(c),
+        sum_memory(a),
+        read_queue(c),
+        Memory("scratchpad", c.row_scale_slots * a.block_rows, a.row_multiplier_bits + SHIFT_BITS),
+        Memory("activation", 1 << c.activation.index_bits, 2 * c.activation.knot_bits),
+        Memory("softmax", 1 << c.softmax.index_bits, c.softmax.exponential_bits),
+        Memory("argmax", a.block_rows, CODE_BITS + OUTPUTS_BITS + 1),
+    ]
+
+
+def array_gates(a: ArrayConfig) -> Terms:
+    cells, product_bits = a.rows * a.columns, a.activation_bits + a.weight_bits
+    products = a.activation_bits * a.weight_bits
+    sum_bits, tile_bits = a.accumulator_bits, a.weight_lanes * a.weight_bits
+    return {
+        "multipliers": cells * products * PRODUCT,
+        "cells": cells * (a.weight_bits * (2 * REGISTER + MUX + ADDER) + product_bits * ADDER / 2),
+        "columns": a.columns * (products * PRODUCT + sum_bits * (2 * REGISTER + 3 * ADDER)),
+        "inputs": (tile_bits + a.rows * a.activation_bits) * (REGISTER + ADDER),
+        "requantizer": _requantizer(a.requantizer, sum_bits, a.row_multiplier_bits),
+    }
+
+
+def unit_gates(c: AcceleratorConfig) -> dict[str, Terms]:
+    """The terms of each unit's logic. `datapath` is the wiring between the units."""
+    a, x, bus = c.array, c.code_bits, c.bus_bits
+    norm, softmax, activation = c.norm, c.softmax, c.activation
+    n, stage = norm.norm_bits, REGISTER + ADDER
+    lane_bits = a.weight_lanes * c.stored_weight_bits
+    beat_bits = max(lane_bits, c.element_bits, bus)
+    logic = {
+        "elementwise": x * x * PRODUCT
+        + x * 6 * SHIFTER
+        + _requantizer(c.elementwise.requantizer, 2 * x),
+        "activation": activation.knot_bits * (activation.code_bits * PRODUCT + 8 * stage)
+        + _requantizer(activation.requantizer, activation.knot_bits + activation.code_bits),
+        "norm": (norm.code_bits * (norm.code_bits + n + 32) + (n + 5) * (n + 1)) * PRODUCT
+        + (2 * norm.code_bits + 4 * n + norm.bias_bits) * (4 * stage + SHIFTER),
+        "softmax": (softmax.score_bits + softmax.exponential_bits + softmax.probability_bits)
+        * (4 * stage + SHIFTER)
+        + (softmax.reciprocal_bits + CODE_BITS) * 4 * stage,
+        "gather": c.gather.lanes * a.weight_bits * (REGISTER + MUX) + 60 * stage,
+        "append": bus * (2 * REGISTER + 2 * SHIFTER) + 200 * stage,
+        "argmax": 2 * CODE_BITS * 2 * stage,
+        "unpacker": (beat_bits + bus) * (2 * REGISTER + 2 * SHIFTER),
+        "scratchpad": (c.record_bits + a.rows * a.activation_bits + 4 * x + 300) * stage,
+        "dma": bus * 3 * MUX + 300 * stage,
+        "sequencer": INSTRUCTION_BITS * (2 * REGISTER + 8 * MUX) + 1000 * PRODUCT,
+        "control": 600 * stage,
+        "datapath": lane_bits * c.stored_weight_bits * MUX / 2 + bus * 2 * MUX + 600 * PRODUCT,
+    }
+    if c.token_range:
+        logic["token_range"] = token_range_gates(c.token_range)
+    return {"array": array_gates(a), **{unit: {"gates": gates} for unit, gates in logic.items()}}
+
+
+def token_range_gates(c: TokenRangeConfig) -> float:
+    factor_bits, bit = c.multiplier_bits + c.reciprocal_bits, 4 * (REGISTER + ADDER) + 2 * SHIFTER
+    return c.code_bits * factor_bits * PRODUCT + (c.code_bits + factor_bits) * bit
+
+
+def _requantizer(config: RequantizerConfig, value_bits: int, row_bits: int = 0) -> float:
+    biased = max(value_bits + row_bits, config.bias_bits)
+    wide = min(biased + config.multiplier_bits, 63)
+    products = value_bits * row_bits + biased * config.multiplier_bits
+    return products * PRODUCT + (2 * biased + 2 * wide) * (REGISTER + ADDER) + wide * SHIFTER
+
+
+class ArrayUse(NamedTuple):
+    """`partial_products` are at the operands' own widths, and `weights` counts each loading."""
+
+    cycles: int = 0
+    macs: int = 0
+    partial_products: int = 0
+    rectified_macs: int = 0
+    weights: int = 0
+    results: int = 0
+
+
+def is_rectified(activations: Format) -> bool:
+    """Whether a linear layer's input is what a ReLU leaves: mostly zeros, which toggle little."""
+    return not activations.signed and activations.zero == 0
+
+
+def array_events(a: ArrayConfig, use: ArrayUse) -> Terms:
+    """What the array's logic spends its energy on. Rectified MACs lack the `dense` terms."""
+    products, dense = a.activation_bits * a.weight_bits, 1 - use.rectified_macs / (use.macs or 1)
+    operand_bits, sum_bits = a.activation_bits + a.weight_bits, a.accumulator_bits / a.rows
+    return {
+        "cycle": use.cycles,
+        "column_cycle": use.cycles * a.columns,
+        "weight_register_cycle": use.cycles * a.rows * a.columns * a.weight_bits,
+        "partial_product": use.macs * products,
+        "operand_bit": use.macs * operand_bits,
+        "activation_bit": use.macs / a.columns * a.activation_bits,
+        "sum_bit": use.macs * sum_bits,
+        "weight_bit": use.weights * a.weight_bits,
+        "weight_partial_product": use.weights * products,
+        "result_bit": use.results * (a.accumulator_bits + a.row_multiplier_bits),
+        "dense_partial_product": dense * use.macs * products,
+        "dense_used_partial_product": dense * use.partial_products,
+        "dense_operand_bit": dense * use.macs * operand_bits,
+        "dense_sum_bit": dense * use.macs * sum_bits,
+        "dense_weight_partial_product": dense * use.weights * products,
+    }
+
+
+def sum_accesses(a: ArrayConfig, use: ArrayUse) -> float:
+    """The sums that are written to a column's memories and read back. One row parks none."""
+    return max(use.macs - use.weights, 0) / a.rows + use.results

@@ -1,0 +1,101 @@
+"""What was decoded, and the steps that an accelerator takes to decode it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from hwsim.backends.decoding import Output
+from hwsim.design.limits import check_batch
+from hwsim.errors import InputError
+from hwsim.ir.graph import Array
+from hwsim.tasks.translation.translate import Translation
+
+
+class Decoded(NamedTuple):
+    """One sentence. `live` holds the number of hypotheses that each decoder step ran.
+
+    `forks` holds how many of them needed a copy of a cache, because they share their parent with
+    an earlier one. If it is not known, all but one are taken to.
+    """
+
+    source_tokens: int
+    output_tokens: int
+    live: Sequence[int]
+    forks: Sequence[int] = ()
+
+    @staticmethod
+    def from_lengths(source_tokens: int, output_tokens: int, beam: int = 1) -> "Decoded":
+        """A search that stops with its result: one hypothesis at first, and then a full beam."""
+        return Decoded(source_tokens, output_tokens, [1] + [beam] * (output_tokens - 1))
+
+
+def decoded_in(translation: Translation) -> list[Decoded]:
+    return list(map(decoded_as, translation.source_lengths, translation.outputs))
+
+
+def decoded_as(source_tokens: int, output: Output) -> Decoded:
+    forks = [len(parents) - len(set(parents)) for parents in output.parents]
+    return Decoded(source_tokens, len(output.tokens), output.live, forks)
+
+
+@dataclass(frozen=True)
+class Steps:
+    """The runs of one entry point. Each array has one entry a run, summed over its batch.
+
+    `keys` are the rows that an attention reads, and `pairs` the pairs of a query and a key.
+    """
+
+    rows: Array
+    self_keys: Array
+    self_pairs: Array
+    cross_keys: Array
+    cross_pairs: Array
+
+
+@dataclass(frozen=True)
+class Workload:
+    """The sentences, taken `batch` at a time, and the steps that result."""
+
+    sentences: list[Decoded]
+    batch: int
+    encoder: Steps
+    decoder: Steps
+
+    @cached_property
+    def beam(self) -> int:
+        return max(max(sentence.live) for sentence in self.sentences)
+
+    @cached_property
+    def tokens(self) -> int:
+        """The tokens of the translations, which every figure for a token is divided by."""
+        return sum(sentence.output_tokens for sentence in self.sentences)
+
+
+def schedule(decoded: Sequence[Decoded], batch: int) -> Workload:
+    """Take `batch` sentences at a time, in order. Each leaves its batch when it finishes."""
+    check_batch(batch)
+    sentences = [sentence for sentence in decoded if sentence.source_tokens]
+    if not sentences:
+        raise InputError("there is no text to cost: give one sentence a line")
+    encoder, decoder = [], []
+    for first in range(0, len(sentences), batch):
+        group = sentences[first : first + batch]
+        lengths = np.array([sentence.source_tokens for sentence in group])
+        encoder.append([lengths.sum(), lengths.sum(), lengths @ lengths, 0, 0])
+
+        live = np.zeros((len(group), max(len(sentence.live) for sentence in group)), np.int64)
+        for row, sentence in zip(live, group, strict=True):
+            row[: len(sentence.live)] = sentence.live
+        rows = live.sum(axis=0)
+        cached = rows * np.arange(1, len(rows) + 1)
+        # Each hypothesis has a cache of its own, but those of a sentence share its source.
+        decoder.append([rows, cached, cached, lengths @ (live > 0), lengths @ live])
+    return Workload(
+        sentences=sentences,
+        batch=batch,
+        encoder=Steps(*np.array(encoder, np.int64).T),
+        decoder=Steps(*np.concatenate(decoder, axis=1)),
+    )

@@ -1,0 +1,308 @@
+"""Counting and pricing together, for a checkpoint and text or for a config alone."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from hwsim.circuit.sizing import max_tokens
+from hwsim.compiler import compile_graph
+from hwsim.cost.counting import cycles as cycle_model
+from hwsim.cost.counting import roofline
+from hwsim.cost.counting.activity import Activity, Movement, Parts, Timing
+from hwsim.cost.counting.footprint import Footprint, measure
+from hwsim.cost.counting.operations import count_work
+from hwsim.cost.counting.tensor_sizes import Layout, float32_layout
+from hwsim.cost.counting.workload import Decoded, Steps, Workload, decoded_in, schedule
+from hwsim.cost.pricing.chip import Chip, size_chip
+from hwsim.cost.pricing.energy import Energy, price_either
+from hwsim.cost.technologies.loading import Technology, load_technology
+from hwsim.design import Design, Machine, Numerics
+from hwsim.design.limits import MAX_TOKENS, check_batch, check_beam, check_count
+from hwsim.design.numerics import MAX_OPERAND_BITS
+from hwsim.errors import InputError
+from hwsim.ir import graph as g
+from hwsim.ir.checkpoint import MAX_STEPS, Checkpoint, as_checkpoint
+from hwsim.tasks.translation.translate import translate
+
+FORMAT = 1
+_AREA_KEYS = ("area_mm2", "logic_area_mm2", "sram_area_mm2", "area_basis")
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The cost of a whole text. `float32` is that of the float model on the same machine."""
+
+    name: str
+    machine: Machine
+    technology: Technology
+    workload: Workload
+    # The float model has no hardware. It is given the clock and the SRAM of the widest integers.
+    chip: Chip
+    footprint: Footprint
+    encoder: Activity
+    decoder: Activity
+    # Where the cycles and the traffic come from.
+    basis: str
+    parts: dict[str, Parts] | None = None
+    model: str | None = None
+    float32: "Estimate | None" = None
+    # The translations that were cut off at the length limit.
+    capped: int = 0
+
+    def __repr__(self) -> str:
+        tokens, energy = self.workload.tokens, self.energy
+        total_uj, onchip_uj = (pj / tokens / 1e6 for pj in (energy.total_pj, energy.onchip_pj))
+        cut = f"; {self.capped:,} cut off at the length limit" if self.capped else ""
+        return (
+            f"<Estimate {self.name}: {self.footprint.weight_bytes / 1e6:.3g} MB; a token takes "
+            f"{self.cycles / tokens:,.0f} cycles and {total_uj:.5g} µJ, {onchip_uj:.3g} on chip"
+            f"{cut}>"
+        )
+
+    @property
+    def cycles(self) -> int:
+        return self.encoder.movement.cycles + self.decoder.movement.cycles
+
+    @property
+    def roofline_cycles(self) -> int:
+        return self.encoder.roofline_cycles + self.decoder.roofline_cycles
+
+    @property
+    def dram_bytes(self) -> int:
+        return self.encoder.movement.dram_bytes + self.decoder.movement.dram_bytes
+
+    @property
+    def energy(self) -> Energy:
+        return self._price(self.encoder + self.decoder)
+
+    @property
+    def energy_pj(self) -> float:
+        return self.energy.total_pj
+
+    def figures(self) -> dict[str, Any]:
+        """The costs, under the keys that docs/cost.md lists."""
+        footprint, energy, tokens = self.footprint, self.energy, self.workload.tokens
+        seconds = self.cycles / (self.chip.clock_mhz * 1e6)
+        batches = -(-len(self.workload.sentences) // self.workload.batch)
+        operations = 2 * (self.encoder.work.macs + self.decoder.work.macs)
+        return {
+            "tokens": tokens,
+            "weight_bytes": footprint.weight_bytes,
+            "matrix_bytes": footprint.matrix_bytes,
+            "scale_bytes": footprint.scale_bytes,
+            "kv_cache_bytes": footprint.kv_cache_bytes,
+            "peak_activation_bytes": footprint.peak_activation_bytes,
+            "ideal_compression": 32 / footprint.mean_weight_bits,
+            "cycles_basis": self.basis,
+            "cycles": self.cycles,
+            "roofline_cycles": self.roofline_cycles,
+            "cycles_per_token": self.cycles / tokens,
+            "tokens_per_second": self.chip.clock_mhz * 1e6 * tokens / self.cycles,
+            "clock_mhz": self.chip.clock_mhz,
+            "clock_basis": self.chip.clock_basis,
+            "latency_ms": 1e3 * seconds / batches,
+            **self._area(),
+            "dram_bytes": self.dram_bytes,
+            "energy_pj": energy.total_pj,
+            "onchip_energy_pj": energy.onchip_pj,
+            "energy_pj_per_token": energy.total_pj / tokens,
+            "onchip_energy_pj_per_token": energy.onchip_pj / tokens,
+            **{
+                f"{part.removesuffix('_pj')}_energy_pj_per_token": pj / tokens
+                for part, pj in vars(energy).items()
+            },
+            "joules_per_token": energy.total_pj / tokens / 1e12,
+            "tops_per_watt": operations / energy.total_pj,
+            "onchip_tops_per_watt": operations / energy.onchip_pj,
+            "encoder": self._phase(self.encoder),
+            "decoder": self._phase(self.decoder),
+        }
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `hwsim estimate --json` prints."""
+        sentences, float32 = self.workload.sentences, self.float32
+        compression = float32 and float32.footprint.weight_bytes / self.footprint.weight_bytes
+        return {
+            "format": FORMAT,
+            "model": self.model,
+            "name": self.name,
+            "sentences": len(sentences),
+            "source_tokens": sum(sentence.source_tokens for sentence in sentences),
+            "capped": self.capped,
+            "beam": self.workload.beam,
+            "batch": self.workload.batch,
+            "technology": self.technology.name,
+            "technology_note": getattr(self.technology, "note", None),
+            "machine": asdict(self.machine),
+            **self.figures(),
+            "breakdown": self._breakdown(),
+            "compression": compression,
+            "float32": float32 and float32.figures(),
+        }
+
+    def _price(self, activity: Activity) -> Energy:
+        return price_either(activity, self.technology, self.machine, self.chip)
+
+    def _area(self) -> dict[str, Any]:
+        area = {key: getattr(self.chip, key) for key in _AREA_KEYS}
+        area["area_by_unit_mm2"] = self.chip.units_mm2
+        return dict.fromkeys(area) if self.encoder.work.array.float_multiplies else area
+
+    def _breakdown(self) -> dict[str, Any]:
+        def listed(movements: dict[str, Movement]) -> dict[str, Any]:
+            return {
+                n: {"cycles": m.cycles, "dram_bytes": m.dram_bytes} for n, m in movements.items()
+            }
+
+        return {
+            phase: {"layers": listed(parts.layers), "units": listed(parts.units)}
+            for phase, parts in (self.parts or {}).items()
+        }
+
+    def _phase(self, activity: Activity) -> dict[str, Any]:
+        multipliers = self.machine.rows * self.machine.columns
+        macs, cycles = activity.work.macs, activity.movement.cycles
+        return {
+            "cycles": cycles,
+            "macs": macs,
+            "utilisation": macs / (cycles * multipliers),
+            "dram_bytes": activity.movement.dram_bytes,
+            "energy_pj": self._price(activity).total_pj,
+        }
+
+
+def estimate(
+    checkpoint: Checkpoint | str | Path,
+    sentences: Sequence[str],
+    machine: Machine | None = None,
+    *,
+    beam: int = 1,
+    batch: int = 1,
+    technology: str | Path | None = None,
+) -> Estimate:
+    """Translate the sentences, and give the cost of doing just that on `machine`."""
+    prices, checkpoint = load_technology(technology), as_checkpoint(checkpoint)
+    design = Design(checkpoint.numerics, machine or Machine())
+    check_fit(checkpoint.graph, design, batch, beam)
+    translation = translate(checkpoint, sentences, beam=beam)
+    workload = schedule(decoded_in(translation), batch)
+    parameters = checkpoint.origin.get("parameters")
+    return replace(
+        integer_cost(checkpoint.graph, design, workload, prices, checkpoint.generation.banned),
+        model=checkpoint.origin.get("model"),
+        capped=translation.capped,
+        float32=float32_cost(checkpoint.graph, design.machine, workload, prices, parameters),
+    )
+
+
+def estimate_config(
+    model: str | Path,
+    design: Design | None = None,
+    *,
+    source_tokens: int = 32,
+    output_tokens: int = 32,
+    beam: int = 1,
+    batch: int = 1,
+    technology: str | Path | None = None,
+) -> Estimate:
+    """The cost of one batch of sentences of these lengths. It needs only the model's config."""
+    prices, design = load_technology(technology), design or Design()
+    check_count("source_tokens", source_tokens, MAX_TOKENS)
+    check_count("output_tokens", output_tokens, MAX_STEPS)
+    check_beam(beam)
+    check_batch(batch)
+    workload = schedule([Decoded.from_lengths(source_tokens, output_tokens, beam)] * batch, batch)
+
+    from hwsim.quantization.shape_only import outline
+
+    graph = outline(model, design.numerics)
+    # The start token takes the decoder's first position.
+    if max(source_tokens, output_tokens + 1) > max_tokens(graph):
+        raise InputError(f"this model has only {max_tokens(graph)} positions: give fewer tokens")
+    return replace(
+        integer_cost(graph, design, workload, prices),
+        basis=cycle_model.STAND_IN_BASIS,
+        model=Path(model).resolve().name if Path(model).exists() else str(model),
+        float32=float32_cost(float_outline(model), design.machine, workload, prices),
+    )
+
+
+def float_outline(model: str | Path) -> g.Graph:
+    """The float model's own structure: the uniform scheme neither unties nor adds a matrix."""
+    from hwsim.quantization.shape_only import outline
+
+    return outline(model, Numerics(scheme="uniform"))
+
+
+def integer_cost(
+    graph: g.Graph,
+    design: Design,
+    workload: Workload,
+    technology: Technology,
+    banned: Sequence[int] = (),
+) -> Estimate:
+    """Every cost of an integer design. Its cycles and traffic all come from the one `Timing`."""
+    executable = compile_graph(
+        graph, design, banned=banned, batch=workload.batch, beam=workload.beam
+    )
+    layout, timing = Layout(graph, design.numerics), cycle_model.timing(executable, workload)
+    chip = size_chip(design, technology, graph)
+    return _cost(design.name, layout, timing, design.machine, chip, workload, technology)
+
+
+def float32_cost(
+    graph: g.Graph,
+    machine: Machine,
+    workload: Workload,
+    technology: Technology,
+    parameters: int | None = None,
+) -> Estimate:
+    """The cost of the float model behind `graph`. `parameters`, if known, gives its exact size."""
+    layout = float32_layout(graph)
+    timing = roofline.timing(layout, workload, machine)
+    widest = Design(
+        Numerics(weight_bits=MAX_OPERAND_BITS, activation_bits=MAX_OPERAND_BITS),
+        replace(machine, max_weight_bits=None, max_activation_bits=None),
+    )
+    chip = size_chip(widest, technology)
+    cost = _cost("float32", layout, timing, machine, chip, workload, technology)
+    if parameters is None:
+        return cost
+    matrix_bytes = 4 * parameters - cost.footprint.scale_bytes
+    return replace(cost, footprint=replace(cost.footprint, matrix_bytes=matrix_bytes))
+
+
+def check_fit(graph: g.Graph, design: Design, batch: int, beam: int) -> None:
+    """Refuse a machine that cannot run this model, and say what it needs."""
+    compile_graph(graph, design, batch=batch, beam=beam)
+
+
+def _cost(
+    name: str,
+    layout: Layout,
+    timing: Timing,
+    machine: Machine,
+    chip: Chip,
+    workload: Workload,
+    technology: Technology,
+) -> Estimate:
+    def activity(phase: str, ops: tuple[g.Op, ...], steps: Steps) -> Activity:
+        bound = roofline.roofline_cycles(layout, ops, steps, machine)
+        units = timing.parts[phase].units if timing.parts else {}
+        busy = Counter({unit: movement.cycles for unit, movement in units.items()})
+        return Activity(count_work(layout, ops, steps), getattr(timing, phase), bound, busy)
+
+    return Estimate(
+        name=name,
+        machine=machine,
+        technology=technology,
+        workload=workload,
+        chip=chip,
+        footprint=measure(layout, workload),
+        encoder=activity("encoder", layout.graph.encode, workload.encoder),
+        decoder=activity("decoder", layout.graph.decode_step, workload.decoder),
+        basis=timing.basis,
+        parts=timing.parts,
+    )

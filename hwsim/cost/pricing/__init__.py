@@ -1,0 +1,1 @@
+"""Counts times a technology's prices: energy, area and clock rate."""

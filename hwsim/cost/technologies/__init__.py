@@ -1,0 +1,1 @@
+"""Technology files: their formats, and the ones that ship with hwsim."""

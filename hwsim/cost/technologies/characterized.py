@@ -1,0 +1,82 @@
+"""A technology that `hwsim characterise` measured from a cell library: format 2."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from hwsim.cost.counting import gate_counts
+from hwsim.cost.counting.gate_counts import ArrayUse, Terms
+from hwsim.cost.technologies.sram import SramTable
+from hwsim_rtl import ArrayConfig
+from hwsim_rtl.accelerator import AcceleratorConfig
+
+FORMAT = 2
+
+
+@dataclass(frozen=True)
+class Entry:
+    pj: float
+    source: str
+
+
+@dataclass(frozen=True)
+class Logic:
+    """docs/cost.md says what each figure is."""
+
+    node_nm: float
+    source: str
+    clock_target_ns: float
+    leakage_mw_per_mm2: float
+    bits: list[float]
+    array_path_ns: list[float]
+    other_path_ns: float
+    after_sram_ns: float
+    um2_per_gate: dict[str, Terms]
+    array_pj: Terms
+    cycle_pj_per_mm2: dict[str, Terms]
+
+
+@dataclass(frozen=True)
+class Characterised:
+    name: str
+    note: str
+    logic: Logic
+    sram: SramTable
+    float32_multiply: Entry
+    float32_add: Entry
+    dram_bit: Entry
+
+    def to_dict(self) -> dict[str, Any]:
+        """The content of its file."""
+        return {"format": FORMAT, **asdict(self)}
+
+    def logic_um2(self, unit: str, gates: Terms) -> float:
+        return priced(gates, self.logic.um2_per_gate[unit])
+
+    def period_ns(self, config: AcceleratorConfig) -> float:
+        """The shortest clock period that the logic and the slowest SRAM allow."""
+        logic, a = self.logic, config.array
+        bits = (a.activation_bits + a.weight_bits) / 2
+        macros = (self.sram.macro(m.words, m.bits) for m in gate_counts.main_memories(config))
+        return max(
+            float(np.interp(bits, logic.bits, logic.array_path_ns)),
+            logic.other_path_ns,
+            max(macro.access_ns for macro in macros) + logic.after_sram_ns,
+        )
+
+    def array_pj(self, config: ArrayConfig, use: ArrayUse, clock_ns: float) -> float:
+        """The array's logic, with its clock pins and leakage."""
+        area_mm2 = self.logic_um2("array", gate_counts.array_gates(config)) / 1e6
+        leakage_pj = self.logic.leakage_mw_per_mm2 * area_mm2 * use.cycles * clock_ns
+        return priced(gate_counts.array_events(config, use), self.logic.array_pj) + leakage_pj
+
+    def array_sram_pj(self, config: ArrayConfig, use: ArrayUse) -> float:
+        """The accesses to the array's own memories."""
+        memory = gate_counts.sum_memory(config)
+        macro = self.sram.macro(memory.words, memory.bits)
+        return gate_counts.sum_accesses(config, use) * (macro.read_pj + macro.write_pj)
+
+
+def priced(amounts: Terms, prices: Terms) -> float:
+    return sum(amount * prices[term] for term, amount in amounts.items())

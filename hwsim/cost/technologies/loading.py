@@ -1,0 +1,167 @@
+"""Technology files, which users can replace. docs/cost.md gives both formats."""
+
+import math
+from collections.abc import Collection
+from dataclasses import asdict, dataclass, fields, is_dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, get_args, get_origin
+
+import numpy as np
+
+from hwsim.cost.counting import gate_counts
+from hwsim.cost.technologies import characterized
+from hwsim.cost.technologies.characterized import Characterised, Entry
+from hwsim.cost.technologies.sram import Macro
+from hwsim.errors import InputError
+from hwsim.files import check_format, naming, read_toml
+from hwsim.files.wording import suggestion
+from hwsim_rtl.accelerator import AcceleratorConfig
+from hwsim_rtl.units import TokenRangeConfig
+
+FORMAT = 1
+DEFAULT_FILE = Path(__file__).with_name("45nm-lpddr4.toml")
+SHIPPED = {
+    "45nm": DEFAULT_FILE,
+    "sky130": Path(__file__).with_name("sky130.toml"),
+    "asap7": Path(__file__).with_name("asap7.toml"),
+}
+
+
+@dataclass(frozen=True)
+class SramEntry:
+    """The energy of one access, for each of several sizes of SRAM."""
+
+    kib: list[float]
+    pj: list[float]
+    source: str
+
+    def pj_at(self, kib: float) -> float:
+        """A power law joins the listed sizes. Beyond them, energy goes as the root of the size."""
+        inside = min(max(kib, self.kib[0]), self.kib[-1])
+        log_pj = np.interp(math.log(inside), np.log(self.kib), np.log(self.pj))
+        return math.exp(log_pj) * math.sqrt(kib / inside)
+
+
+@dataclass(frozen=True)
+class OperationTable:
+    """Published energies of single operations: format 1."""
+
+    name: str
+    int8_multiply: Entry
+    int32_add: Entry
+    float32_multiply: Entry
+    float32_add: Entry
+    sram_read_64_bits: SramEntry
+    sram_write_64_bits: SramEntry
+    dram_bit: Entry
+
+    def to_dict(self) -> dict[str, Any]:
+        """The content of its file."""
+        return {"format": FORMAT, **asdict(self)}
+
+
+Technology = OperationTable | Characterised
+
+
+def load_technology(source: str | Path | None = None) -> Technology:
+    """Read a technology file, a shipped one by its name, or the default. No entry has a default."""
+    path = _locate(source)
+    content = read_toml(path, "technology")
+    with naming(path):
+        found = content.pop("format", characterized.FORMAT if "logic" in content else FORMAT)
+        if type(found) is int and found == characterized.FORMAT:
+            return _checked(_record(content, Characterised, ""))
+        check_format(found, FORMAT, "technology")
+        table: OperationTable = _record(content, OperationTable, "")
+        for name in ("sram_read_64_bits", "sram_write_64_bits"):
+            entry = getattr(table, name)
+            _check_axis(entry.kib, entry.pj, f"{name} is uneven: give rising sizes in kib", "pj")
+        return table
+
+
+def _locate(source: str | Path | None) -> Path:
+    if source is None:
+        return DEFAULT_FILE
+    if Path(source).expanduser().is_file():
+        return Path(source)
+    if shipped := SHIPPED.get(str(source).lower()):
+        return shipped
+    if Path(source).name == str(source) and not Path(source).suffix:
+        raise InputError(f"there is no technology {source}: give {', '.join(SHIPPED)} or a file")
+    return Path(source)
+
+
+def _checked(technology: Characterised) -> Characterised:
+    logic, sram = technology.logic, technology.sram
+    problem = "logic is uneven: give rising widths in bits"
+    _check_axis(logic.bits, logic.array_path_ns, problem, "array_path_ns")
+    if min(len(sram.words), len(sram.port_bits)) < 2:
+        raise InputError("sram is too small: give at least two words and two port_bits")
+    for name in Macro._fields:
+        grid = getattr(sram, name)
+        _check_axis(sram.words, grid, "sram is uneven: give rising words", f"row of {name}")
+        for row in grid:
+            _check_axis(sram.port_bits, row, "sram is uneven: give rising port_bits", name)
+
+    config = AcceleratorConfig(token_range=TokenRangeConfig())
+    gates = gate_counts.unit_gates(config)
+    _check_keys(logic.um2_per_gate, gates, "logic.um2_per_gate.")
+    for unit, terms in gates.items():
+        _check_keys(logic.um2_per_gate[unit], terms, f"logic.um2_per_gate.{unit}.")
+    events = gate_counts.array_events(config.array, gate_counts.ArrayUse())
+    _check_keys(logic.array_pj, events, "logic.array_pj.")
+    _check_keys(logic.cycle_pj_per_mm2, gate_counts.WORKING_UNITS, "logic.cycle_pj_per_mm2.")
+    for working, prices in logic.cycle_pj_per_mm2.items():
+        _check_keys(prices, gate_counts.OTHER_UNITS, f"logic.cycle_pj_per_mm2.{working}.")
+    return technology
+
+
+def _record(table: dict[str, Any], kind: Any, prefix: str) -> Any:
+    kinds = {entry.name: entry.type for entry in fields(kind)}
+    _check_keys(table, kinds, prefix)
+    return kind(**{key: _value(table[key], kinds[key], prefix + key) for key in kinds})
+
+
+def _value(value: Any, kind: Any, name: str, may_be_zero: bool = False) -> Any:
+    if kind is str:
+        return _text(value, name)
+    if kind is float:
+        return _amount(value, name, may_be_zero)
+    if get_origin(kind) is list:
+        listed = value if isinstance(value, list) else [value]
+        return [_value(each, get_args(kind)[0], name) for each in listed]
+    if not isinstance(value, dict):
+        raise InputError(f"{name} must be a table: write [{name}], then its entries")
+    if is_dataclass(kind):
+        return _record(value, kind, f"{name}.")
+    # A fit may find that a term costs nothing.
+    return {key: _value(v, get_args(kind)[1], f"{name}.{key}", True) for key, v in value.items()}
+
+
+def _check_keys(table: dict[str, Any], known: Collection[str], prefix: str) -> None:
+    for key in table:
+        if key not in known:
+            cure = suggestion(key, known, f"the entries are {', '.join(known)}")
+            raise InputError(f"unknown entry {prefix + key!r}: {cure}")
+    for key in known:
+        if key not in table:
+            raise InputError(f"{prefix}{key} is missing: add it, since no entry has a default")
+
+
+def _check_axis(axis: list[float], values: list[Any], problem: str, each: str) -> None:
+    if not axis or len(axis) != len(values) or any(a >= b for a, b in pairwise(axis)):
+        raise InputError(f"{problem}, and one {each} for each")
+
+
+def _amount(value: Any, name: str, may_be_zero: bool) -> float:
+    if type(value) not in (int, float) or not 0 <= value < math.inf or not (value or may_be_zero):
+        least = "from 0 up" if may_be_zero else "above 0"
+        raise InputError(f"{name} cannot be {value!r}: give a number {least}, without quotes")
+    return float(value)
+
+
+def _text(value: Any, name: str) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise InputError(f"{name} cannot be {value!r}: give some words in quotes")
+    return value

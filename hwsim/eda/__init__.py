@@ -1,0 +1,1 @@
+"""Runs the outside tools: Yosys and the Verilog simulators."""

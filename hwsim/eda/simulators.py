@@ -1,0 +1,244 @@
+"""Runs a cocotb bench on Verilog, under Icarus or Verilator."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+import warnings
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from cocotb_tools import config as cocotb_config
+from cocotb_tools.runner import Runner, get_runner
+from find_libpython import find_libpython
+
+from hwsim import progress
+from hwsim.cache import cached_file, fingerprint
+from hwsim.eda.sources import Sources
+from hwsim.errors import InputError, MissingProgramError
+from hwsim_rtl.benches.files import IDENTIFIER, REPORT_VARIABLE, VECTORS_VARIABLE
+
+SIMULATORS = ("icarus", "verilator")
+# cocotb 2 does not compile against an older Verilator.
+COCOTB_VERILATOR = "5.036"
+_CURES = {
+    "icarus": "install Icarus Verilog (apt install iverilog, or conda install iverilog)",
+    "verilator": f"install Verilator {COCOTB_VERILATOR} or newer, a C++ compiler and make",
+}
+# Verilator's makefile refuses a folder with a space in its path, though it never uses that path.
+ANY_FOLDER = ("-MAKEFLAGS", "CURDIR=.")
+_SOURCE, _LOG = "design.v", "simulator.log"
+_WAVEFORMS = {"icarus": "dump.fst", "verilator": "dump.vcd"}
+_TIMESCALE = ("1ns", "1ps")
+
+
+class PortError(InputError):
+    """The module's ports are not those that the bench was told of."""
+
+
+class BuildError(InputError):
+    """The simulator does not take the Verilog. `cause` is its first complaint."""
+
+    def __init__(self, message: str, cause: str = "") -> None:
+        super().__init__(message)
+        self.cause = cause
+
+
+def has_verilator() -> bool:
+    """Whether a Verilator that cocotb can use is installed."""
+    return float(verilator_version() or 0) >= float(COCOTB_VERILATOR)
+
+
+def verilator_version() -> str | None:
+    """Such as `5.006`, or None unless Verilator and the tools that it builds with are here."""
+    compiler = any(map(shutil.which, ("g++", "c++", "clang++")))
+    if not (shutil.which("verilator") and shutil.which("make") and compiler):
+        return None
+    banner = subprocess.run(["verilator", "--version"], capture_output=True, text=True).stdout
+    found = re.search(r"\d+\.\d+", banner)
+    return found[0] if found else None
+
+
+def require_simulator(name: str | None = None) -> str:
+    """The simulator that `verify` will use: `name`, or else the first that is installed."""
+    if name not in (None, *SIMULATORS):
+        raise InputError(f"there is no simulator {name!r}: choose from {', '.join(SIMULATORS)}")
+    if not _has_libpython():
+        raise MissingProgramError(
+            "cocotb needs Python's shared library, which was not found: install it "
+            "(apt install libpython3-dev), or use a Python that was built with --enable-shared"
+        )
+    if name != "verilator" and shutil.which("iverilog") and shutil.which("vvp"):
+        return "icarus"
+    if name != "icarus" and has_verilator():
+        return "verilator"
+    missing = name or "a Verilog simulator that cocotb can use"
+    raise MissingProgramError(f"{missing} was not found: {_CURES[name or 'icarus']}")
+
+
+@cache
+def _has_libpython() -> bool:
+    return "LIBPYTHON_LOC" in os.environ or find_libpython() is not None
+
+
+@dataclass(frozen=True)
+class Bench:
+    """A module under a simulator. Each run has a temporary folder of its own."""
+
+    simulator: str
+    sources: Sources
+    module: str
+    parameters: Mapping[str, int | str] | None = None
+
+    def run(self, vectors: dict[str, Any]) -> dict[str, Any]:
+        with tempfile.TemporaryDirectory(prefix="hwsim-") as work:
+            return self._simulate(vectors, Path(work), waves=False)[0]
+
+    def record(self, vectors: dict[str, Any], folder: Path) -> Path | None:
+        """Run a failure again, and leave its waveform. Waveforms are too slow for every run."""
+        with tempfile.TemporaryDirectory(prefix="hwsim-") as work:
+            _, waveform = self._simulate(vectors, Path(work), waves=True)
+            kept = folder / f"mismatch{waveform.suffix}"
+            return Path(shutil.copy(waveform, kept)) if waveform.exists() else None
+
+    def _simulate(self, vectors: dict[str, Any], work: Path, waves: bool) -> tuple[Any, Path]:
+        return simulate(
+            self.simulator, self.sources, self.module, vectors, work, waves, self.parameters
+        )
+
+
+def simulate(
+    simulator: str,
+    verilog: str | Sources,
+    module: str,
+    vectors: dict[str, Any],
+    work: Path,
+    waves: bool = False,
+    parameters: Mapping[str, int | str] | None = None,
+) -> tuple[dict[str, Any], Path]:
+    """Replay `vectors` in the empty folder `work`. Returns the report and the waveform's path."""
+    if not IDENTIFIER.fullmatch(module):
+        raise InputError(f"{module!r} is no Verilog name: use letters, digits, _ and $")
+    sources = Sources(verilog) if isinstance(verilog, str) else verilog
+    values = {name: _literal(name, value) for name, value in (parameters or {}).items()}
+    work.mkdir(parents=True, exist_ok=True)
+    (work / _SOURCE).write_text(sources.text, encoding="utf-8")
+    (work / "vectors.json").write_text(json.dumps(vectors), encoding="utf-8")
+    runner = get_runner(simulator)
+    runner.log.disabled = True
+    common: dict[str, Any] = {"hdl_toplevel": module, "build_dir": work, "waves": waves}
+    common["log_file"] = work / _LOG
+    try:
+        if simulator == "icarus":
+            _build_icarus(runner, values, common)
+        else:
+            _build_verilator(work, module, values, waves)
+    except (RuntimeError, subprocess.CalledProcessError) as error:
+        cause = _first_error(work, sources)
+        message = f"{simulator} cannot build the Verilog: {cause}"
+        if simulator == "icarus":
+            cure = "give --simulator verilator" if has_verilator() else _CURES["verilator"]
+            message += f"; if this is SystemVerilog that Icarus lacks, use Verilator: {cure}"
+        raise BuildError(message, cause) from error
+    _test(runner, vectors["bench"], work, common)
+    if not (work / "report.json").exists():
+        raise InputError(f"the bench could not drive {module}: {_first_error(work, sources)}")
+    report = json.loads((work / "report.json").read_text(encoding="utf-8"))
+    if "refusal" in report:
+        raise PortError(report["refusal"])
+    return report, work / _WAVEFORMS[simulator]
+
+
+def _literal(name: str, value: int | str) -> str:
+    """A parameter's value in Verilog. Text is a string, unless it is a number such as 8'hff."""
+    if not isinstance(value, str):
+        return str(int(value))
+    if re.fullmatch(r"\d+'[sS]?[bodhBODH][0-9a-fA-F_]+", value):
+        return value
+    if re.search(r'["\\]', value):
+        raise InputError(f'the parameter {name} cannot be {value!r}: leave out " and \\')
+    return f'"{value}"'
+
+
+def _build_icarus(runner: Runner, parameters: dict[str, str], common: dict[str, Any]) -> None:
+    source = common["build_dir"] / _SOURCE
+    # cocotb warns of an accent in the waveform's full path, which `_test` replaces.
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        runner.build(sources=[source], parameters=parameters, timescale=_TIMESCALE, **common)
+    # Icarus only warns, and would check the module with its default.
+    log = common["log_file"].read_text(encoding="utf-8", errors="replace")
+    if unknown := re.search(r"parameter (\S+) not found in ([\w$]+)\.$", log, re.MULTILINE):
+        raise InputError(f"{unknown[2]} has no parameter {unknown[1]}")
+
+
+def _build_verilator(work: Path, module: str, parameters: dict[str, str], waves: bool) -> None:
+    """Leave the simulator's executable in `work`, from the cache if it is there."""
+    # make cannot take a path with a space, so it sees only relative ones, as does the loader.
+    (work / "cocotb.libs").symlink_to(cocotb_config.libs_dir)
+    options = [
+        *("--cc", "--exe", "--build", "--vpi", "--prefix", "Vtop", "-o", "simulation"),
+        *("--top-module", module, "--timescale", "/".join(_TIMESCALE), "--no-timing"),
+        *("-Wno-lint", "-Wno-fatal", "--output-split-cfuncs", "500", "-CFLAGS", "-O0"),
+        *("-LDFLAGS", "-Wl,-rpath,cocotb.libs -L../cocotb.libs -lcocotbvpi_verilator"),
+        *ANY_FOLDER,
+        *(f"-G{name}={value}" for name, value in parameters.items()),
+    ]
+    if waves:
+        options.append("--trace")
+
+    def write(path: Path) -> None:
+        progress.note("building the simulation with Verilator, once for this Verilog")
+        # Making every signal public, as cocotb would, slows the build and the run severalfold.
+        public = f'`verilator_config\npublic_flat_rw -module "{module}" -var "*"\n'
+        (work / "public.vlt").write_text(public, encoding="utf-8")
+        shutil.copy(cocotb_config.share_dir / "lib" / "verilator" / "verilator.cpp", work)
+        command = ["verilator", *options, "-j", "0", "public.vlt", _SOURCE, "verilator.cpp"]
+        with (work / _LOG).open("wb") as log:
+            subprocess.run(command, cwd=work, stdout=log, stderr=log, check=True)
+        shutil.copy(work / "obj_dir" / "simulation", path)
+
+    key = fingerprint(
+        (work / _SOURCE).read_bytes(), options, verilator_version(), version("cocotb")
+    )
+    shutil.copy(cached_file("cocotb", key, ".bin", write), work / module)
+
+
+def _test(runner: Runner, bench: str, work: Path, common: dict[str, Any]) -> None:
+    environment = {
+        VECTORS_VARIABLE: str(work / "vectors.json"),
+        REPORT_VARIABLE: str(work / "report.json"),
+        # cocotb would otherwise load pytest, only to reword assertions that the benches lack.
+        "COCOTB_REWRITE_ASSERTION_FILES": "",
+    }
+    if bench == "streams":
+        # It writes only between clock edges, so its writes need no scheduling.
+        environment["COCOTB_TRUST_INERTIAL_WRITES"] = "1"
+    # The runner exits or raises if the bench crashes. The missing report says as much.
+    with suppress(SystemExit, RuntimeError):
+        runner.test(
+            f"hwsim_rtl.benches.{bench}",
+            hdl_toplevel_lang="verilog",
+            extra_env=environment,
+            # Icarus would refuse the waveform's full path if it had an accent.
+            plusargs=[f"+dumpfile_path={_WAVEFORMS['icarus']}"],
+            **common,
+        )
+
+
+def _first_error(work: Path, sources: Sources) -> str:
+    """The log's first complaint, with the user's own file and line."""
+    log = (work / _LOG).read_text(encoding="utf-8", errors="replace").replace(f"{work}{os.sep}", "")
+    lines = log.strip().splitlines() or ["no output"]
+    complaint = r"[Ee]rror\b(?!\()|^FATAL|not found$|sorry:|SimFailure"
+    line = next((line for line in lines if re.search(complaint, line)), lines[-1])
+    if "SimFailure" in line:
+        return "the simulation ended early, as it does at a $finish or $stop in the Verilog"
+    place = rf"{re.escape(_SOURCE)}:(\d+)(:\d+)?"
+    return " ".join(re.sub(place, lambda found: sources.place(int(found[1])), line).split())

@@ -1,0 +1,1 @@
+"""Exploration of the design space. docs/sweep.md describes its use."""

@@ -1,0 +1,1 @@
+"""Running the heavy work on Dask workers. docs/cluster.md describes its use."""

@@ -1,0 +1,191 @@
+"""A runner whose heavy work is done by Dask workers. docs/cluster.md describes its use.
+
+The cache on this machine stays the one store. Work that it holds is never sent, and whatever a
+worker finishes is put into it, under the key that a local run would use.
+"""
+
+import pickle
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
+from functools import partial
+from itertools import chain, count
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
+
+from hwsim.cache import NotCachedError, add_to_cache, cached_json, fingerprint, reading_only
+from hwsim.design import Design, Numerics
+from hwsim.errors import require_extra
+from hwsim.explore.cluster import serialization, worker
+from hwsim.explore.diagnostics import Diagnostics
+from hwsim.explore.rtl_check import CheckedVerilog
+from hwsim.explore.runner import Decoding, Item, Result, Runner
+from hwsim.ir.checkpoint import Checkpoint
+from hwsim.models.baseline import FloatTranslation, translate_float
+from hwsim.models.loading import Model
+from hwsim.quantization.qat.options import Learning
+
+if TYPE_CHECKING:
+    from distributed import Future
+
+    from hwsim.explore.cluster.connection import Connection
+
+SENTENCES_PER_SHARD = 128
+# Each may hold a checkpoint in this process.
+_MAX_JOBS = 32
+
+
+@contextmanager
+def open_runner(
+    scheduler: Any,
+    model: Model,
+    *,
+    calibration: str | Path | None = None,
+    learning: Learning | None = None,
+) -> Iterator[Runner]:
+    """A runner on this machine if `scheduler` is None, or else on that Dask scheduler's workers."""
+    local = Runner(model, calibration, learning)
+    if scheduler is None:
+        yield local
+        return
+    require_extra("distributed", "cluster")
+    from hwsim.explore.cluster.connection import connect
+
+    with connect(scheduler) as connection, closing(ClusterRunner(connection, local)) as runner:
+        yield runner
+
+
+class ClusterRunner(Runner):
+    def __init__(self, connection: "Connection", local: Runner) -> None:
+        super().__init__(local.model, local.calibration, local.learning)
+        self._local = local
+        self._connection = connection
+        self._pools: list[ThreadPoolExecutor] = []
+        self._ranks = count(1)
+        self._job = threading.local()
+        self._sending = threading.Lock()
+        self._task_locks: dict[str, threading.Lock] = {}
+        self._sent: WeakKeyDictionary[Runner | Checkpoint, Future] = WeakKeyDictionary()
+
+    def close(self) -> None:
+        """Give up what is unfinished. No job writes anything afterwards."""
+        self._connection.stop()
+        for pool in self._pools:
+            pool.shutdown(cancel_futures=True)
+        self._sent.clear()
+
+    def map(self, job: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        def ranked(rank: int, item: Item) -> Result:
+            self._job.rank = rank
+            return job(item)
+
+        pool = ThreadPoolExecutor(_MAX_JOBS, "hwsim-job")
+        self._pools.append(pool)
+        # The tasks of earlier jobs go first, so that points finish one by one and free memory.
+        jobs = [pool.submit(ranked, self._rank or next(self._ranks), item) for item in items]
+        pool.shutdown(wait=False)
+        # A job is let go once it is read, and its result with it.
+        return (jobs.pop(0).result() for _ in range(len(jobs)))
+
+    def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        value: Result = self._run(function, arguments).value
+        return value
+
+    def quantize(self, numerics: Numerics) -> Checkpoint:
+        self._cached(worker.quantize, numerics)
+        return self._local.quantize(numerics)
+
+    def translate_float(self, sentences: Sequence[str], beam: int = 1) -> FloatTranslation:
+        # Float sums depend on the batch, so a shard is one of a local run's batches.
+        def decode(batches: list[list[list[int]]]) -> list[Any]:
+            return self._shards(worker.float_shard, self.model.digest, batches, beam)
+
+        return translate_float(self.model, sentences, beam, decode)
+
+    def divergence(self, checkpoint: Checkpoint, sentences: Sequence[str]) -> float:
+        return self._cached(Runner.divergence, checkpoint, sentences)
+
+    def diagnose(self, checkpoint: Checkpoint, sentences: Sequence[str]) -> Diagnostics:
+        return self._cached(Runner.diagnose, checkpoint, sentences)
+
+    def check_rtl(self, checkpoint: Checkpoint, design: Design) -> CheckedVerilog:
+        return self._cached(Runner.check_rtl, checkpoint, design)
+
+    def _decode(
+        self, checkpoint: Checkpoint, sentences: Sequence[str], beam: int
+    ) -> dict[str, Any]:
+        starts = range(0, len(sentences), SENTENCES_PER_SHARD)
+        shards = [sentences[start : start + SENTENCES_PER_SHARD] for start in starts]
+        done = self._shards(worker.integer_shard, checkpoint.digest, shards, beam, checkpoint)
+        rows = list(chain.from_iterable(done))
+        translations = [translation for translation, _, _ in rows]
+        decoded = [steps for _, steps, _ in rows]
+        capped = sum(cut_off for _, _, cut_off in rows)
+        return Decoding(translations, decoded, capped)._asdict()
+
+    def _cached(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        """Call a function whose heavy work is all cached: here if it is, or else on a worker."""
+        key = fingerprint(function.__name__, *(getattr(a, "digest", repr(a)) for a in arguments))
+        # Points that differ only in their machine want the same work, and one does it for all.
+        with self._task_locks.setdefault(key, threading.Lock()):
+            with suppress(NotCachedError), reading_only():
+                return function(self._local, *arguments)
+            outcome = self._run(function, arguments, return_entries=True)
+            for name, content in outcome.entries.items():
+                add_to_cache(name, content)
+        value: Result = outcome.value
+        return value
+
+    def _shards(
+        self, function: Callable[..., Any], digest: str, shards: list[Any], beam: int, *more: Any
+    ) -> list[Any]:
+        """The translation of each shard by the model with this `digest`, kept as it arrives."""
+        entries = [partial(cached_json, "shards", fingerprint(digest, s, beam)) for s in shards]
+        done = {}
+        for index, entry in enumerate(entries):
+            with suppress(NotCachedError), reading_only():
+                done[index] = entry(list)
+        missing = [index for index in range(len(shards)) if index not in done]
+        tasks = [self._start(function, (shards[index], beam, *more)) for index in missing]
+        for position, outcome in self._connection.results(tasks):
+            index = missing[position]
+            done[index] = entries[index](partial(list, outcome.value))
+        return [done[index] for index in range(len(shards))]
+
+    def _run(
+        self, function: Callable[..., Any], arguments: Sequence[Any], return_entries: bool = False
+    ) -> worker.Outcome:
+        [(_, outcome)] = self._connection.results(
+            [self._start(function, arguments, return_entries)]
+        )
+        return outcome
+
+    def _start(
+        self, function: Callable[..., Any], arguments: Sequence[Any], return_entries: bool = False
+    ) -> "Future":
+        checkpoints = [a for a in arguments if isinstance(a, Checkpoint)]
+        arguments = [
+            worker.CheckpointRef(checkpoints.index(a)) if isinstance(a, Checkpoint) else a
+            for a in arguments
+        ]
+        task = pickle.dumps((function, arguments, return_entries))
+        shared = [self._send(self._local), *map(self._send, checkpoints)]
+        return self._connection.start(function.__name__, -self._rank, task, *shared)
+
+    def _send(self, content: Runner | Checkpoint) -> "Future":
+        """It travels once, and stays on the cluster for as long as it is in use here."""
+        with self._sending:
+            if content not in self._sent:
+                self._sent[content] = (
+                    self._connection.send("model", serialization.pack(content))
+                    if isinstance(content, Runner)
+                    else self._connection.send("checkpoint", pickle.dumps(content))
+                )
+            return self._sent[content]
+
+    @property
+    def _rank(self) -> int:
+        """That of the outermost job which this thread works for, or 0."""
+        return getattr(self._job, "rank", 0)

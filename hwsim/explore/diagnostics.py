@@ -1,0 +1,175 @@
+"""Where a quantized model loses accuracy, and how many accumulator bits it really needs."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from hwsim import progress
+from hwsim.backends.reference import executor, operations
+from hwsim.backends.reference.operations import Tensor
+from hwsim.cache import cached_json, fingerprint
+from hwsim.design.limits import MAX_TOKENS
+from hwsim.explore.divergence import sample_examples
+from hwsim.ir import graph as g
+from hwsim.ir.checkpoint import Checkpoint
+from hwsim.ir.formats import Format, dot_product_bits, signed_bits
+from hwsim.models.baseline import float_examples
+from hwsim.models.forward import Example, Forward
+from hwsim.models.loading import Model
+from hwsim.quantization.calibration.calibrate import calibration_sentences, prepare
+
+SAMPLED_SENTENCES = 8
+_MOST_SNR_DB = 200.0
+
+
+@dataclass(frozen=True)
+class TensorHealth:
+    """One result of the integer model, against the same result of the float model.
+
+    The noise includes all that earlier operations added. The range is the float model's.
+    """
+
+    name: str
+    kind: str
+    bits: int
+    lowest: float
+    highest: float
+    snr_db: float
+    saturated_share: float
+
+
+@dataclass(frozen=True)
+class AccumulatorUse:
+    """The bits that one matrix product has, and needs: for any operands, its weights, this text."""
+
+    name: str
+    accumulator_bits: int
+    worst_case_bits: int
+    provable_bits: int
+    observed_bits: int
+    overflows: int
+
+
+@dataclass(frozen=True)
+class Diagnostics:
+    tensors: list[TensorHealth]
+    products: list[AccumulatorUse]
+    sentences: int
+
+
+def diagnose(
+    model: Model, checkpoint: Checkpoint, sentences: Sequence[str], calibration: str | Path | None
+) -> Diagnostics:
+    """Trace a seeded sample of the sentences through both models, under teacher forcing.
+
+    `calibration` is the checkpoint's own, since it decided the basis of each attention head.
+    """
+    examples = sample_examples(model, sentences, SAMPLED_SENTENCES)
+
+    def measure() -> dict[str, Any]:
+        text = float_examples(model, calibration_sentences(model, calibration))
+        network, _ = prepare(model, checkpoint.numerics, text)
+        return asdict(_measure(Forward(network), checkpoint, examples))
+
+    key = fingerprint(model.digest, checkpoint.digest, examples)
+    found = cached_json("diagnostics", key, measure)
+    return Diagnostics(
+        tensors=[TensorHealth(**entry) for entry in found["tensors"]],
+        products=[AccumulatorUse(**entry) for entry in found["products"]],
+        sentences=found["sentences"],
+    )
+
+
+def real_values(checkpoint: Checkpoint, name: str, tensor: Tensor) -> g.Array:
+    """What the codes of a result stand for."""
+    codes = tensor.centred
+    if isinstance(checkpoint.graph.ops[name], g.TokenRange) and tensor.row_scale:
+        codes = codes * tensor.row_scale[0]
+    return codes * checkpoint.steps[name].astype(np.float64) + checkpoint.offsets[name]
+
+
+@torch.no_grad()
+def _measure(forward: Forward, checkpoint: Checkpoint, examples: list[Example]) -> Diagnostics:
+    graph = checkpoint.graph
+    comparisons: dict[str, list[Any]] = defaultdict(list)
+    sums: dict[str, list[Any]] = defaultdict(list)
+    for example in progress.track(examples, "diagnosing", "sentence"):
+        state = executor.trace(graph, *example)
+        for node, result in forward.results([example]):
+            op, tensor = graph.ops[node.name], state[node.name]
+            if not isinstance(op, g.Append):
+                true = result.reshape(tensor.codes.shape).numpy()
+                comparisons[op.name].append(_compare(checkpoint, op, tensor, true))
+            if isinstance(op, g.Linear | g.HeadProduct):
+                sums[op.name].append(_sums(op, [state[name] for name in op.inputs]))
+    return Diagnostics(
+        tensors=[_health(graph.ops[name], np.array(rows)) for name, rows in comparisons.items()],
+        products=[_use(graph, graph.ops[name], rows) for name, rows in sums.items()],
+        sentences=len(examples),
+    )
+
+
+def _compare(checkpoint: Checkpoint, op: g.Op, tensor: Tensor, true: g.Array) -> list[float]:
+    signal, noise = true.astype(np.float64), real_values(checkpoint, op.name, tensor) - true
+    if op.name == g.LOGITS or isinstance(op, g.Scores):
+        # Softmax ignores what a whole row has in common.
+        signal, noise = (x - x.mean(-1, keepdims=True) for x in (signal, noise))
+    at_limit = (tensor.codes == op.out.highest) | (op.out.signed & (tensor.codes == op.out.lowest))
+    # A row's largest probability takes the top code by design.
+    saturated = 0 if isinstance(op, g.Softmax) else at_limit.sum()
+    powers = [np.square(x).sum() for x in (signal, noise)]
+    return [true.min(), true.max(), *powers, saturated, true.size]
+
+
+def _health(op: g.Op, rows: g.Array) -> TensorHealth:
+    signal, noise, saturated, count = rows[:, 2:].sum(axis=0)
+    snr_db = 10 * math.log10(max(signal, 1e-30) / noise) if noise else _MOST_SNR_DB
+    lowest, highest = float(rows[:, 0].min()), float(rows[:, 1].max())
+    kind = g.KIND_OF[type(op)]
+    return TensorHealth(op.name, kind, op.out.bits, lowest, highest, snr_db, saturated / count)
+
+
+def _sums(op: Any, inputs: list[Tensor]) -> tuple[int, int, int]:
+    """The least and greatest true sum, and how many sums the accumulator cannot hold."""
+    sums_of: Any = {
+        g.Linear: operations.linear_sums,
+        g.Scores: operations.score_sums,
+        g.Context: operations.context_sums,
+    }[type(op)]
+    sums, held = sums_of(op, *inputs), Format(op.accumulator_bits)
+    return (
+        int(sums.min()),
+        int(sums.max()),
+        int(((sums < held.lowest) | (sums > held.highest)).sum()),
+    )
+
+
+def _use(graph: g.Graph, op: Any, rows: list[tuple[int, int, int]]) -> AccumulatorUse:
+    formats, length = graph.input_formats(op), graph.channels[op.inputs[0]]
+    if isinstance(op, g.Linear):
+        worst = dot_product_bits(formats[0], op.weight_format, length)
+        provable = provable_bits(op, formats[0])
+    else:
+        length = length // op.heads if isinstance(op, g.Scores) else MAX_TOKENS
+        worst = provable = dot_product_bits(formats[0], formats[1], length)
+    least, greatest, overflows = zip(*rows, strict=True)
+    observed = signed_bits(min(least), max(greatest))
+    return AccumulatorUse(op.name, op.accumulator_bits, worst, provable, observed, sum(overflows))
+
+
+def provable_bits(op: g.Linear, x: Format) -> int:
+    """The accumulator width that these weights cannot overflow, whatever the activations."""
+    weights = op.weight.astype(np.int32) - op.weight_format.zero
+    positive = weights.clip(min=0).sum(axis=1, dtype=np.int64)
+    negative = weights.sum(axis=1, dtype=np.int64) - positive
+    least, greatest = x.span
+    return signed_bits(
+        int((positive * least + negative * greatest).min()),
+        int((positive * greatest + negative * least).max()),
+    )

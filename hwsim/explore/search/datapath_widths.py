@@ -1,0 +1,135 @@
+"""Narrows the widths inside the datapath as far as they go without harm.
+
+Each is measured alone, beside wide operands. Beside narrow ones, any change rounds them afresh,
+and that moves the KL by more than the harm that is looked for.
+"""
+
+import math
+from bisect import bisect_left
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from hwsim import progress
+from hwsim.cache import cached_json
+from hwsim.circuit.sizing import max_tokens
+from hwsim.design import Numerics
+from hwsim.errors import InputError
+from hwsim.explore.diagnostics import provable_bits
+from hwsim.explore.divergence import mean_divergence
+from hwsim.explore.runner import Runner
+from hwsim.explore.search.sensitivity import measurement_key
+from hwsim.ir import graph as g
+from hwsim.ir.formats import dot_product_bits
+from hwsim.models.baseline import float_logits
+from hwsim.models.forward import Example
+from hwsim.quantization.qat.fake_quant import FREE_SCALE_MULTIPLIER_BITS
+from hwsim.quantization.trial_quantizer import Drafts
+
+SETTINGS = (
+    "multiplier_bits",
+    "residual_bits",
+    "score_bits",
+    "table_index_bits",
+    "exponential_bits",
+    "reciprocal_bits",
+    "norm_bits",
+    "activation_table_bits",
+)
+# The share of a design's allowance of KL that each setting may take.
+SHARE = 0.01
+_LEAST = {f.name: f.metadata["range"][0] for f in fields(Numerics) if "range" in f.metadata}
+# Wide operands hide one harm. A step grows until an m-bit multiplier gives it exactly, and that
+# raises the operands' own noise by about 1.44 / 2^m.
+_LEAST_MULTIPLIER_BITS = round(math.log2(1.44 / SHARE))
+
+
+def narrow_internals(
+    runner: Runner,
+    wide: Numerics,
+    held: Collection[str],
+    allowance: float,
+    examples: Sequence[Example],
+) -> list[dict[str, Any]]:
+    """For each free setting: its `default`, the width `chosen`, and the `kl` that this adds."""
+    least = {setting: _LEAST[setting] for setting in SETTINGS if setting not in held}
+    if "multiplier_bits" in least:
+        learned_bits = FREE_SCALE_MULTIPLIER_BITS if runner.learning else 0
+        least["multiplier_bits"] = max(_LEAST_MULTIPLIER_BITS, learned_bits)
+    if not least:
+        return []
+    task = (wide, least, SHARE * allowance, examples)
+    key = measurement_key(runner, *task)
+    return list(cached_json("internal-widths", key, lambda: runner.call(_narrow, *task)))
+
+
+def safe_accumulator_bits(graph: g.Graph) -> int:
+    """The narrowest accumulator that no input can overflow, given these weights."""
+    needs = [_LEAST["accumulator_bits"]]
+    for op in graph.ops.values():
+        formats = graph.input_formats(op)
+        if isinstance(op, g.Linear):
+            needs.append(provable_bits(op, formats[0]))
+        elif isinstance(op, g.HeadProduct):
+            head_width = graph.channels[op.inputs[1]] // op.heads
+            length = head_width if isinstance(op, g.Scores) else max_tokens(graph)
+            needs.append(dot_product_bits(formats[0], formats[1], length))
+    return max(needs)
+
+
+def _narrow(
+    runner: Runner,
+    wide: Numerics,
+    least: Mapping[str, int],
+    most_kl: float,
+    examples: Sequence[Example],
+) -> list[dict[str, Any]]:
+    probe = _Probe(runner, wide, examples)
+
+    def narrowest(setting: str) -> dict[str, Any]:
+        def harm(bits: int) -> float:
+            return max(probe.kl(_with(wide, setting, bits)) - probe.kl(wide), 0.0)
+
+        widths = range(least[setting], getattr(wide, setting))
+        chosen = widths.start + bisect_left(widths, True, key=lambda bits: harm(bits) <= most_kl)
+        return {"setting": setting, "default": widths.stop, "chosen": chosen, "kl": harm(chosen)}
+
+    return [narrowest(setting) for setting in progress.track(least, "internal widths", "setting")]
+
+
+@dataclass(eq=False)
+class _Probe:
+    """The KL of the real integer model, for numerics that differ from `wide` only inside."""
+
+    runner: Runner
+    wide: Numerics
+    examples: Sequence[Example]
+
+    def kl(self, numerics: Numerics) -> float:
+        key = measurement_key(self.runner, numerics, self.examples)
+        return float(cached_json("draft-kl", key, lambda: self._measure(numerics)))
+
+    def _measure(self, numerics: Numerics) -> float:
+        try:
+            checkpoint = self._drafts.checkpoint(numerics)
+        except InputError:
+            if numerics == self.wide:
+                raise
+            return math.inf  # It is too narrow even to be lowered.
+        return mean_divergence(checkpoint, zip(self.examples, self._float_logits, strict=True))
+
+    @cached_property
+    def _drafts(self) -> Drafts:
+        return Drafts(self.runner.model, self.wide, self.runner.calibration)
+
+    @cached_property
+    def _float_logits(self) -> list[torch.Tensor]:
+        return [float_logits(self.runner.model, *example) for example in self.examples]
+
+
+def _with(numerics: Numerics, setting: str, bits: int) -> Numerics:
+    change: dict[str, Any] = {setting: bits}
+    return replace(numerics, **change)

@@ -1,0 +1,127 @@
+"""From an allowance of KL to numerics, without translating anything."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hwsim.cost.counting.workload import Decoded, schedule
+from hwsim.cost.pricing.chip import size_chip
+from hwsim.design import Design, Numerics
+from hwsim.design.numerics import MAX_OPERAND_BITS
+from hwsim.explore.experiment import Experiment
+from hwsim.explore.search import machine_search
+from hwsim.explore.search.allocation import Choices
+from hwsim.explore.search.datapath_widths import narrow_internals
+from hwsim.explore.search.goal import Goal
+from hwsim.explore.search.layer_costs import price_layers
+from hwsim.explore.search.sensitivity import measure_sensitivity
+from hwsim.explore.search.space import Space, width_of
+from hwsim.ir import graph as g
+from hwsim.models.forward import Example
+from hwsim.quantization.layers import Layer, layers_of
+
+# Internal widths are measured beside operands with this many bits more than those on offer.
+_SPARE_BITS = 6
+# They are alike in every layer, so fewer sentences serve than for the sensitivities.
+_SENTENCES_FOR_INTERNALS = 24
+
+
+class Proposal(NamedTuple):
+    """Numerics, the KL that they should have, and how their internal widths were found."""
+
+    numerics: Numerics
+    predicted_kl: float
+    internal_widths: list[dict[str, Any]]
+
+
+@dataclass(frozen=True, eq=False)
+class Planner:
+    """It offers each layer the widths that lie around `unified_bits`."""
+
+    experiment: Experiment
+    outline: Callable[[Numerics], g.Graph]
+    space: Space
+    goal: Goal
+    examples: Sequence[Example]
+    unified_bits: int
+
+    def propose(self, allowance: float) -> Proposal:
+        """The cheapest numerics whose KL should be within the allowance."""
+        wide = self.space.unified(min(self.unified_bits + _SPARE_BITS, MAX_OPERAND_BITS)).numerics
+        few = self.examples[:_SENTENCES_FOR_INTERNALS]
+        internals = narrow_internals(self.experiment.runner, wide, self.space.held, allowance, few)
+        spent = sum(each["kl"] for each in internals)
+        chosen = self._choices.allocate(self.goal.objective, allowance - spent, self._widest_array)
+        choices = [
+            (layer.nodes, self._designs[index].numerics)
+            for layer, index in zip(self._layers, chosen, strict=True)
+        ]
+        narrowed = {each["setting"]: each["chosen"] for each in internals}
+        numerics = replace(self.space.mixed(choices), **narrowed)
+        return Proposal(numerics, spent + self._choices.predicted_kl(chosen), internals)
+
+    def sensitivity(self, chosen: Numerics | None) -> dict[str, Any]:
+        """The table as results.json has it."""
+        names = [layer.nodes[0] for layer in self._layers]
+        return {
+            "sentences": len(self.examples),
+            "widths": [width_of(design.numerics) for design in self._designs],
+            "layers": [layer.name for layer in self._layers],
+            "kl": [[float(f"{kl:.3g}") for kl in row] for row in self._kl],
+            "chosen": chosen and ["w{}a{}".format(*chosen.operand_bits(name)) for name in names],
+        }
+
+    @cached_property
+    def _designs(self) -> list[Design]:
+        return self.space.around(self.unified_bits)
+
+    @cached_property
+    def _layers(self) -> list[Layer]:
+        return layers_of(self.experiment.runner.model.network)
+
+    @cached_property
+    def _kl(self) -> g.Array:
+        widths = [design.numerics for design in self._designs]
+        return measure_sensitivity(self.experiment.runner, widths, self.examples)
+
+    @cached_property
+    def _choices(self) -> Choices:
+        experiment = self.experiment
+        lengths = [Decoded.from_lengths(len(s), len(t), experiment.beam) for s, t in self.examples]
+        workload, digest = schedule(lengths, experiment.batch), experiment.runner.model.digest
+        costs = price_layers(
+            self.outline, digest, self._layers, self._designs, workload, experiment.technology
+        )
+        offered = np.array([self._offered(layer) for layer in self._layers])
+        array_bits = np.array([_array_bits(design) for design in self._designs])
+        return Choices(np.where(offered, self._kl, np.inf), costs, array_bits)
+
+    def _offered(self, layer: Layer) -> list[bool]:
+        """Attention has no weights and a table no activations, so some widths are one to them."""
+        pairs = [(d.numerics.weight_bits, d.numerics.activation_bits) for d in self._designs]
+        if layer.kind == "linear":
+            return [True] * len(pairs)
+        side = 0 if layer.kind == "table" else 1
+        kept = {p[side]: p for p in sorted(pairs, key=lambda p: abs(p[0] - p[1]), reverse=True)}
+        return [pair in kept.values() for pair in pairs]
+
+    @cached_property
+    def _widest_array(self) -> int:
+        """The widest multipliers with which some machine keeps to the limit on area."""
+
+        def fits(design: Design) -> bool:
+            least = replace(
+                design, machine=machine_search.smallest(design.machine, self.space.held)
+            )
+            area_mm2 = size_chip(least, self.experiment.technology).area_mm2
+            return area_mm2 <= (self.goal.max_area_mm2 or np.inf)
+
+        return max((_array_bits(design) for design in self._designs if fits(design)), default=0)
+
+
+def _array_bits(design: Design) -> int:
+    machine = design.machine.fitted(design.numerics)
+    return max(machine.max_weight_bits or 0, machine.max_activation_bits or 0)

@@ -1,0 +1,61 @@
+"""How much each layer suffers at each width."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from hwsim.cache import NotCachedError, cached_json, fingerprint, reading_only
+from hwsim.design import Design, Numerics
+from hwsim.explore.runner import Runner
+from hwsim.ir.graph import Array
+from hwsim.models.forward import Example
+from hwsim.quantization.calibration.calibrate import calibration_sentences
+from hwsim.quantization.layer_sensitivity import layer_harms
+from hwsim.quantization.layers import layers_of
+from hwsim.quantization.trial_quantizer import Drafts
+
+# The widths of a task share the float model's passes, and each holds a copy of the weights.
+_WIDTHS_A_TASK = 5
+
+
+def measure_sensitivity(
+    runner: Runner, widths: Sequence[Numerics], examples: Sequence[Example]
+) -> Array:
+    """`[layer, width]`: the KL in nats a token when only that layer is quantized."""
+    entries = {
+        width: partial(cached_json, "sensitivity", measurement_key(runner, width, examples))
+        for width in widths
+    }
+    found = {}
+    for width, entry in entries.items():
+        with suppress(NotCachedError), reading_only():
+            found[width] = entry(list)
+    missing = [width for width in widths if width not in found]
+
+    def measure(start: int) -> dict[Numerics, list[float]]:
+        some = missing[start : start + _WIDTHS_A_TASK]
+        measured = zip(some, runner.call(_harms, some, examples), strict=True)
+        return {width: entries[width](harms.copy) for width, harms in measured}
+
+    for more in runner.map(measure, range(0, len(missing), _WIDTHS_A_TASK)):
+        found |= more
+    return np.array([found[width] for width in widths]).T
+
+
+def measurement_key(runner: Runner, numerics: Numerics, *more: Any) -> str:
+    """The cache's key for something that is measured on a draft with these numerics."""
+    settings = (Design(numerics).to_dict()["numerics"], numerics.widths)
+    calibration = calibration_sentences(runner.model, runner.calibration)
+    return fingerprint(runner.model.digest, calibration, settings, *more)
+
+
+def _harms(
+    runner: Runner, widths: Sequence[Numerics], examples: Sequence[Example]
+) -> list[list[float]]:
+    drafts = Drafts(runner.model, widths[0], runner.calibration)
+    plans = [drafts.plan(numerics) for numerics in widths]
+    layers, banned = layers_of(runner.model.network), runner.model.generation.banned
+    return layer_harms(plans, widths[0].rounding, layers, examples, banned)

@@ -1,0 +1,1 @@
+"""What `generate` writes: the Verilog, and the files that go with it."""

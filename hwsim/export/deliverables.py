@@ -1,0 +1,87 @@
+"""The accelerator's folder: what a physical-design team and a driver's author need."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from hwsim.circuit.top_level import Circuit
+from hwsim.compiler import Executable, compile_graph
+from hwsim.compiler.emitter import Entry
+from hwsim.export.rendering import render
+from hwsim.ir.checkpoint import Checkpoint
+from hwsim.verification.stimulus.accelerator import self_test_scripts, vector_runs
+from hwsim_rtl import isa
+from hwsim_rtl.accelerator import registers
+
+Files = dict[str, str | bytearray]
+
+# The actions of the plain Verilog bench, in the order of their codes.
+_ACTIONS = ("poke", "peek", "set", "get", "wait", "reset")
+
+
+def hand_off_files(
+    circuit: Circuit, checkpoint: Checkpoint | None, batch: int, beam: int, seed: int = 0
+) -> Files:
+    """Each file's content, by its path in the folder. `seed` chooses the bench's models."""
+    executable = None
+    files: Files = {}
+    if checkpoint:
+        banned = checkpoint.generation.banned
+        executable = compile_graph(
+            checkpoint.graph, circuit.design, banned=banned, batch=batch, beam=beam
+        )
+        files |= {"image.bin": executable.image(), "programs.txt": executable.listing()}
+    # Emitting takes seconds, so a model that does not fit is refused first.
+    module, verilog = circuit.module, circuit.verilog
+    reference = {"executable": executable, "registers": registers, "isa": isa}
+    return files | {
+        f"{module}.v": circuit.header + verilog.logic,
+        f"{module}_memories.v": circuit.header + verilog.memory_models,
+        f"{module}.h": c_header(circuit, checkpoint, executable),
+        "files.f": f"{module}.v\n{module}_memories.v\n",
+        **{name: render(name, circuit) for name in ("constraints.sdc", "memories.csv", "lint.vlt")},
+        **_bench_files(circuit, seed),
+        "README.md": render("accelerator.md", circuit, **reference),
+    }
+
+
+def c_header(circuit: Circuit, checkpoint: Checkpoint | None, executable: Executable | None) -> str:
+    model = {"checkpoint": checkpoint, "executable": executable, "entry_fields": Entry._fields}
+    return render("accelerator.h", circuit, registers=registers, isa=isa, **model)
+
+
+def _bench_files(circuit: Circuit, seed: int) -> Files:
+    """The self-test that `verify` runs under cocotb, for a simulator alone."""
+    runs = vector_runs(self_test_scripts(circuit, seed), seed)
+    memory = bytearray(runs[-1]["base"] + runs[-1]["memory_bytes"])
+    for run in runs:
+        image = bytes.fromhex(run["image"])
+        memory[run["base"] : run["base"] + len(image)] = image
+    lines = [
+        f"{_ACTIONS.index(do):x}_{address:08x}_{value % 2**32:08x}  // {note or do}\n"
+        for run in runs
+        for do, address, value, note in _steps(run)
+    ]
+    sizes = {"steps": len(lines), "memory_bytes": len(memory)}
+    return {
+        "bench/bench.v": render("bench.v", circuit, actions=_ACTIONS, **sizes),
+        "bench/memory.bin": memory,
+        "bench/script.hex": "".join(lines),
+    }
+
+
+def _steps(run: dict[str, Any]) -> Iterator[tuple[str, int, int, str]]:
+    """A run as single words at bus addresses: an action, an address, a value and a comment."""
+    set_base = ("set", registers.OFFSETS["base"], run["base"], "")
+    yield set_base
+    for action in run["actions"]:
+        do, address = action["do"], action.get("address", 0)
+        if do in ("poke", "peek"):
+            words = action.get("words") or [word for row in action["values"] for word in row]
+            note = action.get("element", "").partition(":")[0]
+            yield from (
+                (do, run["base"] + address + 4 * n, word, note) for n, word in enumerate(words)
+            )
+        else:
+            yield do, address, action.get("cycles", action.get("value")), action.get("element", "")
+        if do == "reset":
+            yield set_base

@@ -1,0 +1,224 @@
+"""A quantized model in one safetensors file, in the format that docs/numerics.md gives."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass, field, fields
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save as serialize
+
+from hwsim import progress
+from hwsim.cache import fingerprint
+from hwsim.design import Design, Numerics
+from hwsim.errors import InputError
+from hwsim.files import output_file
+from hwsim.ir.formats import Format
+from hwsim.ir.graph import KIND_OF, KINDS, Array, Graph, Op
+from hwsim.ir.tokenizer import Tokenizer
+from hwsim.ir.validity import check_graph
+
+FORMAT = 1
+MAX_STEPS = 256
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """What the golden model needs in order to wire the layers for itself."""
+
+    family: Literal["t5", "marian", "bart"]
+    encoder_layers: int
+    decoder_layers: int
+    feed_forward: Literal["relu", "table", "gated"]
+
+
+@dataclass(frozen=True)
+class Generation:
+    """The special tokens, limits and rules of decoding, for the float and the integer model."""
+
+    start: int
+    end: int
+    banned: tuple[int, ...]
+    forced_first: int | None
+    max_length: int
+    length_penalty: float = 1.0
+    early_stopping: bool | Literal["never"] = True
+    # The model's settings that hwsim does not follow, each as "name=value".
+    ignored: tuple[str, ...] = ()
+
+    def step_limit(self, source_tokens: int) -> int:
+        """The most tokens that a source of this length may yield."""
+        return min(2 * source_tokens + 16, MAX_STEPS, self.max_length - 1)
+
+    def merit(self, score: float, tokens: int) -> float:
+        """What beam search compares hypotheses of different lengths by."""
+        return float(score / tokens**self.length_penalty)
+
+    def gives_up(self, score: float, steps: int, step_limit: int, to_beat: float) -> bool:
+        """Whether beam search stops, given its best live `score` and enough finished hypotheses."""
+        hopeful = self.early_stopping == "never" and self.length_penalty > 0
+        merit = self.merit(score, step_limit if hopeful else steps)
+        return self.early_stopping is True or merit <= to_beat
+
+    def note_ignored(self) -> None:
+        if self.ignored:
+            names = ", ".join(self.ignored)
+            progress.note(f"note: these generation settings of the model are not followed: {names}")
+
+
+@dataclass(frozen=True, eq=False)
+class Checkpoint:
+    """All that is needed to translate."""
+
+    graph: Graph
+    architecture: Architecture
+    generation: Generation
+    numerics: Numerics
+    tokenizer: Tokenizer
+    origin: dict[str, Any]
+    # What the codes of each result stand for. The arithmetic uses neither.
+    steps: dict[str, Array] = field(default_factory=dict, repr=False)
+    offsets: dict[str, Array] = field(default_factory=dict, repr=False)
+
+    def __repr__(self) -> str:
+        return f"<Checkpoint {self.origin.get('model')} {self.numerics.name}>"
+
+    def contents(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        """The manifest and the tensors, as the file holds them."""
+        tensors: dict[str, Array] = {}
+        names_by_id: dict[int, str] = {}
+
+        def describe(op: Op) -> dict[str, Any]:
+            entry: dict[str, Any] = {"op": KIND_OF[type(op)]}
+            for key, value in vars(op).items():
+                if isinstance(value, np.ndarray):
+                    entry[key] = names_by_id.setdefault(id(value), f"{op.name}/{key}")
+                    tensors[entry[key]] = value
+                else:
+                    entry[key] = asdict(value) if isinstance(value, Format) else value
+            return entry
+
+        manifest = {
+            "format": FORMAT,
+            "architecture": asdict(self.architecture),
+            "generation": asdict(self.generation),
+            "logit_fraction_bits": self.graph.logit_fraction_bits,
+            "numerics": Design(self.numerics).to_dict()["numerics"],
+            "encode": [describe(op) for op in self.graph.encode],
+            "decode_step": [describe(op) for op in self.graph.decode_step],
+            "tokenizer": {"kind": self.tokenizer.kind, "prefix": self.tokenizer.prefix},
+            "origin": self.origin,
+        }
+        for name, content in self.tokenizer.files.items():
+            tensors[f"tokenizer/{name}"] = np.frombuffer(content, np.uint8)
+        tensors.update({f"step/{name}": step for name, step in self.steps.items()})
+        tensors.update({f"offset/{name}": offset for name, offset in self.offsets.items()})
+        manifest = json.loads(json.dumps(manifest))
+        return manifest | {"sha256": _checksum(manifest, tensors)}, tensors
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash of all that decides the translations."""
+        manifest, tensors = self.contents()
+        del manifest["origin"], manifest["sha256"]
+        return fingerprint(manifest, *(tensors[name] for name in sorted(tensors)))
+
+    def to_bytes(self) -> bytes:
+        """The content of its file."""
+        manifest, tensors = self.contents()
+        contiguous = {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
+        return serialize(contiguous, metadata={"hwsim": json.dumps(manifest)})
+
+    def save(self, path: str | Path) -> None:
+        """Write it to a new file, or in place of another checkpoint."""
+        with output_file(path, "checkpoint") as draft:
+            draft.write_bytes(self.to_bytes())
+
+
+def load_checkpoint(path: str | Path) -> Checkpoint:
+    """Read a checkpoint, and check that its arithmetic stays within the specification."""
+    if not Path(path).is_file():
+        raise InputError(f"there is no checkpoint file at {path}: make one with hwsim quantize")
+    try:
+        with safe_open(path, framework="numpy") as file:
+            text = (file.metadata() or {}).get("hwsim")
+            if text is None:
+                raise InputError(f"{path} is not an hwsim checkpoint: make one with hwsim quantize")
+            manifest = json.loads(text)
+            if manifest["format"] != FORMAT:
+                raise InputError(
+                    f"{path} has checkpoint format {manifest['format']}, and this release reads "
+                    f"format {FORMAT}: upgrade hwsim"
+                )
+            names = file.keys()
+            tensors = {name: file.get_tensor(name) for name in names}
+        checkpoint = _assemble(manifest, tensors)
+        check_graph(checkpoint.graph)
+        if "sha256" in manifest and manifest.pop("sha256") != _checksum(manifest, tensors):
+            raise InputError(f"{path} is damaged (its checksum differs): copy or quantize it again")
+    except InputError:
+        raise
+    except (SafetensorError, OSError) as error:
+        raise InputError(
+            f"{path} is truncated or is not a checkpoint ({error}): copy or quantize it again"
+        ) from error
+    except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
+        raise InputError(f"{path} is damaged ({error!r}): copy or quantize it again") from error
+    return checkpoint
+
+
+def as_checkpoint(source: Checkpoint | str | Path) -> Checkpoint:
+    """A checkpoint as it is, or the one in a file."""
+    return source if isinstance(source, Checkpoint) else load_checkpoint(source)
+
+
+def _checksum(manifest: dict[str, Any], tensors: dict[str, Array]) -> str:
+    """Stored in files, so it can never change. docs/numerics.md defines it."""
+    arrays = {name: np.ascontiguousarray(tensors[name]) for name in sorted(tensors)}
+    layout = {name: [array.dtype.name, array.shape] for name, array in arrays.items()}
+    checksum = hashlib.sha256(json.dumps([manifest, layout], sort_keys=True).encode())
+    for array in arrays.values():
+        checksum.update(array.data)
+    return checksum.hexdigest()
+
+
+def _assemble(manifest: dict[str, Any], tensors: dict[str, Array]) -> Checkpoint:
+    def build(entry: dict[str, Any]) -> Op:
+        op_class = KINDS[entry["op"]]
+        values = {"name": entry["name"], "inputs": tuple(entry["inputs"])}
+        for key in {constant.name for constant in fields(op_class)} - set(values):
+            value = entry[key]
+            if isinstance(value, dict):
+                value = Format(**value)
+            values[key] = tensors[value] if isinstance(value, str) else value
+        return op_class(**values)
+
+    def under(folder: str) -> dict[str, Array]:
+        return {n.removeprefix(folder): t for n, t in tensors.items() if n.startswith(folder)}
+
+    numerics = Design.from_dict({"numerics": manifest["numerics"]}).numerics
+    generation: dict[str, Any] = {
+        key: tuple(value) if isinstance(value, list) else value
+        for key, value in manifest["generation"].items()
+    }
+    return Checkpoint(
+        graph=Graph(
+            encode=tuple(map(build, manifest["encode"])),
+            decode_step=tuple(map(build, manifest["decode_step"])),
+            rounding=numerics.rounding,
+            logit_fraction_bits=manifest["logit_fraction_bits"],
+        ),
+        architecture=Architecture(**manifest["architecture"]),
+        generation=Generation(**generation),
+        numerics=numerics,
+        tokenizer=Tokenizer(
+            **manifest["tokenizer"],
+            files={name: content.tobytes() for name, content in under("tokenizer/").items()},
+        ),
+        origin=manifest["origin"],
+        steps=under("step/"),
+        offsets=under("offset/"),
+    )

@@ -1,0 +1,160 @@
+"""Chooses what the codes of each run-time tensor stand for."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from hwsim.design import Numerics
+from hwsim.ir.formats import MAX_TOKEN_STEP, Format
+from hwsim.ir.graph import LOGITS
+from hwsim.models import network as n
+from hwsim.quantization.calibration import clipping
+from hwsim.quantization.calibration.statistics import Statistics, Summary
+from hwsim.quantization.fixed_point import power_of_two_at_least
+from hwsim.quantization.plan import Encoding
+from hwsim.quantization.widths import is_operand, result_formats, tied_tables
+
+LN2 = math.log(2)
+LOGIT_FRACTION_BITS = 16
+_ZERO = torch.zeros(1)
+# A tied table is also read as an embedding, where every column matters. So each channel of the
+# vocabulary projection's input counts as having at least this share of the median variance.
+EMBEDDING_SHARE = 0.25
+# These were chosen by KL on newstest2013. The strength is above one half because weights, whose
+# rounding errors are compensated, bear a poor range better than activations do.
+_STRENGTH = 0.75
+_STRENGTH_A_BIT = 0.1
+_QUIETEST_SHARE = 0.4
+# Pruning leaves tensors, and heads, that are zero or constant. They still need a step that
+# multipliers and biases can reach, so each range covers at least the following.
+_LEAST_PEAK = 1e-6
+_LEAST_SHARE_OF_OFFSET = 2.0**-10
+_LEAST_SHARE_OF_LOUDEST_HEAD = 2.0**-10
+_LEAST_SHARE_OF_SUM = 2.0**-20
+# An activation's table is counted in its input's steps, and its entries reach 0.28.
+_LEAST_ACTIVATION_PEAK = 0.25
+
+
+def choose_encodings(
+    network: n.Network, statistics: Statistics, numerics: Numerics
+) -> dict[str, Encoding]:
+    encodings = {}
+    for name, code_format in result_formats(network, numerics).items():
+        node = network.nodes[name]
+        if isinstance(node, n.Append):
+            continue
+        if isinstance(node, n.Softmax):
+            levels = (1 << min(code_format.bits, numerics.exponential_bits)) - 1
+            encodings[name] = Encoding(code_format, torch.tensor([1 / levels]), _ZERO)
+        elif name == LOGITS:
+            step = torch.tensor([LN2 / 2**LOGIT_FRACTION_BITS])
+            encodings[name] = Encoding(code_format, step, _ZERO)
+        elif isinstance(node, n.Scores):
+            encodings[name] = _scores(statistics[name], code_format, numerics.table_index_bits)
+        elif not is_operand(network, name):
+            encodings[name] = _wide(network, name, statistics, code_format)
+        else:
+            encodings[name] = _operand(network, node, statistics[name], code_format, numerics)
+    return encodings
+
+
+def most_token_steps(wide_bits: int, operand_bits: int) -> int:
+    """How many steps a token's range may take, given the width in which its row arrives."""
+    return min(MAX_TOKEN_STEP, 1 << max(wide_bits - operand_bits, 0))
+
+
+def _covering_step(peak: Tensor, code_format: Format) -> Tensor:
+    # Formats that can spare them keep two bits for text that exceeds the calibration text.
+    headroom = 2.0 ** min(max(code_format.bits - 14, 0) / 2, 2)
+    return (peak.max().clamp(min=_LEAST_PEAK) * headroom / code_format.highest).reshape(1)
+
+
+def _wide(network: n.Network, name: str, statistics: Statistics, code_format: Format) -> Encoding:
+    """A power-of-two step, so that a residual addition needs only shifts."""
+    peak, before = statistics[name].peak(), torch.ones(1)
+    for reader in network.readers(name):
+        match reader:
+            case n.Rotate():
+                before = reader.before
+            case n.Norm():
+                peak = peak.clamp(min=reader.epsilon**0.5)
+            case n.Activation():
+                peak = peak.clamp(min=_LEAST_ACTIVATION_PEAK)
+            case n.Add():
+                peak = peak.clamp(min=_LEAST_SHARE_OF_SUM * statistics[reader.name].peak().max())
+    step = power_of_two_at_least(_covering_step(peak * before, code_format))
+    return Encoding(code_format, step / before, _ZERO)
+
+
+def _scores(summary: Summary, code_format: Format, index_bits: int) -> Encoding:
+    step = power_of_two_at_least(_covering_step(summary.peak(), code_format) / LN2)
+    return Encoding(code_format, LN2 * step.clamp(2.0**-index_bits, 1), _ZERO)
+
+
+def _operand(
+    network: n.Network, node: n.Node, summary: Summary, code_format: Format, numerics: Numerics
+) -> Encoding:
+    ones = torch.ones_like(summary.mean)
+    offset, shape = torch.zeros_like(ones), ones
+    reader = network.readers(node.name)[0]
+    if numerics.scheme == "tuned" and isinstance(reader, n.Linear):
+        made_by = network.nodes[node.inputs[0]] if isinstance(node, n.TokenRange) else node
+        # ReLU's zeros must stay exact, and a context has no bias; its values are centred instead.
+        if code_format.signed and not isinstance(made_by, n.Context) and not summary.has_zero_row():
+            if isinstance(node, n.TokenRange):
+                offset = summary.mean
+            else:
+                offset = (summary.lowest + summary.highest) / 2
+        shape = equalisation(network, node.name, summary, offset, numerics)
+    least_peak = max(_LEAST_PEAK, _LEAST_SHARE_OF_OFFSET * float((offset / shape).abs().max()))
+    least_step = least_peak / code_format.highest
+    if isinstance(node, n.TokenRange):
+        steps = most_token_steps(numerics.residual_bits, code_format.bits)
+        peak = (summary.peak(offset) / shape).max().clamp(min=least_peak)
+        step = 2 * peak / (code_format.highest * steps)
+        coverage = min(1.0, 0.65 + 0.05 * code_format.bits) if code_format.signed else 1.0
+        return Encoding(code_format, step * shape, offset, coverage)
+    if numerics.scheme == "tuned" and isinstance(reader, n.Scores | n.Context):
+        width = len(ones) // reader.heads
+        heads = (slice(start, start + width) for start in range(0, len(ones), width))
+        histograms = (clipping.activation_histogram(summary, offset, ones, h) for h in heads)
+        step = torch.stack([clipping.best_step(*each, code_format) for each in histograms])
+        step = step.clamp(min=max(least_step, _LEAST_SHARE_OF_LOUDEST_HEAD * float(step.max())))
+        return Encoding(code_format, step.repeat_interleave(width), _ZERO)
+    histogram = clipping.activation_histogram(summary, offset, shape)
+    if numerics.scheme == "uniform" and code_format.signed:
+        step, code_format = clipping.best_bounds(*histogram, code_format.bits)
+        return Encoding(code_format, step.clamp(min=least_step).reshape(1), _ZERO)
+    step = clipping.best_step(*histogram, code_format).clamp(min=least_step).reshape(1)
+    if numerics.scheme == "tuned":
+        step = step * shape
+    # Zero stays on the grid, since most of an activation function's results are close to it.
+    return Encoding(code_format, step, (offset / step).round() * step if offset.any() else _ZERO)
+
+
+def equalisation(
+    network: n.Network, name: str, summary: Summary, offset: Tensor, numerics: Numerics
+) -> Tensor:
+    """Each channel's relative step.
+
+    A channel that is large, or that is read by small weights, gets a coarse step. That moves range
+    from the activations to the weights, further when the weights have more bits to spare.
+    """
+    readers = [reader for reader in network.readers(name) if isinstance(reader, n.Linear)]
+    squares = [reader.weight.square().mean(0) for reader in readers]
+    # Readers differ in scale for reasons that do not bear on how much their errors matter.
+    weight_size = torch.stack([s / s.mean().clamp(min=1e-30) for s in squares]).mean(0).sqrt()
+    weight_size = weight_size.clamp(min=0.01)
+    size = summary.peak(offset)
+    if readers[0].name == LOGITS and tied_tables(network):
+        size = torch.maximum(size, EMBEDDING_SHARE**0.5 * summary.typical(size))
+    # A channel that the calibration text hardly stirred may still be stirred by other text.
+    size = torch.maximum(size, _QUIETEST_SHARE * (size * weight_size).median() / weight_size)
+    weight_bits, activation_bits = numerics.operand_bits(readers[0].name)
+    # A rare token can drive any neuron as far as the loudest. Above 12 bits there is room for that.
+    least_share = max(1e-3, 4.0 ** (activation_bits - 17))
+    size = size.clamp(min=max(least_share * float(size.max()), 1e-12))
+    strength = min(max(_STRENGTH + _STRENGTH_A_BIT * (weight_bits - activation_bits), 0.25), 1)
+    shape = size**strength / weight_size ** (1 - strength)
+    return shape / shape.median()

@@ -1,0 +1,35 @@
+"""The sentences on which a model is calibrated."""
+
+import random
+from pathlib import Path
+
+from hwsim.errors import InputError
+from hwsim.files import FilePath
+from hwsim.files.corpus import read_lines
+from hwsim.models.languages import language
+
+# 200 model-written English sentences, none of which is in the built-in test sample.
+_SAMPLE = Path(__file__).with_name("sample.en")
+
+
+def calibration_text(
+    path: FilePath | None, source_language: str, count: int, seed: int = 0
+) -> list[str]:
+    """Up to `count` sentences drawn from `path`, or from the built-in text if it is None.
+
+    With the same seed, a larger count extends a smaller one.
+    """
+    if count < 1:
+        raise InputError(f"cannot calibrate on {count} sentences; ask for 1 or more")
+    if path is None:
+        if language(source_language) != "en":
+            raise InputError(
+                f"the built-in calibration text is English, not {source_language!r}; "
+                "give --calibration FILE with source-language sentences"
+            )
+        path = _SAMPLE
+    sentences = [line for line in read_lines(path) if line]
+    if not sentences:
+        raise InputError(f"{path} holds no text; give a file with one sentence a line")
+    random.Random(seed).shuffle(sentences)
+    return sentences[:count]

@@ -1,0 +1,1 @@
+"""Quantization-aware training: learning ranges and weights from the float model."""

@@ -1,0 +1,1 @@
+"""results.json: its records, how several are merged, and the folder that holds them."""

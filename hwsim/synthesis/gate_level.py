@@ -1,0 +1,152 @@
+"""A circuit as gates, and what can be run on it. Whatever it computes is compared as it goes."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from operator import add
+from typing import Any
+
+import numpy as np
+
+from hwsim import progress
+from hwsim.backends.rtl.host import Host
+from hwsim.circuit.top_level import Circuit
+from hwsim.compiler import Executable, compile_graph
+from hwsim.compiler.assembler import Instruction
+from hwsim.cost.technologies.sram import SramTable
+from hwsim.ir.checkpoint import Checkpoint
+from hwsim.synthesis import stream_bench
+from hwsim.synthesis.bus_bench import GateDevice
+from hwsim.synthesis.closure import close_timing
+from hwsim.synthesis.library import Library
+from hwsim.synthesis.power import PowerModel, Switching, UnitEnergies
+from hwsim.synthesis.simulator import Observer, Simulator
+from hwsim.verification.check import Mismatch, RtlCheck
+from hwsim.verification.stimulus import make_vectors, real_tensors, vectors
+from hwsim.verification.stimulus.products import Product, array_job
+from hwsim.verification.stimulus.script import translation_script
+from hwsim_rtl.accelerator.instruction import PRODUCTS
+from hwsim_rtl.benches.files import Scoreboard
+
+# Any token of the miniature models that is not special.
+_MINIATURE_TOKEN = 2
+
+
+@dataclass(frozen=True)
+class Target:
+    """What circuits are mapped to, and for."""
+
+    library: Library
+    srams: SramTable
+    clock_ns: float | None = None
+    threads: int | None = None
+
+
+class _ProductDone(Exception):
+    pass
+
+
+class MappedCircuit:
+    def __init__(self, circuit: Circuit, target: Target) -> None:
+        self.circuit, self.target = circuit, target
+        progress.note(f"mapping the {circuit.top} of {circuit.design.name}")
+        threads = target.threads or os.cpu_count() or 1
+        self.timing = close_timing(
+            circuit.verilog, target.library, target.srams, target.clock_ns, threads
+        )
+        self.netlist = self.timing.netlist
+        self.period_ns = max(target.clock_ns or 0, self.timing.period_ns)
+        self._simulator, self._board = Simulator(self.netlist), Scoreboard(circuit.configuration)
+        stream_bench.reset(self._simulator)
+
+    @cached_property
+    def _power(self) -> PowerModel:
+        return PowerModel(self.timing, self.target.srams)
+
+    def energies(self, switching: Switching) -> UnitEnergies:
+        return self._power.energies(switching, self.period_ns)
+
+    @property
+    def check(self) -> RtlCheck:
+        """All that has been compared with the golden model so far."""
+        board, first = self._board, self._board.first_mismatch
+        mismatch = Mismatch(first["element"], first["expected"], first["actual"]) if first else None
+        return RtlCheck("gates", board.compared, board.mismatches, board.configuration, mismatch)
+
+    def play(self, run: dict[str, Any], observer: Observer | None = None) -> Switching:
+        """One run of a vector file."""
+        return stream_bench.play(self._simulator, run, self._board, observer)
+
+    def test_runs(self, checkpoint: Checkpoint | None = None) -> list[dict[str, Any]]:
+        """The runs of `hwsim verify`, less those that reset a job half way."""
+        runs = make_vectors(self.circuit, checkpoint, seed=0)["runs"]
+        return [run for run in runs if not run["resets_after"]]
+
+    def multiply(self, product: Product, observer: Observer | None = None) -> Switching:
+        """One job of the array."""
+        job = array_job(product, self.circuit.config, np.random.default_rng(0))
+        [run] = vectors.runs([], [job], seed=0)
+        return self.play(run, observer)
+
+    def self_test(self) -> dict[str, Switching]:
+        """The accelerator translates with a miniature T5. Returns each working unit's cycles."""
+        checkpoint = self._miniature()
+        source = [_MINIATURE_TOKEN, _MINIATURE_TOKEN + 1]
+        executable = self._compile(checkpoint, source_tokens=len(source))
+        script = translation_script(checkpoint, executable, self.circuit.configuration, [source])
+        with self._device(executable) as device:
+            device.play(script.actions, self._board)
+        return device.take_spent()
+
+    def first_product(
+        self, checkpoint: Checkpoint | None, observer: Observer | None = None
+    ) -> tuple[dict[str, Switching], int]:
+        """The accelerator takes one token to the end of the encoder's first matrix product.
+
+        Returns each working unit's cycles, and the MACs. Nothing has left the chip by then.
+        """
+        token = real_tensors.source_tokens(checkpoint)[-2:][0] if checkpoint else _MINIATURE_TOKEN
+        executable = self._compile(checkpoint or self._miniature(d_model=256, d_kv=128), 1)
+        macs: list[Any] = []
+
+        def stop_after_a_product(instruction: Instruction) -> None:
+            if macs:
+                raise _ProductDone
+            if instruction.name in PRODUCTS:
+                macs.append(np.prod([instruction.fields[key] for key in ("inputs", "columns")]))
+
+        with self._device(executable) as device:
+            host = Host(executable, device)
+            host.boot()
+            device.take_spent()
+            device.on_fetch = stop_after_a_product
+            with suppress(_ProductDone), self._simulator.observed(observer):
+                host.encode([token], 0)
+        return device.take_spent(), int(macs[0])
+
+    def _miniature(self, **sizes: int) -> Checkpoint:
+        # Only this needs transformers, which is slow to import.
+        from hwsim.verification.stimulus.self_test import miniature
+
+        numerics, rng = self.circuit.design.numerics, np.random.default_rng(0)
+        return miniature("t5", numerics, self.circuit.config, rng, **sizes)
+
+    def _compile(self, checkpoint: Checkpoint, source_tokens: int) -> Executable:
+        return compile_graph(
+            checkpoint.graph,
+            self.circuit.design,
+            banned=checkpoint.generation.banned,
+            source_tokens=source_tokens,
+            config=self.circuit.config,
+        )
+
+    @contextmanager
+    def _device(self, executable: Executable) -> Iterator[GateDevice]:
+        with progress.bar("simulating gates", None, " cycles") as bar:
+            yield GateDevice(self._simulator, executable, bar.update)
+
+
+def together(parts: Iterable[Switching]) -> Switching:
+    return reduce(add, parts)

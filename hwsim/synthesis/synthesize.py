@@ -1,0 +1,88 @@
+"""`synthesize`: a design in a library's cells, or in an FPGA."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from hwsim.circuit.top_level import make_circuit
+from hwsim.cost.technologies.characterized import Characterised
+from hwsim.cost.technologies.loading import load_technology
+from hwsim.cost.technologies.sram import SramTable
+from hwsim.design import Design
+from hwsim.eda.yosys import require_yosys
+from hwsim.errors import InputError
+from hwsim.files import output_folder
+from hwsim.ir.checkpoint import Checkpoint, as_checkpoint
+from hwsim.synthesis.fpga import FpgaSynthesis, synthesize_fpga
+from hwsim.synthesis.library import Paths, load_library
+
+if TYPE_CHECKING:
+    from hwsim.synthesis.result import AsicSynthesis
+
+
+def synthesize(
+    design: Design,
+    *,
+    top: str = "array",
+    liberty: Paths | None = None,
+    fpga: str | None = None,
+    checkpoint: Checkpoint | str | Path | None = None,
+    clock_ns: float | None = None,
+    dont_use: Sequence[str] = (),
+    technology: str | Path | None = None,
+    vcd: bool = False,
+    route: bool = True,
+    threads: int | None = None,
+    out: str | Path | None = None,
+) -> "AsicSynthesis | FpgaSynthesis":
+    """Map `top` to the cells of the `liberty` files, or to an `ecp5`, `ice40` or `xilinx` `fpga`.
+
+    With cells, the netlist is checked against the golden model, and its energy is simulated on a
+    `checkpoint`'s tensors or on a default stimulus. A checkpoint's numerics replace the design's.
+    `dont_use` has patterns of cells to avoid, and a `technology` file's SRAMs replace CACTI's.
+    The folder `out` gets the netlist and its activity, and with `vcd` a waveform too.
+
+    An ECP5 design is also placed and routed, unless `route` is false.
+    """
+    if (liberty is None) == (fpga is None):
+        raise InputError("give either --liberty with a cell library's files, or --fpga")
+    only_for_cells = {"--dont-use": dont_use, "--technology": technology, "--vcd": vcd}
+    for flag, given in only_for_cells.items():
+        if given and fpga is not None:
+            raise InputError(f"{flag} has no effect with --fpga")
+    if liberty is not None and not route:
+        raise InputError("--no-route has no effect with --liberty")
+    if vcd and out is None:
+        raise InputError("a waveform needs a folder: add --out")
+    if threads is not None and threads < 1:
+        raise InputError(f"threads cannot be {threads}: give a whole number from 1 up")
+    checkpoint = None if checkpoint is None else as_checkpoint(checkpoint)
+    circuit = make_circuit(design, top, checkpoint)
+    require_yosys()
+    job = "fpga" if liberty is None else f"{circuit.module}_mapped"
+    with output_folder(out, job) if out is not None else nullcontext() as folder:
+        if liberty is None:
+            return synthesize_fpga(
+                circuit, str(fpga), clock_ns=clock_ns, route=route, folder=folder
+            )
+        srams = None if technology is None else _srams_of(technology)
+        check_clock(clock_ns)
+        library = load_library(liberty, dont_use)
+        # The golden model needs PyTorch, which a bad file or an FPGA should not wait for.
+        from hwsim.synthesis import asic
+
+        target = asic.Target(library, srams or asic.scaled_srams(library), clock_ns, threads)
+        return asic.synthesize_asic(circuit, target, checkpoint, folder, vcd)
+
+
+def check_clock(clock_ns: float | None) -> None:
+    if clock_ns is not None and not 0 < clock_ns < float("inf"):
+        raise InputError(f"the clock's period must be a positive number of ns, not {clock_ns:g}")
+
+
+def _srams_of(source: str | Path) -> SramTable:
+    technology = load_technology(source)
+    if not isinstance(technology, Characterised):
+        raise InputError(f"{source} has no table of SRAMs: give a file of hwsim characterise")
+    return technology.sram

@@ -1,0 +1,54 @@
+"""One operation with its operands and the golden model's answer."""
+
+from dataclasses import dataclass, replace
+
+from hwsim.backends.reference.operations import Tensor
+from hwsim.design.numerics import Rounding
+from hwsim.ir import graph as g
+from hwsim.ir.formats import Format
+
+RAW_SUFFIX = ".accumulators"
+INDICES = Format(32, signed=False)
+
+_OPERANDS: dict[type[g.Op], tuple[str, ...]] = {
+    g.Gather: ("indices",),
+    g.Scores: ("q", "k"),
+    g.Softmax: ("s",),
+    g.Context: ("p", "v"),
+    g.Add: ("a", "b"),
+    g.Multiply: ("a", "b"),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """A matrix product also has its `accumulators`. A `raw` case stops at them."""
+
+    op: g.Op
+    inputs: tuple[Tensor, ...]
+    rounding: Rounding
+    expected: Tensor
+    accumulators: g.Array | None = None
+    raw: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.op.name + RAW_SUFFIX if self.raw else self.op.name
+
+    def as_raw(self) -> "Case":
+        assert isinstance(self.op, g.Linear | g.HeadProduct) and self.accumulators is not None
+        sums = Tensor(self.accumulators, Format(self.op.accumulator_bits))
+        return replace(self, expected=sums, raw=True)
+
+    @property
+    def axes(self) -> tuple[str, ...]:
+        return ("head", "row", "key") if self.expected.codes.ndim == 3 else ("row", "column")
+
+    def element(self, index: tuple[int, ...]) -> str:
+        """Such as `row 2, column 5`."""
+        return ", ".join(f"{axis} {n}" for axis, n in zip(self.axes, index, strict=True))
+
+
+def operand_names(op: g.Op) -> tuple[str, ...]:
+    """What docs/numerics.md calls the inputs of `op`."""
+    return _OPERANDS.get(type(op), ("x",))

@@ -1,0 +1,1 @@
+"""Proofs of the emitted Verilog's arithmetic and handshakes."""

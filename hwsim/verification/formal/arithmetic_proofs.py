@@ -1,0 +1,225 @@
+"""The arithmetic proofs. Each sends jobs of unknown numbers through a unit's stream ports."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+from hwsim.circuit.top_level import Circuit
+from hwsim.design.numerics import ROUNDING_MODES
+from hwsim.ir.formats import LOGIT_BITS
+from hwsim.verification.formal.netlist import read_netlist
+from hwsim.verification.formal.outcome import Counterexample, Deadline, Undecided
+from hwsim.verification.formal.simulation import Simulation, Transfer
+from hwsim.verification.formal.solver import can_be_set, find
+from hwsim.verification.formal.specification import specified
+from hwsim.verification.formal.terms import FALSE, TRUE, Bit, Terms, Word, constant, resized
+from hwsim_rtl.units import elementwise
+
+_OUT = ("out_bits", "out_signed", "out_zero")
+_SCALE = ("row_multiplier", "row_shift", "bias", "multiplier", "shift")
+_AS_LOGITS = {"out_bits": LOGIT_BITS, "out_signed": 1, "out_zero": 0}
+_UNSCALED = {"row_multiplier": 1, "row_shift": 0, "bias": 0, "multiplier": 1, "shift": 0}
+_ZERO = constant(0)
+
+
+@dataclass(frozen=True)
+class _Claim:
+    """If `legal` is set, `actual` is `expected`. A counterexample shows the `inputs`."""
+
+    subject: str
+    inputs: dict[str, Word | list[Word]]
+    legal: Bit
+    expected: Word
+    actual: Word
+
+
+class Prover:
+    """Each proof returns a counterexample, or None if there is none."""
+
+    def __init__(
+        self, circuit: Circuit, verilog: str, deadline: Deadline, algebra: bool = True
+    ) -> None:
+        self._config, self._deadline, self._algebra = circuit.config, deadline, algebra
+        self._netlist = read_netlist(verilog, circuit.module, deadline)
+        self._terms = Terms(algebra)
+        self._mode = constant(ROUNDING_MODES.index(circuit.config.requantizer.rounding))
+
+    def mac_step(self) -> Counterexample | None:
+        """A tile's products join any partial sum, in each mix of signs, and in both tile orders.
+
+        Then whole sums of two tiles show that a partial sum is kept, which a job of one row does
+        in another way than a longer one, and that a sum wraps at any width that a job asks for.
+        """
+        columns = self._config.columns
+        steps = [
+            {"signs": signs, "rows": 2, "outputs": columns, "step": True, "wraps": False}
+            for signs in product((True, False), repeat=2)
+        ]
+        sums = [
+            {"signs": (True, True), "rows": rows, "outputs": 1, "step": False, "wraps": False}
+            for rows in (1, 2)
+        ]
+        for job in (*steps, *sums, {**steps[0], "outputs": 1, "wraps": True}):
+            self._terms = Terms(self._algebra)
+            if counterexample := self._refute(self._products(**job)):
+                return counterexample
+        return None
+
+    def requantizer(self) -> Counterexample | None:
+        """Products of zero are added to any partial sum, so that any value gets requantized."""
+        c, simulation = self._config, self._simulation()
+        [value] = self._free_partial_sums(simulation, 1)
+        out = {key: self._unknown(f"job_{key}", key == "out_zero") for key in _OUT}
+        # The second result only gives the pipeline something else to mix up with the first.
+        scales = [
+            {key: self._unknown(f"scales_{key}", key == "bias") for key in _SCALE} for _ in "12"
+        ]
+        job = {"rows": 2, "outputs": 1, "tiles": 2, "transposed": 0, **out}
+        job |= {"activation_signed": 1, "weight_signed": 1, "accumulator_bits": c.accumulator_bits}
+        job |= {"activation_zero": 0, "weight_zero": 0} if c.zero_points else {}
+        zeros = {"weights": [{"codes": 0}] * 2 * c.tile_beats, "activations": [{"codes": 0}] * 4}
+        cycle, _ = simulation.play({"job": [job], **zeros, "scales": scales}, 2)
+        actual, inputs = (
+            simulation.read("results_code", cycle),
+            {"value": value, **scales[0], **out},
+        )
+        expected, legal = self._specified("requantize", **inputs, mode=self._mode)
+        return self._refute([_Claim("the code", {**inputs}, legal, expected, actual)])
+
+    def adder(self) -> Counterexample | None:
+        simulation = self._simulation()
+        job = {key: self._unknown(f"job_{key}") for key in ("left_shift", "right_shift", "shift")}
+        job |= {key: self._unknown(f"job_{key}", key == "out_zero") for key in _OUT}
+        zeros = {key: self._unknown(f"job_{key}", True) for key in ("zero", "second_zero")}
+        elements = [
+            {key: self._unknown(f"elements_{key}", True) for key in ("code", "second")}
+            for _ in "12"
+        ]
+        whole_job: Transfer = {"columns": 2, "operation": elementwise.ADD, **job, **zeros}
+        cycle, _ = simulation.play({"job": [whole_job], "elements": elements}, 2)
+        actual = simulation.read("results_code", cycle)
+        inputs = {"a": elements[0]["code"], "a_zero": zeros["zero"]}
+        inputs |= {"b": elements[0]["second"], "b_zero": zeros["second_zero"], **job}
+        expected, legal = self._specified("add", **inputs, mode=self._mode)
+        return self._refute([_Claim("the code", {**inputs}, legal, expected, actual)])
+
+    def _products(
+        self, signs: tuple[bool, bool], rows: int, outputs: int, step: bool, wraps: bool
+    ) -> list[_Claim]:
+        """A job of two tiles. For a `step`, the first one's sum is replaced by an unknown."""
+        c, terms, simulation = self._config, self._terms, self._simulation()
+
+        def codes(side: int, count: int) -> list[Word]:
+            bits = (c.activation_bits, c.weight_bits)[side]
+            return [terms.unknown(bits, signs[side]) for _ in range(count)]
+
+        x = [codes(0, 2 * c.rows) for _ in range(rows)]
+        weights = [codes(1, 2 * c.rows) for _ in range(c.columns)]
+        x_zero, weight_zero = (codes(side, 1)[0] if c.zero_points else _ZERO for side in (0, 1))
+        starts = self._free_partial_sums(simulation, outputs) if step else [_ZERO] * outputs
+        bits, fits = constant(c.accumulator_bits), TRUE
+        if wraps:
+            bits = self._unknown("job_accumulator_bits")
+            fits = terms.compute(constant(c.accumulator_bits), "-", bits)[-1] ^ 1
+        zeros = {"x_zero": x_zero, "weight_zero": weight_zero}
+
+        def wanted(i: int, j: int) -> tuple[dict[str, Any], Word, Bit]:
+            first, total = c.rows * step, starts[j]
+            for code, weight in zip(x[i][first:], weights[j][first:], strict=True):
+                total, _ = self._specified("mac_step", sum=total, x=code, weight=weight, **zeros)
+            inputs = {"partial_sum": starts[j], "x": x[i][first:], "weight": weights[j][first:]}
+            inputs |= {**zeros, "accumulator_bits": bits}
+            return inputs, *self._specified("wrap", x=total, bits=bits)
+
+        # Rows take the same path, so after a step each column shows only one of them.
+        order = [(i, j) for j in range(outputs) for i in range(rows)]
+        sums = {(i, j): wanted(i, j) for i, j in order if not step or i == j % rows}
+        # A code has only 32 bits, so the bias takes away any bits of the right sum above those.
+        high = {
+            at: (FALSE,) * (LOGIT_BITS - 1) + word[LOGIT_BITS - 1 :]
+            for at, (_, word, _) in sums.items()
+            if len(word) > LOGIT_BITS
+        }
+        biases = {at: terms.compute(_ZERO, "-", word) for at, word in high.items()}
+
+        transposed = signs[0] != signs[1]
+        job: dict[str, Word | int] = {"rows": rows, "outputs": outputs, "tiles": 2}
+        job |= {"transposed": transposed, **_AS_LOGITS}
+        job |= {"activation_signed": signs[0], "weight_signed": signs[1], "accumulator_bits": bits}
+        job |= {"activation_zero": x_zero, "weight_zero": weight_zero} if c.zero_points else {}
+        halves = (slice(c.rows), slice(c.rows, None))
+        tiles = [[column[half] for column in weights] for half in halves]
+        lines = [
+            line for tile in tiles for line in (zip(*tile, strict=True) if transposed else tile)
+        ]
+        streams: dict[str, list[Transfer]] = {
+            "job": [job],
+            "weights": _packed([w for line in lines for w in line], c.weight_lanes, c.weight_bits),
+            "activations": _packed(
+                [code for half in halves for row in x for code in row[half]],
+                c.rows,
+                c.activation_bits,
+            ),
+            "scales": [{**_UNSCALED, "bias": biases.get(at, 0)} for at in order],
+        }
+        cycles = dict(zip(order, simulation.play(streams, len(order)), strict=True))
+        kinds = " by ".join("signed" if signed else "unsigned" for signed in signs)
+        return [
+            _Claim(
+                f"the sum in row {i}, column {j} of a {kinds} product",
+                inputs,
+                terms.both(legal, fits),
+                expected,
+                terms.compute(
+                    simulation.read("results_code", cycles[i, j]), "+", high.get((i, j), _ZERO)
+                ),
+            )
+            for (i, j), (inputs, expected, legal) in sums.items()
+        ]
+
+    def _simulation(self) -> Simulation:
+        return Simulation(self._netlist, self._terms, self._deadline)
+
+    def _unknown(self, port: str, signed: bool = False) -> Word:
+        return self._terms.unknown(len(self._netlist.port(port)), signed)
+
+    def _free_partial_sums(self, simulation: Simulation, columns: int) -> list[Word]:
+        """Make each column read an unknown from its memory of partial sums."""
+        sums = [self._terms.unknown(self._config.accumulator_bits, True) for _ in range(columns)]
+        for n, word in enumerate(sums):
+            # An instance gets a suffix if a wire has its name.
+            wire = re.compile(rf"core\.column_{n}(_\d+_)?\.partials\.read_data")
+            if (name := next(filter(wire.fullmatch, self._netlist.names), None)) is None:
+                raise Undecided(f"column {n} of the Verilog has no memory named partials")
+            simulation.force(name, word)
+        return sums
+
+    def _specified(self, function: str, **inputs: Word) -> tuple[Word, Bit]:
+        return specified(function, inputs, self._terms, self._deadline)
+
+    def _refute(self, claims: Sequence[_Claim]) -> Counterexample | None:
+        terms = self._terms
+        wrong = [terms.both(c.legal, terms.differ(c.expected, c.actual)) for c in claims]
+        if not can_be_set(terms, terms.any(wrong), self._deadline):
+            return None
+        for claim, goal in zip(claims, wrong, strict=True):
+            lists = [each if isinstance(each, list) else [each] for each in claim.inputs.values()]
+            shown = [claim.expected, claim.actual, *(word for words in lists for word in words)]
+            if (found := find(terms, goal, shown, self._deadline)) is not None:
+                expected, actual, *_ = found
+                numbers = iter(found[2:])
+                values = {
+                    name: [next(numbers) for _ in each] if isinstance(each, list) else next(numbers)
+                    for name, each in claim.inputs.items()
+                }
+                return Counterexample(f"{claim.subject}: expected {expected}, got {actual}", values)
+        return None
+
+
+def _packed(codes: Sequence[Word], lanes: int, bits: int) -> list[Transfer]:
+    """Transfers of `lanes` codes each, with the first in the lowest bits."""
+    flat = [bit for code in codes for bit in resized(code, bits)]
+    size = lanes * bits
+    return [{"codes": tuple(flat[at : at + size])} for at in range(0, len(flat), size)]

@@ -1,0 +1,170 @@
+"""Random and corner products for the array."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from hwsim.ir.formats import LOGIT_BITS, MAX_SHIFT, Format
+from hwsim.ir.validity import INTERMEDIATE_LIMIT
+from hwsim.verification.stimulus import magnitudes
+from hwsim.verification.stimulus.products import Product
+from hwsim.verification.stimulus.vectors import random_codes, random_format
+from hwsim_rtl import ArrayConfig
+
+LOGITS = Format(LOGIT_BITS)
+
+
+def random_products(config: ArrayConfig, rng: np.random.Generator) -> list[Product]:
+    """Sizes of 1, around a tile and prime, in every mix of signs, zero points and widths."""
+    rows, columns = config.rows, config.columns
+    shapes = [
+        (1, 1, 1),
+        (1, 2 * rows + 1, 2 * columns + 1),
+        (2, rows + 1, max(columns - 1, 1)),
+        (3, max(rows - 1, 1), columns + 1),
+        (config.block_rows, rows + 1, 2),
+        (2, rows, columns),
+        (5, 37, 3),
+        (1, 3 * rows, columns),
+    ]
+    return [
+        _random_product(config, rng, n, min(block, config.block_rows), inputs, outputs)
+        for n, (block, inputs, outputs) in enumerate(shapes)
+    ]
+
+
+def _random_product(
+    config: ArrayConfig, rng: np.random.Generator, n: int, rows: int, inputs: int, outputs: int
+) -> Product:
+    def operand(bits: int, signed: int) -> Format:
+        plain = Format(int(rng.integers(2, bits + 1)) if n == 6 else bits, bool(signed))
+        zero = int(random_codes(rng, plain, ())) if config.zero_points and n != 5 else 0
+        return replace(plain, zero=zero)
+
+    x_format = operand(config.activation_bits, n & 1)
+    weight_format = operand(config.weight_bits, n & 2)
+    x = random_codes(rng, x_format, (rows, inputs))
+    weight = random_codes(rng, weight_format, (outputs, inputs))
+    accumulator_bits = config.accumulator_bits
+    if n == 7:
+        accumulator_bits = min(accumulator_bits, config.activation_bits + config.weight_bits)
+    out = LOGITS if n in (1, 5) else random_format(rng, int(rng.integers(4, 25)))
+
+    # Constants that keep most results inside `out`, where a wrong sum cannot hide.
+    sums = (x - x_format.zero) @ (weight - weight_format.zero).T
+    peak = min(int(np.abs(sums).max()) + 1, 1 << (accumulator_bits - 1))
+    r, e = np.ones(rows, np.int64), np.zeros(rows, np.int64)
+    if n in (2, 3, 4):
+        r = rng.integers(1, 1 << config.row_multiplier_bits, rows)
+        e = rng.integers(3, size=rows)
+    peak *= int(r.max())
+    bias_peak = min(peak, 1 << (config.requantizer.bias_bits - 1))
+    largest = min((1 << config.requantizer.multiplier_bits) - 1, INTERMEDIATE_LIMIT // (2 * peak))
+    shift = (peak * largest).bit_length() - out.bits + rng.integers(-1, 2, outputs)
+    return Product(
+        name=f"random {rows}x{inputs} by {inputs}x{outputs}",
+        x=x,
+        x_format=x_format,
+        weight=weight,
+        weight_format=weight_format,
+        accumulator_bits=accumulator_bits,
+        out=out,
+        bias=rng.integers(-bias_peak, bias_peak, outputs),
+        multiplier=rng.integers((largest + 1) // 2, largest + 1, outputs),
+        shift=np.clip(shift, 0, MAX_SHIFT),
+        row_scale=(r, e),
+        transposed=n in (2, 4, 7),
+    )
+
+
+def wide_products(config: ArrayConfig, rng: np.random.Generator) -> list[Product]:
+    """Constants, row scales and accumulators of every length, and ties at every shift."""
+    products = []
+    for n, outputs in enumerate((67, *[min(config.columns + 1, 5)] * 9)):
+        rows = min((1, 2, 3)[n % 3], config.block_rows)
+        base = _random_product(config, rng, n % 4, rows, config.rows + n % 2, outputs)
+        out, bits = magnitudes.wide_format(rng, n), config.accumulator_bits
+        sums = (base.x - base.x_format.zero) @ (base.weight - base.weight_format.zero).T
+        if n >= 6:
+            bits = int(rng.integers(2, min(int(np.abs(sums).max()).bit_length() + 2, bits) + 1))
+        r = magnitudes.any_length(rng, min(config.row_multiplier_bits, 60 - bits), rows)
+        peaks = np.minimum(np.abs(sums), 1 << bits).max(axis=0) * int(r.max())
+        bias, multiplier, shift = magnitudes.wide_constants(rng, peaks, config.requantizer, out)
+        e = rng.integers(np.median(shift).astype(int) + 1, size=rows)
+        base = replace(base, bias=bias, multiplier=multiplier, shift=np.maximum(shift - e[0], 0))
+        name = f"wide product {n}"
+        products.append(replace(base, name=name, out=out, accumulator_bits=bits, row_scale=(r, e)))
+    bias, shift = magnitudes.near_ties(rng, config.requantizer.bias_bits, 48)
+    cases = list(zip(bias.tolist(), [1] * len(bias), shift.tolist(), strict=True))
+    return [*products, _of_biases(config, "near ties", cases, LOGITS, [0])]
+
+
+def corner_products(config: ArrayConfig, max_dot_length: int) -> list[Product]:
+    """The largest sums, and the requantizer's ties and limits."""
+    a, w = config.activation_bits, config.weight_bits
+    signed, unsigned = (Format(a), Format(w)), (Format(a, False), Format(w))
+    products = [_extreme(config, "most negative", signed, length) for length in (511, 512, 513)]
+    products.append(_extreme(config, "largest unsigned", unsigned, config.rows + 1))
+    # The operands that the accumulator was sized for.
+    widest = unsigned
+    if config.zero_points:
+        widest = Format(a, True, Format(a).highest), Format(w, False)
+    products.append(_extreme(config, "widest", widest, max_dot_length))
+    return products + _rounding(config)
+
+
+def _extreme(config: ArrayConfig, name: str, formats: tuple[Format, Format], n: int) -> Product:
+    x, weight = (max(f.lowest, f.highest, key=lambda code: abs(code - f.zero)) for f in formats)
+    total = n * (x - formats[0].zero) * (weight - formats[1].zero)
+    fits = abs(total) < 1 << (config.requantizer.bias_bits - 1)
+    # One column shows the sum's high bits. In the other the bias cancels them, to show the low.
+    outputs = min(config.columns, 2)
+    return Product(
+        name=f"{n} products of the {name} codes",
+        x=np.full((1, n), x),
+        x_format=formats[0],
+        weight=np.full((outputs, n), weight),
+        weight_format=formats[1],
+        accumulator_bits=config.accumulator_bits,
+        out=LOGITS,
+        bias=[0, -total if fits else 0][:outputs],
+        shift=[max(config.accumulator_bits - LOGIT_BITS, 0), 0][:outputs],
+    )
+
+
+def _rounding(config: ArrayConfig) -> list[Product]:
+    bias_limit = 1 << (min(config.requantizer.bias_bits, 62) - 1)
+    top_multiplier = (1 << config.requantizer.multiplier_bits) - 1
+    wide_bias = min(bias_limit, INTERMEDIATE_LIMIT // top_multiplier - 1)
+    # Quarters around zero, and halves on either side of the limits of a 3-bit code.
+    ties = [(bias, 1, 2) for bias in (*range(-11, 12), 13, 14, 15, -17, -18, -19)]
+    limits = [(bias, 1, shift) for bias in (-1, 1) for shift in (0, 1, MAX_SHIFT)]
+    for bias in (-wide_bias, wide_bias - 1):
+        top_shift = abs(bias * top_multiplier).bit_length()
+        limits += [(bias, top_multiplier, max(s, 0)) for s in (0, top_shift - 30, top_shift)]
+    return [
+        _of_biases(config, "signed ties", ties, Format(3), [0]),
+        _of_biases(config, "unsigned ties", ties, Format(3, False, 4), [0]),
+        _of_biases(config, "extreme constants", limits, LOGITS, [0, MAX_SHIFT]),
+    ]
+
+
+def _of_biases(
+    config: ArrayConfig, name: str, cases: list[tuple[int, int, int]], out: Format, e: list[int]
+) -> Product:
+    """Sums of zero, so that each bias reaches its multiplier and shift as it is."""
+    limit = 1 << config.requantizer.bias_bits - 1
+    bias, multiplier, shift = np.array([case for case in cases if -limit <= case[0] < limit]).T
+    return Product(
+        name=name,
+        x=np.zeros((len(e), 1), np.int64),
+        x_format=Format(config.activation_bits),
+        weight=np.ones((len(bias), 1), np.int64),
+        weight_format=Format(config.weight_bits),
+        accumulator_bits=config.accumulator_bits,
+        out=out,
+        bias=bias,
+        multiplier=multiplier,
+        shift=shift,
+        row_scale=(1, e),
+    )

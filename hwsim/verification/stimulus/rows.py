@@ -1,0 +1,193 @@
+"""Random, corner and real rows for each unit that works row by row."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from hwsim.ir import graph as g
+from hwsim.ir.formats import LOGIT_BITS, MAX_SHIFT, Format
+from hwsim.ir.validity import INTERMEDIATE_LIMIT
+from hwsim.verification.stimulus.real_tensors import Trace, one_of_each_kind
+from hwsim.verification.stimulus.row_jobs import Row
+from hwsim.verification.stimulus.vectors import random_codes, random_format
+
+Rng = np.random.Generator
+# Lengths of 1 and primes.
+_COLUMNS = (1, 2, 3, 7, 13, 31, 17, 5)
+
+
+def _constants(
+    rng: Rng, columns: int, peak: int, config: Any, out: Format, ties: bool
+) -> tuple[g.Array, g.Array, g.Array]:
+    """A bias, multiplier and shift that keep most results inside `out`, or that make many ties."""
+    if ties:
+        return (
+            rng.integers(-3, 4, columns),
+            np.ones(columns, np.int64),
+            rng.integers(3, size=columns),
+        )
+    bias_peak = min(peak, 1 << config.bias_bits - 1)
+    largest = min((1 << config.multiplier_bits) - 1, INTERMEDIATE_LIMIT // (2 * peak + 1))
+    shift = (peak * largest).bit_length() - out.bits + rng.integers(-1, 2, columns)
+    multiplier = rng.integers((largest + 1) // 2, largest + 1, columns)
+    return rng.integers(-bias_peak, bias_peak, columns), multiplier, np.clip(shift, 0, MAX_SHIFT)
+
+
+def _cases(
+    rng: Rng, code_bits: int, count: int = 1
+) -> Iterator[tuple[int, bool, Format, list[Any]]]:
+    """A length, whether to aim at ties, an output format, and each operand's codes and format.
+
+    Ties come from small codes, small shifts and a 3-bit result, so they also round into saturation.
+    """
+    for n, columns in enumerate(_COLUMNS):
+        ties = n in (4, 5)
+        out = (
+            Format(LOGIT_BITS)
+            if n == 3
+            else random_format(rng, 3 if ties else int(rng.integers(4, 25)))
+        )
+        plain = Format(min(3 if ties else 24, code_bits))
+        formats = [
+            replace(plain, zero=int(random_codes(rng, plain, ())) * (n % 3 == 0))
+            for _ in range(count)
+        ]
+        yield columns, ties, out, [(random_codes(rng, each, columns), each) for each in formats]
+
+
+def elementwise_rows(config: Any, rng: Rng) -> Iterator[Row]:
+    for kind, count in ((g.Rescale, 1), (g.Multiply, 2)):
+        for columns, ties, out, inputs in _cases(rng, config.code_bits, count):
+            peak = int(np.prod([each.peak for _, each in inputs]))
+            constants = _constants(rng, columns, peak, config.requantizer, out, ties)
+            yield Row(kind(f"{g.KIND_OF[kind]} of {columns}", (), out, *constants), inputs)
+    for n, (columns, ties, out, inputs) in enumerate(_cases(rng, config.code_bits, 2)):
+        left, right = map(int, rng.integers(2 if ties else 36, size=2))
+        shift = 1 + n % 2 if ties else max(max(left, right) + inputs[0][1].bits - out.bits, 0)
+        yield Row(
+            g.Add(f"add of {columns}", (), out, left, right, shift), inputs, subtract=n % 3 == 1
+        )
+
+
+def activation_rows(config: Any, rng: Rng) -> Iterator[Row]:
+    segments = min(1 << config.index_bits, 64)
+    knots = random_codes(rng, Format(min(config.knot_bits, 26)), segments + 1)
+    knots[:4], knots[-1] = rng.integers(-3, 4, 4), 0
+    for n, (columns, ties, out, inputs) in enumerate(_cases(rng, config.code_bits)):
+        x_format = inputs[0][1]
+        shift = 1 if ties else max(x_format.bits - segments.bit_length() - n % 2, 0) * (n != 7)
+        peak = x_format.peak + int(np.abs(knots).max())
+        constants = _constants(rng, columns, peak, config.requantizer, out, ties)
+        yield Row(
+            g.Activation(f"activation of {columns}", (), out, *constants, knots, shift), inputs
+        )
+
+
+def norm_rows(config: Any, rng: Rng) -> Iterator[Row]:
+    bits, widest = config.norm_bits, Format(min(config.code_bits, 24))
+    cases = list(_cases(rng, config.code_bits))
+    for code in (0, widest.lowest):
+        cases += 2 * [(33, False, Format(LOGIT_BITS), [(np.full(33, code), widest)])]
+    for n, (columns, ties, out, inputs) in enumerate(cases):
+        gain = rng.integers(1 - (1 << bits), 1 << bits, columns)
+        bias = rng.integers(-(1 << bits), 1 << bits, columns) << bits
+        shift = np.clip(2 * bits + 4 - out.bits + rng.integers(-1, 2, columns), 0, MAX_SHIFT)
+        if ties:
+            # Without a gain, each bias reaches the rounding as it is.
+            gain, bias, shift = (
+                0 * gain,
+                rng.integers(-18, 18, columns),
+                rng.integers(3, size=columns),
+            )
+        epsilon = 1 << 61 if n == 7 else int(rng.integers(1, 1000))
+        yield Row(
+            g.Norm(
+                f"norm {n}, of {columns}", (), out, gain, bias, shift, n % 2 == 0, epsilon, bits
+            ),
+            inputs,
+        )
+
+
+def softmax_rows(config: Any, rng: Rng) -> Iterator[Row]:
+    out, scores = Format(config.probability_bits, False), Format(config.score_bits)
+    table_shift = max(config.exponential_bits - out.bits, 0)
+    largest = ((1 << min(config.exponential_bits, out.bits)) - 1) << table_shift
+    table = np.sort(rng.integers(largest // 2, largest + 1, 1 << config.index_bits))[::-1].copy()
+    # Halving these two makes a tie above an even number, and one above an odd number.
+    table[0], table[len(table) // 2] = largest - (2 << table_shift), largest
+
+    def row(name: str, codes: g.Array, fraction_bits: int, sum_bits: int = 32, **more: Any) -> Row:
+        op = g.Softmax(
+            name,
+            (),
+            out,
+            table,
+            None,
+            False,
+            fraction_bits,
+            table_shift,
+            sum_bits,
+            config.reciprocal_bits,
+        )
+        return Row(op, [(codes, scores)], **more)
+
+    for n, columns in enumerate(_COLUMNS):
+        fraction_bits = int(rng.integers(config.index_bits + 1))
+        near = scores if n == 3 else Format(min(fraction_bits + 3, scores.bits))
+        more = {
+            "bias": random_codes(rng, near, columns),
+            "masked": rng.random(columns) < 0.3 * (n % 2),
+        }
+        sum_bits = out.bits if n == 5 else 32
+        yield row(
+            f"softmax of {columns}",
+            random_codes(rng, near, columns),
+            fraction_bits,
+            sum_bits,
+            **more,
+        )
+    yield row("ties", -np.arange(8), 1)
+    yield row("one dominant score", np.array([scores.lowest, scores.highest, 0]), 0)
+    yield row("512 equal scores", np.full(512, scores.lowest), 0)
+    yield row("a row that is all masked", np.arange(5), 0, masked=np.ones(5, bool))
+
+
+def token_range_rows(config: Any, rng: Rng) -> Iterator[Row]:
+    for n, (columns, ties, out, [(codes, x_format)]) in enumerate(_cases(rng, config.code_bits)):
+        multiplier = int(rng.integers(1 << config.multiplier_bits - 1, 1 << config.multiplier_bits))
+        shift = max(x_format.bits + config.multiplier_bits - int(rng.integers(11)), 0)
+        code_shift = 1 if ties else max(x_format.bits - out.bits - 6, 0)
+        constants = multiplier, shift, code_shift, config.reciprocal_bits
+        op = g.TokenRange(f"token range of {columns}", (), replace(out, zero=0), *constants)
+        yield Row(op, [(codes * (n != 2), replace(x_format, zero=0))])
+    # A step of 1 has an odd reciprocal, so odd multiples of half its unit make ties.
+    bits, x_format = config.reciprocal_bits, Format(min(config.code_bits, 24))
+    codes = np.clip(np.arange(-4, 5) << bits - 1, x_format.lowest, x_format.highest)
+    yield Row(g.TokenRange("ties", (), Format(24), 1, MAX_SHIFT, 0, bits), [(codes, x_format)])
+
+
+ROW_UNITS: dict[str, tuple[Callable[[Any, Rng], Iterator[Row]], Any]] = {
+    "elementwise": (elementwise_rows, g.Rescale | g.Multiply | g.Add),
+    "activation": (activation_rows, g.Activation),
+    "norm": (norm_rows, g.Norm),
+    "softmax": (softmax_rows, g.Softmax),
+    "token_range": (token_range_rows, g.TokenRange),
+}
+
+
+def real_rows(top: str, trace: Trace, rng: Rng) -> Iterator[Row]:
+    """A row of each kind of operation that the unit serves, from a real sentence."""
+    for op in one_of_each_kind(trace.graph, ROW_UNITS[top][1], rng):
+        codes, more = [trace.codes[name] for name in op.inputs], {}
+        if isinstance(op, g.Softmax):
+            # The last query of the first head. It sees every key.
+            codes = [codes[0][0]]
+            if op.position_bias is not None:
+                reach, keys = op.position_bias.shape[1] // 2, codes[0].shape[1]
+                more = {
+                    "bias": op.position_bias[0, np.maximum(np.arange(1 - keys, 1), -reach) + reach]
+                }
+        inputs = zip((each[-1] for each in codes), trace.graph.input_formats(op), strict=True)
+        yield Row(op, list(inputs), **more)

@@ -1,0 +1,208 @@
+"""Scripts for the accelerator's benches: what a host does, and what it must then see.
+
+The host is the real one. It drives a recorder, whose answers come from the golden model.
+docs/accelerator.md lists the actions.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+import hwsim_golden
+from hwsim.backends.rtl.host import Host
+from hwsim.compiler import Executable
+from hwsim.compiler.emitter import Entry
+from hwsim.cost.counting import programs
+from hwsim.ir.checkpoint import Checkpoint
+from hwsim.ir.formats import LOGIT_BITS
+from hwsim.verification.stimulus.real_tensors import golden_model
+from hwsim_rtl import isa
+from hwsim_rtl.accelerator import AcceleratorConfig, registers
+from hwsim_rtl.array import OUTPUTS_BITS
+from hwsim_rtl.units.rows import COLUMNS_BITS
+
+Action = dict[str, Any]
+
+# An offset that no bench maps.
+_UNMAPPED = isa.STORE_BASE - (1 << 20)
+
+
+@dataclass(frozen=True)
+class Script:
+    """The addresses in `actions` are offsets into the image, wherever a bench puts it."""
+
+    name: str
+    executable: Executable
+    actions: list[Action]
+
+    @property
+    def memory_bytes(self) -> int:
+        """The executable's memory, and after it the room for a faulty program."""
+        return self.executable.memory.memory_bytes + 2 * self.executable.config.instruction_bytes
+
+
+def translation_script(
+    checkpoint: Checkpoint,
+    executable: Executable,
+    configuration: str,
+    sources: Sequence[Sequence[int]],
+    faults: bool = False,
+) -> Script:
+    """Whole translations. With `faults`, each kind of error and a reset come first."""
+    recorder = _Recorder(checkpoint, executable)
+    for register, digits in (("high", configuration[:8]), ("low", configuration[8:])):
+        recorder.get(f"configuration_{register}", int(digits, 16))
+    if faults:
+        recorder.read_back()
+        recorder.provoke_faults()
+    host, capacity = Host(executable, recorder), executable.capacity
+    host.boot()
+    beam, fraction_bits = (
+        capacity.hypotheses // capacity.sentences,
+        checkpoint.graph.logit_fraction_bits,
+    )
+    host.search(sources, checkpoint.generation, fraction_bits, beam, hash_logits=True)
+    return Script(recorder.name, executable, recorder.actions)
+
+
+def _illegal(config: AcceleratorConfig) -> Iterator[tuple[str, int]]:
+    """Instructions that each pass one limit by as little as they can."""
+    yield from ((f"opcode {code}", code) for code in (0, len(isa.OPCODES) + 1))
+    for name, field, value in (
+        *(("matmul", field, 0) for field in ("rows", "columns", "inputs")),
+        ("matmul", "rows", config.array.block_rows + 1),
+        ("matmul", "columns", 1 << OUTPUTS_BITS),
+        ("matmul", "bits", 1),
+        ("matmul", "bits", config.stored_weight_bits + 1),
+        ("gather", "index", config.array.columns),
+        ("gather", "columns", 1 << COLUMNS_BITS),
+        ("load", "space", len(isa.Space)),
+        ("load", "bits", 0),
+        ("load", "bits", config.element_bits + 1),
+        ("store", "run", 0),
+        ("store", "bits", LOGIT_BITS + 1),
+    ):
+        yield f"a {name} with {field}={value}", isa.encode(name, {"bits": 2, field: value})
+
+
+class _Recorder:
+    def __init__(self, checkpoint: Checkpoint, executable: Executable) -> None:
+        self.name = self._doing = str(checkpoint.origin.get("model"))
+        self.actions: list[Action] = []
+        self._executable, self._model = executable, golden_model(checkpoint)
+        self._allowed = torch.ones(executable.vocabulary, dtype=torch.bool)
+        self._allowed[list(checkpoint.generation.banned)] = False
+        self._entries: list[Entry] = []
+        self._sentences: dict[int, Any] = {}
+        self._caches: dict[int, Any] = {}
+        self._logits: list[torch.Tensor] = []
+
+    def write(self, address: int, content: bytes) -> None:
+        words = np.frombuffer(content, "<u4")
+        self._entries = [Entry(*entry) for entry in words.reshape(-1, len(Entry._fields)).tolist()]
+        self.actions.append({"do": "poke", "address": address, "words": words.tolist()})
+
+    def read(self, address: int, size: int) -> bytes:
+        if address == self._executable.address_of("winners"):
+            winners = [hwsim_golden.argmax(row, self._allowed) for row in self._logits]
+            return self._peek(address, np.array([winners]), "the winner of row {column}")
+        content, block = b"", self._executable.block_rows
+        for first in range(0, len(self._logits), block):
+            logits = torch.stack(self._logits[first : first + block], dim=1).numpy()
+            element = f"the logit of token {{row}} in row {first} + {{column}}"
+            content += self._peek(address + len(content), logits, element)
+        return content
+
+    def run(self, program: str, arguments: Sequence[int], keep_logits: bool) -> None:
+        self._doing = f"{self.name}, {program}({', '.join(map(str, arguments))})"
+        self._compute(program, arguments)
+        lengths = np.array([[entry.source_tokens for entry in self._entries] or [0]])
+        given = np.array([arguments], np.int64)
+        counts = programs.total(
+            [programs.count_runs(self._executable, program, given, lengths, keep_logits)]
+        )
+        self._start(self._executable.programs[program].address, arguments, keep_logits)
+        self.actions.append({"do": "wait", "cycles": counts.cycles})
+        self.get("status", registers.DONE)
+        for name, count in zip(registers.COUNTERS, counts.counters, strict=True):
+            self.get(f"{name}_low", count % (1 << 32), timed=not name.endswith("bytes"))
+
+    def read_back(self) -> None:
+        """Each bit of the registers that describe a run holds either level."""
+        names = ["program", *(f"argument_{n + 1}" for n in range(isa.ARGUMENTS))]
+        self.get("version", isa.VERSION)
+        for pattern, control in ((0x5A5A5A5A, registers.KEEP_LOGITS), (0xA5A5A5A5, 0)):
+            values = {name: pattern ^ n for n, name in enumerate(names)} | {"control": control}
+            for name, value in values.items():
+                self._set(name, value)
+            for name, value in values.items():
+                self.get(name, value)
+
+    def provoke_faults(self) -> None:
+        """Each stops the program with its own status, and leaves the accelerator fit for more."""
+        size = self._executable.config.instruction_bytes
+        faults = {
+            **{name: (word, registers.ILLEGAL) for name, word in _illegal(self._executable.config)},
+            "an unmapped read": (isa.encode("load", {"address": _UNMAPPED}), registers.BUS_ERROR),
+            "an unmapped write": (isa.encode("copy", {"target": _UNMAPPED}), registers.BUS_ERROR),
+        }
+        spare = self._executable.memory.memory_bytes
+        for self._doing, (instruction, status) in faults.items():
+            program = b"".join(
+                word.to_bytes(size, "little") for word in (instruction, isa.encode("halt", {}))
+            )
+            words = np.frombuffer(program, "<u4").tolist()
+            self.actions.append({"do": "poke", "address": spare, "words": words})
+            self._start(spare)
+            self.actions.append(
+                {"do": "wait", "cycles": 4 * self._executable.config.latency_cycles + 100}
+            )
+            self.get("status", registers.DONE | status)
+            self.get("instruction", spare + size * (status == registers.BUS_ERROR))
+        self._doing = "after the status is cleared"
+        self._set("status", 0)
+        self.get("status", 0)
+
+        self._doing = "a reset in the middle of encode"
+        self.write(self._executable.address_of("entries"), bytes(4 * len(Entry._fields)))
+        self._start(self._executable.programs["encode"].address, (1, 0))
+        self.actions.append(
+            {"do": "reset", "cycles": 12 * self._executable.config.latency_cycles + 200}
+        )
+        self.get("status", 0)
+
+    def get(self, register: str, value: int, timed: bool = False) -> None:
+        """Expect a register's value. A `timed` one holds only with memory of fixed latency."""
+        expected = {"value": value, "element": f"{self._doing}: {register}", "timed": timed}
+        self.actions.append({"do": "get", "address": registers.OFFSETS[register], **expected})
+
+    def _compute(self, program: str, arguments: Sequence[int]) -> None:
+        if program == "encode":
+            self._sentences[arguments[1]] = self._model.encode([e.token for e in self._entries])
+        elif program == "fork":
+            self._caches[arguments[2]] = self._caches[arguments[1]]
+        elif program == "decode":
+            self._logits = []
+            for token, cache, sentence, _ in self._entries:
+                state = self._caches[cache] if arguments[1] else self._sentences[sentence]
+                logits, self._caches[cache] = self._model.decode_step(state, token)
+                self._logits.append(logits[0])
+
+    def _set(self, register: str, value: int) -> None:
+        self.actions.append({"do": "set", "address": registers.OFFSETS[register], "value": value})
+
+    def _start(
+        self, address: int, arguments: Sequence[int] = (), keep_logits: bool = False
+    ) -> None:
+        self._set("program", address)
+        for n, value in enumerate(arguments, start=1):
+            self._set(f"argument_{n}", value)
+        self._set("control", registers.START | registers.KEEP_LOGITS * keep_logits)
+
+    def _peek(self, address: int, values: np.ndarray, element: str) -> bytes:
+        expected = {"values": values.tolist(), "element": f"{self._doing}: {element}"}
+        self.actions.append({"do": "peek", "address": address, **expected})
+        return values.astype("<i4").tobytes()

@@ -1,0 +1,182 @@
+"""Rows that move every bit of a unit's fields. Each list of them shares one table."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from math import isqrt
+from typing import Any
+
+import numpy as np
+
+from hwsim.ir import graph as g
+from hwsim.ir.formats import LOGIT_BITS, MAX_SHIFT, Format
+from hwsim.verification.stimulus.magnitudes import (
+    LONGEST,
+    Rng,
+    any_length,
+    near_ties,
+    shifts_for,
+    wide_constants,
+    wide_format,
+)
+from hwsim.verification.stimulus.row_jobs import Row
+from hwsim.verification.stimulus.vectors import random_codes
+
+_LOGITS = Format(LOGIT_BITS)
+# The first row takes the counters past eight bits.
+_COLUMNS = (259, *[6] * 11)
+_TIES = 64
+
+
+def _operand(rng: Rng, bits: int, columns: int, zero_point: bool = True) -> tuple[g.Array, Format]:
+    """Codes at any distance from their zero point."""
+    plain = Format(bits)
+    zero = int(any_length(rng, min(bits, 25) - 1, signed=True)) * zero_point
+    codes = zero + any_length(rng, bits, columns, signed=True)
+    return np.clip(codes, plain.lowest, plain.highest), replace(plain, zero=zero)
+
+
+def _width(rng: Rng, n: int, widest: int) -> int:
+    return widest if n % 3 == 0 else int(rng.integers(2, widest + 1))
+
+
+def _unscaled(columns: int) -> tuple[g.Array, g.Array, g.Array]:
+    zeros = np.zeros(columns, np.int64)
+    return zeros, zeros + 1, zeros
+
+
+def _ties(rng: Rng, config: Any) -> tuple[g.Array, g.Array, g.Array]:
+    """Constants for values of zero, so that each bias reaches the rounding as it is."""
+    bias, shift = near_ties(rng, config.bias_bits, _TIES)
+    return bias, np.ones(_TIES, np.int64), shift
+
+
+def elementwise_rows(config: Any, rng: Rng) -> Iterator[list[Row]]:
+    zeros = [(np.zeros(_TIES, np.int64), Format(2))]
+    rows = [Row(g.Rescale("near ties", (), _LOGITS, *_ties(rng, config.requantizer)), zeros)]
+    for n, columns in enumerate(_COLUMNS):
+        out, (kind, count) = wide_format(rng, n), (g.Rescale, 1) if n % 3 == 2 else (g.Multiply, 2)
+        bits = min(config.code_bits, LONGEST // count)
+        inputs = [_operand(rng, bits, columns) for _ in range(count)]
+        peaks = np.prod([np.abs(codes - of.zero) for codes, of in inputs], axis=0)
+        constants = wide_constants(rng, peaks, config.requantizer, out)
+        rows.append(Row(kind(f"wide {g.KIND_OF[kind]} {n}", (), out, *constants), inputs))
+    for n in range(24):
+        out, bits = wide_format(rng, n), _width(rng, n, config.code_bits)
+        left = int(rng.integers(LONGEST - bits + 1)) * (n % 5 > 0)
+        right = int(np.clip(left + rng.integers(-12, 13), 0, LONGEST - bits))
+        [shift] = shifts_for(rng, np.array([1 << max(left, right) + bits]), out).tolist()
+        inputs = [_operand(rng, bits, 4) for _ in range(2)]
+        op = g.Add(f"wide add {n}", (), out, left, right, shift)
+        rows.append(Row(op, inputs, subtract=n % 4 > 1))
+    yield rows
+
+
+def activation_rows(config: Any, rng: Rng) -> Iterator[list[Row]]:
+    knots = any_length(rng, config.knot_bits - 1, (1 << min(config.index_bits, 8)) + 1, True)
+    knots[-1], rows = 0, []
+    for n, columns in enumerate((*_COLUMNS, *_COLUMNS[1:])):
+        out, bits = wide_format(rng, n), _width(rng, n, config.code_bits)
+        codes, of = _operand(rng, bits, columns)
+        shift = int(np.clip(bits - config.index_bits + rng.integers(-2, 5), 0, bits))
+        peaks = np.abs(codes - of.zero) + np.abs(knots).max()
+        constants = wide_constants(rng, peaks, config.requantizer, out)
+        op = g.Activation(f"wide activation {n}", (), out, *constants, knots, shift)
+        rows.append(Row(op, [(codes, of)]))
+    # Every quarter of a segment, unscaled, which shows how the slope's part is rounded.
+    small = Format(min(config.code_bits, 6))
+    codes = np.arange(small.lowest, small.highest)
+    plain = _unscaled(len(codes))
+    rows.append(Row(g.Activation("slopes", (), _LOGITS, *plain, knots, 2), [(codes, small)]))
+    yield rows
+    op = g.Activation("near ties", (), _LOGITS, *_ties(rng, config.requantizer), 0 * knots[:2], 0)
+    yield [Row(op, [(np.zeros(_TIES, np.int64), small)])]
+
+
+def norm_rows(config: Any, rng: Rng) -> Iterator[list[Row]]:
+    bits, rows = config.norm_bits, []
+    for n, columns in enumerate((259, 6, 6, 6, 6, 6, 2, 2, 2, 4)):
+        # In short rows of short codes, the mean and the normalised values make ties.
+        width = config.code_bits if columns > 4 else min(config.code_bits, 6)
+        out, (codes, of) = wide_format(rng, n * (columns > 4)), _operand(rng, width, columns)
+        gain = np.maximum(any_length(rng, bits, columns, signed=True), 1 - (1 << bits))
+        bias = any_length(rng, min(config.bias_bits - 1, LONGEST), columns, signed=True) >> 4 * n
+        shift = shifts_for(rng, (np.abs(gain) << bits + 4) + np.abs(bias), out)
+        epsilon = int(any_length(rng, 2 * width)) + 1
+        op = g.Norm(f"wide norm {n}", (), out, gain, bias, shift, n > 0, epsilon, bits)
+        rows.append(Row(op, [(codes, of)]))
+    bias, ones, shift = _ties(rng, config)
+    op = g.Norm("near ties", (), _LOGITS, 0 * ones, bias, shift, False, 1, bits)
+    rows.append(Row(op, [(ones, Format(2))]))
+    yield rows + [_sum_of_squares(config, rng, digits) for digits in range(2, LONGEST + 2)]
+
+
+def _sum_of_squares(config: Any, rng: Rng, digits: int) -> Row:
+    """An unscaled row whose sum has so many digits. Every fifth sum is a perfect square."""
+    # Zeros follow the leading one, so that no other bit can stand in for it.
+    total = (1 << digits - 1) + int(rng.integers(1 << max(digits - 3, 0)))
+    total = (isqrt(total) + 1) ** 2 if digits % 5 == 0 else total
+    of = Format(config.code_bits)
+    largest = min(isqrt(total - 1), of.highest)
+    code = int(rng.integers(largest // 2, largest) + 1) * int(rng.choice([-1, 1]))
+    bias, gain, shift = _unscaled(1)
+    constants = gain, bias, shift, False, total - code**2, config.norm_bits
+    op = g.Norm(f"a sum of {digits} digits", (), _LOGITS, *constants)
+    return Row(op, [(np.array([code]), of)])
+
+
+def softmax_rows(config: Any, rng: Rng) -> Iterator[list[Row]]:
+    """A table of short entries, whose lowest bits count, and then one of long entries."""
+    yield _softmax_rows(config, rng, 0)
+    rows = _softmax_rows(config, rng, max(config.exponential_bits - config.probability_bits, 0))
+    # Equal scores, with sums of every length.
+    first: Any = rows[0].op
+    for digits in range(config.probability_bits + 10):
+        columns = 1 << max(digits - config.probability_bits, 0)
+        shift = first.table_shift + max(config.probability_bits - digits, 0)
+        op = replace(first, name=f"a sum of {digits} digits", table_shift=shift)
+        rows.append(Row(op, [(np.zeros(columns + columns // 8, np.int64), Format(2))]))
+    yield rows
+
+
+def _softmax_rows(config: Any, rng: Rng, least_shift: int) -> list[Row]:
+    out, scores = Format(config.probability_bits, False), Format(config.score_bits)
+    largest = (1 << min(config.exponential_bits, out.bits)) - 1 << least_shift
+    table, rows = rng.integers(largest + 1, size=1 << config.index_bits), []
+    table[0] = largest
+    for n, columns in enumerate((40, *_COLUMNS[1:8])):
+        fraction_bits = (config.index_bits - n) % (config.index_bits + 1)
+        # Scores of any size, which their biases nearly cancel.
+        codes = random_codes(rng, scores, columns)
+        spread = any_length(rng, scores.bits if n % 3 == 2 else fraction_bits + 2, columns)
+        bias = np.clip(spread - codes, scores.lowest, scores.highest)
+        if n % 4 == 3:
+            codes = np.minimum(scores.lowest + spread, scores.highest)
+            bias = np.full(columns, scores.lowest)
+        table_shift = least_shift + int(any_length(rng, 3)) * (n % 2)
+        sum_bits = int(rng.integers(2, out.bits + 3)) if n % 4 == 1 else 32 - n
+        constants = fraction_bits, table_shift, sum_bits, config.reciprocal_bits
+        op = g.Softmax(f"wide softmax {n}", (), out, table, None, False, *constants)
+        rows.append(Row(op, [(codes, scores)], bias, rng.random(columns) < 0.15))
+    return rows
+
+
+def token_range_rows(config: Any, rng: Rng) -> Iterator[list[Row]]:
+    rows = []
+    for n, columns in enumerate((*_COLUMNS, *_COLUMNS[1:])):
+        out = replace(wide_format(rng, n), zero=0)
+        codes, of = _operand(rng, _width(rng, n, config.code_bits), columns, zero_point=False)
+        peak, multiplier = int(np.abs(codes).max()), int(any_length(rng, config.multiplier_bits))
+        shift = max((peak * multiplier).bit_length() - int(rng.integers(11)), 0)
+        code_shift = min(int(any_length(rng, 6 if n % 4 == 3 else 2)) * (n % 2), MAX_SHIFT)
+        constants = multiplier, shift, code_shift, config.reciprocal_bits
+        rows.append(Row(g.TokenRange(f"wide token range {n}", (), out, *constants), [(codes, of)]))
+    yield rows
+
+
+WIDE_ROWS: dict[str, Callable[[Any, Rng], Iterator[list[Row]]]] = {
+    "elementwise": elementwise_rows,
+    "activation": activation_rows,
+    "norm": norm_rows,
+    "softmax": softmax_rows,
+    "token_range": token_range_rows,
+}

@@ -1,0 +1,140 @@
+"""The accelerator's folder, as a physical-design team would use it.
+
+Its bench compares every logit with the golden model, and the counters with the cycle model.
+"""
+
+import csv
+import random
+import re
+import subprocess
+import sys
+
+import pytest
+
+from hwsim.circuit.top_level import make_circuit
+from hwsim.cli import main
+from hwsim.design import Design
+from hwsim.design.numerics import ROUNDING_MODES
+from hwsim.export.deliverables import hand_off_files
+from hwsim_rtl.verilog import RESETS
+from tests.tiny_models import tiny_checkpoint
+
+SMALL = ["--array=2x2", "--set=bus_bits=64", "--set=dram_latency_cycles=2", "--set=sram_kib=16"]
+
+
+def run(command, folder):
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True)
+
+
+def run_bench(folder):
+    built = run(["iverilog", "-o", "bench.vvp", "-f", "files.f", "bench/bench.v"], folder)
+    assert (built.returncode, built.stderr) == (0, "")
+    return run(["vvp", "bench.vvp"], folder)
+
+
+def lint(folder):
+    return run(["verilator", "--lint-only", "-Wall", "lint.vlt", "-f", "files.f"], folder)
+
+
+def random_settings(seed):
+    rng = random.Random(seed)
+    settings = {
+        "array": f"{rng.randint(1, 9)}x{rng.randint(1, 9)}",
+        "block_rows": rng.randint(2, 4),
+        "bus_bits": 1 << rng.randint(5, 10),
+        "dram_latency_cycles": rng.randint(1, 12),
+        "sram_kib": rng.choice([6, 16, 200]),
+        "max_dot_length": 32,
+        "bits": f"w{rng.randint(2, 16)}a{rng.randint(2, 16)}",
+        "rounding": ROUNDING_MODES[seed % 5],
+        "scheme": rng.choice(["tuned", "uniform"]),
+        "table_index_bits": rng.randint(1, 5),
+        "activation_table_bits": rng.randint(2, 5),
+        "token_ranges": seed % 3 == 1,
+        "runtime_rotation": seed % 4 == 1,
+    }
+    optional = {
+        "kv_bits": (2, 16),
+        "probability_bits": (2, 16),
+        "residual_bits": (10, 24),
+        "accumulator_bits": (10, 30),
+        "multiplier_bits": (1, 24),
+        "score_bits": (6, 24),
+        "exponential_bits": (2, 24),
+        "sum_bits": (2, 32),
+        "reciprocal_bits": (2, 16),
+        "norm_bits": (4, 20),
+    }
+    return settings | {
+        key: rng.randint(*ends) for key, ends in optional.items() if rng.random() < 0.5
+    }
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_bits_and_counters_on_random_machines_widths_and_shapes(seed, tmp_path):
+    design = Design().with_settings(random_settings(seed))
+    circuit = make_circuit(design, "accelerator", reset=RESETS[seed % len(RESETS)])
+    for name, content in hand_off_files(circuit, None, 1, 1, seed).items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    assert re.match(r"PASS: \d{3} comparisons", run_bench(tmp_path).stdout)
+    assert lint(tmp_path).stderr == ""
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    out = tmp_path_factory.mktemp("hand-off")
+    tiny_checkpoint("bart").save(out / "bart.safetensors")
+    options = ["--top=accelerator", "--prefix=npu", "--beam=3", f"--out={out}"]
+    assert main(["generate", *SMALL, *options, f"--checkpoint={out / 'bart.safetensors'}"]) == 0
+    return out
+
+
+def test_the_bench_fails_on_a_mutated_design(folder, tmp_path):
+    for name in ("files.f", "bench", "npu_accelerator_memories.v"):
+        (tmp_path / name).symlink_to(folder / name)
+    text = (folder / "npu_accelerator.v").read_text()
+    mutated = text.replace("$signed(activations[7:0]) *", "activations[7:0] *")
+    assert mutated != text
+    (tmp_path / "npu_accelerator.v").write_text(mutated)
+    result = run_bench(tmp_path)
+    assert result.returncode != 0
+    assert re.search(r"line \d+ of script.hex: expected", result.stdout)
+
+
+def test_it_synthesizes_without_latches_and_with_the_listed_memories(folder):
+    # In a process of its own, since an assertion within Yosys would end this one.
+    script = (
+        "read_verilog npu_accelerator.v npu_accelerator_memories.v; "
+        "synth -flatten -top npu_accelerator -run :fine -noshare -nofsm; check -assert; "
+        "tee -o cells.txt stat"
+    )
+    program = f"from pyosys import libyosys as y; y.run_pass({script!r}, y.Design())"
+    assert run([sys.executable, "-c", program], folder).returncode == 0
+    cells = {
+        name: int(n)
+        for n, name in re.findall(r"(\d+) +\$(\w+)", (folder / "cells.txt").read_text())
+    }
+    assert not [name for name in cells if re.search("latch|div|mod|pow", name)]
+    with (folder / "memories.csv").open() as listed:
+        assert cells["mem_v2"] == sum(int(row["instances"]) for row in csv.DictReader(listed))
+
+
+def test_no_register_has_an_initial_value(folder):
+    text = "".join((folder / name).read_text() for name in (folder / "files.f").read_text().split())
+    assert not re.search(r"\binitial\b|\breg [^;\n]*=", text)
+    assert all(name.startswith("npu_") for name in re.findall(r"(?m)^module (\w+)", text))
+
+
+def test_the_header_describes_the_image(folder):
+    (folder / "driver.c").write_text(
+        '#include <stdio.h>\n#include "npu_accelerator.h"\n'
+        'int main(void) { printf("%zu %u %u %u %x", sizeof(struct npu_entry), NPU_IMAGE_BYTES,'
+        " NPU_CACHE_SLOTS, NPU_FORCED_FIRST_TOKEN, NPU_PROGRAM_DECODE); }\n"
+    )
+    assert run(["cc", "-Wall", "-Werror", "driver.c", "-o", "driver"], folder).stderr == ""
+    *numbers, decode = run(["./driver"], folder).stdout.split()
+    assert list(map(int, numbers)) == [16, (folder / "image.bin").stat().st_size, 3, 0]
+    assert re.search(
+        rf"decode:\n  ; .*\n  0*{decode}  loop ", (folder / "programs.txt").read_text()
+    )

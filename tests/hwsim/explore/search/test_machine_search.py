@@ -1,0 +1,56 @@
+"""The walk among machines, on a cost model that is small enough to search in full."""
+
+from dataclasses import replace
+from itertools import product
+
+import pytest
+
+from hwsim import InputError, Machine
+from hwsim.explore.search.goal import Goal, excess
+from hwsim.explore.search.machine_search import SIZES, choose_machine
+
+MODEL_KIB = 16384
+CUSTOMARY = {"area_mm2": 2.0, "latency_ms": 10.0}
+
+
+def figures_on(machine):
+    if machine.sram_kib < 32:
+        raise InputError("the model does not fit")
+    macs, resident = machine.rows * machine.columns, machine.sram_kib >= MODEL_KIB
+    onchip = 1 + machine.sram_kib**0.5 / 50 + 4 / machine.columns
+    return {
+        "area_mm2": macs / 500 + machine.sram_kib / 400 + machine.bus_bits / 2000,
+        "latency_ms": 500 / macs + 800 / machine.bus_bits,
+        "onchip_energy_pj_per_token": onchip,
+        "energy_pj_per_token": onchip + (0 if resident else 50),
+    }
+
+
+def chosen_for(goal, held=(), customary=CUSTOMARY):
+    return choose_machine(figures_on, [Machine()], held, goal, customary)
+
+
+@pytest.mark.parametrize("minimize", ["energy", "onchip-energy", "area"])
+def test_the_walk_ends_at_the_best_machine_within_the_customary_limits(minimize):
+    goal, sizes = Goal(0.5, minimize), {**SIZES, "sram_kib": (32, 64, 128, 256, 512)}
+    every = (Machine(**dict(zip(sizes, each, strict=True))) for each in product(*sizes.values()))
+    within = (found for found in map(figures_on, every) if not excess(found, CUSTOMARY))
+    found = figures_on(chosen_for(goal))
+    assert not excess(found, CUSTOMARY)
+    assert goal.cost(found) == pytest.approx(min(map(goal.cost, within)))
+
+
+def test_enough_area_brings_the_model_on_to_the_chip():
+    assert chosen_for(Goal(0.5, max_area_mm2=50)).sram_kib == MODEL_KIB
+    assert chosen_for(Goal(0.5, max_area_mm2=30)).sram_kib == 32
+
+
+def test_a_stated_limit_overrides_a_customary_one_that_it_rules_out():
+    found = figures_on(chosen_for(Goal(0.5, "area", max_latency_ms=1.0)))
+    assert found["latency_ms"] <= 1.0
+    assert found["area_mm2"] > CUSTOMARY["area_mm2"]
+
+
+def test_held_sizes_stay():
+    machine = chosen_for(Goal(0.5, "area"), held=("rows", "columns", "bus_bits"))
+    assert machine == replace(Machine(), sram_kib=32)

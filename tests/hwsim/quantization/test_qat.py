@@ -1,0 +1,117 @@
+import math
+
+import pytest
+import torch
+
+from hwsim import InputError, Learning, Numerics, quantize
+from hwsim.backends.reference import executor
+from hwsim.explore.divergence import divergence, token_divergences
+from hwsim.files.corpus import read_lines
+from hwsim.ir import graph as g
+from hwsim.models.baseline import float_examples
+from hwsim.models.forward import Forward
+from hwsim.quantization.calibration.calibrate import calibrate, calibration_sentences
+from hwsim.quantization.lowering import lower
+from hwsim.quantization.qat import distillation
+from hwsim.quantization.qat.fake_quant import Emulation
+from tests.tiny_models import SENTENCES, tiny_calibration, tiny_checkpoint, tiny_model
+
+
+def both(bits, **settings):
+    return Numerics(weight_bits=bits, activation_bits=bits, **settings)
+
+
+def learned(numerics, family="marian", **options):
+    learning = Learning(**options)
+    return quantize(tiny_model(family), numerics, calibration=tiny_calibration(), learning=learning)
+
+
+@pytest.mark.parametrize(
+    ("family", "numerics", "fine_tune"),
+    [
+        ("t5", both(4), False),
+        ("t5", both(4, scheme="uniform"), False),
+        ("t5-gated", both(4, token_ranges=True, runtime_rotation=True), False),
+        ("marian", both(4, scheme="uniform"), True),
+        ("bart", both(4), True),
+        ("marian", both(4, multiplier_bits=1), False),
+        ("marian-swish", both(4, rounding="floor"), False),
+    ],
+    ids=lambda value: getattr(value, "name", value),
+)
+@torch.no_grad()
+def test_what_is_learned_is_what_the_datapath_runs(family, numerics, fine_tune):
+    """With every parameter moved, the integer model stays with the emulation.
+
+    One code that rounds the other way changes all later ones, so the median token is compared.
+    """
+    model = tiny_model(family)
+    examples = float_examples(model, calibration_sentences(model, tiny_calibration()))
+    emulation = Emulation(calibrate(model, numerics, examples), numerics, fine_tune, "cpu")
+    generator = torch.Generator().manual_seed(0)
+    for parameter in emulation.state.parameters():
+        if parameter.requires_grad:
+            parameter += 0.15 * torch.randn(parameter.shape, generator=generator)
+    graph, _ = lower(emulation.plan(), numerics)
+
+    short = [(source[:3], tokens[:2]) for source, tokens in examples]
+    codes = [torch.tensor(executor.trace(graph, *example)[g.LOGITS].codes) for example in short]
+    integer = torch.cat(codes).double() * math.log(2) / 2**graph.logit_fraction_bits
+    gap = token_divergences(emulation.logits(short).double(), integer).median()
+    loss = token_divergences(Forward(model.network).logits(short).double(), integer).median()
+    assert gap < 0.01 * loss
+
+
+def test_learning_lowers_the_divergence_and_fine_tuning_lowers_it_further():
+    numerics, model = both(4, scheme="uniform"), tiny_model("marian")
+    checkpoints = [
+        tiny_checkpoint("marian", numerics),
+        learned(numerics, steps=30),
+        learned(numerics, steps=30, fine_tune=True),
+    ]
+    calibrated, bounds, weights = (
+        divergence(model, checkpoint, read_lines(tiny_calibration())) for checkpoint in checkpoints
+    )
+    assert calibrated > bounds > weights
+
+
+def test_an_interrupted_run_resumes_to_the_same_bits(tmp_path, monkeypatch):
+    unbroken = learned(both(5), steps=4, fine_tune=True)
+    monkeypatch.setenv("HWSIM_CACHE", str(tmp_path))
+    monkeypatch.setattr(distillation, "_SECONDS_BETWEEN_SAVES", 0)
+    steps, batch = [], distillation._batch
+
+    def interrupted_once(lessons, step, seed):
+        steps.append(step)
+        if steps == [0, 1, 2]:
+            raise KeyboardInterrupt
+        return batch(lessons, step, seed)
+
+    monkeypatch.setattr(distillation, "_batch", interrupted_once)
+    with pytest.raises(KeyboardInterrupt):
+        learned(both(5), steps=4, fine_tune=True)
+    assert learned(both(5), steps=4, fine_tune=True).digest == unbroken.digest
+    assert steps == [0, 1, 2, 2, 3]
+
+
+def test_the_seed_and_the_translations_matter(tmp_path):
+    source, target = tmp_path / "text.en", tmp_path / "text.de"
+    source.write_text("\n".join(SENTENCES))
+    target.write_text("Das Haus ist wunderbar.\nEs regnete.\nDie Preise stiegen wieder.")
+    runs = [{}, {"seed": 1}, {"text": source}, {"text": source, "targets": target}]
+    assert len({learned(both(5), steps=2, fine_tune=True, **run).digest for run in runs}) == 4
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"steps": 0}, "at least 1"),
+        ({"device": "gpu"}, "not a device"),
+        ({"device": "cuda:99"}, "no GPU"),
+        ({"text": "a", "targets": "b"}, "add --fine-tune"),
+        ({"targets": "b", "fine_tune": True}, "one --learn-targets file for each"),
+    ],
+)
+def test_bad_options_are_refused(options, message):
+    with pytest.raises(InputError, match=message):
+        Learning(**options)
