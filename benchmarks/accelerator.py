@@ -27,10 +27,10 @@ def main() -> None:
         seconds = time.process_time() + sum(os.times()[2:4]) - started
         print(f"generating a 64x64 accelerator, with an empty cache: {seconds:.1f} CPU seconds")
 
-    from hwsim.quantization.shape_only import outline
+    from hwsim.quantization.shape_only import shape_only_graph
 
     design, rng = Design(), np.random.default_rng(0)
-    graph = outline(sys.argv[1] if len(sys.argv) > 1 else MODEL, design.numerics)
+    graph = shape_only_graph(sys.argv[1] if len(sys.argv) > 1 else MODEL, design.numerics)
     # Lengths like those of news text: about 40 tokens, with a long tail.
     sources = 7 + rng.gamma(4, 9, SENTENCES).astype(int)
     outputs = (sources * rng.uniform(0.7, 1.3, SENTENCES)).astype(int)

@@ -46,7 +46,7 @@ class Measurement:
     peak_bytes: int
     # For hwsim only: those in the weight matrices, and the kernel's rate on one core just before.
     macs: int = 0
-    kernel_macs_a_second: float = 0
+    kernel_macs_per_second: float = 0
 
 
 def prepare(

@@ -110,7 +110,7 @@ def show(table: Table, results: Sequence[tuple[Engine, Measurement]]) -> None:
     ]
     lines[0] += ["Peak MB", "Cores busy", "Share of peak"]
     for entry, (engine, m), speed in zip(table.entries, results, speeds, strict=True):
-        share = m.macs and m.macs / m.seconds / (m.kernel_macs_a_second * engine.threads)
+        share = m.macs and m.macs / m.seconds / (m.kernel_macs_per_second * engine.threads)
         lines.append(
             [
                 f"{engine.name}, {engine.precision}{' bits' * engine.precision.isdigit()}",

@@ -42,7 +42,7 @@ def tiny_folder(family):
     module = transformers.AutoModelForSeq2SeqLM.from_config(_config(family))
     if family == "t5-gated":
         module.lm_head.weight = torch.nn.Parameter(module.lm_head.weight.clone())
-    _randomise(module, sinusoids=family.startswith("marian"))
+    _randomize(module, sinusoids=family.startswith("marian"))
     if family.startswith("marian"):
         module.generation_config.bad_words_ids = [[module.config.pad_token_id]]
         module.generation_config.renormalize_logits = True
@@ -106,7 +106,7 @@ def _config(family):
 
 
 @torch.no_grad()
-def _randomise(module, sinusoids):
+def _randomize(module, sinusoids):
     for name, tensor in [*module.named_parameters(), *module.named_buffers()]:
         if sinusoids and "embed_positions" in name:
             continue

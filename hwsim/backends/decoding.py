@@ -81,9 +81,9 @@ def best_candidates(
     if beam == 1:
         return [(int(allowed[logits.argmax()]), 0)]
     d = (logits.max() - logits) << (SCORE_FRACTION_BITS - fraction_bits)
-    normaliser = log_mass(int((MASS_TABLE[(d >> 8) % 256] >> np.minimum(d >> 16, 63)).sum()))
+    normalizer = log_mass(int((MASS_TABLE[(d >> 8) % 256] >> np.minimum(d >> 16, 63)).sum()))
     best = np.argsort(d, kind="stable")[: candidate_count(beam)]
-    return [(int(allowed[n]), -int(d[n]) - normaliser) for n in best]
+    return [(int(allowed[n]), -int(d[n]) - normalizer) for n in best]
 
 
 class Search:

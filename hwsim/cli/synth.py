@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 from hwsim.cli import options
-from hwsim.defaults import ACCELERATOR_WIDTHS, CHARACTERISED_WIDTHS, MODEL
+from hwsim.defaults import ACCELERATOR_WIDTHS, CHARACTERIZED_WIDTHS, MODEL
 
 
 def register(commands: options.Commands) -> None:
@@ -54,7 +54,7 @@ def register(commands: options.Commands) -> None:
     _add_library_options(parser, required=True)
     group = options.add_design_options(parser, bits=False)
     for flag, dest, what, default in (
-        ("--bits", "array_widths", "array", CHARACTERISED_WIDTHS),
+        ("--bits", "array_widths", "array", CHARACTERIZED_WIDTHS),
         ("--accelerator-bits", "accelerator_widths", "whole accelerator", ACCELERATOR_WIDTHS),
     ):
         group.add_argument(

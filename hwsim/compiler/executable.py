@@ -143,7 +143,7 @@ def _check_constants(graph: g.Graph, config: AcceleratorConfig) -> None:
                 fits = len(op.table) - 1 <= 1 << config.activation.index_bits
             case g.TokenRange():
                 fits = bool(config.token_range) and op.reciprocal_bits == softmax.reciprocal_bits
-            case g.Rotate():
+            case g.Hadamard():
                 bits = graph.input_formats(op)[0].bits + op.block.bit_length() - 1
                 fits = bits <= config.code_bits
             case _:

@@ -153,7 +153,7 @@ def token_range(e: Emitter, op: g.TokenRange, out: Buffer) -> None:
     e.a.emit("range", **fields, row_scales=row_scale_entry(e, slot))
 
 
-def rotate(e: Emitter, op: g.Rotate, out: Buffer) -> None:
+def rotate(e: Emitter, op: g.Hadamard, out: Buffer) -> None:
     """A fast Hadamard transform whose rounds are all alike, so that each is two instructions.
 
     A round puts the sums of neighbours in the first half of the row, and their differences in the

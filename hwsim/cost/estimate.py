@@ -16,7 +16,7 @@ from hwsim.cost.counting.operations import count_work
 from hwsim.cost.counting.tensor_sizes import Layout, float32_layout
 from hwsim.cost.counting.workload import Decoded, Steps, Workload, decoded_in, schedule
 from hwsim.cost.pricing.chip import Chip, size_chip
-from hwsim.cost.pricing.energy import Energy, price_either
+from hwsim.cost.pricing.energy import Energy, price_activity
 from hwsim.cost.technologies.loading import Technology, load_technology
 from hwsim.design import Design, Machine, Numerics
 from hwsim.design.limits import MAX_TOKENS, check_batch, check_beam, check_count
@@ -143,7 +143,7 @@ class Estimate:
         }
 
     def _price(self, activity: Activity) -> Energy:
-        return price_either(activity, self.technology, self.machine, self.chip)
+        return price_activity(activity, self.technology, self.machine, self.chip)
 
     def _area(self) -> dict[str, Any]:
         area = {key: getattr(self.chip, key) for key in _AREA_KEYS}
@@ -215,9 +215,9 @@ def estimate_config(
     check_batch(batch)
     workload = schedule([Decoded.from_lengths(source_tokens, output_tokens, beam)] * batch, batch)
 
-    from hwsim.quantization.shape_only import outline
+    from hwsim.quantization.shape_only import shape_only_graph
 
-    graph = outline(model, design.numerics)
+    graph = shape_only_graph(model, design.numerics)
     # The start token takes the decoder's first position.
     if max(source_tokens, output_tokens + 1) > max_tokens(graph):
         raise InputError(f"this model has only {max_tokens(graph)} positions: give fewer tokens")
@@ -225,15 +225,15 @@ def estimate_config(
         integer_cost(graph, design, workload, prices),
         basis=cycle_model.STAND_IN_BASIS,
         model=Path(model).resolve().name if Path(model).exists() else str(model),
-        float32=float32_cost(float_outline(model), design.machine, workload, prices),
+        float32=float32_cost(float_shape_only_graph(model), design.machine, workload, prices),
     )
 
 
-def float_outline(model: str | Path) -> g.Graph:
+def float_shape_only_graph(model: str | Path) -> g.Graph:
     """The float model's own structure: the uniform scheme neither unties nor adds a matrix."""
-    from hwsim.quantization.shape_only import outline
+    from hwsim.quantization.shape_only import shape_only_graph
 
-    return outline(model, Numerics(scheme="uniform"))
+    return shape_only_graph(model, Numerics(scheme="uniform"))
 
 
 def integer_cost(

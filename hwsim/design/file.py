@@ -11,7 +11,7 @@ import tomli_w
 from hwsim.design.machine import Machine, parse_array
 from hwsim.design.numerics import Numerics, parse_width
 from hwsim.errors import InputError
-from hwsim.files import check_format, naming, output_file, read_toml
+from hwsim.files import check_format, output_file, prefix_errors, read_toml
 from hwsim.files.wording import suggestion
 
 FORMAT = 1
@@ -71,7 +71,7 @@ class Design:
 def load_design(path: str | Path) -> Design:
     """Read a design file. Settings that it leaves out keep their defaults."""
     settings = read_settings(path)
-    with naming(path):
+    with prefix_errors(path):
         return Design().with_settings(settings)
 
 
@@ -81,7 +81,7 @@ def read_settings(path: str | Path) -> dict[str, Any]:
     Whether they fit together is left open, since the command line may still change some.
     """
     content = read_toml(path, "design")
-    with naming(path):
+    with prefix_errors(path):
         settings = flatten(content)
         _configurations(Design(), settings)
         _check_stated_once(settings)

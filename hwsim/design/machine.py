@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, replace
 
 from hwsim.design.numerics import MAX_OPERAND_BITS, MIN_OPERAND_BITS, Numerics, parse_width
-from hwsim.design.settings import check_settings, departures, real, switch, whole
+from hwsim.design.settings import check_settings, non_default_tags, real, switch, whole
 from hwsim.errors import InputError
 
 MAX_ARRAY_SIDE = 256
@@ -67,4 +67,4 @@ class Machine:
         """Its departures from the default machine; empty for that machine."""
         default_shape = (self.rows, self.columns) == (Machine.rows, Machine.columns)
         shape = [] if default_shape else [f"{self.rows}x{self.columns}"]
-        return "-".join(shape + departures(self, skip=("rows", "columns")))
+        return "-".join(shape + non_default_tags(self, skip=("rows", "columns")))

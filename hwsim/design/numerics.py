@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from typing import Literal, get_args
 
 from hwsim.design.limits import MAX_TOKENS
-from hwsim.design.settings import check_settings, choice, departures, switch, whole
+from hwsim.design.settings import check_settings, choice, non_default_tags, switch, whole
 from hwsim.errors import InputError
 
 Rounding = Literal["half_up", "half_even", "half_away", "floor", "toward_zero"]
@@ -79,7 +79,7 @@ class Numerics:
         head = f"w{self.weight_bits}a{self.activation_bits}"
         if self.probability_bits is not None:
             head += f"p{self.probability_bits}"
-        words = departures(self, skip=("weight_bits", "activation_bits", "probability_bits"))
+        words = non_default_tags(self, skip=("weight_bits", "activation_bits", "probability_bits"))
         words = ["pow2" if word == "mul1" else word for word in words]
         if self.widths:
             words.append("mixed" + hashlib.sha256(repr(self.widths).encode()).hexdigest()[:6])

@@ -46,7 +46,7 @@ def check_settings(config: Any) -> None:
             raise InputError(f"{setting.name} cannot be {value!r}: give {expected}")
 
 
-def departures(config: Any, skip: tuple[str, ...]) -> list[str]:
+def non_default_tags(config: Any, skip: tuple[str, ...]) -> list[str]:
     """A short word for each setting that is not at its default."""
     words = []
     for setting in fields(config):

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hwsim import defaults, progress
-from hwsim.cost.estimate import float_outline
+from hwsim.cost.estimate import float_shape_only_graph
 from hwsim.cost.technologies.loading import load_technology
 from hwsim.design import Design
 from hwsim.design.limits import check_batch, check_beam
@@ -88,7 +88,7 @@ def sweep(
         folder.check_points(output, points)
 
         with open_runner(scheduler, loaded, calibration=calibration, learning=learning) as runner:
-            graph = float_outline(model)
+            graph = float_shape_only_graph(model)
             experiment = Experiment(runner, graph, data, scorer, prices, beam, batch, output)
             results.update(float=experiment.measure_float(designs[0].machine), points=[])
             experiment.check_float()

@@ -113,7 +113,7 @@ def check_format(found: Any, known: int, kind: str) -> None:
 
 
 @contextmanager
-def naming(path: FilePath) -> Iterator[None]:
+def prefix_errors(path: FilePath) -> Iterator[None]:
     """Put the file's name before any complaint about its content."""
     try:
         yield

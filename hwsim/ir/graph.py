@@ -123,7 +123,7 @@ class Activation(Requantizing):
 
 
 @dataclass(frozen=True, eq=False)
-class Rotate(Requantizing):
+class Hadamard(Requantizing):
     block: int
 
 
@@ -147,7 +147,7 @@ KINDS: dict[str, type[Op]] = {
     "multiply": Multiply,
     "norm": Norm,
     "activation": Activation,
-    "rotate": Rotate,
+    "rotate": Hadamard,
     "token_range": TokenRange,
 }
 KIND_OF = {op_class: kind for kind, op_class in KINDS.items()}

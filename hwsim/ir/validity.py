@@ -24,7 +24,7 @@ def value_peak(op: g.Op, ops: dict[str, g.Op]) -> int:
             return 1 << (op.accumulator_bits - 1)
         case g.Multiply(), [left, right]:
             return left.out.peak * right.out.peak
-        case g.Rotate(), [source]:
+        case g.Hadamard(), [source]:
             return source.out.peak * op.block
         case g.Activation(), [source]:
             return source.out.peak + _peak(op.table)
@@ -67,7 +67,7 @@ def _shape_problem(op: g.Op, graph: g.Graph) -> str | None:
             if op.position_bias is not None:
                 heads, offsets = op.position_bias.shape
                 fits = fits and heads == widths[0] and offsets % 2 == 1
-        case g.Rotate():
+        case g.Hadamard():
             fits = op.block.bit_count() == 1 and widths[0] % op.block == 0
         case _:
             fits = len(set(widths)) <= 1

@@ -17,8 +17,8 @@ from hwsim.models.forward import Example
 from hwsim.models.loading import Model
 from hwsim.models.network import Gather
 
-_TOKENS_A_BATCH = 4096
-_ROWS_A_BATCH = 128
+_TOKENS_PER_BATCH = 4096
+_ROWS_PER_BATCH = 128
 
 # Takes batches of sources, and returns the outputs of each, as a cluster does.
 RemoteDecoder = Callable[[list[list[list[int]]]], list[list[list[int]]]]
@@ -114,7 +114,7 @@ def _batches(sources: list[list[int]], beam: int) -> list[list[int]]:
     batches: list[list[int]] = [[]]
     for i in sorted((i for i, s in enumerate(sources) if s), key=lambda i: len(sources[i])):
         rows = (len(batches[-1]) + 1) * beam
-        if batches[-1] and (rows > _ROWS_A_BATCH or rows * len(sources[i]) > _TOKENS_A_BATCH):
+        if batches[-1] and (rows > _ROWS_PER_BATCH or rows * len(sources[i]) > _TOKENS_PER_BATCH):
             batches.append([])
         batches[-1].append(i)
     return [batch for batch in batches if batch]

@@ -47,7 +47,7 @@ def hadamard(size: int) -> Tensor:
     return torch.kron(torch.tensor([[1.0, 1.0], [1.0, -1.0]]) * 0.5**0.5, hadamard(size // 2))
 
 
-def rotate_blocks(x: Tensor, block: int) -> Tensor:
+def hadamard_blocks(x: Tensor, block: int) -> Tensor:
     return (x.unflatten(-1, (-1, block)) @ hadamard(block).to(x)).flatten(-2)
 
 
@@ -96,11 +96,11 @@ class Forward:
                 return a * b
             case n.Norm(), [x]:
                 x = x - x.mean(-1, keepdim=True) if node.centred else x
-                return self.amplify(node, x * (x.square().mean(-1, True) + node.epsilon).rsqrt())
+                return self.apply_gain(node, x * (x.square().mean(-1, True) + node.epsilon).rsqrt())
             case n.Activation(), [x]:
                 return activate(node.function, x)
-            case n.Rotate(), [x]:
-                return rotate_blocks(x * node.before, node.block) * node.after
+            case n.Hadamard(), [x]:
+                return hadamard_blocks(x * node.before, node.block) * node.after
         return inputs[0]
 
     def look_up(self, node: n.Gather, indices: Tensor) -> Tensor:
@@ -109,7 +109,7 @@ class Forward:
     def project(self, node: n.Linear, x: Tensor) -> Tensor:
         return functional.linear(x, node.weight, node.bias)
 
-    def amplify(self, node: n.Norm, x: Tensor) -> Tensor:
+    def apply_gain(self, node: n.Norm, x: Tensor) -> Tensor:
         return torch.addcmul(node.bias, x, node.gain)
 
     def finish(self, node: n.Node, value: Tensor) -> Tensor:

@@ -31,7 +31,7 @@ from hwsim.models.network import Network
 FAMILIES: dict[str, ModuleType] = {"t5": t5, "marian": marian, "bart": marian}
 _WHAT_IS_TAKEN = "a Hugging Face name, or a folder that save_pretrained wrote"
 # The float32 weights, and as much again to work in.
-_BYTES_A_PARAMETER = 8
+_BYTES_PER_PARAMETER = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -179,7 +179,7 @@ def _without_weights(name: str | Path, config: Any) -> Any:
 
 def _check_memory(name: str | Path, config: Any) -> None:
     """Refuse a model before its weights are fetched, if the system would end the run unasked."""
-    needed = _BYTES_A_PARAMETER * _without_weights(name, config).num_parameters()
+    needed = _BYTES_PER_PARAMETER * _without_weights(name, config).num_parameters()
     installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     if needed > installed:
         raise InputError(

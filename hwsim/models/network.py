@@ -85,7 +85,7 @@ class Activation(Node):
 
 
 @dataclass(frozen=True, eq=False)
-class Rotate(Node):
+class Hadamard(Node):
     """`after * H(before * x)`, where H is the orthonormal Hadamard transform of each block."""
 
     block: int

@@ -11,7 +11,7 @@ from torch import Tensor
 _DAMPING = 0.05
 # In squared steps. A constant input's covariance is float32's noise, which may be negative.
 _LEAST_DAMPING = 1e-7
-_COLUMNS_A_BLOCK = 32
+_COLUMNS_PER_BLOCK = 32
 
 
 def round_with_compensation(targets: Tensor, highest: Tensor, covariance: Tensor) -> Tensor:
@@ -27,8 +27,8 @@ def round_with_compensation(targets: Tensor, highest: Tensor, covariance: Tensor
     columns = targets.T[order]
     errors = torch.zeros_like(columns)
     upper, lower = highest.float(), -highest.float() - 1
-    for end in range(len(order), 0, -_COLUMNS_A_BLOCK):
-        start = max(end - _COLUMNS_A_BLOCK, 0)
+    for end in range(len(order), 0, -_COLUMNS_PER_BLOCK):
+        start = max(end - _COLUMNS_PER_BLOCK, 0)
         wanted = torch.addmm(columns[start:end], feedback[start:end, end:], errors[end:])
         for j in reversed(range(start, end)):
             codes = torch.addmv(wanted[j - start], errors[j + 1 : end].T, feedback[j, j + 1 : end])

@@ -21,7 +21,7 @@ from hwsim.quantization.plan import Plan
 from hwsim.quantization.qat.quantizers import ActivationQuantizer
 from hwsim.quantization.transforms.vocabulary import without_banned
 
-_SENTENCES_A_BATCH = 8
+_SENTENCES_PER_BATCH = 8
 _DRAWS = 3
 
 
@@ -86,7 +86,7 @@ class _Rounded(Forward):
 
 
 @torch.no_grad()
-def layer_harms(
+def layer_sensitivities(
     plans: Sequence[Plan],
     rounding: Rounding,
     layers: Sequence[Layer],
@@ -101,8 +101,10 @@ def layer_harms(
     members = [(*layer.nodes, *layer.tied) for layer in layers]
     ordered = sorted(examples, key=lambda example: len(example[0]))
     squares = torch.zeros(len(plans), len(layers), dtype=torch.float64)
-    for start in progress.track(range(0, len(ordered), _SENTENCES_A_BATCH), "sensitivity", "batch"):
-        batch = ordered[start : start + _SENTENCES_A_BATCH]
+    for start in progress.track(
+        range(0, len(ordered), _SENTENCES_PER_BATCH), "sensitivity", "batch"
+    ):
+        batch = ordered[start : start + _SENTENCES_PER_BATCH]
         steps, slopes = _slopes(plans[0].network, batch, banned, list(chain(*members)), generator)
         for plan, sums in zip(plans, squares, strict=True):
             rounded = _Rounded(plan, rounding)

@@ -18,7 +18,7 @@ def exponentials(index_bits: int, entry_bits: int, probability_bits: int) -> tup
     return (largest * 2**-fractions).round(), table_shift
 
 
-def activation_bump(
+def relu_residual_table(
     function: ActivationFunction, step_exponent: int, index_bits: int
 ) -> tuple[Tensor, int]:
     """ReLU less the function, for inputs in steps of 2^step_exponent, and the knots' spacing."""

@@ -105,13 +105,13 @@ class _Lowering:
                 return self._norm(node, head, x)
             case n.Activation(), [x]:
                 index_bits = self.numerics.activation_table_bits
-                table, shift = lookup_tables.activation_bump(
+                table, shift = lookup_tables.relu_residual_table(
                     node.function, _exponent(x.step), index_bits
                 )
                 return self._scaled(g.Activation(*blank, self._array(table), shift), x.step)
-            case n.Rotate(), [x]:
+            case n.Hadamard(), [x]:
                 step = x.step * node.before * node.after / node.block**0.5
-                return self._scaled(g.Rotate(*blank, node.block), step)
+                return self._scaled(g.Hadamard(*blank, node.block), step)
             case n.TokenRange(), [x]:
                 return self._token_range(node, head, x)
         return g.Append(*head)

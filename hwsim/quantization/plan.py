@@ -12,7 +12,7 @@ from hwsim.models.network import Network
 class Encoding:
     """A code stands for `step * (code - zero) + offset`, by channel or with one value for all.
 
-    Channel equalisation is nothing but a step for each channel, and centring an offset: the
+    Channel equalization is nothing but a step for each channel, and centring an offset: the
     producer's requantizer applies them, and the readers' weights and biases undo them.
     """
 

@@ -19,7 +19,7 @@ from hwsim.quantization.transforms.runtime_stages import add_rotations, add_toke
 from hwsim.quantization.widths import tied_tables, weight_bits
 
 
-def outline(model: str | Path, numerics: Numerics) -> Graph:
+def shape_only_graph(model: str | Path, numerics: Numerics) -> Graph:
     """The graph that `quantize` would give, with exact shapes and formats and stand-in constants.
 
     Its weights take no memory, and its scales are those of tensors of ordinary size.

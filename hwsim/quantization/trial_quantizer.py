@@ -23,7 +23,7 @@ from hwsim.quantization.widths import weight_bits
 _REMEMBERED_PLANS = 3
 
 
-class Drafts:
+class TrialQuantizer:
     """Gives what `quantize` gives without learning, but stores nothing on disk.
 
     Rounding the weights is most of the work, and is skipped where a change cannot affect it.

@@ -1,4 +1,4 @@
 """Area, timing and energy from synthesis. docs/synthesis.md gives the method.
 
-library -> mapping -> flattening -> timing -> simulator -> power -> asic -> characterisation
+library -> mapping -> flattening -> timing -> simulator -> power -> asic -> characterization
 """

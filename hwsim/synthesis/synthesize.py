@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hwsim.circuit.top_level import make_circuit
-from hwsim.cost.technologies.characterized import Characterised
+from hwsim.cost.technologies.characterized import Characterized
 from hwsim.cost.technologies.loading import load_technology
 from hwsim.cost.technologies.sram import SramTable
 from hwsim.design import Design
@@ -83,6 +83,6 @@ def check_clock(clock_ns: float | None) -> None:
 
 def _srams_of(source: str | Path) -> SramTable:
     technology = load_technology(source)
-    if not isinstance(technology, Characterised):
+    if not isinstance(technology, Characterized):
         raise InputError(f"{source} has no table of SRAMs: give a file of hwsim characterise")
     return technology.sram

@@ -159,7 +159,7 @@ def _write_verilog(designs: list[str]) -> str:
 
 
 def _tidy(text: str) -> str:
-    # Yosys wakes its combinational blocks with an initialised register. Here the reset does that.
+    # Yosys wakes its combinational blocks with an initialized register. Here the reset does that.
     text = re.sub(r"(?m)^.*\$auto\$verilog_backend.*\n", "", text)
     text = re.sub(r"(?m)^(  reg [^=;]*?) = [^;]*;", r"\1;", text)
     # A counter with one state has no bits, and nothing refers to it.

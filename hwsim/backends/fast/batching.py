@@ -22,8 +22,8 @@ from hwsim.ir.graph import LOGITS, Array
 BATCH_ROWS = 96
 ENCODER_ROWS = 192
 # The cells for each row of a batch. Long sentences make the batch shorter, not the memory larger.
-SOURCE_CELLS_A_ROW = 40
-TARGET_CELLS_A_ROW = 96
+SOURCE_CELLS_PER_ROW = 40
+TARGET_CELLS_PER_ROW = 96
 
 
 class Backlog:
@@ -93,8 +93,8 @@ class Batcher:
         capacity = Capacity(
             rows=max(places * beam, ENCODER_ROWS, longest),
             keys=self._list_length,
-            source_cells=max(BATCH_ROWS * SOURCE_CELLS_A_ROW, longest),
-            target_cells=max(BATCH_ROWS * TARGET_CELLS_A_ROW, steps * beam),
+            source_cells=max(BATCH_ROWS * SOURCE_CELLS_PER_ROW, longest),
+            target_cells=max(BATCH_ROWS * TARGET_CELLS_PER_ROW, steps * beam),
             listed_cells=places * place_length,
         )
         self._workspace = Workspace(program, kernels, capacity)

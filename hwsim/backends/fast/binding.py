@@ -23,7 +23,7 @@ def padded(length: int) -> int:
 
 
 def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
-    """An uninitialised array that starts on a cache line, and has no slack to hide an overrun."""
+    """An uninitialized array that starts on a cache line, and has no slack to hide an overrun."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     address = ffi.new("void **")
     if lib.posix_memalign(address, lib.LINE_BYTES, max(size, 1)):

@@ -160,7 +160,7 @@ class Program:
             case g.Activation():
                 table = self._constant(op.table, np.int64)
                 return same("segment_shift") | {"table": table, "segments": len(op.table) - 1}
-            case g.Rotate():
+            case g.Hadamard():
                 return same("block")
             case g.TokenRange():
                 constants = same("multiplier", "shift", "code_shift", "reciprocal_bits")
@@ -174,7 +174,7 @@ class Program:
             key: self._constant(value, value.dtype) if isinstance(value, np.ndarray) else value
             for key, value in vars(product).items()
         }
-        line = weight_layout.straight_line(op, source.out, product, self.graph.rounding)
+        line = weight_layout.fused_requantizer(op, source.out, product, self.graph.rounding)
         if line and not row_scaled:
             for key, values in zip(("slope", "intercept"), line, strict=True):
                 constants[key] = self._by_column(values, len(op.weight), np.float64)

@@ -54,7 +54,7 @@ class Ranker:
         tokens = self._tokens[:rows].tolist()
         if not ranking.mass_table:
             return [[(token, 0)] for [token] in tokens]
-        normalisers = np.array([log_mass(mass) for mass in self._masses[:rows].tolist()])
+        normalizers = np.array([log_mass(mass) for mass in self._masses[:rows].tolist()])
         distances = self._distances[:rows] << (SCORE_FRACTION_BITS - ranking.fraction_bits)
-        scores = (-distances - normalisers[:, None]).tolist()
+        scores = (-distances - normalizers[:, None]).tolist()
         return [list(zip(*row, strict=True)) for row in zip(tokens, scores, strict=True)]

@@ -118,7 +118,7 @@ def _lane_peak(panels: Array, run: int, x_span: Span) -> int:
     return int(np.maximum(highest, lowest).max())
 
 
-def straight_line(
+def fused_requantizer(
     op: g.Linear, x: Format, product: Product, rounding: Rounding
 ) -> tuple[Array, Array] | None:
     """The requantizer as `nearest(sum * slope + intercept)`, if doubles compute that exactly.

@@ -163,7 +163,7 @@ def activation(op: g.Activation, x: Tensor, rounding: Rounding) -> Tensor:
     return requantize(np.maximum(x.centred, 0) - bump, op, rounding)
 
 
-def rotate(op: g.Rotate, x: Tensor, rounding: Rounding) -> Tensor:
+def rotate(op: g.Hadamard, x: Tensor, rounding: Rounding) -> Tensor:
     w = x.centred
     for stage in range(op.block.bit_length() - 1):
         pairs = w.reshape(len(w), -1, 2, 1 << stage)

@@ -1,4 +1,4 @@
-"""What each unit is made of, in closed form. A characterisation fits a price to each term."""
+"""What each unit is made of, in closed form. A characterization fits a price to each term."""
 
 from typing import NamedTuple
 

@@ -87,11 +87,11 @@ def _integer_element(op: g.Op, graph: g.Graph, multiplier_bits: int) -> Arithmet
         case g.Norm():
             n = op.norm_bits
             variance = _add(x) * (2 * op.centred) + _multiply(x, x) + _add(2 * x)
-            normalised = _multiply(x, n) + _add(x + n)
-            return variance + normalised + _multiply(n + 5, n + 1) + _add(2 * n + 5) * 2
+            normalized = _multiply(x, n) + _add(x + n)
+            return variance + normalized + _multiply(n + 5, n + 1) + _add(2 * n + 5) * 2
         case g.Activation():
             return _add(x) * 3 + _multiply(x, op.segment_shift) + requantize(x)
-        case g.Rotate():
+        case g.Hadamard():
             stages = op.block.bit_length() - 1
             return _add(x + stages) * stages + requantize(x + stages)
         case g.TokenRange():

@@ -140,7 +140,7 @@ def float32_layout(graph: g.Graph) -> Layout:
     def convert(ops: tuple[g.Op, ...]) -> Iterator[g.Op]:
         for op in ops:
             inputs = tuple(source_of.get(name, name) for name in op.inputs)
-            if isinstance(op, g.Rescale | g.Rotate | g.TokenRange):
+            if isinstance(op, g.Rescale | g.Hadamard | g.TokenRange):
                 source_of[op.name] = inputs[0]
             else:
                 formats = {key: FLOAT32 for key, v in vars(op).items() if isinstance(v, Format)}

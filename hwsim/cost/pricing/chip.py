@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from hwsim.circuit.sizing import accelerator_config
 from hwsim.cost.counting import gate_counts
-from hwsim.cost.technologies.characterized import Characterised
+from hwsim.cost.technologies.characterized import Characterized
 from hwsim.cost.technologies.loading import Technology
 from hwsim.cost.technologies.sram import NAND2_45NM_UM2, cacti_table
 from hwsim.design import Design
@@ -44,7 +44,7 @@ def size_chip(design: Design, technology: Technology, graph: Graph | None = None
     """The accelerator that `generate` would write for `design`, in `technology`."""
     config, clock_mhz = accelerator_config(design, graph), design.machine.clock_mhz
     gates, clock_basis = gate_counts.unit_gates(config), "assumed: the machine's clock_mhz"
-    if isinstance(technology, Characterised):
+    if isinstance(technology, Characterized):
         logic_um2 = {unit: technology.logic_um2(unit, terms) for unit, terms in gates.items()}
         sram, area_basis = technology.sram, "fitted to synthesis, before placement"
         limit_mhz = 1e3 / technology.period_ns(config)

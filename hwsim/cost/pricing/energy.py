@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from hwsim.cost.counting import gate_counts
 from hwsim.cost.counting.activity import Activity, Arithmetic, Movement
 from hwsim.cost.pricing.chip import Chip
-from hwsim.cost.technologies.characterized import Characterised, priced
+from hwsim.cost.technologies.characterized import Characterized, priced
 from hwsim.cost.technologies.loading import OperationTable, Technology
 from hwsim.design import Machine
 from hwsim_rtl.accelerator.config import queue_words
@@ -27,10 +27,10 @@ class Energy:
         return self.onchip_pj + self.dram_pj
 
 
-def price_either(
+def price_activity(
     activity: Activity, technology: Technology, machine: Machine, chip: Chip
 ) -> Energy:
-    if isinstance(technology, Characterised):
+    if isinstance(technology, Characterized):
         return price_on_chip(activity, technology, chip)
     return price(activity, technology, machine)
 
@@ -55,8 +55,8 @@ def price(activity: Activity, technology: OperationTable, machine: Machine) -> E
     )
 
 
-def price_on_chip(activity: Activity, technology: Characterised, chip: Chip) -> Energy:
-    """From a characterisation, with the clock pins and the leakage of every cycle."""
+def price_on_chip(activity: Activity, technology: Characterized, chip: Chip) -> Energy:
+    """From a characterization, with the clock pins and the leakage of every cycle."""
     work, movement, logic = activity.work, activity.movement, technology.logic
     array, clock_ns = chip.config.array, 1e3 / chip.clock_mhz
     # Float products do not use the integer multipliers, but the array's clock runs all the same.
@@ -84,7 +84,7 @@ def price_on_chip(activity: Activity, technology: Characterised, chip: Chip) -> 
     )
 
 
-def _macros_pj(movement: Movement, technology: Characterised, chip: Chip) -> float:
+def _macros_pj(movement: Movement, technology: Characterized, chip: Chip) -> float:
     def traffic_pj(memory: gate_counts.Memory, read_bytes: int, written_bytes: int) -> float:
         macro = technology.sram.macro(memory.words, memory.bits)
         return 8 * (read_bytes * macro.read_pj + written_bytes * macro.write_pj) / memory.bits
@@ -104,7 +104,7 @@ def _macros_pj(movement: Movement, technology: Characterised, chip: Chip) -> flo
     return main_pj + traffic_pj(queue, movement.dram_bytes, movement.dram_bytes) + leakage_pj
 
 
-def _float_pj(work: Arithmetic, technology: Characterised) -> float:
+def _float_pj(work: Arithmetic, technology: Characterized) -> float:
     multiplies_pj = work.float_multiplies * technology.float32_multiply.pj
     return multiplies_pj + work.float_adds * technology.float32_add.pj
 

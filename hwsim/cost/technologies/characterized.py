@@ -38,7 +38,7 @@ class Logic:
 
 
 @dataclass(frozen=True)
-class Characterised:
+class Characterized:
     name: str
     note: str
     logic: Logic

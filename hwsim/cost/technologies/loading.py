@@ -11,10 +11,10 @@ import numpy as np
 
 from hwsim.cost.counting import gate_counts
 from hwsim.cost.technologies import characterized
-from hwsim.cost.technologies.characterized import Characterised, Entry
+from hwsim.cost.technologies.characterized import Characterized, Entry
 from hwsim.cost.technologies.sram import Macro
 from hwsim.errors import InputError
-from hwsim.files import check_format, naming, read_toml
+from hwsim.files import check_format, prefix_errors, read_toml
 from hwsim.files.wording import suggestion
 from hwsim_rtl.accelerator import AcceleratorConfig
 from hwsim_rtl.units import TokenRangeConfig
@@ -61,17 +61,17 @@ class OperationTable:
         return {"format": FORMAT, **asdict(self)}
 
 
-Technology = OperationTable | Characterised
+Technology = OperationTable | Characterized
 
 
 def load_technology(source: str | Path | None = None) -> Technology:
     """Read a technology file, a shipped one by its name, or the default. No entry has a default."""
     path = _locate(source)
     content = read_toml(path, "technology")
-    with naming(path):
+    with prefix_errors(path):
         found = content.pop("format", characterized.FORMAT if "logic" in content else FORMAT)
         if type(found) is int and found == characterized.FORMAT:
-            return _checked(_record(content, Characterised, ""))
+            return _checked(_record(content, Characterized, ""))
         check_format(found, FORMAT, "technology")
         table: OperationTable = _record(content, OperationTable, "")
         for name in ("sram_read_64_bits", "sram_write_64_bits"):
@@ -92,7 +92,7 @@ def _locate(source: str | Path | None) -> Path:
     return Path(source)
 
 
-def _checked(technology: Characterised) -> Characterised:
+def _checked(technology: Characterized) -> Characterized:
     logic, sram = technology.logic, technology.sram
     problem = "logic is uneven: give rising widths in bits"
     _check_axis(logic.bits, logic.array_path_ns, problem, "array_path_ns")

@@ -70,7 +70,7 @@ def _knapsack(cost: Array, kl: Array, allowance: float) -> Array:
         options={"mip_rel_gap": _GAP},
     )
     if not solution.success:
-        raise RuntimeError(f"the optimiser found no widths: {solution.message}")
+        raise RuntimeError(f"the optimizer found no widths: {solution.message}")
     return widths[solution.x > 0.5]
 
 

@@ -27,7 +27,7 @@ from hwsim.ir.formats import dot_product_bits
 from hwsim.models.baseline import float_logits
 from hwsim.models.forward import Example
 from hwsim.quantization.qat.fake_quant import FREE_SCALE_MULTIPLIER_BITS
-from hwsim.quantization.trial_quantizer import Drafts
+from hwsim.quantization.trial_quantizer import TrialQuantizer
 
 SETTINGS = (
     "multiplier_bits",
@@ -122,8 +122,8 @@ class _Probe:
         return mean_divergence(checkpoint, zip(self.examples, self._float_logits, strict=True))
 
     @cached_property
-    def _drafts(self) -> Drafts:
-        return Drafts(self.runner.model, self.wide, self.runner.calibration)
+    def _drafts(self) -> TrialQuantizer:
+        return TrialQuantizer(self.runner.model, self.wide, self.runner.calibration)
 
     @cached_property
     def _float_logits(self) -> list[torch.Tensor]:

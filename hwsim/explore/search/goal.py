@@ -10,7 +10,7 @@ from hwsim.errors import InputError
 Figures = Mapping[str, Any]
 Verdict = Literal["met", "unresolved", "failed"]
 
-# What can be minimised, and the figure of a point that measures it.
+# What can be minimized, and the figure of a point that measures it.
 OBJECTIVES = {
     "energy": "energy_pj_per_token",
     "onchip-energy": "onchip_energy_pj_per_token",
@@ -70,5 +70,5 @@ def excess(figures: Figures, limits: Mapping[str, float]) -> float:
 
 
 def with_memory(figures: Figures) -> dict[str, Any]:
-    """The figures, and the memory that a search minimises: the model and its largest cache."""
+    """The figures, and the memory that a search minimizes: the model and its largest cache."""
     return {**figures, "memory_bytes": figures["weight_bytes"] + figures["kv_cache_bytes"]}

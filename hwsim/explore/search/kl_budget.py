@@ -9,10 +9,10 @@ from hwsim.explore.search.goal import Figures
 
 # Allowances are whole powers of this, so that searches share their finalists through the cache.
 # It is worth about a quarter of a bit in every weight.
-RUNG = 1.4
+KL_STEP = 1.4
 _RUNGS = range(5, -61, -1)
 # The share of its BLEU that t5-small loses for each nat. It counts as one very unsure trial.
-_USUAL_SHARE_A_NAT = 0.6
+_USUAL_SHARE_PER_NAT = 0.6
 # Loss is only roughly in proportion to KL.
 _MISFIT = 0.3
 _LEAST_DEVIATION = 0.01
@@ -21,10 +21,10 @@ _MARGIN_POWER = 0.25
 # With no room beyond its interval, a design that is aimed well would miss half of the time.
 _MARGINS_OF_ROOM = 1.25
 # A bit less in every operand doubles the steps, and so multiplies the KL by about this.
-_KL_A_BIT = 4
+_KL_PER_BIT = 4
 
 
-def loss_a_nat(trials: Sequence[Figures], float_bleu: float) -> float:
+def bleu_loss_per_nat(trials: Sequence[Figures], float_bleu: float) -> float:
     """BLEU lost for each nat of KL: a least-squares line through 0, weighted by the intervals."""
     products = squares = 0.0
     for trial in trials:
@@ -32,7 +32,7 @@ def loss_a_nat(trials: Sequence[Figures], float_bleu: float) -> float:
         variance = (_margin(trial) / 2) ** 2 + (_MISFIT * loss) ** 2 + _LEAST_DEVIATION**2
         products += _kl(trial) * loss / variance
         squares += _kl(trial) ** 2 / variance
-    usual = _USUAL_SHARE_A_NAT * max(float_bleu, 1.0)
+    usual = _USUAL_SHARE_PER_NAT * max(float_bleu, 1.0)
     # However frail the trials show a model to be, the usual figure must not outweigh them.
     doubt = max(usual, products / squares) ** 2
     # A lucky trial may show a gain, and that is no promise that KL is free.
@@ -44,20 +44,20 @@ def highest_rung(trials: Sequence[Figures], float_bleu: float, max_bleu_loss: fl
 
     Going by one trial alone, a search would climb until it was unlucky, and keep what was lucky.
     """
-    slope = loss_a_nat(trials, float_bleu)
+    slope = bleu_loss_per_nat(trials, float_bleu)
     spread = sum(map(_margin, trials)) / sum(_kl(trial) ** _MARGIN_POWER for trial in trials)
 
     def worst_loss(kl: float) -> float:
         return slope * kl + _MARGINS_OF_ROOM * spread * math.pow(kl, _MARGIN_POWER)
 
-    return next((r for r in _RUNGS if worst_loss(RUNG**r) <= max_bleu_loss), _RUNGS[-1])
+    return next((r for r in _RUNGS if worst_loss(KL_STEP**r) <= max_bleu_loss), _RUNGS[-1])
 
 
 def unified_bits(unified: Sequence[Figures], allowance: float) -> int:
     """The widest unified width whose KL should exceed the allowance."""
 
     def bits_to_add(trial: Figures) -> float:
-        return math.log(_kl(trial) / allowance, _KL_A_BIT)
+        return math.log(_kl(trial) / allowance, _KL_PER_BIT)
 
     nearest = min(unified, key=lambda trial: abs(bits_to_add(trial)))
     bits = math.floor(nearest["numerics"]["weight_bits"] + bits_to_add(nearest))

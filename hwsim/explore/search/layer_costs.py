@@ -15,7 +15,7 @@ from hwsim.cost.counting.programs import Counts
 from hwsim.cost.counting.tensor_sizes import Layout
 from hwsim.cost.counting.workload import Steps, Workload
 from hwsim.cost.pricing.chip import size_chip
-from hwsim.cost.pricing.energy import Energy, price_either
+from hwsim.cost.pricing.energy import Energy, price_activity
 from hwsim.cost.technologies.loading import Technology
 from hwsim.design import Design, Numerics
 from hwsim.ir import graph as g
@@ -25,7 +25,7 @@ _COSTS = ("energy_pj_per_token", "onchip_energy_pj_per_token", "memory_bytes")
 
 
 def price_layers(
-    outline: Callable[[Numerics], g.Graph],
+    graph_of: Callable[[Numerics], g.Graph],
     model_digest: str,
     layers: Sequence[Layer],
     designs: Sequence[Design],
@@ -36,7 +36,7 @@ def price_layers(
 
     def compute() -> list[list[list[float]]]:
         return [
-            _shares(outline(design.numerics), design, layers, workload, technology)
+            _shares(graph_of(design.numerics), design, layers, workload, technology)
             for design in progress.track(designs, "pricing", "width")
         ]
 
@@ -87,7 +87,7 @@ def _energy_by_operation(
     def energy(op: g.Op, steps: Steps) -> Energy:
         work, movement = count_work(layout, (op,), steps), movement_of(counts[op.name])
         activity = Activity(work, movement, 0, busy[op.name])
-        return price_either(activity, technology, design.machine, chip)
+        return price_activity(activity, technology, design.machine, chip)
 
     phases = ((graph.encode, workload.encoder), (graph.decode_step, workload.decoder))
     return {op.name: energy(op, steps) for ops, steps in phases for op in ops}

@@ -19,7 +19,7 @@ from hwsim.ir.checkpoint import Checkpoint
 @dataclass(frozen=True, eq=False)
 class Fitter:
     experiment: Experiment
-    outline: Callable[[Numerics], g.Graph]
+    graph_of: Callable[[Numerics], g.Graph]
     space: Space
     goal: Goal
 
@@ -69,17 +69,17 @@ class Fitter:
 
         # Unasked, a design is neither larger nor slower than the baseline, if it can help it.
         own, baseline = figures_on(design.machine), self._baseline_costs
-        customary = {key: max(own[key], baseline[key]) for key in ("area_mm2", "latency_ms")}
+        default_limits = {key: max(own[key], baseline[key]) for key in ("area_mm2", "latency_ms")}
         sizes = {key: getattr(hint or design.machine, key) for key in machine_search.SIZES}
         starts = [design.machine, replace(design.machine, **sizes)]
         return machine_search.choose_machine(
-            figures_on, starts, self.space.held, self.goal, customary
+            figures_on, starts, self.space.held, self.goal, default_limits
         )
 
     @cached_property
     def _baseline_costs(self) -> Figures:
         design = self.space.unified(BASELINE_BITS)
-        return self._costs(design, self.outline(design.numerics), self.experiment.float_workload)
+        return self._costs(design, self.graph_of(design.numerics), self.experiment.float_workload)
 
     def _costs(
         self, design: Design, graph: g.Graph, workload: Workload, banned: tuple[int, ...] = ()

@@ -40,11 +40,11 @@ def choose_machine(
     starts: Sequence[Machine],
     held: Collection[str],
     goal: Goal,
-    customary: Mapping[str, float],
+    default_limits: Mapping[str, float],
 ) -> Machine:
     """Halve and double the sizes that are not held, for as long as that is an improvement.
 
-    The goal's limits come first. The `customary` ones are kept too, unless that is impossible.
+    The goal's limits come first. The `default_limits` ones are kept too, unless that is impossible.
     `figures_on` may refuse a machine that the model does not fit, but not all of `starts`.
     """
     with progress.bar("choosing the machine", None, "machine") as bar:
@@ -71,7 +71,7 @@ def choose_machine(
                     return machine, rank(machine)[0]
                 machine = better
 
-        machine, over = descend(starts, {**customary, **goal.limits})
+        machine, over = descend(starts, {**default_limits, **goal.limits})
         return descend([machine], goal.limits)[0] if over else machine
 
 

@@ -42,7 +42,7 @@ class Planner:
     """It offers each layer the widths that lie around `unified_bits`."""
 
     experiment: Experiment
-    outline: Callable[[Numerics], g.Graph]
+    graph_of: Callable[[Numerics], g.Graph]
     space: Space
     goal: Goal
     examples: Sequence[Example]
@@ -93,7 +93,7 @@ class Planner:
         lengths = [Decoded.from_lengths(len(s), len(t), experiment.beam) for s, t in self.examples]
         workload, digest = schedule(lengths, experiment.batch), experiment.runner.model.digest
         costs = price_layers(
-            self.outline, digest, self._layers, self._designs, workload, experiment.technology
+            self.graph_of, digest, self._layers, self._designs, workload, experiment.technology
         )
         offered = np.array([self._offered(layer) for layer in self._layers])
         array_bits = np.array([_array_bits(design) for design in self._designs])

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hwsim import defaults, progress
-from hwsim.cost.estimate import float_outline
+from hwsim.cost.estimate import float_shape_only_graph
 from hwsim.cost.technologies.loading import load_technology
 from hwsim.design import Design
 from hwsim.design.limits import check_batch, check_beam
@@ -85,7 +85,7 @@ def search(
         from hwsim.models.baseline import tokenize
         from hwsim.models.loading import check_model, load_model
         from hwsim.quantization.calibration.calibrate import calibration_sentences
-        from hwsim.quantization.shape_only import outline
+        from hwsim.quantization.shape_only import shape_only_graph
 
         check_model(model, pair)
         progress.note(f"Loading {model}")
@@ -108,7 +108,7 @@ def search(
             on = partial(
                 Experiment,
                 runner,
-                float_outline(model),
+                float_shape_only_graph(model),
                 technology=prices,
                 beam=beam,
                 batch=batch,
@@ -123,8 +123,8 @@ def search(
             sentences = datasets.unseen(
                 development.sources, calibration_sentences(loaded, calibration)
             )
-            outlines = cache(partial(outline, model))
-            trials = Trials(choosing, outlines, space, goal, sentences, float_bleu)
+            graph_of = cache(partial(shape_only_graph, model))
+            trials = Trials(choosing, graph_of, space, goal, sentences, float_bleu)
             # Where float32 fails on either set, the report has the baseline alone.
             if choosing.check_float() and (test is None or scoring.check_float()):
                 trials.try_unified()

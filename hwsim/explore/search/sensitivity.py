@@ -13,12 +13,12 @@ from hwsim.explore.runner import Runner
 from hwsim.ir.graph import Array
 from hwsim.models.forward import Example
 from hwsim.quantization.calibration.calibrate import calibration_sentences
-from hwsim.quantization.layer_sensitivity import layer_harms
+from hwsim.quantization.layer_sensitivity import layer_sensitivities
 from hwsim.quantization.layers import layers_of
-from hwsim.quantization.trial_quantizer import Drafts
+from hwsim.quantization.trial_quantizer import TrialQuantizer
 
 # The widths of a task share the float model's passes, and each holds a copy of the weights.
-_WIDTHS_A_TASK = 5
+_WIDTHS_PER_TASK = 5
 
 
 def measure_sensitivity(
@@ -36,11 +36,11 @@ def measure_sensitivity(
     missing = [width for width in widths if width not in found]
 
     def measure(start: int) -> dict[Numerics, list[float]]:
-        some = missing[start : start + _WIDTHS_A_TASK]
-        measured = zip(some, runner.call(_harms, some, examples), strict=True)
+        some = missing[start : start + _WIDTHS_PER_TASK]
+        measured = zip(some, runner.call(_sensitivities, some, examples), strict=True)
         return {width: entries[width](harms.copy) for width, harms in measured}
 
-    for more in runner.map(measure, range(0, len(missing), _WIDTHS_A_TASK)):
+    for more in runner.map(measure, range(0, len(missing), _WIDTHS_PER_TASK)):
         found |= more
     return np.array([found[width] for width in widths]).T
 
@@ -52,10 +52,10 @@ def measurement_key(runner: Runner, numerics: Numerics, *more: Any) -> str:
     return fingerprint(runner.model.digest, calibration, settings, *more)
 
 
-def _harms(
+def _sensitivities(
     runner: Runner, widths: Sequence[Numerics], examples: Sequence[Example]
 ) -> list[list[float]]:
-    drafts = Drafts(runner.model, widths[0], runner.calibration)
+    drafts = TrialQuantizer(runner.model, widths[0], runner.calibration)
     plans = [drafts.plan(numerics) for numerics in widths]
     layers, banned = layers_of(runner.model.network), runner.model.generation.banned
-    return layer_harms(plans, widths[0].rounding, layers, examples, banned)
+    return layer_sensitivities(plans, widths[0].rounding, layers, examples, banned)

@@ -59,7 +59,7 @@ class Space:
         return list(dict.fromkeys(self.design(bits + w, bits + a) for w, a in _OFFSETS))
 
     def unified(self, bits: int) -> Design:
-        """A baseline: one width for all operands, and nothing optimised."""
+        """A baseline: one width for all operands, and nothing optimized."""
         others = {key: value for key, value in self.held.items() if key not in _TIED_TO_OPERANDS}
         return Design().with_settings({"bits": bits, **others})
 

@@ -39,7 +39,7 @@ class Trials:
     """`kl_sentences` are those of the development set that KL is measured on."""
 
     experiment: Experiment
-    outline: Callable[[Numerics], g.Graph]
+    graph_of: Callable[[Numerics], g.Graph]
     space: Space
     goal: Goal
     kl_sentences: list[str]
@@ -51,11 +51,11 @@ class Trials:
     def planner(self) -> Planner:
         """The unified widths must have been tried: they show which widths are worth offering."""
         bits = kl_budget.unified_bits(
-            [t.record for t in self.unified], kl_budget.RUNG ** self._aim()
+            [t.record for t in self.unified], kl_budget.KL_STEP ** self._aim()
         )
         model = self.experiment.runner.model
         examples = sample_examples(model, self.kl_sentences, _SENTENCES_FOR_SENSITIVITY)
-        return Planner(self.experiment, self.outline, self.space, self.goal, examples, bits)
+        return Planner(self.experiment, self.graph_of, self.space, self.goal, examples, bits)
 
     @property
     def records(self) -> list[dict[str, Any]]:
@@ -86,7 +86,7 @@ class Trials:
             rung = min(max(self._aim(), lowest) if too_large else self._aim(), highest)
             if rung < lowest:
                 return
-            proposal = self.planner.propose(kl_budget.RUNG**rung)
+            proposal = self.planner.propose(kl_budget.KL_STEP**rung)
             if proposal.numerics not in tried:
                 self.finalists.append(self._finalist(proposal))
                 tried[proposal.numerics] = self.finalists[-1]
@@ -96,7 +96,7 @@ class Trials:
                 return
             if too_large or record["verdict"] == "met":
                 lowest = rung + 1
-            elif proposal.predicted_kl > kl_budget.RUNG**rung:
+            elif proposal.predicted_kl > kl_budget.KL_STEP**rung:
                 return  # Nothing on offer is more exact.
             else:
                 highest = rung - 1
@@ -138,7 +138,7 @@ class Trials:
 
     @cached_property
     def _fitter(self) -> Fitter:
-        return Fitter(self.experiment, self.outline, self.space, self.goal)
+        return Fitter(self.experiment, self.graph_of, self.space, self.goal)
 
     def _measure(
         self, design: Design, checkpoint: Checkpoint, role: str, predicted_kl: float | None

@@ -24,7 +24,7 @@ EMBEDDING_SHARE = 0.25
 # These were chosen by KL on newstest2013. The strength is above one half because weights, whose
 # rounding errors are compensated, bear a poor range better than activations do.
 _STRENGTH = 0.75
-_STRENGTH_A_BIT = 0.1
+_STRENGTH_PER_BIT = 0.1
 _QUIETEST_SHARE = 0.4
 # Pruning leaves tensors, and heads, that are zero or constant. They still need a step that
 # multipliers and biases can reach, so each range covers at least the following.
@@ -75,7 +75,7 @@ def _wide(network: n.Network, name: str, statistics: Statistics, code_format: Fo
     peak, before = statistics[name].peak(), torch.ones(1)
     for reader in network.readers(name):
         match reader:
-            case n.Rotate():
+            case n.Hadamard():
                 before = reader.before
             case n.Norm():
                 peak = peak.clamp(min=reader.epsilon**0.5)
@@ -106,7 +106,7 @@ def _operand(
                 offset = summary.mean
             else:
                 offset = (summary.lowest + summary.highest) / 2
-        shape = equalisation(network, node.name, summary, offset, numerics)
+        shape = equalization(network, node.name, summary, offset, numerics)
     least_peak = max(_LEAST_PEAK, _LEAST_SHARE_OF_OFFSET * float((offset / shape).abs().max()))
     least_step = least_peak / code_format.highest
     if isinstance(node, n.TokenRange):
@@ -133,7 +133,7 @@ def _operand(
     return Encoding(code_format, step, (offset / step).round() * step if offset.any() else _ZERO)
 
 
-def equalisation(
+def equalization(
     network: n.Network, name: str, summary: Summary, offset: Tensor, numerics: Numerics
 ) -> Tensor:
     """Each channel's relative step.
@@ -155,6 +155,6 @@ def equalisation(
     # A rare token can drive any neuron as far as the loudest. Above 12 bits there is room for that.
     least_share = max(1e-3, 4.0 ** (activation_bits - 17))
     size = size.clamp(min=max(least_share * float(size.max()), 1e-12))
-    strength = min(max(_STRENGTH + _STRENGTH_A_BIT * (weight_bits - activation_bits), 0.25), 1)
+    strength = min(max(_STRENGTH + _STRENGTH_PER_BIT * (weight_bits - activation_bits), 0.25), 1)
     shape = size**strength / weight_size ** (1 - strength)
     return shape / shape.median()

@@ -16,10 +16,10 @@ from hwsim.models import network as n
 from hwsim.models.forward import Example, Forward
 from hwsim.quantization.calibration.fisher import probe
 
-_SENTENCES_A_BATCH = 16
+_SENTENCES_PER_BATCH = 16
 # These sentences' rows are kept, with their sensitivity, for choosing where to clip.
 _PROBED_SENTENCES = 32
-_PROBED_A_BATCH = 8
+_PROBED_PER_BATCH = 8
 _ZERO_ROW_SHARE = 1e-3
 _PRUNED_VARIANCE_SHARE = 1e-6
 
@@ -76,13 +76,13 @@ def quietest_row(matrix: Tensor) -> int | None:
 def observe(
     network: n.Network, examples: Sequence[Example], banned: Sequence[int], key: str, weights: bool
 ) -> Statistics:
-    """Summarise every tensor but the logits, once for each `key`.
+    """Summarize every tensor but the logits, once for each `key`.
 
     With `weights`, the inputs of linear layers get their covariances, which is half of the work.
     """
 
     def write(path: Path) -> None:
-        statistics = summarise(network, examples, weights)
+        statistics = summarize(network, examples, weights)
         summaries = _with_samples(statistics, network, examples, banned).items()
         save_file({f"{name}/{k}": v for name, s in summaries for k, v in vars(s).items()}, path)
 
@@ -97,8 +97,8 @@ def _with_samples(
     statistics: Statistics, network: n.Network, examples: Sequence[Example], banned: Sequence[int]
 ) -> Statistics:
     generator, probed = torch.Generator().manual_seed(0), examples[:_PROBED_SENTENCES]
-    starts = progress.track(range(0, len(probed), _PROBED_A_BATCH), "probing", "batch")
-    batches = [probe(network, probed[i : i + _PROBED_A_BATCH], banned, generator) for i in starts]
+    starts = progress.track(range(0, len(probed), _PROBED_PER_BATCH), "probing", "batch")
+    batches = [probe(network, probed[i : i + _PROBED_PER_BATCH], banned, generator) for i in starts]
     return statistics | {
         name: replace(
             statistics[name],
@@ -118,12 +118,14 @@ def _relative(costs: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def summarise(network: n.Network, examples: Sequence[Example], weights: bool) -> Statistics:
+def summarize(network: n.Network, examples: Sequence[Example], weights: bool) -> Statistics:
     ordered = sorted(examples, key=lambda example: len(example[0]))
     (last,) = network.nodes[LOGITS].inputs
     tallies: dict[str, _Tally] = {}
-    for start in progress.track(range(0, len(ordered), _SENTENCES_A_BATCH), "calibrating", "batch"):
-        for node, x in Forward(network).results(ordered[start : start + _SENTENCES_A_BATCH]):
+    for start in progress.track(
+        range(0, len(ordered), _SENTENCES_PER_BATCH), "calibrating", "batch"
+    ):
+        for node, x in Forward(network).results(ordered[start : start + _SENTENCES_PER_BATCH]):
             if isinstance(node, n.Softmax | n.Append):
                 continue
             if isinstance(node, n.Scores):

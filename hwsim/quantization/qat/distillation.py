@@ -24,7 +24,7 @@ from hwsim.quantization.qat.fake_quant import Emulation
 from hwsim.quantization.qat.options import Learning
 from hwsim.quantization.transforms.vocabulary import without_banned
 
-SENTENCES_A_STEP = 8
+SENTENCES_PER_STEP = 8
 _SECONDS_BETWEEN_SAVES = 30.0
 # Adam's rates. Bounds, gains and biases are scaled so that 1 is a large move, and weights so
 # that it is one code.
@@ -37,7 +37,7 @@ _IGNORED = -1
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TrainingPair:
     """A source's tokens, and the tokens that the decoder is led through."""
 
     source: list[int]
@@ -48,7 +48,7 @@ def choose_text(learning: Learning, fallback: Sequence[str]) -> list[tuple[str, 
     """A seeded sample of as many sentences as the steps can use."""
     pairs = learning.pairs() or [(sentence, None) for sentence in fallback]
     random.Random(learning.seed).shuffle(pairs)
-    return pairs[: learning.steps * SENTENCES_A_STEP]
+    return pairs[: learning.steps * SENTENCES_PER_STEP]
 
 
 def learn(
@@ -60,7 +60,7 @@ def learn(
     saved: Path,
 ) -> Plan:
     """Progress is kept in the file `saved`, from which an interrupted run goes on."""
-    lessons = _lessons(model, text)
+    training_pairs = _training_pairs(model, text)
     teacher = Forward(model.network.to(learning.device), learning.device)
     student = Emulation(plan, numerics, learning.fine_tune, learning.device)
     optimizer = torch.optim.Adam(_parameter_groups(student), betas=(0.9, 0.98))
@@ -73,7 +73,7 @@ def learn(
         for step in range(done, learning.steps):
             for group in optimizer.param_groups:
                 group["lr"] = group["peak_rate"] * _schedule(step, learning.steps)
-            batch = _batch(lessons, step, learning.seed)
+            batch = _batch(training_pairs, step, learning.seed)
             loss = _loss(model, teacher, student, batch, bool(learning.targets))
             optimizer.zero_grad()
             loss.backward()
@@ -86,7 +86,7 @@ def learn(
     return student.plan()
 
 
-def _lessons(model: Model, text: Sequence[tuple[str, str | None]]) -> list[Lesson]:
+def _training_pairs(model: Model, text: Sequence[tuple[str, str | None]]) -> list[TrainingPair]:
     sources = tokenize(model, [source for source, _ in text])
     references = [target for _, target in text if target is not None]
     if references:
@@ -100,18 +100,18 @@ def _lessons(model: Model, text: Sequence[tuple[str, str | None]]) -> list[Lesso
                 f"the translation that starts {reference[:40]!r} has {len(target)} tokens, and "
                 f"the limit is {longest}: put one sentence on each line"
             )
-    return [Lesson(source, target) for source, target in zip(sources, targets, strict=True)]
+    return [TrainingPair(source, target) for source, target in zip(sources, targets, strict=True)]
 
 
-def _batch(lessons: list[Lesson], step: int, seed: int) -> list[Lesson]:
+def _batch(training_pairs: list[TrainingPair], step: int, seed: int) -> list[TrainingPair]:
     """A function of the step alone, so that a resumed run sees what an unbroken one would."""
-    epoch, index = divmod(step, max(len(lessons) // SENTENCES_A_STEP, 1))
-    order = random.Random(f"{seed}/{epoch}").sample(lessons, len(lessons))
-    return order[index * SENTENCES_A_STEP : (index + 1) * SENTENCES_A_STEP]
+    epoch, index = divmod(step, max(len(training_pairs) // SENTENCES_PER_STEP, 1))
+    order = random.Random(f"{seed}/{epoch}").sample(training_pairs, len(training_pairs))
+    return order[index * SENTENCES_PER_STEP : (index + 1) * SENTENCES_PER_STEP]
 
 
 def _loss(
-    model: Model, teacher: Forward, student: Emulation, batch: list[Lesson], parallel: bool
+    model: Model, teacher: Forward, student: Emulation, batch: list[TrainingPair], parallel: bool
 ) -> Tensor:
     examples = [(x.source, [model.generation.start, *x.target[:-1]]) for x in batch]
     banned = model.generation.banned

@@ -91,7 +91,7 @@ class Emulation(Forward):
         bias = weights.round_bias(self._bias(node), source.growth())
         return weights.project(x - source.offset) + bias
 
-    def amplify(self, node: n.Norm, x: Tensor) -> Tensor:
+    def apply_gain(self, node: n.Norm, x: Tensor) -> Tensor:
         return torch.addcmul(self._bias(node), x, self._gain(node))
 
     def finish(self, node: n.Node, value: Tensor) -> Tensor:

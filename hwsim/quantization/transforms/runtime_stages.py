@@ -5,18 +5,18 @@ import torch
 from hwsim.design import Numerics
 from hwsim.ir.graph import LOGITS
 from hwsim.models import network as n
-from hwsim.models.forward import rotate_blocks
-from hwsim.quantization.calibration.ranges import equalisation
+from hwsim.models.forward import hadamard_blocks
+from hwsim.quantization.calibration.ranges import equalization
 from hwsim.quantization.calibration.statistics import Statistics
 from hwsim.quantization.fixed_point import power_of_two_at_least
 from hwsim.quantization.widths import tied_tables
 
-# Powers of four, so that normalising the transform is a shift.
+# Powers of four, so that normalizing the transform is a shift.
 _BLOCKS = (256, 64, 16, 4, 1)
 
 
 def add_rotations(network: n.Network, statistics: Statistics, numerics: Numerics) -> n.Network:
-    """Equalise and then rotate what each sublayer reads from the residual stream."""
+    """Equalize and then rotate what each sublayer reads from the residual stream."""
     for name in _linear_inputs(network):
         if not isinstance(network.nodes[name], n.Norm | n.Rescale):
             continue
@@ -24,20 +24,20 @@ def add_rotations(network: n.Network, statistics: Statistics, numerics: Numerics
         block = next(size for size in _BLOCKS if len(ones) % size == 0)
         before = ones
         if numerics.scheme == "tuned":
-            shape = equalisation(network, name, summary, summary.mean, Numerics())
+            shape = equalization(network, name, summary, summary.mean, Numerics())
             before = power_of_two_at_least(0.5**0.5 / shape)
         readers = [network.node(reader.name, n.Linear) for reader in network.readers(name)]
-        weights = {node.name: rotate_blocks(node.weight / before, block) for node in readers}
+        weights = {node.name: hadamard_blocks(node.weight / before, block) for node in readers}
         embeddings = tied_tables(network) if LOGITS in weights else []
         changes = {reader: {"weight": weight} for reader, weight in weights.items()}
         for node in embeddings:
-            offset = rotate_blocks(node.offset / before, block)
+            offset = hadamard_blocks(node.offset / before, block)
             changes[node.name] = {"table": weights[LOGITS], "offset": offset}
-        stage = n.Rotate(f"{name}_rotate", (name,), block, before, ones)
+        stage = n.Hadamard(f"{name}_rotate", (name,), block, before, ones)
         network = network.changed(changes).with_stage(stage)
         # A tied table is now stored rotated, so its rows are turned back as they are read.
         for rows in (network.readers(node.name)[0].name for node in embeddings):
-            network = network.with_stage(n.Rotate(f"{rows}_rotate", (rows,), block, ones, before))
+            network = network.with_stage(n.Hadamard(f"{rows}_rotate", (rows,), block, ones, before))
     return network
 
 

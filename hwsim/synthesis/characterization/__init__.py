@@ -9,7 +9,7 @@ from pathlib import Path
 import tomli_w
 
 from hwsim.cost.technologies.loading import load_technology
-from hwsim.defaults import ACCELERATOR_WIDTHS, CHARACTERISED_WIDTHS, MODEL
+from hwsim.defaults import ACCELERATOR_WIDTHS, CHARACTERIZED_WIDTHS, MODEL
 from hwsim.design import Design
 from hwsim.eda.yosys import require_yosys
 from hwsim.errors import InputError
@@ -27,7 +27,7 @@ def characterise(
     node_nm: float,
     clock_ns: float,
     design: Design | None = None,
-    bits: Sequence[int] = CHARACTERISED_WIDTHS,
+    bits: Sequence[int] = CHARACTERIZED_WIDTHS,
     accelerator_bits: Sequence[int] = ACCELERATOR_WIDTHS,
     model: str | Path = MODEL,
     pair: str | None = None,

@@ -9,7 +9,7 @@ from scipy.optimize import nnls
 
 from hwsim.cost.counting import gate_counts
 from hwsim.cost.counting.gate_counts import ArrayUse, Terms
-from hwsim.cost.technologies.characterized import Characterised, Entry, Logic
+from hwsim.cost.technologies.characterized import Characterized, Entry, Logic
 from hwsim.cost.technologies.loading import load_technology
 from hwsim.synthesis.asic import scaling_to
 from hwsim.synthesis.characterization.measuring import Measured, Point, Record
@@ -24,7 +24,7 @@ _LIKE_TOKEN_RANGE = "norm"
 _NOT_LISTED = ("format", "cells", "caveat", "sram_source", "library", "cycle_pj")
 
 
-def fit(measured: Measured, target: Target, node_nm: float) -> Characterised:
+def fit(measured: Measured, target: Target, node_nm: float) -> Characterized:
     library, arrays, accelerators = target.library, measured.fitted_arrays, measured.accelerators
     scaling, published = scaling_to(library), load_technology()
     paths: dict[int, float] = {}
@@ -57,7 +57,7 @@ def fit(measured: Measured, target: Target, node_nm: float) -> Characterised:
     def scaled(entry: Entry) -> Entry:
         return Entry(_short(entry.pj * scaling.energy), f"{entry.source}, scaled as the SRAMs are")
 
-    return Characterised(
+    return Characterized(
         name=f"{library.name} ({node_nm:g} nm), LPDDR4",
         note=f"The logic is fitted to synthesis at {node_nm:g} nm. The SRAMs and the float units "
         f"are {scaling}. {CAVEAT}",
@@ -121,7 +121,7 @@ def _short(value: float) -> float:
     return float(f"{value:.4g}")
 
 
-def record(measured: Measured, technology: Characterised) -> Record:
+def record(measured: Measured, technology: Characterized) -> Record:
     """The content of measurements.json: each measurement, beside what the file predicts of it."""
 
     def listed(point: Point, gates: dict[str, Terms]) -> Record:

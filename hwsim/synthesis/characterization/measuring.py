@@ -1,4 +1,4 @@
-"""The circuits that a characterisation synthesizes, and what it records of each."""
+"""The circuits that a characterization synthesizes, and what it records of each."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace

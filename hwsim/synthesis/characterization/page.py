@@ -1,4 +1,4 @@
-"""A characterisation's measurements, as a page of Markdown."""
+"""A characterization's measurements, as a page of Markdown."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from hwsim.backends.reference.operations import Tensor
 from hwsim.errors import InputError
-from hwsim.files import naming
+from hwsim.files import prefix_errors
 from hwsim.files.wording import counted, suggestion
 from hwsim.ir.graph import Array
 from hwsim.verification.check import Mismatch
@@ -114,9 +114,9 @@ def compare(
         if isinstance(source, Path) and source.suffix.lower() != ".npy":
             read = from_file(source, expected, options)
         else:
-            with naming(label):
+            with prefix_errors(label):
                 read = from_array(_load(source, expected), expected)
-        with naming(label):
+        with prefix_errors(label):
             dumps[name] = options.arranged(read, expected.codes.shape)
         spare += max(len(dumps[name].values) - 2 * expected.codes.size, 0)
         if spare > _MAX_SPARE_VALUES:
@@ -216,7 +216,7 @@ def _parts(dump: Any) -> tuple[dict[str, tuple[list[str], Any]], bool]:
             raise InputError(f"there is no dump at {path}: check the path")
         if path.suffix.lower() != ".npz":
             return {str(path): (_names(path), path)}, True
-        with naming(path), _numpy_errors(), zipfile.ZipFile(path) as archive:
+        with prefix_errors(path), _numpy_errors(), zipfile.ZipFile(path) as archive:
             members = archive.infolist()
         dump = {each.filename.removesuffix(".npy"): _Archived(path, each) for each in members}
     if isinstance(dump, Mapping):

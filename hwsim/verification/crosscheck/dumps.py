@@ -11,7 +11,7 @@ import numpy as np
 
 from hwsim.backends.reference.operations import Tensor
 from hwsim.errors import InputError
-from hwsim.files import MIB, naming, read_text
+from hwsim.files import MIB, prefix_errors, read_text
 from hwsim.ir.graph import Array
 from hwsim.verification.crosscheck.dump_text import DECIMAL, Words, split_words
 
@@ -113,7 +113,7 @@ def from_file(path: Path, expected: Tensor, options: ReadOptions) -> Dump:
     # Only digits matter, so a title in another encoding does no harm.
     limit = _SPARE_BYTES + _BYTES_PER_VALUE * expected.codes.size
     text = read_text(path, limit, errors="replace").replace("\r\n", "\n").replace("\r", "\n")
-    with naming(path):
+    with prefix_errors(path):
         return _from_text(text, suffix, expected, options)
 
 

@@ -17,7 +17,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from hwsim import progress
 from hwsim.backends.reference.operations import Tensor
 from hwsim.errors import InputError
-from hwsim.files import OutputFolder, check_format, naming, read_json
+from hwsim.files import OutputFolder, check_format, prefix_errors, read_json
 from hwsim.ir import graph as g
 from hwsim.ir.formats import Format
 from hwsim.verification.crosscheck.cases import Case, operand_names
@@ -92,7 +92,7 @@ def read_folder(folder: Path) -> list[Case]:
     manifest = read_json(folder / MANIFEST) if (folder / MANIFEST).is_file() else None
     if not isinstance(manifest, dict) or "operations" not in manifest:
         raise InputError(f"{folder} has no {MANIFEST} of ours: give the --out of hwsim vectors")
-    with naming(folder / MANIFEST):
+    with prefix_errors(folder / MANIFEST):
         check_format(manifest.get("format"), FORMAT, "vectors")
     try:
         with np.load(folder / ARRAYS) as file:

@@ -95,7 +95,7 @@ def activation_rows(config: Any, rng: Rng) -> Iterator[list[Row]]:
 def norm_rows(config: Any, rng: Rng) -> Iterator[list[Row]]:
     bits, rows = config.norm_bits, []
     for n, columns in enumerate((259, 6, 6, 6, 6, 6, 2, 2, 2, 4)):
-        # In short rows of short codes, the mean and the normalised values make ties.
+        # In short rows of short codes, the mean and the normalized values make ties.
         width = config.code_bits if columns > 4 else min(config.code_bits, 6)
         out, (codes, of) = wide_format(rng, n * (columns > 4)), _operand(rng, width, columns)
         gain = np.maximum(any_length(rng, bits, columns, signed=True), 1 - (1 << bits))

@@ -104,8 +104,8 @@ class Norm(wiring.Component):
         with Pipeline(m, take & scaling, advance, last=last, **constants) as p:
             p.step()
             p.step()
-            p.step(normalised=trimmed(round_shift(product << 5, k, c.rounding), n + 6))
-            p.step(wide=trimmed(p.normalised * p.gain + p.bias))
+            p.step(normalized=trimmed(round_shift(product << 5, k, c.rounding), n + 6))
+            p.step(wide=trimmed(p.normalized * p.gain + p.bias))
             narrow(m, p, job.out, c.rounding, self.results)
         with m.If(valid & ~scaling):
             m.d.sync += total.eq(total + product)

@@ -17,7 +17,7 @@ from hwsim.cost.counting import programs
 from hwsim.cost.counting.workload import Decoded, schedule
 from hwsim.cost.estimate import integer_cost
 from hwsim.cost.technologies.loading import load_technology
-from hwsim.quantization.shape_only import outline
+from hwsim.quantization.shape_only import shape_only_graph
 from hwsim_rtl.accelerator import timing
 from tests.tiny_models import tiny_checkpoint
 
@@ -31,7 +31,7 @@ def t5_small(tmp_path_factory):
     @cache
     def at(bits):
         design = Design(Numerics(weight_bits=bits, activation_bits=bits))
-        return outline(folder, design.numerics), design
+        return shape_only_graph(folder, design.numerics), design
 
     return at
 

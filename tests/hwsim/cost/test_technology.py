@@ -71,7 +71,7 @@ def test_utf_16_is_refused_with_the_cure(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["sky130", "asap7"])
-def test_a_characterised_file_reads_the_same_however_it_is_saved(name, tmp_path):
+def test_a_characterized_file_reads_the_same_however_it_is_saved(name, tmp_path):
     shipped = load_technology(name)
     text = SHIPPED[name].read_text(encoding="utf-8")
     assert load(tmp_path, "\ufeff" + text.replace("\n", "\r\n")) == shipped
@@ -89,6 +89,6 @@ def test_a_characterised_file_reads_the_same_however_it_is_saved(name, tmp_path)
         ("\nwords = [\n    32,", "\nwords = [", "one row of read_pj for each"),
     ],
 )
-def test_a_fault_in_a_characterised_file_is_named(old, new, message, tmp_path):
+def test_a_fault_in_a_characterized_file_is_named(old, new, message, tmp_path):
     with pytest.raises(InputError, match=message):
         load(tmp_path, SHIPPED["sky130"].read_text(encoding="utf-8").replace(old, new))

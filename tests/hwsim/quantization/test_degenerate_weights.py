@@ -17,7 +17,7 @@ from hwsim.explore.divergence import mean_divergence
 from hwsim.models import loading
 from hwsim.models.baseline import float_logits, tokenize
 from hwsim.quantization.calibration.calibrate import calibrate
-from hwsim.quantization.layer_sensitivity import layer_harms
+from hwsim.quantization.layer_sensitivity import layer_sensitivities
 from hwsim.quantization.layers import layers_of
 from hwsim.quantization.quantizer import assemble
 from tests.tiny_models import FAMILIES, SENTENCES, VOCABULARY, tiny_model
@@ -174,7 +174,7 @@ def test_a_banned_logit_changes_nothing_that_is_measured_or_learned(text, tmp_pa
     def measured(model):
         examples, layers = examples_of(model), layers_of(model.network)
         plan = calibrate(model, numerics, examples)
-        [harms] = layer_harms([plan], numerics.rounding, layers, examples, (token,))
+        [harms] = layer_sensitivities([plan], numerics.rounding, layers, examples, (token,))
         learned = quantize(model, numerics, calibration=text, learning=learning)
         return harms, np.delete(open_backend(learned).forced_logits(*examples[0]), token, axis=1)
 

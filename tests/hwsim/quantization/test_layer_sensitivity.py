@@ -1,4 +1,4 @@
-"""Drafts and predicted harms, against real checkpoints and the KL of the integer model."""
+"""TrialQuantizer and predicted harms, against real checkpoints and the KL of the integer model."""
 
 from dataclasses import replace
 
@@ -9,9 +9,9 @@ from hwsim.explore.divergence import divergence
 from hwsim.ir import graph as g
 from hwsim.models.baseline import float_examples
 from hwsim.quantization import trial_quantizer as drafts_module
-from hwsim.quantization.layer_sensitivity import layer_harms
+from hwsim.quantization.layer_sensitivity import layer_sensitivities
 from hwsim.quantization.layers import layers_of
-from hwsim.quantization.trial_quantizer import Drafts
+from hwsim.quantization.trial_quantizer import TrialQuantizer
 from tests.tiny_models import FAMILIES, SENTENCES, tiny_calibration, tiny_checkpoint, tiny_model
 
 NARROW = Numerics(weight_bits=5, activation_bits=5)
@@ -30,7 +30,7 @@ def test_every_product_and_table_is_in_one_layer(family):
 
 
 def test_a_draft_is_the_real_checkpoint_even_where_it_reuses_weights(monkeypatch):
-    drafts = Drafts(tiny_model(), NARROW, tiny_calibration())
+    drafts = TrialQuantizer(tiny_model(), NARROW, tiny_calibration())
     assert drafts.checkpoint(NARROW).digest == tiny_checkpoint("t5", NARROW).digest
     other = replace(NARROW, multiplier_bits=5)
     assert drafts.checkpoint(other).digest == tiny_checkpoint("t5", other).digest
@@ -45,10 +45,10 @@ def test_a_draft_is_the_real_checkpoint_even_where_it_reuses_weights(monkeypatch
 )
 def test_harms_predict_the_kl_of_the_integer_model(family, settings):
     model, narrow = tiny_model(family), replace(NARROW, **settings)
-    drafts, layers = Drafts(model, narrow, tiny_calibration()), layers_of(model.network)
+    drafts, layers = TrialQuantizer(model, narrow, tiny_calibration()), layers_of(model.network)
     # Each copy gets draws of its own, which three sentences alone would have too few of.
     examples = float_examples(model, SENTENCES) * 5
-    [harms] = layer_harms(
+    [harms] = layer_sensitivities(
         [drafts.plan(narrow)], narrow.rounding, layers, examples, model.generation.banned
     )
     harm_of = dict(zip(layers, harms, strict=True))

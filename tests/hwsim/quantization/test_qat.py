@@ -81,11 +81,11 @@ def test_an_interrupted_run_resumes_to_the_same_bits(tmp_path, monkeypatch):
     monkeypatch.setattr(distillation, "_SECONDS_BETWEEN_SAVES", 0)
     steps, batch = [], distillation._batch
 
-    def interrupted_once(lessons, step, seed):
+    def interrupted_once(training_pairs, step, seed):
         steps.append(step)
         if steps == [0, 1, 2]:
             raise KeyboardInterrupt
-        return batch(lessons, step, seed)
+        return batch(training_pairs, step, seed)
 
     monkeypatch.setattr(distillation, "_batch", interrupted_once)
     with pytest.raises(KeyboardInterrupt):

@@ -15,7 +15,7 @@ from hwsim.quantization.calibration.calibrate import calibration_sentences, prep
 from hwsim.quantization.calibration.ranges import choose_encodings
 from hwsim.quantization.fixed_point import multiplier_and_shift
 from hwsim.quantization.gptq import round_with_compensation
-from hwsim.quantization.shape_only import outline
+from hwsim.quantization.shape_only import shape_only_graph
 from tests.tiny_models import (
     FAMILIES,
     SENTENCES,
@@ -131,7 +131,7 @@ def test_an_outline_has_the_shapes_and_widths_of_the_real_graph(family):
     def summary(graph):
         return [(op.name, op.out.bits, graph.channels[op.name]) for op in graph.ops.values()]
 
-    bare = outline(tiny_folder(family), Numerics())
+    bare = shape_only_graph(tiny_folder(family), Numerics())
     assert summary(bare) == summary(tiny_checkpoint(family).graph)
 
 

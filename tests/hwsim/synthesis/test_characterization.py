@@ -1,4 +1,4 @@
-"""A whole characterisation, of a tiny library on a tiny model."""
+"""A whole characterization, of a tiny library on a tiny model."""
 
 import json
 
@@ -20,7 +20,7 @@ DESIGN = Design().with_settings(SETTINGS)
 
 @pytest.fixture(scope="module")
 def technology(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("characterised")
+    folder = tmp_path_factory.mktemp("characterized")
     (folder / "tiny.lib").write_text(liberty())
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(asic, "LAYER_CYCLES", 60)

@@ -47,7 +47,7 @@ def test_a_sentence_alone_equals_itself_in_any_batch(family, beam, monkeypatch):
     # So little room that sentences wait for cells, and reuse those of others.
     monkeypatch.setattr(batching, "BATCH_ROWS", 9)
     monkeypatch.setattr(batching, "ENCODER_ROWS", 7)
-    monkeypatch.setattr(batching, "SOURCE_CELLS_A_ROW", 5)
+    monkeypatch.setattr(batching, "SOURCE_CELLS_PER_ROW", 5)
     assert decode(sources, 2) == alone
 
 

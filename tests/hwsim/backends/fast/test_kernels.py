@@ -208,7 +208,7 @@ def activation(build, x, channels):
 def rotate(build, x, channels):
     block = 1 << build.between(0, 8)
     x = build.input(x.out, block * build.between(1, 3))
-    build.scaled(g.Rotate, [x], any_output(build), x.table.shape[1], block=block)
+    build.scaled(g.Hadamard, [x], any_output(build), x.table.shape[1], block=block)
 
 
 @pytest.mark.parametrize("rounding", ROUNDING_MODES)

@@ -83,7 +83,7 @@ def test_norm_of_a_row_of_zeros_is_its_bias():
 
 @pytest.mark.parametrize("function", ["gelu", "gelu_tanh", "swish"])
 def test_activations_are_within_their_bound(function):
-    table, segment_shift = lookup_tables.activation_bump(function, -14, 8)
+    table, segment_shift = lookup_tables.relu_residual_table(function, -14, 8)
     op = g.Activation("a", (), WIDE, *UNSCALED, table.long().numpy(), segment_shift)
     x = np.arange(-20 << 14, 20 << 14, 37)[None]
     y = operations.activation(op, Tensor(x, WIDE), "half_up").codes / 2**14
@@ -92,7 +92,7 @@ def test_activations_are_within_their_bound(function):
 
 def test_rotate_is_the_hadamard_transform():
     x = np.random.default_rng(0).integers(-99, 99, (3, 32))
-    y = operations.rotate(g.Rotate("r", (), WIDE, *UNSCALED, 16), Tensor(x, WIDE), "half_up")
+    y = operations.rotate(g.Hadamard("r", (), WIDE, *UNSCALED, 16), Tensor(x, WIDE), "half_up")
     signs = (hadamard(16) * math.sqrt(16)).round().long().numpy()
     np.testing.assert_array_equal(y.codes, (x.reshape(6, 16) @ signs).reshape(3, 32))
 

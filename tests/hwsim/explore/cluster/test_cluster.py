@@ -159,7 +159,7 @@ def test_workers_need_no_file_of_the_client(running, empty_cache, tmp_path, monk
 
 def test_shards_join_in_order(running, empty_cache, monkeypatch):
     sentences = ["A long line of a few more words.", "", *SOURCES, "Yes."]
-    monkeypatch.setattr(baseline, "_ROWS_A_BATCH", 4)
+    monkeypatch.setattr(baseline, "_ROWS_PER_BATCH", 4)
     monkeypatch.setattr(cluster, "SENTENCES_PER_SHARD", 4)
 
     def translations(address):

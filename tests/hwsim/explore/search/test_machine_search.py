@@ -26,8 +26,8 @@ def figures_on(machine):
     }
 
 
-def chosen_for(goal, held=(), customary=CUSTOMARY):
-    return choose_machine(figures_on, [Machine()], held, goal, customary)
+def chosen_for(goal, held=(), default_limits=CUSTOMARY):
+    return choose_machine(figures_on, [Machine()], held, goal, default_limits)
 
 
 @pytest.mark.parametrize("minimize", ["energy", "onchip-energy", "area"])

@@ -19,7 +19,7 @@ from hwsim.explore.search.layer_costs import price_layers
 from hwsim.explore.search.space import Space
 from hwsim.ir import graph as g
 from hwsim.quantization.layers import layers_of
-from hwsim.quantization.shape_only import outline
+from hwsim.quantization.shape_only import shape_only_graph
 from tests.tiny_models import SENTENCES, tiny_calibration, tiny_checkpoint, tiny_folder, tiny_model
 
 
@@ -27,7 +27,7 @@ def test_the_prices_of_the_layers_predict_what_a_mixture_saves():
     model, space, technology = tiny_model(), Space({"sram_kib": 64}), load_technology(None)
     layers, designs = layers_of(model.network), [space.design(4, 8), space.design(8, 8)]
     workload = schedule([Decoded.from_lengths(9, 12)], 1)
-    graph_of = partial(outline, tiny_folder("t5"))
+    graph_of = partial(shape_only_graph, tiny_folder("t5"))
     prices = price_layers(graph_of, model.digest, layers, designs, workload, technology)
 
     def whole(numerics):

@@ -17,7 +17,7 @@ from hwsim.explore.search import search
 from hwsim.explore.search.datapath_widths import SETTINGS
 from hwsim.explore.search.trials import Trials
 from hwsim.models.baseline import translate_float
-from hwsim.quantization.trial_quantizer import Drafts
+from hwsim.quantization.trial_quantizer import TrialQuantizer
 from hwsim.report import rendering
 from hwsim.tasks.translation import testset
 from tests.hwsim.explore.sweeps import SOURCES, bilingual_folder, bilingual_model
@@ -150,7 +150,7 @@ def test_the_same_command_resumes_and_another_goal_is_refused(
     assert "a search for another goal" in capsys.readouterr().err
     assert hwsim.load_results(tmp_path) == results
 
-    for owner, name in ((Drafts, "plan"), (runner, "translate")):
+    for owner, name in ((TrialQuantizer, "plan"), (runner, "translate")):
         monkeypatch.setattr(owner, name, lambda *_, **__: pytest.fail("work was done again"))
     assert main([*again, "--json"]) == 0
     assert json.loads(capsys.readouterr().out) == results
