@@ -55,6 +55,7 @@ def array_config(design: Design, graph: g.Graph | None = None) -> ArrayConfig:
         columns=machine.columns,
         block_rows=machine.block_rows or 0,
         weight_lanes=next(bus_rate, tile),
+        lanes=machine.lanes,
         activation_bits=activation_bits,
         weight_bits=weight_bits,
         accumulator_bits=max(accumulator_bits, 4),

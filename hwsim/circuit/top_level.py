@@ -1,6 +1,7 @@
 """A top level with its parameters: what `generate` writes and `verify` checks."""
 
 import inspect
+import math
 import re
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
@@ -15,19 +16,19 @@ from hwsim.design import Design
 from hwsim.errors import InputError
 from hwsim.ir.checkpoint import Checkpoint
 from hwsim_rtl import units
-from hwsim_rtl.accelerator import Accelerator, AcceleratorConfig
+from hwsim_rtl.accelerator import Accelerator
 from hwsim_rtl.verilog import RESETS, Memory, Port, Verilog
 
-# For each unit that can stand alone: its generator, and its part of the accelerator's parameters.
-UNITS: dict[str, tuple[Callable[[Any], Any], Callable[[AcceleratorConfig], Any]]] = {
-    "softmax": (units.Softmax, lambda config: config.softmax),
-    "norm": (units.Norm, lambda config: config.norm),
-    "activation": (units.Activation, lambda config: config.activation),
-    "elementwise": (units.Elementwise, lambda config: config.elementwise),
-    "token_range": (units.TokenRange, lambda config: config.token_range),
-    "gather": (units.Gather, lambda config: config.gather),
-    "append": (units.Append, lambda config: config.append),
-    "argmax": (units.Argmax, lambda config: units.ArgmaxConfig(block_rows=config.array.block_rows)),
+# The units that can stand alone.
+UNITS: dict[str, Callable[[Any], Any]] = {
+    "softmax": units.Softmax,
+    "norm": units.Norm,
+    "activation": units.Activation,
+    "elementwise": units.Elementwise,
+    "token_range": units.TokenRange,
+    "gather": units.Gather,
+    "append": units.Append,
+    "argmax": units.Argmax,
 }
 TOPS = ("array", "accelerator", *UNITS)
 CONFIGURATION = re.compile(r"^// configuration: (\w+)", re.MULTILINE)
@@ -48,7 +49,10 @@ class Circuit:
     @property
     def configuration(self) -> str:
         """A hash of all that the behaviour depends on. It marks the Verilog and the vectors."""
-        return fingerprint(self.top, asdict(self.config))[:16]
+        parameters = {key: value for key, value in asdict(self.config).items() if value is not None}
+        if self.top == "array" and self.config.pipeline_stages:
+            parameters["pipeline_stages"] = self.config.pipeline_stages
+        return fingerprint(self.top, parameters)[:16]
 
     @cached_property
     def verilog(self) -> Verilog:
@@ -68,13 +72,13 @@ class Circuit:
     @property
     def description(self) -> str:
         """What a unit's generator says of itself."""
-        unit = UNITS[self.top][0]
+        unit = UNITS[self.top]
         return f"{inspect.getdoc(inspect.getmodule(unit))}\n\n{inspect.getdoc(unit)}"
 
     def _component(self) -> Any:
         if self.top == "accelerator":
             return Accelerator(self.config, int(self.configuration, 16))
-        return (UNITS[self.top][0] if self.top in UNITS else hwsim_rtl.MacArray)(self.config)
+        return UNITS.get(self.top, hwsim_rtl.MacArray)(self.config)
 
     @property
     def header(self) -> str:
@@ -115,4 +119,22 @@ def _config(design: Design, top: str, checkpoint: Checkpoint | None) -> Any:
     if top == "token_range" and not design.numerics.token_ranges:
         raise InputError("this design has no token_range unit: add --set token_ranges=true")
     config = sizing.accelerator_config(design, graph)
-    return UNITS[top][1](config) if top in UNITS else config
+    if top == "accelerator":
+        return config
+    if top == "append":
+        return config.append
+
+    # A unit that stands alone has lanes, and several rows in a job, only if the design asks.
+    array = sizing.array_config(design, graph)
+    if top == "argmax":
+        return units.ArgmaxConfig(block_rows=array.block_rows, lanes=array.lanes)
+    if top == "gather":
+        return units.GatherConfig(
+            rows=array.rows,
+            columns=array.columns,
+            lanes=math.lcm(math.gcd(array.rows, array.weight_lanes), array.lanes or 1),
+            weight_bits=array.weight_bits,
+            result_lanes=array.lanes,
+        )
+    block_rows = array.block_rows if array.lanes else None
+    return replace(getattr(config, top), lanes=array.lanes, block_rows=block_rows)

@@ -1,5 +1,6 @@
 """Everything that changes only the cost."""
 
+import math
 import re
 from dataclasses import dataclass, replace
 
@@ -9,6 +10,8 @@ from hwsim.errors import InputError
 
 MAX_ARRAY_SIDE = 256
 MAX_DOT_LENGTH = 16384
+# By default the accelerator has a lane for every so many multipliers, up to a narrow head's width.
+MULTIPLIERS_A_LANE, MAX_DEFAULT_LANES = 128, 32
 
 
 def parse_array(text: str) -> tuple[int, int]:
@@ -25,6 +28,7 @@ class Machine:
 
     rows: int = whole(16, 1, MAX_ARRAY_SIDE)
     columns: int = whole(16, 1, MAX_ARRAY_SIDE)
+    lanes: int | None = whole(None, 1, MAX_ARRAY_SIDE, "lanes")
     block_rows: int | None = whole(None, 2, 1024, "block")
     max_weight_bits: int | None = whole(None, MIN_OPERAND_BITS, MAX_OPERAND_BITS, "maxw")
     max_activation_bits: int | None = whole(None, MIN_OPERAND_BITS, MAX_OPERAND_BITS, "maxa")
@@ -39,6 +43,22 @@ class Machine:
         check_settings(self)
         if self.bus_bits & (self.bus_bits - 1):
             raise InputError(f"bus_bits cannot be {self.bus_bits}: give a power of two")
+        if self.lanes is not None and self._most_lanes % self.lanes:
+            raise InputError(
+                f"lanes cannot be {self.lanes}: give a power of two that divides both sides of "
+                f"the {self.rows}x{self.columns} array, so at most {self._most_lanes}"
+            )
+
+    @property
+    def _most_lanes(self) -> int:
+        return math.gcd(self.rows, self.columns, MAX_ARRAY_SIDE)
+
+    @property
+    def accelerator_lanes(self) -> int:
+        """`lanes`, or else the power of two that suits this array."""
+        in_proportion = self.rows * self.columns // MULTIPLIERS_A_LANE
+        suited = min(in_proportion, self._most_lanes // 2, MAX_DEFAULT_LANES)
+        return self.lanes or 1 << max(suited.bit_length() - 1, 0)
 
     def fitted(self, numerics: Numerics) -> "Machine":
         """This machine with its widths filled in. Refuses numerics that do not fit it."""

@@ -44,6 +44,11 @@ def total(terms: Sequence[Value]) -> Value:
     return total(terms[:half]) + total(terms[half:]) if half else terms[0]
 
 
+def totals(terms: Sequence[Value], size: int) -> list[Value]:
+    """The sum of each `size` terms."""
+    return [total(terms[at : at + size]) for at in range(0, len(terms), size)]
+
+
 def low_ones(count: Value, bits: int) -> Value:
     """A mask of `bits` bits whose lowest `count` are set."""
     digits = (bits - 1).bit_length()

@@ -1,10 +1,10 @@
 """The weight-stationary MAC array, with zero points, bias and requantizer."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from amaranth import Array, Cat, Const, Module, Mux, Signal, Value, signed
-from amaranth.lib import data, stream, wiring
+from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from hwsim_rtl.arithmetic import (
@@ -14,15 +14,38 @@ from hwsim_rtl.arithmetic import (
     extend,
     low_ones,
     total,
-    trimmed,
+    totals,
 )
-from hwsim_rtl.column import Column
-from hwsim_rtl.pipeline import Pipeline, count, fired
-from hwsim_rtl.requantizer import RESULT, Requantizer, RequantizerConfig
+from hwsim_rtl.column import CODES_A_SUM, FAN_IN, Column, tree_stages
+from hwsim_rtl.lanes import (
+    Lane,
+    ceil_div,
+    check_lanes,
+    count_beats,
+    larger,
+    per_lane,
+    results_layout,
+)
+from hwsim_rtl.pipeline import Pipeline, assign, count, fired, hold_job, stream_of
+from hwsim_rtl.repeater import FAN_OUT, repeat
+from hwsim_rtl.requantizer import Requantizer, RequantizerConfig
 from hwsim_rtl.verilog import place
 
 OUTPUTS_BITS = 20
 TILES_BITS = 16
+GROUPS_BITS = 8
+
+
+class Feed(NamedTuple):
+    """The cycles between the final tiles of strips, if no strip had to wait for a drain.
+
+    `first` counts from the cycle after the job, and the others from the strip before: to a whole
+    strip, and to the last one of a group.
+    """
+
+    first: Any
+    strip: Any
+    last_strip: Any
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,13 +53,14 @@ class ArrayConfig:
     """`rows` is the length of a tile's dot products, and `columns` their number.
 
     `block_rows` is the most activation rows in a job. `weight_lanes` weights enter in a cycle, and
-    must divide the size of a tile.
+    must divide the size of a tile. `lanes` results leave in a cycle, and must divide `columns`.
     """
 
     rows: int = 16
     columns: int = 16
     block_rows: int = 32
     weight_lanes: int = 16
+    lanes: int | None = None
     activation_bits: int = 8
     weight_bits: int = 8
     accumulator_bits: int = 29
@@ -58,29 +82,95 @@ class ArrayConfig:
             check_range(name, getattr(self, name), lowest, highest)
         if self.rows * self.columns % self.weight_lanes:
             raise ValueError(f"{self.weight_lanes} weight lanes do not divide a tile")
+        check_lanes(self.lanes)
+        if self.columns % (self.lanes or 1):
+            raise ValueError(f"{self.lanes} lanes do not divide {self.columns} columns")
 
     @property
     def tile_beats(self) -> int:
         """The transfers that bring in one tile of weights."""
         return self.rows * self.columns // self.weight_lanes
 
-    def cycles(self, rows: Any, outputs: Any, tiles: Any, first_load: Any, strip_load: Any) -> Any:
+    @property
+    def strip_chunks(self) -> int:
+        """The beats of results in one row of a whole strip."""
+        return self.columns // (self.lanes or 1)
+
+    @property
+    def repeated(self) -> bool:
+        """Whether the columns are so many that a stage of repeaters drives them."""
+        return self.columns > FAN_OUT
+
+    @property
+    def pipeline_stages(self) -> int:
+        """The stages that a large array adds to keep its clock: in its trees, and of repeaters."""
+        return tree_stages(self.rows) + (1 if self.repeated else 0)
+
+    @property
+    def mac_latency(self) -> int:
+        """The cycles from a tile's last activations to the first read of its results."""
+        return 4 + self.pipeline_stages
+
+    @property
+    def drain_latency(self) -> int:
+        """The cycles from the read of a result to its transfer."""
+        return 3 + Requantizer.latency
+
+    def feed(
+        self,
+        rows: Any,
+        outputs: Any,
+        tiles: Any,
+        load: Any,
+        last_tile_load: Any = None,
+        last_strip_load: Any = None,
+    ) -> Feed:
+        """The feed if a tile takes `load` cycles to arrive, once the array is ready for it.
+
+        The final tile of each strip, or all tiles of a group's last strip, may take fewer.
+        """
+        final = load if last_tile_load is None else last_tile_load
+        short = load if last_strip_load is None else last_strip_load
+
+        def strip(each: Any, final: Any) -> tuple[Any, Any]:
+            """Its cycles behind another strip, and at the start of a job."""
+            cycles = (tiles - 1) * larger(each, rows) + larger(final, rows)
+            leading = _pick(tiles > 1, each, final)
+            return cycles, cycles - larger(leading, rows) + leading
+
+        whole, first_whole = strip(load, final)
+        last, first_last = strip(short, _pick(short < final, short, final))
+        return Feed(_pick(outputs > self.columns, first_whole, first_last), whole, last)
+
+    def cycles(
+        self, rows: Any, outputs: Any, tiles: Any, groups: Any = 1, feed: Feed | None = None
+    ) -> Any:
         """The cycles from a job's transfer to that of its last result, if no stream stalls.
 
-        The first tile's weights take `first_load` cycles to arrive, and a whole strip's
-        `strip_load`. The arguments may be NumPy arrays.
+        Without a `feed`, a beat of weights comes every cycle. The arguments may be NumPy arrays.
         """
-        strips = -(-outputs // self.columns)
-        last_columns = outputs - (strips - 1) * self.columns
-        first_strip = first_load + _larger(strip_load - first_load, (tiles - 1) * rows)
-        drain = rows + MacArray.mac_latency + rows * self.columns
-        period = _larger(_larger(strip_load, tiles * rows), drain)
-        last_drain = rows + MacArray.mac_latency + rows * last_columns
-        return first_strip + (strips - 1) * period + last_drain + MacArray.drain_latency
+        feed = feed or self.feed(rows, outputs, tiles, self.tile_beats)
+        whole_strips = (outputs - 1) // self.columns
+        last_chunks = ceil_div(outputs - whole_strips * self.columns, self.lanes or 1)
+        # A final tile waits until the strip before it has drained, or with lanes nearly so.
+        wait = self.mac_latency + (1 if self.lanes else rows)
+        drain, last_drain = wait + rows * self.strip_chunks, wait + rows * last_chunks
+        several = whole_strips > 0
+        within = (whole_strips - 1) * larger(feed.strip, drain) + larger(feed.last_strip, drain)
+        between = larger(_pick(several, feed.strip, feed.last_strip), last_drain)
+        ending = rows + self.mac_latency + rows * last_chunks + self.drain_latency
+        return feed.first + groups * several * within + (groups - 1) * between + ending
+
+    def sum_accesses(self, rows: Any, outputs: Any, tiles: Any, groups: Any = 1) -> tuple[Any, Any]:
+        """The words that a job reads from the columns' memories, and those that it writes."""
+        lanes, sums = self.lanes or 1, rows * ceil_div(outputs, self.columns) * self.columns
+        partial = (rows > 1) * (tiles - 1) * sums
+        drained = rows * ceil_div(outputs, lanes) * lanes
+        return groups * (partial + drained), groups * (partial + sums)
 
 
-def _larger(a: Any, b: Any) -> Any:
-    return a + (b - a) * (b > a)
+def _pick(condition: Any, if_true: Any, if_false: Any) -> Any:
+    return if_false + (if_true - if_false) * condition
 
 
 class MacArray(wiring.Component):
@@ -93,16 +183,15 @@ class MacArray(wiring.Component):
     * `weights`: each tile, output by output, or input by input if `transposed`.
     * `activations`: for each tile of each strip, the matching slice of each row. Unused lanes hold
       the zero point, and then their weights do not matter.
-    * `scales`: the constants of each result, in the order of the results.
-    * `results`: output by output, and within an output row by row. One a cycle at most.
+    * `scales`: the constants of each beat of results, in the order of the results.
+    * `results`: for each *chunk* of `config.lanes` outputs, a beat for each row.
+
+    With lanes, a job is `groups` such products in a row, such as the heads of an attention, and a
+    beat of weights that is `last` ends its tile early.
 
     The multipliers are `activation_bits` by `weight_bits`. Unsigned codes become signed ones by
     flipping their top bit and that of their zero point, and zero points enter as corrections.
     """
-
-    # From a tile's last activations to the first read of its results, and from there to the port.
-    mac_latency = 4
-    drain_latency = 3 + Requantizer.latency
 
     def __init__(self, config: ArrayConfig) -> None:
         self.config = c = config
@@ -111,6 +200,7 @@ class MacArray(wiring.Component):
             "rows": range(c.block_rows + 1),
             "outputs": OUTPUTS_BITS,
             "tiles": TILES_BITS,
+            **({"groups": GROUPS_BITS} if c.lanes else {}),
             "transposed": 1,
             "activation_signed": 1,
             "weight_signed": 1,
@@ -118,118 +208,143 @@ class MacArray(wiring.Component):
             "accumulator_bits": range(c.accumulator_bits + 1),
             "out": CodeFormat,
         }
+        weights = {"codes": c.weight_lanes * c.weight_bits, **({"last": 1} if c.lanes else {})}
         row_scale = {"row_multiplier": c.row_multiplier_bits, "row_shift": SHIFT_BITS}
-
-        def port(**fields: Any) -> stream.Signature:
-            return stream.Signature(data.StructLayout(fields))
-
         super().__init__(
             {
-                "job": In(port(**job)),
-                "weights": In(port(codes=c.weight_lanes * c.weight_bits)),
-                "activations": In(port(codes=c.rows * c.activation_bits)),
-                "scales": In(port(**c.requantizer.fields, **row_scale)),
-                "results": Out(stream.Signature(RESULT)),
+                "job": In(stream_of(**job)),
+                "weights": In(stream_of(**weights)),
+                "activations": In(stream_of(codes=c.rows * c.activation_bits)),
+                "scales": In(stream_of(**per_lane(c.lanes, **c.requantizer.fields), **row_scale)),
+                "results": Out(stream.Signature(results_layout(c.lanes))),
             }
         )
 
     def elaborate(self, platform: Any) -> Module:
         m, c = Module(), self.config
         widths = c.activation_bits, c.weight_bits, c.accumulator_bits
-        columns = [
+        self._platform = platform
+        self._columns = [
             place(m, f"column_{n}", Column(c.rows, c.block_rows, *widths), platform)
             for n in range(c.columns)
         ]
-        job = Signal(self.job.payload.shape(), name="current", reset_less=True)
-        idle = Signal(init=1)
-        m.d.comb += self.job.ready.eq(idle)
-        with m.If(fired(self.job)):
-            m.d.sync += [job.eq(self.job.payload), idle.eq(0)]
-        with m.If(fired(self.results) & self.results.payload.last):
-            m.d.sync += idle.eq(1)
-
+        job, _ = hold_job(m, self.job, fired(self.results) & self.results.payload.last)
         swap = Signal()
-        results_free = Signal(init=1)
-        loaded, first, final = self._load(m, job, swap, columns)
+        loaded, first, final = self._load(m, job, swap)
 
-        # The tile in the multipliers makes way in the cycle of its last row.
         active = Signal()
         row = Signal(range(c.block_rows))
         tile_first = Signal(reset_less=True)
         tile_final = Signal(reset_less=True)
         last_row = count(m, row, job.rows, fired(self.activations))
+        tags = {"row": row, "last_row": last_row, "first": tile_first, "final": tile_final}
+        freeing, undrained = self._drain(m, job, self._accumulate(m, job, tags), row)
+
+        # The tile in the multipliers makes way in the cycle of its last row. A final tile writes
+        # over the results of the strip before, so it follows their drain.
+        results_free = Signal(init=1)
         tile_done = fired(self.activations) & last_row
         m.d.comb += [
-            self.activations.ready.eq(active),
+            self.activations.ready.eq(active & ~(tile_final & undrained)),
             swap.eq(loaded & (~active | tile_done) & (~final | results_free)),
         ]
         with m.If(swap):
             m.d.sync += [active.eq(1), tile_first.eq(first), tile_final.eq(final)]
         with m.Elif(tile_done):
             m.d.sync += active.eq(0)
-
-        tags = {"row": row, "last_row": last_row, "first": tile_first, "final": tile_final}
-        strip_done = self._accumulate(m, job, tags, columns)
-        drained = self._drain(m, job, strip_done, columns)
         with m.If(swap & final):
             m.d.sync += results_free.eq(0)
-        with m.Elif(drained):
+        with m.Elif(freeing):
             m.d.sync += results_free.eq(1)
         return m
 
-    def _load(self, m: Module, job: Any, swap: Value, columns: list[Column]) -> tuple[Value, ...]:
+    def _fan_out(
+        self, m: Module, name: str, value: Value, loads: int, enable: Any = 1
+    ) -> list[Value]:
+        """`value` for each of `loads`. In a wide array it comes a cycle later, from repeaters."""
+        if self.config.repeated:
+            return repeat(m, name, value, loads, enable, self._platform)
+        return [value] * loads
+
+    def _broadcast(self, m: Module, enable: Any = 1, **ports: Value) -> None:
+        for name, value in ports.items():
+            copies = self._fan_out(m, name, value, len(self._columns), enable)
+            for column, copy in zip(self._columns, copies, strict=True):
+                m.d.comb += getattr(column, name).eq(copy)
+
+    def _load(self, m: Module, job: Any, swap: Value) -> tuple[Value, Value, Value]:
         """Gather the next tile. Returns whether it is whole, and a strip's first or final one."""
-        c = self.config
+        c, take = self.config, fired(self.weights)
+        beat = Signal(range(c.tile_beats))
+        last_beat = count(m, beat, c.tile_beats, take)
+        if c.lanes:
+            last_beat |= self.weights.payload.last
+            with m.If(take & last_beat):
+                m.d.sync += beat.eq(0)
+        self._fill(m, job, beat, swap)
+
+        tile = Signal(TILES_BITS)
+        last_tile = count(m, tile, job.tiles, take & last_beat)
+        strip_loaded = take & last_beat & last_tile
+        outputs_left = Signal(OUTPUTS_BITS, reset_less=True)
+        last_strip = outputs_left <= c.columns
+        last_group = self._count_groups(m, "load_group", job, strip_loaded & last_strip)
+        loading = Signal()
+        with m.If(fired(self.job)):
+            m.d.sync += [outputs_left.eq(self.job.payload.outputs), loading.eq(1)]
+        with m.Elif(strip_loaded):
+            m.d.sync += outputs_left.eq(Mux(last_strip, job.outputs, outputs_left - c.columns))
+            m.d.sync += loading.eq(~(last_strip & last_group))
+
         loaded = Signal()
         first = Signal(reset_less=True)
         final = Signal(reset_less=True)
-        beat = Signal(range(c.tile_beats))
-        tile = Signal(TILES_BITS)
-        outputs_left = Signal(signed(OUTPUTS_BITS + 1))
-        take = fired(self.weights)
-        last_beat = count(m, beat, c.tile_beats, take)
-        last_tile = count(m, tile, job.tiles, take & last_beat)
-        m.d.comb += self.weights.ready.eq((outputs_left > 0) & (~loaded | swap))
-        with m.If(fired(self.job)):
-            m.d.sync += outputs_left.eq(self.job.payload.outputs)
+        m.d.comb += self.weights.ready.eq(loading & (~loaded | swap))
         with m.If(take & last_beat):
             m.d.sync += [loaded.eq(1), first.eq(tile == 0), final.eq(last_tile)]
-            with m.If(last_tile):
-                m.d.sync += outputs_left.eq(outputs_left - c.columns)
         with m.Elif(swap):
             m.d.sync += loaded.eq(0)
-
-        # The data follows the control by one cycle, behind a register.
-        incoming = _as_signed(self.weights.payload.codes, c.weight_bits, job.weight_signed)
-        waiting = []
-        swapping = Signal()
-        m.d.sync += swapping.eq(swap)
-        with Pipeline(m, take) as p:
-            p.step(weights=incoming, beat=beat)
-            for n in range(c.tile_beats):
-                part = Signal(len(incoming), name=f"next_tile_{n}", reset_less=True)
-                m.d.sync += part.eq(Mux(p.valid & (p.beat == n), p.weights, part))
-                waiting += _lanes(part, c.weight_bits)
-        for n, column in enumerate(columns):
-            by_output, by_input = waiting[n * c.rows : (n + 1) * c.rows], waiting[n :: c.columns]
-            m.d.comb += [
-                column.swap.eq(swapping),
-                column.weights.eq(Mux(job.transposed, Cat(by_input), Cat(by_output))),
-            ]
         return loaded, first, final
 
-    def _accumulate(
-        self, m: Module, job: Any, tags: dict[str, Value], columns: list[Column]
-    ) -> Value:
-        """Run the columns' three stages. Returns whether a strip's last sum is being written."""
-        c = self.config
+    def _fill(self, m: Module, job: Any, beat: Value, swap: Value) -> None:
+        """The registers of the next tile. The data follows the control by one cycle."""
+        c, take = self.config, fired(self.weights)
+        swapping = Signal()
+        m.d.sync += swapping.eq(swap)
+        self._broadcast(m, swap=swapping)
+        # A tile that ends early leaves older weights in place. So that there are some, the first
+        # beat after a reset fills the whole tile.
+        empty = Signal(init=1)
+        if c.lanes:
+            m.d.sync += empty.eq(empty & ~take)
+
+        incoming = _as_signed(self.weights.payload.codes, c.weight_bits, job.weight_signed)
+        waiting = []
+        with Pipeline(m, take) as p:
+            p.step(weights=incoming, beat=beat, empty=empty)
+            copies = self._fan_out(m, "weights", p.weights, c.tile_beats, p.valid)
+            if c.repeated:
+                p.step()
+            for n, weights in enumerate(copies):
+                part = Signal(len(incoming), name=f"next_tile_{n}", reset_less=True)
+                chosen = (p.beat == n) | p.empty if c.lanes else p.beat == n
+                m.d.sync += part.eq(Mux(p.valid & chosen, weights, part))
+                waiting += _lanes(part, c.weight_bits)
+        orders = self._fan_out(m, "transposed", job.transposed, c.columns)
+        for n, (column, transposed) in enumerate(zip(self._columns, orders, strict=True)):
+            by_output, by_input = waiting[n * c.rows : (n + 1) * c.rows], waiting[n :: c.columns]
+            m.d.comb += column.weights.eq(Mux(transposed, Cat(by_input), Cat(by_output)))
+
+    def _accumulate(self, m: Module, job: Any, tags: dict[str, Value]) -> Value:
+        """Run the columns' stages. Returns whether a strip's last sum is being written."""
+        c, column = self.config, self._columns[0]
 
         def zero(side: str, bits: int) -> Value:
-            code = job[f"{side}_zero"] if c.zero_points else Const(0, bits)
-            return _as_signed(code, bits, job[f"{side}_signed"]).as_signed()
-
-        def broadcast(**controls: Value) -> None:
-            m.d.comb += [getattr(to, name).eq(v) for name, v in controls.items() for to in columns]
+            if not c.zero_points:
+                return _as_signed(Const(0, bits), bits, job[f"{side}_signed"]).as_signed()
+            held = Signal(signed(bits), name=f"{side}_zero", reset_less=True)
+            m.d.sync += held.eq(_as_signed(job[f"{side}_zero"], bits, job[f"{side}_signed"]))
+            return held
 
         x_zero, w_zero = zero("activation", c.activation_bits), zero("weight", c.weight_bits)
         codes = _as_signed(self.activations.payload.codes, c.activation_bits, job.activation_signed)
@@ -237,56 +352,87 @@ class MacArray(wiring.Component):
         one_row = job.rows == 1
         with Pipeline(m, fired(self.activations), **tags) as p:
             p.step(activations=codes)
-            broadcast(multiply=p.valid, activations=p.activations)
+            self._broadcast(m, multiply=p.valid)
+            self._broadcast(m, p.valid, activations=p.activations)
             lanes = [lane.as_signed() for lane in _lanes(p.activations, c.activation_bits)]
-            p.step(activation_sum=total(lanes) - x_zero * c.rows)
-            broadcast(reduce=p.valid, activation_zero=x_zero)
-            broadcast(fetch=p.valid & ~p.first & ~one_row, fetch_row=p.row)
-            p.step(correction=trimmed(p.activation_sum * w_zero, len(columns[0].correction)))
-            broadcast(accumulate=p.valid, correction=p.correction, row=p.row)
-            broadcast(resume=~p.first & ~one_row, chain=~p.first)
-            broadcast(park=p.valid & ~p.final & ~one_row, finish=p.valid & p.final)
+            sums = totals(lanes, CODES_A_SUM)
+            sums = p.step_all("activation_sum", [sums[0] - x_zero * c.rows, *sums[1:]])
+            reducing = [p.valid]
+            for _ in range(tree_stages(c.rows)):
+                sums = p.step_all("activation_sum", totals(sums, FAN_IN))
+                reducing.append(p.valid)
+            self._broadcast(m, reduce=Cat(reducing), activation_zero=x_zero)
+            self._broadcast(m, fetch=p.valid & ~p.first & ~one_row, fetch_row=p.row)
+
+            correction = Signal.like(column.correction, name="correction")
+            m.d.comb += correction.eq(total(sums) * w_zero)
+            p.step(correction=correction)
+            self._broadcast(m, accumulate=p.valid, correction=p.correction, row=p.row)
+            self._broadcast(m, resume=~p.first & ~one_row, chain=~p.first)
+            self._broadcast(m, park=p.valid & ~p.final & ~one_row, finish=p.valid & p.final)
+            if c.repeated:
+                p.step()
             return p.valid & p.final & p.last_row
 
-    def _drain(self, m: Module, job: Any, strip_done: Value, columns: list[Column]) -> Value:
-        """Requantize a finished strip. Returns whether its last sum is being read."""
-        c = self.config
-        m.submodules.requantizer = requantizer = Requantizer(
-            c.requantizer, signed(c.accumulator_bits), c.row_multiplier_bits
-        )
-        wiring.connect(m, requantizer.o, wiring.flipped(self.results))
+    def _drain(self, m: Module, job: Any, strip_done: Value, next_row: Value) -> tuple[Value, Any]:
+        """Read a finished strip, chunk by chunk.
 
+        Returns whether the next final tile may now start, and whether `next_row` must still wait.
+        """
+        c, lanes = self.config, self.config.lanes or 1
         draining = Signal()
         advance = Signal(name="drain_advance")
         take = draining & advance
         row = Signal(range(c.block_rows), name="drain_row")
-        output = Signal(OUTPUTS_BITS)
-        column = Signal(range(c.columns))
         last_row = count(m, row, job.rows, take)
-        last_output = count(m, output, job.outputs, take & last_row)
-        last_column = last_output | (column == c.columns - 1)
+        ends_group, used = count_beats(m, "group_chunk", job.outputs, c.lanes, take & last_row)
+        last_group = self._count_groups(m, "drain_group", job, take & last_row & ends_group)
+        chunk = Signal(range(c.strip_chunks))
+        ends_strip = ends_group | (chunk == c.strip_chunks - 1)
         with m.If(take & last_row):
-            m.d.sync += column.eq(Mux(last_column, 0, column + 1))
-        drained = take & last_row & last_column
+            m.d.sync += chunk.eq(Mux(ends_strip, 0, chunk + 1))
+        drained = take & last_row & ends_strip
         m.d.sync += draining.eq(strip_done | (draining & ~drained))
-        for n, each in enumerate(columns):
-            m.d.comb += [each.drain.eq(take & (column == n)), each.drain_row.eq(row)]
+        for n, column in enumerate(self._columns):
+            assign(m, column, drain=take & (chunk == n // lanes), drain_row=row)
 
-        with Pipeline(m, draining, advance) as p:
-            p.step(column=column, last=last_row & last_output)
-            p.step(sum=Value.cast(Array(each.result for each in columns)[p.column]))
+        with Pipeline(m, draining, advance, used=Cat(used)) as p:
+            p.step(chunk=chunk, last=last_row & ends_group & last_group)
+            results = [Array(each.result for each in self._columns[n::lanes]) for n in range(lanes)]
+            sums = p.step_all("sum", [Value.cast(choices[p.chunk]) for choices in results])
             # The scales are wide, so they join as late as they can.
-            m.d.comb += self.scales.ready.eq(p.valid & requantizer.i.ready)
+            ready = self._requantize(m, job, sums, p.used, p.last)
+            m.d.comb += self.scales.ready.eq(p.valid & ready)
             m.d.comb += advance.eq(~p.valid | fired(self.scales))
-            wrapped = extend(p.sum, low_ones(job.accumulator_bits, len(p.sum)), 1)
-            tags = {"sum": wrapped, "last": p.last, "scales": self.scales.payload}
-        with Pipeline(m, fired(self.scales), requantizer.i.ready) as p:
-            p.step(**tags)
-            i = requantizer.i.payload
+        if c.lanes is None:
+            return drained, 0
+        # The next strip's rows follow those of the last chunk, one by one.
+        return take & ends_strip & (row == 0), draining & (next_row >= row)
+
+    def _requantize(
+        self, m: Module, job: Any, sums: list[Value], used: Value, last: Value
+    ) -> Value:
+        """Send `sums` on with the scales that transfer. Returns whether there is room for them."""
+        c = self.config
+        m.submodules.requantizer = requantizer = Requantizer(
+            c.requantizer, signed(c.accumulator_bits), c.row_multiplier_bits, c.lanes
+        )
+        wiring.connect(m, requantizer.o, wiring.flipped(self.results))
+        mask, i = low_ones(job.accumulator_bits, c.accumulator_bits), requantizer.i.payload
+        tags = {"used": used, "last": last, "scales": self.scales.payload}
+        with Pipeline(m, fired(self.scales), requantizer.i.ready, **tags) as p:
+            for n, value in enumerate(p.step_all("wrapped", [extend(x, mask, 1) for x in sums])):
+                assign(m, Lane(i, n), value=value, used=p.used[n])
             m.d.comb += [i[name].eq(p.scales[name]) for name in p.scales.shape().members]
-            m.d.comb += [i.value.eq(p.sum), i.last.eq(p.last), requantizer.i.valid.eq(p.valid)]
+            m.d.comb += [i.last.eq(p.last), requantizer.i.valid.eq(p.valid)]
         m.d.comb += requantizer.out.eq(job.out)
-        return drained
+        return requantizer.i.ready
+
+    def _count_groups(self, m: Module, name: str, job: Any, when: Value) -> Value:
+        """Returns whether the group is the job's last."""
+        if self.config.lanes is None:
+            return Const(1)
+        return count(m, Signal(GROUPS_BITS, name=name), job.groups, when)
 
 
 def _lanes(codes: Value, bits: int) -> list[Value]:

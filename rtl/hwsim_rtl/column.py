@@ -6,12 +6,22 @@ from amaranth import Module, Mux, Signal, Value, signed
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from hwsim_rtl.arithmetic import total, trimmed
+from hwsim_rtl.arithmetic import total, totals, trimmed
 from hwsim_rtl.ram import Ram
 from hwsim_rtl.verilog import place
 
-# Products that are summed before the first register.
-GROUP = 4
+# What is summed before the first register: so many products, or so many bare codes.
+PRODUCTS_A_SUM, CODES_A_SUM = 4, 16
+# The sums that meet in each further stage of a tree.
+FAN_IN = 8
+
+
+def tree_stages(rows: int) -> int:
+    """The stages between a tree's first and its last, which adds up at most four sums."""
+    stages = 0
+    while rows > 4 * PRODUCTS_A_SUM * FAN_IN**stages:
+        stages += 1
+    return stages
 
 
 def tile_sum_bits(rows: int, activation_bits: int, weight_bits: int) -> int:
@@ -22,10 +32,11 @@ def tile_sum_bits(rows: int, activation_bits: int, weight_bits: int) -> int:
 class Column(wiring.Component):
     """Accumulates `sum(x * w) - activation_zero * sum(w) - correction` for each row of a block.
 
-    Operands are signed. The array drives the three stages in successive cycles:
+    Operands are signed. The array drives these steps in successive cycles:
 
     1. `multiply`: `activations` meet the weights that the last `swap` took in.
-    2. `reduce`: the products are summed, and with `fetch` the row's partial sum is read.
+    2. `reduce`: the products are summed. It has a bit for each stage of the tree, and during the
+       last one `fetch` reads the row's partial sum.
     3. `accumulate`: the new sum starts from zero, from the row's partial sum (`resume`) or from
        the previous sum (`chain`). `park` saves it as a partial sum, and `finish` as a result;
        with neither it becomes the previous sum.
@@ -52,7 +63,7 @@ class Column(wiring.Component):
                 "weights": In(data.ArrayLayout(signed(weight_bits), rows)),
                 "multiply": In(1),
                 "activations": In(data.ArrayLayout(signed(activation_bits), rows)),
-                "reduce": In(1),
+                "reduce": In(tree_stages(rows) + 1),
                 "activation_zero": In(signed(activation_bits)),
                 "fetch": In(1),
                 "fetch_row": In(row),
@@ -80,15 +91,18 @@ class Column(wiring.Component):
             m.d.sync += held.eq(Mux(enable, value, held))
             return held
 
+        def registers(name: str, values: list[Value], enable: Value) -> list[Value]:
+            return [register(f"{name}_{n}", value, enable) for n, value in enumerate(values)]
+
         weights = list(register("held_weights", self.weights, self.swap))
         products = [x * w for x, w in zip(self.activations, weights, strict=True)]
-        groups = [
-            register(f"group_{at // GROUP}", total(products[at : at + GROUP]), self.multiply)
-            for at in range(0, len(products), GROUP)
-        ]
-        weight_sum = register("weight_sum", total(weights), self.multiply)
-        tile_sum = total(groups) - self.activation_zero * weight_sum
-        dot = register("dot", trimmed(tile_sum, len(self.correction)), self.reduce)
+        sums = registers("sum_0", totals(products, PRODUCTS_A_SUM), self.multiply)
+        weight_sums = registers("weight_sum_0", totals(weights, CODES_A_SUM), self.multiply)
+        for stage, enable in enumerate(self.reduce[:-1], start=1):
+            sums = registers(f"sum_{stage}", totals(sums, FAN_IN), enable)
+            weight_sums = registers(f"weight_sum_{stage}", totals(weight_sums, FAN_IN), enable)
+        tile_sum = total(sums) - self.activation_zero * total(weight_sums)
+        dot = register("dot", trimmed(tile_sum, len(self.correction)), self.reduce[-1])
 
         new_sum = Signal(bits)
         previous = register("previous", new_sum, self.accumulate & ~self.park & ~self.finish)

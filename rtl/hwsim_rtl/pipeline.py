@@ -1,5 +1,6 @@
 """Pipeline registers without the bookkeeping."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from amaranth import Module, Mux, Signal, Value
@@ -25,10 +26,8 @@ class Pipeline:
         return self
 
     def __exit__(self, *error: object) -> None:
-        for stage, registers in enumerate(self._registers):
-            with self._m.If(self._advance):
-                self._m.d.sync += self._valid[stage + 1].eq(self._valid[stage])
-            with self._m.If(self._advance & self._valid[stage]):
+        for valid, registers in zip(self._valid, self._registers, strict=False):
+            with self._m.If(self._advance & valid):
                 self._m.d.sync += registers
 
     @property
@@ -37,10 +36,62 @@ class Pipeline:
         return self._valid[-1]
 
     def step(self, **values: Any) -> None:
+        self._end_stage(self.valid, values)
+
+    def step_all(self, name: str, values: Sequence[Any]) -> list[Any]:
+        """End a stage that computed a list of values. Returns them as the next stage sees them."""
+        named = {f"{name}_{n}": value for n, value in enumerate(values)}
+        self.step(**named)
+        return [getattr(self, each) for each in named]
+
+    def reduce(self, terms: Sequence[Any], combine: Callable[[Any, Any], Any]) -> Any:
+        """Combine a power of two of `terms` in a tree, with a stage for each level."""
+        while len(terms) > 1:
+            terms = self.step_all("node", list(map(combine, terms[::2], terms[1::2])))
+        return terms[0]
+
+    def fold(self, name: str, terms: Sequence[Value], combine: Any, start: Value) -> None:
+        """Combine `start` with the `terms` of each beat from `row_start` to `row_end`.
+
+        The stages after this one see one item a row, with the result as `name`.
+        """
+        term, row_start = self.reduce(terms, combine), self.row_start
+        folded = Signal(start.shape(), name=name, reset_less=True)
+        self._end_stage(self.valid & self.row_end, {})
+        self._registers[-1].append(folded.eq(combine(Mux(row_start, start, folded), term)))
+        self._values[name] = len(self._registers), folded
+
+    def iterate(self, times: int, update: Callable[..., Any], unrolled: bool, **state: Any) -> None:
+        """Register `state`, and then replace it `times` times by `update(**state)`, once a cycle.
+
+        Unless it is `unrolled` into stages, items must come over `times` cycles apart.
+        """
+
+        def updated() -> dict[str, Value]:
+            old = {name: getattr(self, name) for name in state}
+            return {name: new[: len(old[name])] for name, new in update(**old).items()}
+
+        if unrolled:
+            self.step(**state)
+            for _ in range(times):
+                self.step(**updated())
+            return
+        m, entering = self._m, self.valid
+        steps_left = Signal(range(times + 1))
+        self._end_stage(steps_left == 1, state)
+        with m.If(self._advance & (steps_left != 0)):
+            m.d.sync += [getattr(self, name).eq(new) for name, new in updated().items()]
+            m.d.sync += steps_left.eq(steps_left - 1)
+        with m.If(self._advance & entering):
+            m.d.sync += steps_left.eq(times)
+
+    def _end_stage(self, passing: Value, values: dict[str, Any]) -> None:
         stage = len(self._registers)
         self._values.update({name: (stage, value) for name, value in values.items()})
         self._registers.append([])
         self._valid.append(Signal(name=f"valid_{stage + 1}"))
+        with self._m.If(self._advance):
+            self._m.d.sync += self.valid.eq(passing)
 
     def __getattr__(self, name: str) -> Any:
         stage, value = self._values[name]
@@ -50,6 +101,14 @@ class Pipeline:
             stage, value = stage + 1, register
         self._values[name] = stage, value
         return value
+
+
+def offer(m: Module, port: Any, valid: Value, advance: Value) -> Value:
+    """Offer a stage of a pipeline that has other outputs too. Returns whether it may move on."""
+    taken = Signal()
+    m.d.comb += port.valid.eq(valid & ~taken)
+    m.d.sync += taken.eq(~advance & (taken | fired(port)))
+    return port.ready | ~port.valid
 
 
 def skid(m: Module, moving: Signal, advance: Any, valid: Any, payload: Any) -> tuple[Value, Value]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from amaranth import Cat, Module, Shape, Value, signed
-from amaranth.lib import data, stream, wiring
+from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from hwsim_rtl.arithmetic import (
@@ -20,10 +20,8 @@ from hwsim_rtl.arithmetic import (
     significant,
     trimmed,
 )
-from hwsim_rtl.pipeline import Pipeline
-
-RESULT = data.StructLayout({"code": signed(CODE_BITS), "last": 1})
-NARROW_LATENCY = 2
+from hwsim_rtl.lanes import Lane, LaneResult, pack, per_lane, results_layout
+from hwsim_rtl.pipeline import Pipeline, stream_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,12 +47,19 @@ class RequantizerConfig:
         }
 
 
-def narrow(m: Module, p: Pipeline, out: Any, rounding: str, o: Any) -> None:
-    """End a pipeline that holds `wide`, `shift` and `last`: round, saturate and send to `o`."""
+def requantize(p: Pipeline, value: Value, out: Any, rounding: str) -> LaneResult:
+    """End a pipeline that holds a column's constants and `last`, in four stages."""
+    p.step(biased=trimmed(value + p.bias))
+    p.step(wide=trimmed(p.biased * p.multiplier))
+    return narrow(p, out, rounding)
+
+
+def narrow(p: Pipeline, out: Any, rounding: str) -> LaneResult:
+    """End a pipeline that holds `wide`, `shift` and `last`: round and saturate, in two stages."""
     floor, up = floor_shift(p.wide, p.shift, rounding)
     p.step(floor=_clipped(floor, p.wide, p.shift), up=up)
     p.step(code=saturate(p.floor + out.zero + p.up, out))
-    m.d.comb += [o.valid.eq(p.valid), o.payload.code.eq(p.code), o.payload.last.eq(p.last)]
+    return LaneResult(p.valid, p.code, p.last)
 
 
 def _clipped(floor: Value, wide: Value, shift: Value) -> Value:
@@ -69,34 +74,36 @@ def _clipped(floor: Value, wide: Value, shift: Value) -> Value:
 class Requantizer(wiring.Component):
     """`saturate(round_shift((value * row_multiplier + bias) * multiplier, shift + row_shift))`.
 
-    One result a cycle. `out` must hold still while values are in flight. Without
-    `row_multiplier_bits` there is no row scale.
+    One beat a cycle, with a result in each lane that is `used`. `out` must hold still while values
+    are in flight.
     """
 
-    latency = 2 + NARROW_LATENCY
+    latency = 4
 
-    def __init__(self, config: RequantizerConfig, value: Shape, row_multiplier_bits: int = 0):
-        self.config = config
-        fields = {"value": value, **config.fields, "last": 1}
-        if row_multiplier_bits:
-            fields.update(row_multiplier=row_multiplier_bits, row_shift=SHIFT_BITS)
+    def __init__(
+        self, config: RequantizerConfig, value: Shape, row_multiplier_bits: int, lanes: int | None
+    ) -> None:
+        self.config, self._lanes = config, lanes or 1
+        fields = per_lane(lanes, used=1, value=value, **config.fields)
+        row_scale = {"row_multiplier": row_multiplier_bits, "row_shift": SHIFT_BITS}
         super().__init__(
             {
                 "out": In(CodeFormat),
-                "i": In(stream.Signature(data.StructLayout(fields))),
-                "o": Out(stream.Signature(RESULT)),
+                "i": In(stream_of(**fields, **row_scale, last=1)),
+                "o": Out(stream.Signature(results_layout(lanes))),
             }
         )
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        i = self.i.payload
-        value, shift = i.value, i.shift
-        if "row_multiplier" in i.shape().members:
-            value, shift = value * i.row_multiplier, shift + i.row_shift
-        m.d.comb += self.i.ready.eq(self.o.ready | ~self.o.valid)
-        with Pipeline(m, self.i.valid, self.i.ready, shift=shift, last=i.last) as p:
-            p.step(biased=trimmed(value + i.bias), multiplier=i.multiplier)
-            p.step(wide=trimmed(p.biased * p.multiplier))
-            narrow(m, p, self.out, self.config.rounding, self.o)
+        lanes = [self._lane(m, Lane(self.i.payload, n)) for n in range(self._lanes)]
+        m.d.comb += [
+            self.i.ready.eq(self.o.ready | ~self.o.valid),
+            self.o.valid.eq(pack(m, self.o.payload, lanes)),
+        ]
         return m
+
+    def _lane(self, m: Module, i: Lane) -> LaneResult:
+        constants = {"bias": i.bias, "multiplier": i.multiplier, "shift": i.shift + i.row_shift}
+        with Pipeline(m, self.i.valid & i.used, self.i.ready, last=i.last, **constants) as p:
+            return requantize(p, i.value * i.row_multiplier, self.out, self.config.rounding)

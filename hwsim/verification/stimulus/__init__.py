@@ -33,6 +33,8 @@ def vector_file(circuit: Circuit, runs: Runs) -> dict[str, Any]:
 def _array_runs(circuit: Circuit, checkpoint: Checkpoint | None, seed: int) -> Runs:
     rng, config = np.random.default_rng(seed), circuit.config
     stressed = array.random_products(config, rng)
+    if config.lanes:
+        stressed += array.attention_products(config, rng)
     plain = array.corner_products(config, circuit.design.machine.max_dot_length)
     if checkpoint is not None:
         plain += real_tensors.real_products(real_tensors.golden_trace(checkpoint), config, rng)
@@ -54,8 +56,10 @@ def _unit_runs(circuit: Circuit, checkpoint: Checkpoint | None, seed: int) -> Ru
         last = vectors.backed_up(list(wide(config, _wide_rng(seed))), seed)
         return [*vectors.runs(list(stressed(config, rng)), [], seed), last]
 
+    blocks = np.random.default_rng([seed, 2])
+
     def after_their_table(rows: list[Row], arrange: Callable[[list[vectors.Job]], Runs]) -> Runs:
-        jobs, table = [row_job(row, config) for row in rows], table_transfers(rows[0].op)
+        jobs, table = [row_job(row, config, blocks) for row in rows], table_transfers(rows[0].op)
         return [vectors.table_run(table, jobs[0])] * bool(table) + arrange(jobs)
 
     random_rows = list(ROW_UNITS[top][0](config, rng))

@@ -33,6 +33,23 @@ def random_products(config: ArrayConfig, rng: np.random.Generator) -> list[Produ
     ]
 
 
+def attention_products(config: ArrayConfig, rng: np.random.Generator) -> list[Product]:
+    """Several groups in a job, with tiles that end early in either order."""
+    rows, columns, block = config.rows, config.columns, min(config.block_rows, 6)
+    shapes = [
+        (1, rows + 1, 1),
+        (block, 1, 2 * columns + 1),
+        (2, 2 * rows + 1, columns + 1),
+        (block, rows + 1, 2 * columns + 1),
+        (block, 1, max(columns - 1, 1)),
+    ]
+    products = [_random_product(config, rng, n, *shape) for n, shape in enumerate(shapes)]
+    return [
+        replace(product, name=f"groups of {product.name}", groups=2 + n % 2, short_tiles=True)
+        for n, product in enumerate(products)
+    ]
+
+
 def _random_product(
     config: ArrayConfig, rng: np.random.Generator, n: int, rows: int, inputs: int, outputs: int
 ) -> Product:
@@ -74,6 +91,7 @@ def _random_product(
         shift=np.clip(shift, 0, MAX_SHIFT),
         row_scale=(r, e),
         transposed=n in (2, 4, 7),
+        short_tiles=n == 0 and config.lanes is not None,
     )
 
 

@@ -10,7 +10,14 @@ import hwsim_golden
 from hwsim.ir.formats import LOGIT_BITS, Format
 from hwsim.verification.stimulus.magnitudes import Rng, any_length
 from hwsim.verification.stimulus.products import lane_words
-from hwsim.verification.stimulus.vectors import Job, golden_format, random_codes
+from hwsim.verification.stimulus.vectors import (
+    JUNK,
+    Job,
+    beats,
+    golden_format,
+    random_codes,
+    result_beats,
+)
 from hwsim_rtl import units
 from hwsim_rtl.units.argmax import TOKEN_BITS
 
@@ -40,16 +47,14 @@ def _gather(config: units.GatherConfig, rng: Rng, lengths: Sequence[int]) -> Ite
             rounding="floor",
         ).tolist()
         name = f"line {line} of {columns} columns"
-        beats = strip.reshape(lines, tiles, rows).swapaxes(0, 1).reshape(-1, config.lanes)
+        words = strip.reshape(lines, tiles, rows).swapaxes(0, 1).reshape(-1, config.lanes)
         inputs = {
             "job": [{"columns": columns, "line": line, "signed": table_format.signed}],
-            "weights": lane_words(beats, config.weight_bits),
+            "weights": lane_words(words, config.weight_bits),
         }
-        results = [
-            {"element": f"{name}, column {j}", "code": code, "last": int(j == columns - 1)}
-            for j, code in enumerate(codes)
-        ]
-        yield Job(name, inputs, {"results": results}, 1 + len(beats) + config.held_cycles(tiles))
+        results = result_beats(name, codes, config.result_lanes)
+        results[-1]["last"] = 1
+        yield Job(name, inputs, {"results": results}, config.cycles(columns))
 
 
 def append_jobs(config: units.AppendConfig, rng: Rng) -> Iterator[Job]:
@@ -111,39 +116,43 @@ def argmax_jobs(config: units.ArgmaxConfig, rng: Rng) -> Iterator[Job]:
         allowed = rng.random(tokens) < 0.7
         allowed[rng.integers(tokens)] = True
         name = f"{rows} rows of {tokens} logits"
+        lanes, flags = config.lanes or 1, beats(config.lanes, tokens, allowed=allowed)
+        by_row = [beats(config.lanes, tokens, JUNK, logit=row) for row in logits]
         elements = [
-            {
-                **{"row": i, "token": t, "logit": int(logits[i, t]), "first": t == 0},
-                **{"allowed": bool(allowed[t]), "report": t == tokens - 1},
-            }
-            for t in range(tokens)
+            {"row": i, "token": k * lanes, **by_row[i][k], **flags[k]}
+            | {"first": k == 0, "report": k == len(flags) - 1}
+            for k in range(len(flags))
             for i in range(rows)
         ]
         winners = (hwsim_golden.argmax(row.tolist(), torch.tensor(allowed)) for row in logits)
         results = [{"element": f"{name}, row {i}", "token": t} for i, t in enumerate(winners)]
-        yield Job(
-            name, {"elements": elements}, {"results": results}, len(elements) + units.Argmax.latency
-        )
+        cycles = len(elements) + config.latency
+        yield Job(name, {"elements": elements}, {"results": results}, cycles)
 
 
 def wide_argmax_jobs(config: units.ArgmaxConfig, rng: Rng) -> Iterator[Job]:
     """Three rows in any order, with long tokens, and a report wherever there can be one."""
+    lanes = config.lanes or 1
     for n in range(6):
         rows, name = rng.integers(config.block_rows, size=3), f"interleaved rows {n}"
-        seen: dict[int, list[dict[str, Any]]] = {}
+        seen: dict[int, list[tuple[int, int, bool]]] = {}
         elements, results = [], []
-        for logit in any_length(rng, LOGIT_BITS - 1 if n % 2 else 2 + 4 * n, 60, True).tolist():
+        bits = LOGIT_BITS - 1 if n % 2 else 2 + 4 * n
+        for logits in any_length(rng, bits, 60 * lanes, True).reshape(-1, lanes).tolist():
             row = int(rng.choice(rows))
             first = row not in seen or rng.random() < 0.2
-            element = {"row": row, "token": int(rng.integers(1 << TOKEN_BITS)), "logit": logit}
-            element |= {"first": first, "allowed": rng.random() < 0.7}
-            seen[row] = [element] if first else [*seen[row], element]
-            logits, allowed = ([each[key] for each in seen[row]] for key in ("logit", "allowed"))
-            elements.append({**element, "report": any(allowed)})
-            if any(allowed):
-                winner = seen[row][hwsim_golden.argmax(logits, torch.tensor(allowed))]
+            token = int(rng.integers((1 << TOKEN_BITS) - lanes + 1))
+            allowed = (rng.random(lanes) < 0.7).tolist()
+            candidates = list(zip(range(token, token + lanes), logits, allowed, strict=True))
+            seen[row] = candidates if first else seen[row] + candidates
+            tokens, all_logits, all_allowed = zip(*seen[row], strict=True)
+            [beat] = beats(config.lanes, lanes, logit=logits, allowed=allowed)
+            report = any(all_allowed)
+            elements.append({"row": row, "token": token, **beat, "first": first, "report": report})
+            if report:
+                winner = hwsim_golden.argmax(list(all_logits), torch.tensor(all_allowed))
                 place = f"{name}, element {len(elements) - 1}"
-                results.append({"element": place, "token": winner["token"]})
+                results.append({"element": place, "token": tokens[winner]})
         yield Job(name, {"elements": elements}, {"results": results}, 0)
 
 

@@ -1,6 +1,6 @@
 """A matrix product as the array's streams carry it, with the golden model's answer."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,13 +9,26 @@ from numpy.typing import ArrayLike
 import hwsim_golden
 from hwsim.ir.formats import Format
 from hwsim.ir.graph import Array
-from hwsim.verification.stimulus.vectors import Job, golden_format, out_fields
+from hwsim.verification.stimulus.vectors import (
+    JUNK,
+    Job,
+    Transfers,
+    beats,
+    golden_format,
+    out_fields,
+    result_beats,
+)
 from hwsim_rtl import ArrayConfig
+from hwsim_rtl.lanes import ceil_div
 
 
 @dataclass(frozen=True, kw_only=True)
 class Product:
-    """The arguments of `linear` in docs/numerics.md. `expected` may come from a golden trace."""
+    """The arguments of `linear` in docs/numerics.md. `expected` may come from a golden trace.
+
+    An array with lanes can take further `groups`, which are this product with its rows and outputs
+    rotated, and `short_tiles`, which end with the last line of the matrix.
+    """
 
     name: str
     x: Array
@@ -30,20 +43,14 @@ class Product:
     row_scale: tuple[ArrayLike, ArrayLike] = (1, 0)
     transposed: bool = False
     expected: Array | None = None
+    groups: int = 1
+    short_tiles: bool = False
 
 
 def array_job(product: Product, config: ArrayConfig, rng: np.random.Generator) -> Job:
-    """Tile a product of at most `config.block_rows` rows. Unused weights are noise."""
+    """Tile a product of at most `config.block_rows` rows. Unused weights and scales are noise."""
     rows, (outputs, inputs) = len(product.x), product.weight.shape
-    strips, tiles = -(-outputs // config.columns), -(-inputs // config.rows)
-    x = np.full((rows, tiles * config.rows), product.x_format.zero)
-    x[:, :inputs] = product.x
-    slices = x.reshape(rows, tiles, config.rows).swapaxes(0, 1).reshape(-1, config.rows)
-    weight = rng.integers(1 << config.weight_bits, size=(strips * config.columns, x.shape[1]))
-    weight[:outputs, :inputs] = product.weight
-    order = (0, 2, 3, 1) if product.transposed else (0, 2, 1, 3)
-    beats = weight.reshape(strips, config.columns, tiles, config.rows).transpose(order)
-
+    tiles = ceil_div(inputs, config.rows)
     job = {
         "rows": rows,
         "outputs": outputs,
@@ -56,13 +63,99 @@ def array_job(product: Product, config: ArrayConfig, rng: np.random.Generator) -
     }
     if config.zero_points:
         job.update(activation_zero=product.x_format.zero, weight_zero=product.weight_format.zero)
-    by_output: dict[str, Any] = {
-        key: np.broadcast_to(getattr(product, key), outputs).tolist()
-        for key in ("bias", "multiplier", "shift")
-    }
-    r, e = (np.broadcast_to(part, rows).tolist() for part in product.row_scale)
+    if config.lanes:
+        job.update(groups=product.groups)
+
+    streams: Transfers = {"job": [job], "weights": [], "activations": [], "scales": []}
+    results = []
+    for n in range(product.groups):
+        group = _rotated(product, n)
+        streams["weights"] += _weights(group, config, rng)
+        streams["activations"] += _activations(group, config)
+        streams["scales"] += _scales(group, config)
+        results += _results(group, config)
+    results[-1]["last"] = 1
+    feed = config.feed(rows, outputs, tiles, config.tile_beats, *_short_beats(product, config))
+    cycles = config.cycles(rows, outputs, tiles, product.groups, feed)
+    return Job(product.name, streams, {"results": results}, cycles + 1)
+
+
+def _rotated(product: Product, steps: int) -> Product:
+    """Group number `steps`, with a constant for each output and a scale for each row."""
+
+    def rotated(values: ArrayLike, count: int) -> Array:
+        return np.roll(np.broadcast_to(values, count), steps)
+
+    rows, outputs = len(product.x), len(product.weight)
+    return replace(
+        product,
+        name=f"{product.name}, group {steps}" if product.groups > 1 else product.name,
+        x=np.roll(product.x, steps, axis=0),
+        weight=np.roll(product.weight, steps, axis=0),
+        bias=rotated(product.bias, outputs),
+        multiplier=rotated(product.multiplier, outputs),
+        shift=rotated(product.shift, outputs),
+        row_scale=(rotated(product.row_scale[0], rows), rotated(product.row_scale[1], rows)),
+    )
+
+
+def _short_beats(product: Product, config: ArrayConfig) -> tuple[int, int]:
+    """The beats of a strip's final tile, and those of each tile of the last strip."""
+    (outputs, inputs), whole = product.weight.shape, config.tile_beats
+    if not product.short_tiles:
+        return whole, whole
+    if product.transposed:
+        lines = (inputs - 1) % config.rows + 1
+        return ceil_div(lines * config.columns, config.weight_lanes), whole
+    lines = (outputs - 1) % config.columns + 1
+    return whole, ceil_div(lines * config.rows, config.weight_lanes)
+
+
+def _weights(product: Product, config: ArrayConfig, rng: np.random.Generator) -> list[Any]:
+    outputs, inputs = product.weight.shape
+    strips, tiles = ceil_div(outputs, config.columns), ceil_div(inputs, config.rows)
+    size = strips * config.columns, tiles * config.rows
+    weight = rng.integers(1 << config.weight_bits, size=size)
+    weight[:outputs, :inputs] = product.weight
+    order = (0, 2, 3, 1) if product.transposed else (0, 2, 1, 3)
+    tiled = weight.reshape(strips, config.columns, tiles, config.rows).transpose(order)
+
+    final_tile, last_strip = _short_beats(product, config)
+    transfers = []
+    for strip, tile in np.ndindex(strips, tiles):
+        words = lane_words(tiled[strip, tile].reshape(-1, config.weight_lanes), config.weight_bits)
+        if tile == tiles - 1:
+            words = words[:final_tile]
+        if strip == strips - 1:
+            words = words[:last_strip]
+        if config.lanes:
+            words = [{**word, "last": 0} for word in words]
+            words[-1]["last"] = int(product.short_tiles)
+        transfers += words
+    return transfers
+
+
+def _activations(product: Product, config: ArrayConfig) -> list[Any]:
+    rows, (outputs, inputs) = len(product.x), product.weight.shape
+    x = np.full((rows, ceil_div(inputs, config.rows) * config.rows), product.x_format.zero)
+    x[:, :inputs] = product.x
+    slices = x.reshape(rows, -1, config.rows).swapaxes(0, 1).reshape(-1, config.rows)
+    return lane_words(slices, config.activation_bits) * ceil_div(outputs, config.columns)
+
+
+def _scales(product: Product, config: ArrayConfig) -> list[Any]:
+    constants = {key: getattr(product, key) for key in ("bias", "multiplier", "shift")}
+    r, e = product.row_scale
+    rows = beats(None, len(product.x), row_multiplier=r, row_shift=e)
+    chunks = beats(config.lanes, len(product.weight), JUNK, **constants)
+    return [row | chunk for chunk in chunks for row in rows]
+
+
+def _results(product: Product, config: ArrayConfig) -> list[Any]:
     expected = product.expected
     if expected is None:
+        r, e = (np.asarray(part).tolist() for part in product.row_scale)
+        constants = {key: getattr(product, key).tolist() for key in ("bias", "multiplier", "shift")}
         expected = hwsim_golden.linear(
             product.x.tolist(),
             golden_format(product.x_format),
@@ -72,30 +165,13 @@ def array_job(product: Product, config: ArrayConfig, rng: np.random.Generator) -
             out=golden_format(product.out),
             rounding=config.requantizer.rounding,
             row_scale=(r, e),
-            **by_output,
+            **constants,
         ).numpy()
-
-    elements = [(i, j) for j in range(outputs) for i in range(rows)]
-    scales = [
-        {"row_multiplier": r[i], "row_shift": e[i], **{k: v[j] for k, v in by_output.items()}}
-        for i, j in elements
+    rows = [
+        result_beats(f"{product.name}, row {i}", codes, config.lanes)
+        for i, codes in enumerate(expected)
     ]
-    results = [
-        {
-            "element": f"{product.name}, row {i}, column {j}",
-            "code": int(expected[i, j]),
-            "last": int((i, j) == elements[-1]),
-        }
-        for i, j in elements
-    ]
-    streams = {
-        "job": [job],
-        "weights": lane_words(beats.reshape(-1, config.weight_lanes), config.weight_bits),
-        "activations": lane_words(slices, config.activation_bits) * strips,
-        "scales": scales,
-    }
-    cycles = config.cycles(rows, outputs, tiles, config.tile_beats, tiles * config.tile_beats)
-    return Job(product.name, streams, {"results": results}, cycles + 1)
+    return [beat for chunk in zip(*rows, strict=True) for beat in chunk]
 
 
 def lane_words(lanes: Array, bits: int) -> list[dict[str, Any]]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hwsim.ir.formats import Format
 from hwsim.ir.graph import Array
@@ -14,6 +15,8 @@ Transfers = dict[str, list[dict[str, Any]]]
 
 # A job this short is reset in each of its cycles. A longer one gets as many cycles in all.
 _SWEPT_CYCLES = 32
+# For lanes that a unit must ignore. Cut to any field's width, it is a large number or a clear flag.
+JUNK = 0x3D7B_5F6D_7B5F_6D7A
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,25 @@ def _run(name: str, jobs: Sequence[Job], **settings: Any) -> dict[str, Any]:
         "inputs": joined([job.inputs for job in jobs]),
         "outputs": joined([job.outputs for job in jobs]),
     }
+
+
+def beats(lanes: int | None, count: int, padding: int = 0, **fields: Any) -> list[dict[str, Any]]:
+    """The transfers of a row of `count` elements. Lanes past its end hold `padding`."""
+    columns = []
+    for values in fields.values():
+        row = np.broadcast_to(values, count).astype(np.int64)
+        if lanes:
+            row = np.pad(row, (0, -count % lanes), constant_values=padding).reshape(-1, lanes)
+        columns.append(row.tolist())
+    return [dict(zip(fields, values, strict=True)) for values in zip(*columns, strict=True)]
+
+
+def result_beats(name: str, codes: ArrayLike, lanes: int | None) -> list[dict[str, Any]]:
+    """A row of results, of which none is marked as a job's last."""
+    return [
+        {"element": f"{name}, column {n * (lanes or 1)}", **beat, "last": 0}
+        for n, beat in enumerate(beats(lanes, np.size(codes), code=codes))
+    ]
 
 
 def golden_format(code_format: Format) -> GoldenFormat:

@@ -42,7 +42,7 @@ class Stalls:
 
 
 class Stream:
-    """The ports of one stream, and the transfers that it has yet to make."""
+    """The ports of one stream, and its transfers to come. A list has a field's lanes."""
 
     def __init__(self, pins: Pins, name: str, transfers: Transfers) -> None:
         self.pins, self.name, self.pending = pins, name, deque(transfers)
@@ -64,6 +64,9 @@ class Source(Stream):
             return
         for key, width in self.widths.items():
             value = self.pending[0][key] if self.offering else rng.getrandbits(width)
+            if isinstance(value, list):
+                bits = width // len(value)
+                value = sum(lane % (1 << bits) << n * bits for n, lane in enumerate(value))
             self.pins.write(f"{self.name}_{key}", value)
 
     def sample(self) -> bool:
@@ -78,7 +81,7 @@ class Sink(Stream):
     """Checks an output: its values, and that an offer stands until it is taken."""
 
     accepting = False
-    refused: dict[str, int | str] | None = None
+    refused: dict[str, Any] | None = None
 
     def drive(self, stall: bool) -> None:
         self.accepting = not stall
@@ -100,16 +103,24 @@ class Sink(Stream):
         if actual:
             wrong = [key for key in actual if actual[key] != expected[key]]
             key = (wrong or list(actual))[0]
-            board.compare(f"{expected['element']}: {self.name}_{key}", expected[key], actual[key])
+            place, wanted, got = f"{self.name}_{key}", expected[key], actual[key]
+            if isinstance(got, list):
+                lane = next((n for n, code in enumerate(got) if code != wanted[n]), 0)
+                place, wanted, got = f"lane {lane} of {place}", wanted[lane], got[lane]
+            board.compare(f"{expected['element']}: {place}", wanted, got)
         self.pending.popleft()
         return True
 
-    def _read(self, key: str) -> int | str:
-        """Of the fields, only `code` is signed."""
-        value, width = self.pins.read(f"{self.name}_{key}"), self.widths[key]
-        if key == "code" and isinstance(value, int) and value >= 1 << (width - 1):
-            return value - (1 << width)
-        return value
+    def _read(self, key: str) -> int | str | list[int]:
+        """Of the fields, only `code` is signed, and only it may have lanes."""
+        value, expected = self.pins.read(f"{self.name}_{key}"), self.pending[0][key]
+        if key != "code" or isinstance(value, str):
+            return value
+        lanes = len(expected) if isinstance(expected, list) else 1
+        bits = self.widths[key] // lanes
+        half = 1 << bits - 1
+        codes = [((value >> n * bits) + half) % (2 * half) - half for n in range(lanes)]
+        return codes if isinstance(expected, list) else codes[0]
 
 
 class Player:

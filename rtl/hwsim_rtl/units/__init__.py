@@ -1,8 +1,8 @@
 """The accelerator's units beside the array. Each has only valid/ready streams, and works alone.
 
-A job is one row, unless a unit says otherwise. A unit that needs several passes over a row keeps
-no copy: the row is sent once for each pass. `cycles` counts from one job's transfer to the next
-one's, if no stream stalls.
+A job is a block of rows, and its elements come `lanes` to a beat. A unit that needs several passes
+keeps no copy: the block is sent once for each pass. `cycles` counts from one job's transfer to the
+next one's, if no stream stalls.
 """
 
 from hwsim_rtl.units.activation import Activation, ActivationConfig

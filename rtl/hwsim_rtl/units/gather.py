@@ -3,24 +3,29 @@
 from dataclasses import dataclass
 from typing import Any
 
-from amaranth import Cat, Module, Signal, signed
+from amaranth import Cat, Module, Mux, Signal, signed
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from hwsim_rtl.arithmetic import check_range
+from hwsim_rtl.lanes import LaneResult, ceil_div, check_lanes, pack, results_layout
 from hwsim_rtl.pipeline import count, fired, hold_job, stream_of
-from hwsim_rtl.requantizer import RESULT
 from hwsim_rtl.units.rows import COLUMNS_BITS
 
 
 @dataclass(frozen=True, kw_only=True)
 class GatherConfig:
-    """`rows` and `columns` are the array's. `lanes` codes enter at once, and must divide `rows`."""
+    """`rows` and `columns` are the array's.
+
+    `lanes` codes enter at once, and must divide `rows`. `result_lanes` leave at once, and must
+    divide `lanes`.
+    """
 
     rows: int = 16
     columns: int = 16
     lanes: int = 16
     weight_bits: int = 8
+    result_lanes: int | None = None
 
     def __post_init__(self) -> None:
         check_range("rows", self.rows, 1, 256)
@@ -29,6 +34,9 @@ class GatherConfig:
         check_range("weight_bits", self.weight_bits, 2, 16)
         if self.rows % self.lanes:
             raise ValueError(f"{self.lanes} lanes do not divide {self.rows} rows")
+        check_lanes(self.result_lanes)
+        if self.lanes % (self.result_lanes or 1):
+            raise ValueError(f"{self.result_lanes} result lanes do not divide {self.lanes} lanes")
 
     @property
     def tile_beats(self) -> int:
@@ -36,7 +44,11 @@ class GatherConfig:
 
     def held_cycles(self, tiles: Any) -> Any:
         """The cycles for which `weights` is held up while the chosen codes leave."""
-        return tiles * (self.rows - self.rows // self.lanes)
+        return tiles * (self.rows // (self.result_lanes or 1) - self.rows // self.lanes)
+
+    def cycles(self, columns: Any) -> Any:
+        tiles = ceil_div(columns, self.rows)
+        return 1 + tiles * self.tile_beats + self.held_cycles(tiles)
 
 
 class Gather(wiring.Component):
@@ -52,7 +64,7 @@ class Gather(wiring.Component):
             {
                 "job": In(stream_of(columns=COLUMNS_BITS, line=8, signed=1)),
                 "weights": In(stream_of(codes=c.lanes * c.weight_bits)),
-                "results": Out(stream.Signature(RESULT)),
+                "results": Out(stream.Signature(results_layout(c.result_lanes))),
             }
         )
 
@@ -60,7 +72,8 @@ class Gather(wiring.Component):
         m, c = Module(), self.config
         done = Signal()
         job, busy = hold_job(m, self.job, done)
-        lane = Signal(range(c.lanes))
+        width = c.result_lanes or 1
+        part = Signal(range(c.lanes // width))
         beat = Signal(range(c.rows // c.lanes))
         line = Signal(range(c.columns))
         codes_left = Signal(signed(COLUMNS_BITS + 1))
@@ -68,20 +81,23 @@ class Gather(wiring.Component):
         chosen = busy & self.weights.valid & (line == job.line)
         wanted = codes_left > 0
         step = chosen & (self.results.ready | ~wanted)
-        last_lane = count(m, lane, c.lanes, step)
+        last_part = count(m, part, c.lanes // width, step)
         last_beat = count(m, beat, c.rows // c.lanes, fired(self.weights))
         last_line = count(m, line, c.columns, fired(self.weights) & last_beat)
         with m.If(fired(self.job)):
             m.d.sync += codes_left.eq(self.job.payload.columns)
         with m.Elif(step):
-            m.d.sync += codes_left.eq(codes_left - 1)
+            m.d.sync += codes_left.eq(codes_left - width)
 
-        code = self.weights.payload.codes.word_select(lane, c.weight_bits)
+        codes, lanes = self.weights.payload.codes.word_select(part, width * c.weight_bits), []
+        for n in range(width):
+            code = codes.word_select(n, c.weight_bits)
+            code = Cat(code, job.signed & code[-1]).as_signed()
+            lanes.append(LaneResult(codes_left > n, code, codes_left <= width))
+        none_left = codes_left <= Mux(step, width, 0)
         m.d.comb += [
-            self.weights.ready.eq(busy & (~chosen | (step & last_lane))),
-            done.eq(fired(self.weights) & last_beat & last_line & (codes_left <= step)),
-            self.results.valid.eq(chosen & wanted),
-            self.results.payload.code.eq(Cat(code, job.signed & code[-1]).as_signed()),
-            self.results.payload.last.eq(codes_left == 1),
+            self.weights.ready.eq(busy & (~chosen | (step & last_part))),
+            done.eq(fired(self.weights) & last_beat & last_line & none_left),
+            self.results.valid.eq(chosen & pack(m, self.results.payload, lanes)),
         ]
         return m

@@ -1,10 +1,11 @@
 """`norm` of docs/numerics.md: RMSNorm and LayerNorm."""
 
+import operator
 from dataclasses import dataclass
 from typing import Any
 
-from amaranth import Cat, Const, Module, Mux, Signal, signed
-from amaranth.lib import stream, wiring
+from amaranth import Cat, Const, Module, Mux, Signal, Value, signed
+from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from hwsim_rtl.arithmetic import (
@@ -17,13 +18,15 @@ from hwsim_rtl.arithmetic import (
     round_shift,
     trimmed,
 )
-from hwsim_rtl.pipeline import Pipeline, count, fired, hold_job, stream_of
-from hwsim_rtl.requantizer import RESULT, narrow
-from hwsim_rtl.units.reciprocal import Reciprocal
-from hwsim_rtl.units.rows import COLUMNS_BITS, can_advance, row_done, take_passes
+from hwsim_rtl.lanes import pack
+from hwsim_rtl.pipeline import Pipeline, fired
+from hwsim_rtl.requantizer import narrow
+from hwsim_rtl.units.reciprocal import reciprocal
+from hwsim_rtl.units.rows import COLUMNS_BITS, Passes, RowUnitConfig, can_advance, job_done
 
 MEAN_SHIFT = 30
 EPSILON_BITS = 62
+_SUMMING, _SQUARING, _SCALING = range(3)
 
 
 def mean_factor(columns: int) -> int:
@@ -32,13 +35,14 @@ def mean_factor(columns: int) -> int:
 
 
 @dataclass(frozen=True, kw_only=True)
-class NormConfig:
+class NormConfig(RowUnitConfig):
     code_bits: int = 20
     norm_bits: int = 16
     bias_bits: int = 48
     rounding: str = "half_up"
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         check_range("code_bits", self.code_bits, 2, 25)
         check_range("norm_bits", self.norm_bits, 4, 20)
         check_range("bias_bits", self.bias_bits, 1, INTERMEDIATE_BITS)
@@ -50,15 +54,22 @@ class NormConfig:
         gain = signed(self.norm_bits + 1)
         return {"shift": SHIFT_BITS, "gain": gain, "bias": signed(self.bias_bits)}
 
-    def cycles(self, columns: Any, centred: int) -> Any:
-        return 2 * columns + 2 * self.norm_bits + 13 + centred * (columns + MEAN_SHIFT + 4)
+    @property
+    def row_spacings(self) -> tuple[int, int, int]:
+        """The least cycles a row in each pass: a bit a cycle of the mean, and of the root."""
+        return MEAN_SHIFT + 1, self.norm_bits + 1, 1
+
+    def cycles(self, columns: Any, centred: Any, rows: Any = 1) -> Any:
+        sums, squares, results = (self.pass_cycles(columns, rows, n) for n in self.row_spacings)
+        means = sums + self.turnaround + MEAN_SHIFT + 4
+        return centred * means + squares + self.turnaround + 2 * self.norm_bits + results + 13
 
 
 class Norm(wiring.Component):
     """A pass for the mean if `centred`, one for the squares, and one for the results.
 
     Only the last pass reads an element's constants. The mean, the square root and its reciprocal
-    each take a cycle a bit.
+    each take a cycle a bit, while the next row passes.
     """
 
     def __init__(self, config: NormConfig) -> None:
@@ -67,105 +78,91 @@ class Norm(wiring.Component):
         job = {"centred": 1, "factor": MEAN_SHIFT + 1, "epsilon": EPSILON_BITS, "out": CodeFormat}
         super().__init__(
             {
-                "job": In(stream_of(columns=COLUMNS_BITS, zero=code, **job)),
-                "elements": In(stream_of(code=code, **c.fields)),
-                "results": Out(stream.Signature(RESULT)),
+                "job": In(c.job_stream(zero=code, **job)),
+                "elements": In(c.element_stream(code=code, **c.fields)),
+                "results": Out(c.result_stream()),
             }
         )
 
     def elaborate(self, platform: Any) -> Module:
         m, c, n = Module(), self.config, self.config.norm_bits
-        m.submodules.reciprocal = reciprocal = Reciprocal(n, n)
-        job, _ = hold_job(m, self.job, row_done(self.results))
+        phase = Signal(range(3), reset_less=True)
+        summing, squaring, scaling = (phase == each for each in (_SUMMING, _SQUARING, _SCALING))
         advance = can_advance(m, self.results)
-        element = self.elements.payload
-        begin = Signal()
-        last = take_passes(m, self.elements, job.columns, begin, advance)
+        spacing = Mux(summing, c.row_spacings[0], Mux(squaring, *c.row_spacings[1:]))
+        passes = Passes(m, self, job_done(self.results), advance, spacing)
+        job = passes.job
 
-        mean = Signal(signed(c.code_bits + 2), reset_less=True)
-        total = Signal(signed(INTERMEDIATE_BITS), reset_less=True)
-        # First the sum times `factor`, and later the sum of squares as it is shifted into the root.
-        serial = Signal(INTERMEDIATE_BITS - 1, reset_less=True)
-        k = Signal(range(32), reset_less=True)
-        root = Signal(n, reset_less=True)
-        remainder = Signal(n + 1, reset_less=True)
-        summing = Signal()
-        squaring = Signal()
-        scaling = Signal()
+        # One multiplier a lane serves all passes: by one, by itself, and by the inverse root.
+        offset = Signal(signed(c.code_bits + 2))
+        inverse_root = Signal(n)
+        k = Signal(range(32))
+        terms, lanes = [], []
+        for take, element in passes.lanes():
+            with Pipeline(m, take, advance) as p:
+                centred = trimmed(element.code - offset, len(offset))
+                factor = Mux(squaring, centred, Mux(summing, 1, inverse_root))
+                p.step(centred=centred, factor=factor)
+                p.step(product=p.centred * p.factor)
+                product = p.product
+                terms.append(Mux(p.valid & ~scaling, product, 0))
+            constants = {name: element[name] for name in c.fields}
+            with Pipeline(m, take & scaling, advance, last=passes.last, k=k, **constants) as p:
+                p.step()
+                p.step()
+                p.step(normalized=trimmed(round_shift(product << 5, p.k, c.rounding), n + 6))
+                p.step(wide=trimmed(p.normalized * p.gain + p.bias))
+                lanes.append(narrow(p, job.out, c.rounding))
+        m.d.comb += self.results.valid.eq(pack(m, self.results.payload, lanes))
 
-        take = fired(self.elements)
-        with Pipeline(m, take, advance, last=last) as p:
-            centred = trimmed(element.code - job.zero - mean, c.code_bits + 2)
-            inverse_root = reciprocal.o.payload.multiplier
-            p.step(centred=centred, factor=Mux(squaring, centred, Mux(summing, 1, inverse_root)))
-            p.step(product=p.centred * p.factor)
-            valid, product, pass_done = p.valid, p.product, p.valid & p.last
-        constants = {name: element[name] for name in c.fields}
-        with Pipeline(m, take & scaling, advance, last=last, **constants) as p:
+        # No result is in flight during the first two passes, so their pipelines never stall.
+        with Pipeline(m, passes.take & ~scaling, **passes.tags) as p:
             p.step()
             p.step()
-            p.step(normalized=trimmed(round_shift(product << 5, k, c.rounding), n + 6))
-            p.step(wide=trimmed(p.normalized * p.gain + p.bias))
-            narrow(m, p, job.out, c.rounding, self.results)
-        with m.If(valid & ~scaling):
-            m.d.sync += total.eq(total + product)
-
-        step = Signal(range(MEAN_SHIFT + 1))
-        stepping = Signal()
-        with m.FSM() as fsm:
-            with m.State("idle"), m.If(fired(self.job)):
-                centred = self.job.payload.centred
-                m.d.comb += begin.eq(1)
-                m.d.sync += [mean.eq(0), total.eq(Mux(centred, 0, self.job.payload.epsilon))]
-                with m.If(centred):
-                    m.next = "sum"
-                with m.Else():
-                    m.next = "squares"
-            with m.State("sum"), m.If(pass_done):
-                m.d.sync += serial.eq(0)
-                m.next = "multiply"
-            with m.State("multiply"):
-                bit = job.factor[::-1].bit_select(step, 1)
-                m.d.sync += serial.eq((serial << 1) + Mux(bit, total, 0))
-                with m.If(step == MEAN_SHIFT):
-                    m.next = "mean"
-            with m.State("mean"):
-                rounded = round_shift(serial.as_signed(), Const(MEAN_SHIFT), c.rounding)
-                m.d.comb += begin.eq(1)
-                m.d.sync += [mean.eq(rounded), total.eq(job.epsilon)]
-                m.next = "squares"
-            with m.State("squares"), m.If(pass_done):
-                m.next = "measure"
-            with m.State("measure"):
-                m.d.sync += k.eq((bit_length(total[: len(serial)]) + 1) >> 1)
-                m.next = "align"
-            with m.State("align"):
-                pairs_above = (len(serial) // 2 - k)[: len(k)]
-                m.d.sync += [serial.eq(total << (pairs_above << 1)), root.eq(0), remainder.eq(0)]
-                m.next = "root"
-            with m.State("root"):
-                trial, cost = Cat(serial[-2:], remainder), Cat(Const(1, 2), root)
-                m.d.sync += [
-                    remainder.eq(Mux(trial >= cost, trial - cost, trial)),
-                    root.eq(Cat(trial >= cost, root)),
-                    serial.eq(serial << 2),
-                ]
-                with m.If(step == n - 1):
-                    m.next = "invert"
-            with m.State("invert"), m.If(reciprocal.o.valid):
-                m.d.comb += begin.eq(1)
-                m.next = "scale"
-            with m.State("scale"), m.If(row_done(self.results)):
-                m.next = "idle"
-
-        count(m, step, Mux(fsm.ongoing("root"), n, MEAN_SHIFT + 1), stepping)
+            p.fold("total", terms, operator.add, Mux(summing, 0, job.epsilon))
+            summed, total = p.valid, p.total
+        with Pipeline(m, summed & summing) as p:
+            mean = _mean(p, total[: len(offset) + COLUMNS_BITS], job.factor, c.rounding)
+            centre = trimmed(job.zero + mean, len(offset))
+            centre, means_found = passes.remember("centre", p.valid, centre, platform)
+        with Pipeline(m, summed & squaring) as p:
+            reciprocal(p, _square_root(p, total, n), n)
+            root, roots_found = passes.remember("root", p.valid, Cat(p.multiplier, p.k), platform)
         m.d.comb += [
-            stepping.eq(fsm.ongoing("multiply") | fsm.ongoing("root")),
-            summing.eq(fsm.ongoing("sum")),
-            squaring.eq(fsm.ongoing("squares")),
-            scaling.eq(fsm.ongoing("scale")),
-            reciprocal.i.payload.value.eq(root),
-            reciprocal.i.valid.eq(fsm.ongoing("invert")),
-            reciprocal.o.ready.eq(row_done(self.results)),
+            offset.eq(Mux(job.centred & ~summing, centre, job.zero)),
+            Cat(inverse_root, k).eq(root),
         ]
+
+        with m.If(fired(self.job)):
+            m.d.sync += phase.eq(Mux(self.job.payload.centred, _SUMMING, _SQUARING))
+        with m.Elif(means_found | roots_found):
+            m.d.sync += phase.eq(phase + 1)
         return m
+
+
+def _mean(p: Pipeline, total: Value, factor: Value, rounding: str) -> Value:
+    """`total * factor / 2^30`, by shifts and adds. The product's low bits displace the factor's."""
+
+    def next_bit(multiplicand: Value, high: Value, low: Value) -> dict[str, Value]:
+        added = high.as_signed() + Mux(low[0], multiplicand.as_signed(), 0)
+        return {"high": added[1:], "low": Cat(low[1:], added[0])}
+
+    first = next_bit(total, Const(0, len(total)), factor)
+    p.iterate(MEAN_SHIFT, next_bit, unrolled=False, multiplicand=total, **first)
+    return round_shift(Cat(p.low, p.high).as_signed(), Const(MEAN_SHIFT), rounding)
+
+
+def _square_root(p: Pipeline, total: Value, bits: int) -> Value:
+    """The leading `bits` bits of the root. The pipeline then holds `k`, the root's whole length."""
+
+    def next_bit(digits: Value, root: Value, rest: Value) -> dict[str, Value]:
+        trial, cost = Cat(digits[-2:], rest), Cat(Const(1, 2), root)
+        rest = Mux(trial >= cost, trial - cost, trial)
+        return {"digits": digits << 2, "root": Cat(trial >= cost, root), "rest": rest}
+
+    p.step(squares=total, k=((bit_length(total) + 1) >> 1)[:5])
+    pairs_above = (len(total) // 2 - p.k)[:5]
+    digits = (p.squares << (pairs_above << 1))[len(total) - 2 * bits : len(total)]
+    zeros = {"root": Const(0, bits), "rest": Const(0, bits + 1)}
+    p.iterate(bits, next_bit, unrolled=False, digits=digits, **zeros)
+    return p.root

@@ -3,97 +3,91 @@
 from dataclasses import dataclass
 from typing import Any
 
-from amaranth import Module, Signal, signed
-from amaranth.lib import stream, wiring
+from amaranth import Cat, Const, Module, Mux, Signal, Value, signed
+from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from hwsim_rtl.arithmetic import SHIFT_BITS, CodeFormat, at_most, check_range, check_rounding
-from hwsim_rtl.pipeline import Pipeline, fired, hold_job, stream_of
-from hwsim_rtl.requantizer import RESULT, narrow
-from hwsim_rtl.units.reciprocal import Reciprocal
-from hwsim_rtl.units.rows import COLUMNS_BITS, can_advance, row_done, take_passes
+from hwsim_rtl.lanes import pack
+from hwsim_rtl.pipeline import Pipeline, fired, stream_of
+from hwsim_rtl.requantizer import narrow
+from hwsim_rtl.units.reciprocal import reciprocal
+from hwsim_rtl.units.rows import Passes, RowUnitConfig, can_advance, job_done, maximum
 
 STEP_BITS = 8
 
 
 @dataclass(frozen=True, kw_only=True)
-class TokenRangeConfig:
+class TokenRangeConfig(RowUnitConfig):
     code_bits: int = 21
     multiplier_bits: int = 16
     reciprocal_bits: int = 12
     rounding: str = "half_up"
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         check_range("code_bits", self.code_bits, 2, 25)
         check_range("multiplier_bits", self.multiplier_bits, 1, 24)
         check_range("reciprocal_bits", self.reciprocal_bits, 2, 16)
         check_rounding(self.rounding)
 
-    def cycles(self, columns: Any) -> Any:
-        return 2 * columns + self.reciprocal_bits + 10
+    @property
+    def row_spacing(self) -> int:
+        """The least cycles a row in the first pass, which the reciprocal sets."""
+        return self.reciprocal_bits + 1
+
+    def cycles(self, columns: Any, rows: Any = 1) -> Any:
+        passes = self.pass_cycles(columns, rows, self.row_spacing) + self.pass_cycles(columns, rows)
+        return passes + self.turnaround + self.reciprocal_bits + 10
 
 
 class TokenRange(wiring.Component):
-    """Two passes. After the first, `row_scales` gives the row's step; the second divides by it."""
+    """Two passes. After the first, `row_scales` gives a row's step; the second divides by it."""
 
     def __init__(self, config: TokenRangeConfig) -> None:
         self.config = c = config
         job = {"multiplier": c.multiplier_bits, "shift": SHIFT_BITS, "code_shift": SHIFT_BITS}
         super().__init__(
             {
-                "job": In(stream_of(columns=COLUMNS_BITS, **job, out=CodeFormat)),
-                "elements": In(stream_of(code=signed(c.code_bits))),
-                "results": Out(stream.Signature(RESULT)),
+                "job": In(c.job_stream(**job, out=CodeFormat)),
+                "elements": In(c.element_stream(code=signed(c.code_bits))),
+                "results": Out(c.result_stream()),
                 "row_scales": Out(stream_of(multiplier=STEP_BITS)),
             }
         )
 
     def elaborate(self, platform: Any) -> Module:
         m, c = Module(), self.config
-        m.submodules.reciprocal = reciprocal = Reciprocal(STEP_BITS, c.reciprocal_bits)
-        job, _ = hold_job(m, self.job, row_done(self.results))
-        advance = can_advance(m, self.results)
-        code = self.elements.payload.code
-        begin = Signal()
-        last = take_passes(m, self.elements, job.columns, begin, advance)
-        peak = Signal(c.code_bits, reset_less=True)
-        scaled_peak = Signal(c.code_bits + c.multiplier_bits, reset_less=True)
-        step = self.row_scales.payload.multiplier
+        scaling = Signal()
+        advance = can_advance(m, self.results, self.row_scales)
+        passes = Passes(m, self, job_done(self.results), advance, Mux(scaling, 1, c.row_spacing))
+        inverse = self._find_steps(m, passes, passes.take & ~scaling, advance)
+        inverse, found = passes.remember("inverse", fired(self.row_scales), inverse, platform)
+        m.d.sync += scaling.eq(found | (scaling & ~job_done(self.results)))
 
-        with m.FSM() as fsm:
-            with m.State("idle"), m.If(fired(self.job)):
-                m.d.comb += begin.eq(1)
-                m.d.sync += peak.eq(0)
-                m.next = "peak"
-            with m.State("peak"), m.If(fired(self.elements)):
-                with m.If(abs(code) > peak):
-                    m.d.sync += peak.eq(abs(code))
-                with m.If(last):
-                    m.next = "multiply"
-            with m.State("multiply"):
-                m.d.sync += scaled_peak.eq(peak * job.multiplier)
-                m.next = "step"
-            with m.State("step"):
-                m.d.sync += step.eq(at_most(scaled_peak >> job.shift, (1 << STEP_BITS) - 2) + 1)
-                m.next = "invert"
-            with m.State("invert"), m.If(reciprocal.o.valid):
-                m.next = "report"
-            with m.State("report"), m.If(self.row_scales.ready):
-                m.d.comb += begin.eq(1)
-                m.next = "scale"
-            with m.State("scale"), m.If(row_done(self.results)):
-                m.next = "idle"
-        m.d.comb += [
-            reciprocal.i.payload.value.eq(step),
-            reciprocal.i.valid.eq(fsm.ongoing("invert")),
-            reciprocal.o.ready.eq(row_done(self.results)),
-            self.row_scales.valid.eq(fsm.ongoing("report")),
-        ]
-
-        inverse = reciprocal.o.payload
-        with Pipeline(m, fired(self.elements) & fsm.ongoing("scale"), advance, last=last) as p:
-            # Behind a register, the multiplier holds still during the first pass.
-            p.step(code=code)
-            p.step(wide=p.code * inverse.multiplier, shift=inverse.shift + job.code_shift)
-            narrow(m, p, job.out, c.rounding, self.results)
+        multiplier, shift = inverse[: c.reciprocal_bits], inverse[c.reciprocal_bits :]
+        inverse = {"multiplier": multiplier, "shift": shift + passes.job.code_shift}
+        lanes = []
+        for take, element in passes.lanes():
+            with Pipeline(m, take & scaling, advance, last=passes.last, **inverse) as p:
+                # Behind a register, the multiplier holds still during the first pass.
+                p.step(code=element.code)
+                p.step(wide=p.code * p.multiplier)
+                lanes.append(narrow(p, passes.job.out, c.rounding))
+        m.d.comb += self.results.valid.eq(pack(m, self.results.payload, lanes))
         return m
+
+    def _find_steps(self, m: Module, passes: Passes, valid: Value, advance: Value) -> Value:
+        """The first pass. Returns the reciprocal of the step that is on `row_scales`."""
+        c, job = self.config, passes.job
+        magnitudes = [Mux(take, abs(element.code), 0) for take, element in passes.lanes()]
+        with Pipeline(m, valid, advance, **passes.tags) as p:
+            p.fold("peak", magnitudes, maximum, Const(0, c.code_bits))
+            p.step(scaled_peak=p.peak * job.multiplier)
+            below = at_most(p.scaled_peak >> job.shift, (1 << STEP_BITS) - 2)
+            p.step(row_step=(below + 1)[:STEP_BITS])
+            reciprocal(p, p.row_step, c.reciprocal_bits)
+            p.step()
+            m.d.comb += self.row_scales.valid.eq(p.valid)
+            m.d.comb += self.row_scales.payload.multiplier.eq(p.divisor)
+            return Cat(p.multiplier, p.reciprocal_shift)
