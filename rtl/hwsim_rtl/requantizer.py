@@ -47,13 +47,6 @@ class RequantizerConfig:
         }
 
 
-def requantize(p: Pipeline, value: Value, out: Any, rounding: str) -> LaneResult:
-    """End a pipeline that holds a column's constants and `last`, in four stages."""
-    p.step(biased=trimmed(value + p.bias))
-    p.step(wide=trimmed(p.biased * p.multiplier))
-    return narrow(p, out, rounding)
-
-
 def narrow(p: Pipeline, out: Any, rounding: str) -> LaneResult:
     """End a pipeline that holds `wide`, `shift` and `last`: round and saturate, in two stages."""
     floor, up = floor_shift(p.wide, p.shift, rounding)
@@ -106,4 +99,6 @@ class Requantizer(wiring.Component):
     def _lane(self, m: Module, i: Lane) -> LaneResult:
         constants = {"bias": i.bias, "multiplier": i.multiplier, "shift": i.shift + i.row_shift}
         with Pipeline(m, self.i.valid & i.used, self.i.ready, last=i.last, **constants) as p:
-            return requantize(p, i.value * i.row_multiplier, self.out, self.config.rounding)
+            p.step(biased=trimmed(i.value * i.row_multiplier + p.bias))
+            p.step(wide=trimmed(p.biased * p.multiplier))
+            return narrow(p, self.out, self.config.rounding)

@@ -10,6 +10,7 @@ from hwsim_rtl.units.append import Append, AppendConfig
 from hwsim_rtl.units.argmax import Argmax, ArgmaxConfig
 from hwsim_rtl.units.elementwise import Elementwise, ElementwiseConfig
 from hwsim_rtl.units.gather import Gather, GatherConfig
+from hwsim_rtl.units.multipliers import Multipliers
 from hwsim_rtl.units.norm import Norm, NormConfig
 from hwsim_rtl.units.softmax import Softmax, SoftmaxConfig
 from hwsim_rtl.units.token_range import TokenRange, TokenRangeConfig
@@ -25,6 +26,7 @@ __all__ = [
     "ElementwiseConfig",
     "Gather",
     "GatherConfig",
+    "Multipliers",
     "Norm",
     "NormConfig",
     "Softmax",

@@ -8,11 +8,12 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from hwsim_rtl.arithmetic import CodeFormat, check_range, floor_shift, low_ones, trimmed
-from hwsim_rtl.lanes import Lane, LaneResult, pack
+from hwsim_rtl.lanes import Lane
 from hwsim_rtl.pipeline import Pipeline, assign, stream_of
 from hwsim_rtl.ram import Ram
-from hwsim_rtl.requantizer import RequantizerConfig, requantize
-from hwsim_rtl.units.rows import Passes, RowUnitConfig, can_advance, job_done
+from hwsim_rtl.requantizer import RequantizerConfig
+from hwsim_rtl.units.multipliers import Multipliers
+from hwsim_rtl.units.rows import Passes, RowUnitConfig, job_done
 from hwsim_rtl.verilog import place
 
 
@@ -41,8 +42,9 @@ class ActivationConfig(RowUnitConfig):
 class Activation(wiring.Component):
     """One beat of results a cycle. `table` writes one segment: fill it before the first job."""
 
-    def __init__(self, config: ActivationConfig) -> None:
+    def __init__(self, config: ActivationConfig, multipliers: Multipliers | None = None) -> None:
         self.config = c = config
+        self._multipliers = (multipliers or Multipliers()).reserve()
         code = signed(c.code_bits)
         job = {"zero": code, "segments": c.index_bits + 1, "segment_shift": 5, "out": CodeFormat}
         super().__init__(
@@ -56,39 +58,40 @@ class Activation(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m, c = Module(), self.config
-        advance = can_advance(m, self.results)
-        passes = Passes(m, self, job_done(self.results), advance)
-        layout, entry, lanes = data.StructLayout(c.segment), self.table.payload, []
-        for n, (take, element) in enumerate(passes.lanes()):
-            table = place(m, f"segments_{n}", Ram(1 << c.index_bits, layout.size), platform)
+        passes = Passes(m, self, job_done(self.results), self._multipliers.advance)
+        layout, entry = data.StructLayout(c.segment), self.table.payload
+        for lane, take, element in passes.lanes():
+            table = place(m, f"segments_{lane}", Ram(1 << c.index_bits, layout.size), platform)
             assign(m, table, write_enable=self.table.valid, write_address=entry.index)
             assign(m, layout(table.write_data), start=entry.start, end=entry.end)
-            lanes.append(self._lane(m, passes, advance, take, element, table))
+            self._interpolate(m, passes, lane, take, element, table)
         m.d.comb += self.table.ready.eq(1)
-        m.d.comb += self.results.valid.eq(pack(m, self.results.payload, lanes))
+        self._multipliers.connect(m, self, passes.job.out, c.requantizer.rounding)
         return m
 
-    def _lane(
-        self, m: Module, passes: Passes, advance: Value, take: Value, element: Lane, table: Ram
-    ) -> LaneResult:
-        c, job = self.config, passes.job
+    def _interpolate(
+        self, m: Module, passes: Passes, lane: int, take: Value, element: Lane, table: Ram
+    ) -> None:
+        c, job, multipliers = self.config, passes.job, self._multipliers
         segment = data.StructLayout(c.segment)(table.read_data)
         value_bits, rounding = max(c.code_bits, c.knot_bits) + 2, c.requantizer.rounding
         constants = {name: element[name] for name in c.requantizer.fields}
-        with Pipeline(m, take, advance, last=passes.last, **constants) as p:
+        with Pipeline(m, take, multipliers.advance, last=passes.last, **constants) as p:
             p.step(x=element.code - job.zero)
             p.step(magnitude=abs(p.x), positive=Mux(p.x < 0, 0, p.x))
             index = p.magnitude >> job.segment_shift
-            assign(m, table, read_enable=p.valid & advance, read_address=index)
+            assign(m, table, read_enable=p.valid & multipliers.advance, read_address=index)
             fraction = p.magnitude & low_ones(job.segment_shift, len(p.magnitude))
             p.step(fraction=fraction, beyond=index >= job.segments)
             # Beyond the table nothing is subtracted, and the multiplier sees a zero.
             start, slope = (
                 Mux(p.beyond, 0, x) for x in (segment.start, segment.end - segment.start)
             )
-            p.step(start=start, slope=slope)
-            base = trimmed(p.positive - p.start, value_bits)
-            p.step(base=base, rise=trimmed(p.slope * p.fraction))
-            floor, up = floor_shift(p.rise, job.segment_shift, rounding)
+            rise = multipliers.multiply(m, lane, p.valid, slope, p.fraction)
+            p.step(start=start)
+            p.step(base=trimmed(p.positive - p.start, value_bits))
+            floor, up = floor_shift(rise, job.segment_shift, rounding)
             p.step(value=trimmed(p.base - floor - up, value_bits))
-            return requantize(p, p.value, job.out, rounding)
+            biased = trimmed(p.value + p.bias)
+            scale = {"multiplier": p.multiplier, "shift": p.shift}
+            multipliers.scale(m, lane, p.valid, p.last, value=biased, **scale)

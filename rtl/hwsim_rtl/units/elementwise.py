@@ -8,10 +8,11 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from hwsim_rtl.arithmetic import CODE_BITS, SHIFT_BITS, ZERO_BITS, CodeFormat, check_range, trimmed
-from hwsim_rtl.lanes import Lane, LaneResult, pack
+from hwsim_rtl.lanes import Lane
 from hwsim_rtl.pipeline import Pipeline
-from hwsim_rtl.requantizer import RequantizerConfig, narrow
-from hwsim_rtl.units.rows import Passes, RowUnitConfig, can_advance, job_done
+from hwsim_rtl.requantizer import RequantizerConfig
+from hwsim_rtl.units.multipliers import Multipliers
+from hwsim_rtl.units.rows import Passes, RowUnitConfig, job_done
 
 RESCALE, MULTIPLY, ADD, SUBTRACT = range(4)
 
@@ -37,8 +38,9 @@ class Elementwise(wiring.Component):
     can ask to `subtract`, so that one job does both halves of a Hadamard butterfly.
     """
 
-    def __init__(self, config: ElementwiseConfig) -> None:
+    def __init__(self, config: ElementwiseConfig, multipliers: Multipliers | None = None) -> None:
         self.config = c = config
+        self._multipliers = (multipliers or Multipliers()).reserve()
         code, zero = signed(c.code_bits), signed(min(c.code_bits, ZERO_BITS))
         shifts = dict.fromkeys(("left_shift", "right_shift", "shift"), SHIFT_BITS)
         job = {"operation": 2, "zero": zero, "second_zero": zero, **shifts, "out": CodeFormat}
@@ -54,38 +56,36 @@ class Elementwise(wiring.Component):
         )
 
     def elaborate(self, platform: Any) -> Module:
-        m = Module()
-        advance = can_advance(m, self.results)
-        passes = Passes(m, self, job_done(self.results), advance)
-        lanes = [self._lane(m, passes, advance, *lane) for lane in passes.lanes()]
-        m.d.comb += self.results.valid.eq(pack(m, self.results.payload, lanes))
+        m, multipliers = Module(), self._multipliers
+        passes = Passes(m, self, job_done(self.results), multipliers.advance)
+        # Each kind of operation has registers of its own, so the other's logic holds still.
+        adding = passes.job.operation >= ADD
+        for lane, take, element in passes.lanes():
+            self._multiply(m, passes, lane, take & ~adding, element)
+            self._add(m, passes, lane, take & adding, element)
+        multipliers.connect(m, self, passes.job.out, self.config.requantizer.rounding)
         return m
 
-    def _lane(
-        self, m: Module, passes: Passes, advance: Value, take: Value, element: Lane
-    ) -> LaneResult:
-        job = passes.job
-        adding, subtract = job.operation >= ADD, job.operation == SUBTRACT
+    def _multiply(self, m: Module, passes: Passes, lane: int, take: Value, element: Lane) -> None:
+        job, multipliers = passes.job, self._multipliers
+        second = Mux(job.operation == RESCALE, 1, element.second - job.second_zero)
+        product = multipliers.multiply(m, lane, take, element.code - job.zero, second)
+        constants = {name: element[name] for name in self.config.requantizer.fields}
+        with Pipeline(m, take, multipliers.advance, last=passes.last, **constants) as p:
+            p.step()
+            p.step()
+            biased = trimmed(product + p.bias)
+            scale = {"multiplier": p.multiplier, "shift": p.shift}
+            multipliers.scale(m, lane, p.valid, p.last, value=biased, **scale)
+
+    def _add(self, m: Module, passes: Passes, lane: int, take: Value, element: Lane) -> None:
+        job, multipliers = passes.job, self._multipliers
+        subtract = job.operation == SUBTRACT
         if self.config.lanes:
             subtract |= element.subtract
-
-        # Each kind of operation has registers of its own, so the other's logic holds still.
-        a, b = element.code - job.zero, element.second - job.second_zero
-        constants = {"multiplier": element.multiplier, "bias": element.bias}
-        with Pipeline(m, take & ~adding, advance, **constants) as p:
-            p.step(a=a, b=Mux(job.operation == RESCALE, 1, b))
-            p.step(product=trimmed(p.a * p.b))
-            p.step(biased=trimmed(p.product + p.bias))
-            scaled = trimmed(p.biased * p.multiplier)
-        with Pipeline(m, take & adding, advance, subtract=subtract) as p:
-            p.step(augend=a, addend=b)
+        with Pipeline(m, take, multipliers.advance, last=passes.last, subtract=subtract) as p:
+            p.step(augend=element.code - job.zero, addend=element.second - job.second_zero)
             left, right = p.augend << job.left_shift, p.addend << job.right_shift
             p.step(left=trimmed(left), right=trimmed(right))
-            p.step(total=trimmed(p.left + Mux(p.subtract, ~p.right, p.right) + p.subtract))
-            total = p.total
-        shift = Mux(adding, job.shift, element.shift)
-        with Pipeline(m, take, advance, last=passes.last, shift=shift) as p:
-            for _ in range(3):
-                p.step()
-            p.step(wide=Mux(adding, total, scaled))
-            return narrow(p, job.out, self.config.requantizer.rounding)
+            total = trimmed(p.left + Mux(p.subtract, ~p.right, p.right) + p.subtract)
+            multipliers.scale(m, lane, p.valid, p.last, addend=total, shift=job.shift)

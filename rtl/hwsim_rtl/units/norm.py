@@ -18,11 +18,10 @@ from hwsim_rtl.arithmetic import (
     round_shift,
     trimmed,
 )
-from hwsim_rtl.lanes import pack
 from hwsim_rtl.pipeline import Pipeline, fired
-from hwsim_rtl.requantizer import narrow
+from hwsim_rtl.units.multipliers import Multipliers
 from hwsim_rtl.units.reciprocal import reciprocal
-from hwsim_rtl.units.rows import COLUMNS_BITS, Passes, RowUnitConfig, can_advance, job_done
+from hwsim_rtl.units.rows import COLUMNS_BITS, Passes, RowUnitConfig, job_done
 
 MEAN_SHIFT = 30
 EPSILON_BITS = 62
@@ -72,8 +71,9 @@ class Norm(wiring.Component):
     each take a cycle a bit, while the next row passes.
     """
 
-    def __init__(self, config: NormConfig) -> None:
+    def __init__(self, config: NormConfig, multipliers: Multipliers | None = None) -> None:
         self.config = c = config
+        self._multipliers = (multipliers or Multipliers()).reserve()
         code = signed(c.code_bits)
         job = {"centred": 1, "factor": MEAN_SHIFT + 1, "epsilon": EPSILON_BITS, "out": CodeFormat}
         super().__init__(
@@ -88,32 +88,30 @@ class Norm(wiring.Component):
         m, c, n = Module(), self.config, self.config.norm_bits
         phase = Signal(range(3), reset_less=True)
         summing, squaring, scaling = (phase == each for each in (_SUMMING, _SQUARING, _SCALING))
-        advance = can_advance(m, self.results)
         spacing = Mux(summing, c.row_spacings[0], Mux(squaring, *c.row_spacings[1:]))
-        passes = Passes(m, self, job_done(self.results), advance, spacing)
+        passes = Passes(m, self, job_done(self.results), self._multipliers.advance, spacing)
         job = passes.job
 
         # One multiplier a lane serves all passes: by one, by itself, and by the inverse root.
         offset = Signal(signed(c.code_bits + 2))
         inverse_root = Signal(n)
         k = Signal(range(32))
-        terms, lanes = [], []
-        for take, element in passes.lanes():
-            with Pipeline(m, take, advance) as p:
-                centred = trimmed(element.code - offset, len(offset))
-                factor = Mux(squaring, centred, Mux(summing, 1, inverse_root))
-                p.step(centred=centred, factor=factor)
-                p.step(product=p.centred * p.factor)
-                product = p.product
-                terms.append(Mux(p.valid & ~scaling, product, 0))
-            constants = {name: element[name] for name in c.fields}
-            with Pipeline(m, take & scaling, advance, last=passes.last, k=k, **constants) as p:
+        terms = []
+        for lane, take, element in passes.lanes():
+            centred = trimmed(element.code - offset, len(offset))
+            factor = Mux(squaring, centred, Mux(summing, 1, inverse_root))
+            product = self._multipliers.multiply(m, lane, take, centred, factor)
+            tags = {"last": passes.last, "k": k, **{name: element[name] for name in c.fields}}
+            with Pipeline(m, take & scaling, self._multipliers.advance, **tags) as p:
                 p.step()
                 p.step()
-                p.step(normalized=trimmed(round_shift(product << 5, p.k, c.rounding), n + 6))
-                p.step(wide=trimmed(p.normalized * p.gain + p.bias))
-                lanes.append(narrow(p, job.out, c.rounding))
-        m.d.comb += self.results.valid.eq(pack(m, self.results.payload, lanes))
+                normalized = trimmed(round_shift(product << 5, p.k, c.rounding), n + 6)
+                gain = {"multiplier": p.gain, "addend": p.bias, "shift": p.shift}
+                self._multipliers.scale(m, lane, p.valid, p.last, value=normalized, **gain)
+            with Pipeline(m, take & ~scaling) as p:
+                p.step()
+                p.step()
+                terms.append(Mux(p.valid, product, 0))
 
         # No result is in flight during the first two passes, so their pipelines never stall.
         with Pipeline(m, passes.take & ~scaling, **passes.tags) as p:
@@ -137,6 +135,7 @@ class Norm(wiring.Component):
             m.d.sync += phase.eq(Mux(self.job.payload.centred, _SUMMING, _SQUARING))
         with m.Elif(means_found | roots_found):
             m.d.sync += phase.eq(phase + 1)
+        self._multipliers.connect(m, self, job.out, c.rounding)
         return m
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from amaranth import Cat, Module, Mux, Signal, Value
+from amaranth import Module, Mux, Signal, Value
 from amaranth.lib import stream
 
 from hwsim_rtl.arithmetic import check_range
@@ -91,10 +91,10 @@ class Passes:
             self._m.d.sync += pause.eq(pause - 1)
         return pause != 0
 
-    def lanes(self) -> Iterator[tuple[Value, Lane]]:
-        """For each lane: whether it takes an element in this cycle, and that element."""
+    def lanes(self) -> Iterator[tuple[int, Value, Lane]]:
+        """Each lane's number, whether it takes an element in this cycle, and that element."""
         for n, used in enumerate(self._used):
-            yield self.take & used, Lane(self._elements.payload, n)
+            yield n, self.take & used, Lane(self._elements.payload, n)
 
     @cached_property
     def tags(self) -> dict[str, Value]:
@@ -130,10 +130,10 @@ class Passes:
         return kept, complete
 
 
-def can_advance(m: Module, *outputs: Any) -> Signal:
-    """Whether pipelines may move that end in `outputs`, of which one at a time is in use."""
+def can_advance(m: Module, results: Any) -> Signal:
+    """Whether a pipeline that ends in `results` may move."""
     advance = Signal()
-    m.d.comb += advance.eq(Cat(port.ready | ~port.valid for port in outputs).all())
+    m.d.comb += advance.eq(results.ready | ~results.valid)
     return advance
 
 

@@ -83,15 +83,15 @@ class Softmax(wiring.Component):
         m.d.sync += second_pass.eq(second_pass ^ (passes.take & passes.last))
 
         lowest = Const(-(1 << c.score_bits), signed(c.score_bits + 1))
-        scores = [Mux(take & ~e.masked, e.code + e.bias, lowest) for take, e in passes.lanes()]
+        scores = [Mux(take & ~e.masked, e.code + e.bias, lowest) for _, take, e in passes.lanes()]
         with Pipeline(m, passes.take & ~second_pass, **passes.tags) as p:
             p.fold("running_largest", scores, maximum, lowest)
             largest, _ = passes.remember("largest", p.valid, p.running_largest, platform)
 
         entry, lanes = self.table.payload, []
-        for n, (take, element) in enumerate(passes.lanes()):
+        for lane, take, element in passes.lanes():
             table = Ram(1 << c.index_bits, c.exponential_bits)
-            place(m, f"exponentials_{n}", table, platform)
+            place(m, f"exponentials_{lane}", table, platform)
             assign(m, table, write_enable=self.table.valid, write_address=entry.index)
             assign(m, table, write_data=entry.entry)
             with Pipeline(m, take & second_pass, advance, last=passes.last) as p:

@@ -8,11 +8,10 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from hwsim_rtl.arithmetic import SHIFT_BITS, CodeFormat, at_most, check_range, check_rounding
-from hwsim_rtl.lanes import pack
 from hwsim_rtl.pipeline import Pipeline, fired, stream_of
-from hwsim_rtl.requantizer import narrow
+from hwsim_rtl.units.multipliers import Multipliers
 from hwsim_rtl.units.reciprocal import reciprocal
-from hwsim_rtl.units.rows import Passes, RowUnitConfig, can_advance, job_done, maximum
+from hwsim_rtl.units.rows import Passes, RowUnitConfig, job_done, maximum
 
 STEP_BITS = 8
 
@@ -44,8 +43,9 @@ class TokenRangeConfig(RowUnitConfig):
 class TokenRange(wiring.Component):
     """Two passes. After the first, `row_scales` gives a row's step; the second divides by it."""
 
-    def __init__(self, config: TokenRangeConfig) -> None:
+    def __init__(self, config: TokenRangeConfig, multipliers: Multipliers | None = None) -> None:
         self.config = c = config
+        self._multipliers = (multipliers or Multipliers()).reserve()
         job = {"multiplier": c.multiplier_bits, "shift": SHIFT_BITS, "code_shift": SHIFT_BITS}
         super().__init__(
             {
@@ -59,28 +59,24 @@ class TokenRange(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m, c = Module(), self.config
         scaling = Signal()
-        advance = can_advance(m, self.results, self.row_scales)
+        advance = self._multipliers.advance
         passes = Passes(m, self, job_done(self.results), advance, Mux(scaling, 1, c.row_spacing))
         inverse = self._find_steps(m, passes, passes.take & ~scaling, advance)
         inverse, found = passes.remember("inverse", fired(self.row_scales), inverse, platform)
         m.d.sync += scaling.eq(found | (scaling & ~job_done(self.results)))
 
         multiplier, shift = inverse[: c.reciprocal_bits], inverse[c.reciprocal_bits :]
-        inverse = {"multiplier": multiplier, "shift": shift + passes.job.code_shift}
-        lanes = []
-        for take, element in passes.lanes():
-            with Pipeline(m, take & scaling, advance, last=passes.last, **inverse) as p:
-                # Behind a register, the multiplier holds still during the first pass.
-                p.step(code=element.code)
-                p.step(wide=p.code * p.multiplier)
-                lanes.append(narrow(p, passes.job.out, c.rounding))
-        m.d.comb += self.results.valid.eq(pack(m, self.results.payload, lanes))
+        factor = {"multiplier": multiplier, "shift": shift + passes.job.code_shift}
+        for lane, take, element in passes.lanes():
+            value = element.code
+            self._multipliers.scale(m, lane, take & scaling, passes.last, value=value, **factor)
+        self._multipliers.connect(m, self, passes.job.out, c.rounding, self.row_scales)
         return m
 
     def _find_steps(self, m: Module, passes: Passes, valid: Value, advance: Value) -> Value:
         """The first pass. Returns the reciprocal of the step that is on `row_scales`."""
         c, job = self.config, passes.job
-        magnitudes = [Mux(take, abs(element.code), 0) for take, element in passes.lanes()]
+        magnitudes = [Mux(take, abs(element.code), 0) for _, take, element in passes.lanes()]
         with Pipeline(m, valid, advance, **passes.tags) as p:
             p.fold("peak", magnitudes, maximum, Const(0, c.code_bits))
             p.step(scaled_peak=p.peak * job.multiplier)
