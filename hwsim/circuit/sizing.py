@@ -18,6 +18,7 @@ from hwsim.ir.formats import (
 )
 from hwsim_rtl import ArrayConfig, RequantizerConfig, units
 from hwsim_rtl.accelerator.config import MAX_ELEMENTS, MAX_RECORDS, AcceleratorConfig
+from hwsim_rtl.arithmetic import ceil_div
 
 # The quantizer keeps a norm's bias within 47 bits, and the other row-by-row biases are narrower.
 VECTOR_BIAS_BITS = 48
@@ -130,7 +131,7 @@ def with_sram(config: AcceleratorConfig, sram_kib: int, max_dot_length: int) -> 
     a, total_bits = config.array, sram_kib * 8 * 1024
     scale_bits = max(total_bits // 16, min(total_bits // 4, ENOUGH_RECORDS * config.record_bits))
     share_bits, operand_bits = (total_bits - scale_bits) // 15, a.rows * a.activation_bits
-    row_words = 4 * -(-max_dot_length // a.rows) + 64
+    row_words = 4 * ceil_div(max_dot_length, a.rows) + 64
 
     def depth(bits: int, word_bits: int, *limits: int) -> int:
         return max(min(bits // word_bits, *limits), 2)

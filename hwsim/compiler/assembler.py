@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from hwsim_rtl import isa
+from hwsim_rtl.arithmetic import ceil_div
 from hwsim_rtl.isa import Operand
 
 Value = int | Operand
@@ -69,7 +70,7 @@ class Assembler:
         return Operand(result, constant) if result else constant
 
     def quotient(self, dividend: Value, divisor: int) -> Operand:
-        result, factor = self._free.pop(), -(-(1 << _DIVISION_SHIFT) // divisor)
+        result, factor = self._free.pop(), ceil_div(1 << _DIVISION_SHIFT, divisor)
         self.emit("compute", result=result, index=dividend, factor=factor, shift=_DIVISION_SHIFT)
         return Operand(result)
 

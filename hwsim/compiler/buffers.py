@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from hwsim_rtl.accelerator import AcceleratorConfig
+from hwsim_rtl.arithmetic import ceil_div
 from hwsim_rtl.isa import Space
 
 
@@ -36,7 +37,7 @@ class Buffer:
     def at(self, column: int = 0) -> int:
         """The address of a column, as an instruction gives it."""
         groups, within = divmod(column, self.group)
-        word = self.words.start + groups * -(-self.group // self.lanes) + within // self.lanes
+        word = self.words.start + groups * ceil_div(self.group, self.lanes) + within // self.lanes
         return (word << (self.lanes - 1).bit_length()) + within % self.lanes
 
 
@@ -72,7 +73,7 @@ class Buffers:
 
     def take(self, space: Space, columns: int, group: int | None = None) -> Buffer:
         lanes, group = self._lanes[space], group or columns
-        words = self._arenas[space].take(columns // group * -(-group // lanes))
+        words = self._arenas[space].take(columns // group * ceil_div(group, lanes))
         return Buffer(space, words, lanes, group)
 
     def free(self, *buffers: Buffer) -> None:

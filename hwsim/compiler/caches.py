@@ -6,6 +6,7 @@ from hwsim.compiler.assembler import Assembler, Value, plus
 from hwsim.compiler.packing import padded_bytes
 from hwsim.ir.formats import Format
 from hwsim_rtl.accelerator.config import AcceleratorConfig, cache_bits
+from hwsim_rtl.arithmetic import ceil_div
 
 
 @dataclass(frozen=True)
@@ -40,11 +41,11 @@ class Cache:
     @property
     def strip_bytes(self) -> int:
         a, inputs = self.config.array, self.tokens if self.is_values else self.width
-        return padded_bytes(-(-inputs // a.rows) * a.rows * a.columns * self.bits, self.config)
+        return padded_bytes(ceil_div(inputs, a.rows) * a.rows * a.columns * self.bits, self.config)
 
     @property
     def strips(self) -> int:
-        return -(-(self.width if self.is_values else self.tokens) // self.config.array.columns)
+        return ceil_div(self.width if self.is_values else self.tokens, self.config.array.columns)
 
     @property
     def head_bytes(self) -> int:

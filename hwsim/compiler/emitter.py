@@ -17,6 +17,7 @@ from hwsim.compiler.schedule import Attention
 from hwsim.ir import graph as g
 from hwsim.ir.formats import Format
 from hwsim_rtl.accelerator import AcceleratorConfig
+from hwsim_rtl.arithmetic import ceil_div
 from hwsim_rtl.isa import Operand, Space
 
 Fields = dict[str, Value]
@@ -79,7 +80,7 @@ class Emitter:
     ) -> tuple[int, int]:
         """The address of some outputs' weights, and the size of a strip of them."""
         stride = packing.strip_bytes(codes.shape[1], bits, self.config)
-        size = -(-len(outputs) // self.config.array.columns) * stride
+        size = ceil_div(len(outputs), self.config.array.columns) * stride
 
         def content() -> bytes:
             return packing.pack_matrix(codes[outputs.start : outputs.stop], bits, self.config)

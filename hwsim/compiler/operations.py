@@ -9,6 +9,7 @@ from hwsim.compiler.packing import Records
 from hwsim.ir import graph as g
 from hwsim.ir.formats import LOGIT_BITS, Format
 from hwsim_rtl.accelerator.config import MAX_ELEMENTS
+from hwsim_rtl.arithmetic import ceil_div
 from hwsim_rtl.isa import Operand, Space
 from hwsim_rtl.units.norm import mean_factor
 
@@ -28,7 +29,7 @@ def gather(e: Emitter, op: g.Gather, out: Buffer) -> None:
     records, codes = Records.of(op, e.config), e.buffers.take(Space.VECTORS, columns)
     group = min(lines, records.count)
     group_bytes = packing.padded_bytes(group * records.bits, e.config)
-    size = -(-records.count // group) * group_bytes
+    size = ceil_div(records.count, group) * group_bytes
     scales = e.constant(
         (op.name, 0), "scales", size, lambda: records.pack(group, group_bytes), Kind.TABLE
     )

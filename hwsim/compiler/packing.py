@@ -8,7 +8,7 @@ import numpy as np
 from hwsim.circuit.sizing import width_of
 from hwsim.ir import graph as g
 from hwsim_rtl.accelerator import AcceleratorConfig
-from hwsim_rtl.arithmetic import SHIFT_BITS
+from hwsim_rtl.arithmetic import SHIFT_BITS, ceil_div
 
 # Bounds the temporary array of single bits.
 _CODES_AT_ONCE = 1 << 20
@@ -19,7 +19,7 @@ Field = tuple[g.Array, int]
 
 def padded_bytes(bits: int, config: AcceleratorConfig) -> int:
     """The size of so many bits, in whole bus words."""
-    return -(-bits // config.bus_bits) * config.bus_bytes
+    return ceil_div(bits, config.bus_bits) * config.bus_bytes
 
 
 def pack_rows(fields: Sequence[Field], row_bytes: int) -> bytes:
@@ -44,7 +44,7 @@ def _bits(values: g.Array, bits: int) -> g.Array:
 def strip_bytes(inputs: int, bits: int, config: AcceleratorConfig) -> int:
     """The size of the tiles that give one strip of outputs."""
     a = config.array
-    return padded_bytes(-(-inputs // a.rows) * a.rows * a.columns * bits, config)
+    return padded_bytes(ceil_div(inputs, a.rows) * a.rows * a.columns * bits, config)
 
 
 def pack_matrix(matrix: g.Array, bits: int, config: AcceleratorConfig) -> bytes:

@@ -25,6 +25,7 @@ from hwsim.errors import InputError
 from hwsim.ir import graph as g
 from hwsim.ir.checkpoint import MAX_STEPS, Checkpoint, as_checkpoint
 from hwsim.tasks.translation.translate import translate
+from hwsim_rtl.arithmetic import ceil_div
 
 FORMAT = 1
 _AREA_KEYS = ("area_mm2", "logic_area_mm2", "sram_area_mm2", "area_basis")
@@ -85,7 +86,7 @@ class Estimate:
         """The costs, under the keys that docs/cost.md lists."""
         footprint, energy, tokens = self.footprint, self.energy, self.workload.tokens
         seconds = self.cycles / (self.chip.clock_mhz * 1e6)
-        batches = -(-len(self.workload.sentences) // self.workload.batch)
+        batches = ceil_div(len(self.workload.sentences), self.workload.batch)
         operations = 2 * (self.encoder.work.macs + self.decoder.work.macs)
         return {
             "tokens": tokens,

@@ -1,10 +1,13 @@
 """The combinational pieces of the arithmetic in docs/numerics.md."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, overload
 
 from amaranth import Cat, Const, Mux, Value, signed
 from amaranth.lib import data
+
+if TYPE_CHECKING:
+    from numpy import ndarray
 
 ROUNDINGS = ("half_up", "half_even", "half_away", "floor", "toward_zero")
 
@@ -21,6 +24,15 @@ class CodeFormat(data.Struct):
     bits: range(CODE_BITS + 1)  # type: ignore[valid-type]
     signed: 1  # type: ignore[valid-type]
     zero: signed(ZERO_BITS)  # type: ignore[valid-type]
+
+
+@overload
+def ceil_div(a: int, b: int) -> int: ...
+@overload
+def ceil_div(a: "ndarray | int", b: "ndarray | int") -> "ndarray": ...
+def ceil_div(a: Any, b: Any) -> Any:
+    """`a / b`, rounded up, for integers and NumPy arrays of signed integers."""
+    return -(-a // b)
 
 
 def check_range(name: str, value: int, lowest: int, highest: int) -> None:
@@ -118,10 +130,10 @@ def at_most(x: Value, limit: int) -> Value:
     return Mux(x > limit, limit, x)[: limit.bit_length()]
 
 
-def ceil_divide(x: Value, divisor: int) -> Value:
+def ceil_div_signal(x: Value, divisor: int) -> Value:
     """`x / divisor`, rounded up, by a constant multiplication."""
     raised = x + (divisor - 1)
     if divisor.bit_count() == 1:
         return raised[divisor.bit_length() - 1 :]
     shift = len(raised) + divisor.bit_length()
-    return (raised * -(-(1 << shift) // divisor))[shift:]
+    return (raised * ceil_div(1 << shift, divisor))[shift:]

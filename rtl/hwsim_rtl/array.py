@@ -10,6 +10,7 @@ from amaranth.lib.wiring import In, Out
 from hwsim_rtl.arithmetic import (
     SHIFT_BITS,
     CodeFormat,
+    ceil_div,
     check_range,
     extend,
     low_ones,
@@ -70,7 +71,7 @@ class ArrayConfig:
         The first tile's weights take `first_load` cycles to arrive, and a whole strip's
         `strip_load`. The arguments may be NumPy arrays.
         """
-        strips = -(-outputs // self.columns)
+        strips = ceil_div(outputs, self.columns)
         last_columns = outputs - (strips - 1) * self.columns
         first_strip = first_load + _larger(strip_load - first_load, (tiles - 1) * rows)
         drain = rows + MacArray.mac_latency + rows * self.columns

@@ -32,6 +32,7 @@ from hwsim.eda.simulators import Bench, require_simulator
 from hwsim.eda.sources import Sources
 from hwsim.export.deliverables import hand_off_files
 from hwsim.verification.stimulus import make_vectors
+from hwsim_rtl.arithmetic import ceil_div
 
 FORMAT = 1
 TARGET = 0.95
@@ -65,7 +66,7 @@ def sample(seed: int, in_units: int, in_accelerator: int) -> Iterator[tuple[str,
     possible = {top: all_faults(circuit_of(top).text, rng) for top in ("array", *UNITS)}
     total = sum(map(len, possible.values()))
     for top, faults in possible.items():
-        share = min(-(-in_units * len(faults) // total), len(faults))
+        share = min(ceil_div(in_units * len(faults), total), len(faults))
         yield from ((top, fault) for fault in rng.sample(faults, share))
     if in_accelerator:
         faults = all_faults(circuit_of("accelerator").text, rng)

@@ -1,5 +1,6 @@
 """The compiled kernels as a backend. Threads share the weights and take sentences in turn."""
 
+import math
 import os
 import threading
 from collections.abc import Callable, Sequence
@@ -51,7 +52,7 @@ class FastBackend:
                 self._kernels,
                 self.checkpoint.generation,
                 backlog,
-                most_sentences=-(-len(sources) // threads),
+                most_sentences=math.ceil(len(sources) / threads),
                 beam=beam,
                 hash_logits=hash_logits,
             )

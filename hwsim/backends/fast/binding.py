@@ -19,7 +19,7 @@ _C_TYPES = {"int32": "int32_t *", "int64": "int64_t *", "float64": "double *"}
 
 
 def padded(length: int) -> int:
-    return -(-length // lib.LANES) * lib.LANES
+    return math.ceil(length / lib.LANES) * lib.LANES
 
 
 def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> Array:

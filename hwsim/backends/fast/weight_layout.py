@@ -5,6 +5,7 @@ goes on adding to that lane for a *run* of words. For halfwords, the run is boun
 actual weights. For bytes, native/operands.h keeps to the bound as it packs the activations.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -96,7 +97,7 @@ def _longest_run(panels: Array, w_peak: int, x_span: Span) -> int:
         return words
     run = words
     # Going through the matrix in slices keeps the temporary arrays in the processor's cache.
-    for part in np.array_split(panels, -(-panels.size // (1 << 18))):
+    for part in np.array_split(panels, math.ceil(panels.size / 2**18)):
         while run and len(part) and _lane_peak(part, run, x_span) > _LANE_LIMIT:
             run = 2 ** ((run - 1).bit_length() - 1) if run > lib.UNROLL else 0
     return run

@@ -11,6 +11,7 @@ from hwsim.compiler import Executable
 from hwsim.cost.counting.activity import Movement, Parts, Timing
 from hwsim.cost.counting.programs import Breakdown, Counts, count_runs, total
 from hwsim.cost.counting.workload import Decoded, Workload
+from hwsim_rtl.arithmetic import ceil_div
 
 BASIS = "exact for the compiled program on fixed-latency memory"
 STAND_IN_BASIS = "counted from a program with stand-in constants, on fixed-latency memory"
@@ -69,8 +70,8 @@ def _fork_positions(sentence: Decoded) -> np.ndarray:
 def movement_of(counts: Counts) -> Movement:
     return Movement(
         cycles=counts.cycles,
-        sram_read_bytes=-(-counts.sram_read_bits // 8),
-        sram_write_bytes=-(-counts.sram_written_bits // 8),
+        sram_read_bytes=ceil_div(counts.sram_read_bits, 8),
+        sram_write_bytes=ceil_div(counts.sram_written_bits, 8),
         dram_bytes=counts.read_bytes + counts.written_bytes,
         array_weights=counts.array_weights,
         array_results=counts.array_results,

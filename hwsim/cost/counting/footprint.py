@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from hwsim.cost.counting.tensor_sizes import Layout
 from hwsim.cost.counting.workload import Workload
+from hwsim_rtl.arithmetic import ceil_div
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ def measure(layout: Layout, workload: Workload) -> Footprint:
     return Footprint(
         matrix_bytes=sum(matrix.packed_bytes for matrix in matrices),
         scale_bytes=sum(constant.packed_bytes for constant in stored if not constant.is_matrix),
-        kv_cache_bytes=-(-cache_bits // 8),
-        peak_activation_bytes=-(-activation_bits // 8),
+        kv_cache_bytes=ceil_div(cache_bits, 8),
+        peak_activation_bytes=ceil_div(activation_bits, 8),
         mean_weight_bits=sum(m.length * m.bits for m in matrices) / sum(m.length for m in matrices),
     )

@@ -18,6 +18,7 @@ from hwsim.ir.graph import Array
 from hwsim_rtl import isa
 from hwsim_rtl.accelerator import AcceleratorConfig, timing
 from hwsim_rtl.accelerator.instruction import PAIRS, PRODUCTS, ROW_BY_ROW
+from hwsim_rtl.arithmetic import ceil_div
 
 
 @dataclass(frozen=True)
@@ -172,7 +173,7 @@ def _turns_of(loop: Instruction, outer: _Turns) -> _Turns:
         np.broadcast_to(outer.value(loop, "rows"), outer.run.shape),
         outer.value(loop, "run"),
     )
-    counts = -(-rows // step)
+    counts = ceil_div(rows, step)
     parent = np.repeat(np.arange(len(counts)), counts)
     first = (np.arange(len(parent)) - (counts.cumsum() - counts)[parent]) * step
     registers = {n: v[parent] if np.ndim(v) else v for n, v in outer.registers.items()}
@@ -193,7 +194,8 @@ def _scratchpad_bits(c: AcceleratorConfig, each: Instruction, sizes: Any) -> tup
     has_results = "destination" in isa.OPCODES[name].fields
     written = elements * widths.get(each.fields.get("space", 0), 0) * has_results
     if name in PRODUCTS:
-        words = -(-sizes["columns"] // a.columns) * -(-sizes["inputs"] // a.rows) * sizes["rows"]
+        strips, tiles = ceil_div(sizes["columns"], a.columns), ceil_div(sizes["inputs"], a.rows)
+        words = strips * tiles * sizes["rows"]
         return words * a.rows * a.activation_bits + sizes["columns"] * c.record_bits, written
     if name not in (*ROW_BY_ROW, "store"):
         return 0, written

@@ -8,6 +8,7 @@ from hwsim.cost.counting.tensor_sizes import Layout
 from hwsim.cost.counting.workload import Steps, Workload
 from hwsim.design import Machine
 from hwsim.ir import graph as g
+from hwsim_rtl.arithmetic import ceil_div
 
 
 def timing(layout: Layout, workload: Workload, machine: Machine) -> Timing:
@@ -56,7 +57,7 @@ def _computing_cycles(
     layout: Layout, ops: tuple[g.Op, ...], steps: Steps, machine: Machine
 ) -> g.Array:
     macs = sum(count_macs(layout, op, steps) for op in ops)
-    return np.asarray(-(-macs // (machine.rows * machine.columns)))
+    return np.asarray(ceil_div(macs, machine.rows * machine.columns))
 
 
 def _intake_cycles(
@@ -75,12 +76,12 @@ def _intake_cycles(
         min(op.weight_format.bits for op in everywhere),
         machine.rows * machine.columns,
     )
-    fast_enough = range(-(-machine.bus_bits // narrowest), tile)
-    return -(-values // next((lanes for lanes in fast_enough if tile % lanes == 0), tile))
+    fast_enough = range(ceil_div(machine.bus_bits, narrowest), tile)
+    return ceil_div(values, next((lanes for lanes in fast_enough if tile % lanes == 0), tile))
 
 
 def _bus_cycles(dram_bytes: g.Array, machine: Machine) -> g.Array:
-    return -(-dram_bytes * 8 // machine.bus_bits)
+    return ceil_div(dram_bytes * 8, machine.bus_bits)
 
 
 def _compulsory_bytes(
@@ -106,7 +107,7 @@ def _constant_bytes(layout: Layout, ops: tuple[g.Op, ...], steps: Steps) -> g.Ar
             for constant in layout.constants(op):
                 if constant.key not in whole:
                     share = np.minimum(steps.rows, entries) * constant.length
-                    gathered_bits += -(-share // entries) * constant.bits
+                    gathered_bits += ceil_div(share, entries) * constant.bits
     return sum(whole.values()) + _bytes(gathered_bits)
 
 
@@ -132,7 +133,7 @@ def _activation_traffic(
         sources = [layout.graph.ops[name] for name in op.inputs if name in layout.graph.ops]
         if isinstance(op, g.Linear | g.HeadProduct):
             # One read of an activation serves all the columns of the array, and no more.
-            shared_reads = -(-count_macs(layout, op, steps) // columns)
+            shared_reads = ceil_div(count_macs(layout, op, steps), columns)
             reads = np.maximum(layout.elements(sources[0], steps), shared_reads)
             read_bits += reads * sources[0].out.bits
             if isinstance(op, g.HeadProduct):
@@ -143,4 +144,4 @@ def _activation_traffic(
 
 
 def _bytes(bits: g.Array | int) -> g.Array:
-    return np.asarray(-(-bits // 8))
+    return np.asarray(ceil_div(bits, 8))

@@ -12,6 +12,7 @@ from hwsim.design import Numerics
 from hwsim.ir import graph as g
 from hwsim.ir.formats import MAX_SHIFT, Format, signed_bits
 from hwsim.ir.validity import value_peak
+from hwsim_rtl.arithmetic import ceil_div
 
 FLOAT32 = Format(32)
 
@@ -26,7 +27,7 @@ class Constant(NamedTuple):
 
     @property
     def packed_bytes(self) -> int:
-        return -(-self.length * self.bits // 8)
+        return ceil_div(self.length * self.bits, 8)
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,6 +12,7 @@ from hwsim.verification.stimulus.magnitudes import Rng, any_length
 from hwsim.verification.stimulus.products import lane_words
 from hwsim.verification.stimulus.vectors import Job, golden_format, random_codes
 from hwsim_rtl import units
+from hwsim_rtl.arithmetic import ceil_div
 from hwsim_rtl.units.argmax import TOKEN_BITS
 
 
@@ -27,7 +28,7 @@ def wide_gather_jobs(config: units.GatherConfig, rng: Rng) -> Iterator[Job]:
 def _gather(config: units.GatherConfig, rng: Rng, lengths: Sequence[int]) -> Iterator[Job]:
     rows, lines = config.rows, config.columns
     for n, columns in enumerate(lengths):
-        table_format, tiles = Format(config.weight_bits, n % 2 == 0), -(-columns // rows)
+        table_format, tiles = Format(config.weight_bits, n % 2 == 0), ceil_div(columns, rows)
         strip = random_codes(rng, table_format, (lines, tiles * rows))
         line = (0, lines - 1, int(rng.integers(lines)))[n % 3]
         [codes] = hwsim_golden.gather(
@@ -85,7 +86,7 @@ def _append(
                 part = codes[row * columns :][:columns][first : first + run]
                 word, offset = divmod(target + row * row_stride + n * run_stride, word_bytes)
                 data = sum(code % 2**bits << k * bits for k, code in enumerate(part)) << 8 * offset
-                strobes = (2 ** -(-len(part) * bits // 8) - 1) << offset
+                strobes = (2 ** ceil_div(len(part) * bits, 8) - 1) << offset
                 while strobes:
                     data, low_data = divmod(data, 2**config.bus_bits)
                     strobes, low_strobes = divmod(strobes, 2**word_bytes)

@@ -11,6 +11,7 @@ from hwsim.ir.formats import Format
 from hwsim.ir.graph import Array
 from hwsim.verification.stimulus.vectors import Job, golden_format, out_fields
 from hwsim_rtl import ArrayConfig
+from hwsim_rtl.arithmetic import ceil_div
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +36,7 @@ class Product:
 def array_job(product: Product, config: ArrayConfig, rng: np.random.Generator) -> Job:
     """Tile a product of at most `config.block_rows` rows. Unused weights are noise."""
     rows, (outputs, inputs) = len(product.x), product.weight.shape
-    strips, tiles = -(-outputs // config.columns), -(-inputs // config.rows)
+    strips, tiles = ceil_div(outputs, config.columns), ceil_div(inputs, config.rows)
     x = np.full((rows, tiles * config.rows), product.x_format.zero)
     x[:, :inputs] = product.x
     slices = x.reshape(rows, tiles, config.rows).swapaxes(0, 1).reshape(-1, config.rows)

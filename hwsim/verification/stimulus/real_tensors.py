@@ -11,6 +11,7 @@ from hwsim.ir import graph as g
 from hwsim.ir.checkpoint import Checkpoint
 from hwsim.verification.stimulus.products import Product
 from hwsim_rtl import ArrayConfig
+from hwsim_rtl.arithmetic import ceil_div
 
 SENTENCE = "The house is wonderful."
 DECODER_TOKENS = 3
@@ -97,7 +98,7 @@ def _strip(
             row_scale = tuple(part[head] for part in trace.row_scales[op.inputs[0]])
 
     first_row = max(len(x) - min(TILE_ROWS, config.block_rows), 0)
-    first_column = int(rng.integers(-(-len(weight) // config.columns))) * config.columns
+    first_column = int(rng.integers(ceil_div(len(weight), config.columns))) * config.columns
     rows, columns = slice(first_row, None), slice(first_column, first_column + config.columns)
     return Product(
         name=f"{name}, tile at row {first_row} and column {first_column}",

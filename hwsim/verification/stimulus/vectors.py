@@ -9,6 +9,7 @@ import numpy as np
 from hwsim.ir.formats import Format
 from hwsim.ir.graph import Array
 from hwsim_golden import Format as GoldenFormat
+from hwsim_rtl.arithmetic import ceil_div
 
 Transfers = dict[str, list[dict[str, Any]]]
 
@@ -40,7 +41,7 @@ def runs(stressed: Sequence[Job], plain: Sequence[Job], seed: int) -> list[dict[
         made.append(_run(f"{job.name}, reset", [job], resets_after=resets, cycles=job.cycles))
     for job in sorted(stressed, key=lambda job: job.cycles)[:1]:
         # A whole job follows each reset, since what one leaves behind may take that long to show.
-        for n in range(1, job.cycles, -(-(job.cycles**2) // _SWEPT_CYCLES**2)):
+        for n in range(1, job.cycles, ceil_div(job.cycles**2, _SWEPT_CYCLES**2)):
             name = f"{job.name}, reset after {n}"
             made.append(_run(name, [job], resets_after=[n], cycles=job.cycles))
     for job in short[1:]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from amaranth.lib import data
 
-from hwsim_rtl.arithmetic import CODE_BITS, check_range
+from hwsim_rtl.arithmetic import CODE_BITS, ceil_div, check_range
 from hwsim_rtl.array import ArrayConfig
 from hwsim_rtl.isa import INSTRUCTION_BITS
 from hwsim_rtl.units import (
@@ -117,7 +117,7 @@ class AcceleratorConfig:
 
     @property
     def instruction_words(self) -> int:
-        return -(-INSTRUCTION_BITS // self.bus_bits)
+        return ceil_div(INSTRUCTION_BITS, self.bus_bits)
 
     @property
     def instruction_bytes(self) -> int:

@@ -12,7 +12,7 @@ from hwsim_rtl.accelerator.dma import WORDS_BITS, read_stream
 from hwsim_rtl.accelerator.instruction import PAIRS, PRODUCTS, Opcodes, is_one_of
 from hwsim_rtl.accelerator.scratchpad import Scratchpad
 from hwsim_rtl.accelerator.unpacker import Unpacker
-from hwsim_rtl.arithmetic import CODE_BITS, ceil_divide, extend, low_ones
+from hwsim_rtl.arithmetic import CODE_BITS, ceil_div_signal, extend, low_ones
 from hwsim_rtl.array import OUTPUTS_BITS, TILES_BITS, MacArray
 from hwsim_rtl.isa import Space
 from hwsim_rtl.pipeline import assign, fired, stream_of, with_registered_ready
@@ -110,8 +110,8 @@ class Datapath(wiring.Component):
         unpacker, pad, job = self._unpacker, self._pad, self._unpacker.job.payload
         product, gather = self._is(*PRODUCTS), self._is("gather")
         length = Mux(is_one_of(i, "gather"), i.columns, i.inputs)[:TILES_BITS]
-        tiles = self._settled(m, "tiles", ceil_divide(length, a.rows)[:TILES_BITS])
-        strips = self._settled(m, "strips", ceil_divide(i.columns[:OUTPUTS_BITS], a.columns))
+        tiles = self._settled(m, "tiles", ceil_div_signal(length, a.rows)[:TILES_BITS])
+        strips = self._settled(m, "strips", ceil_div_signal(i.columns[:OUTPUTS_BITS], a.columns))
         assign(m, pad, tiles=tiles, strips=strips)
         tile_beats = Mux(product, tiles * a.tile_beats, tiles * c.gather.tile_beats)
         lane_bits = Mux(product, i.bits * a.weight_lanes, i.bits * c.gather.lanes)
@@ -122,7 +122,7 @@ class Datapath(wiring.Component):
         }
         for name, value in counts.items():
             m.d.comb += job[name].eq(self._settled(m, name, value[: len(job[name])]))
-        words = ceil_divide(job.beats * job.bits, c.bus_bits)
+        words = ceil_div_signal(job.beats * job.bits, c.bus_bits)
         words = self._settled(m, "word_count", words[:WORDS_BITS])
 
         start = self.issue & self._is(*PRODUCTS, "gather", "load", "copy")

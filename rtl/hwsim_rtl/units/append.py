@@ -7,7 +7,7 @@ from amaranth import Cat, Const, Module, Mux, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from hwsim_rtl.arithmetic import check_range, low_ones
+from hwsim_rtl.arithmetic import ceil_div, check_range, low_ones
 from hwsim_rtl.pipeline import Pipeline, assign, fired, hold_job, stream_of
 from hwsim_rtl.units.rows import can_advance
 
@@ -31,7 +31,7 @@ class AppendConfig:
             raise ValueError(f"bus_bits must be a power of two, not {self.bus_bits}")
 
     def cycles(self, rows: Any, columns: Any, run: Any) -> Any:
-        return 2 + rows * (columns + -(-columns // run))
+        return 2 + rows * (columns + ceil_div(columns, run))
 
 
 class Append(wiring.Component):
