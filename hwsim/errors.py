@@ -1,5 +1,7 @@
 """The failures that a user is told of in one line: the cause, then the cure if there is one."""
 
+from collections.abc import Iterable
+from difflib import get_close_matches
 from importlib.util import find_spec
 
 
@@ -17,6 +19,12 @@ class AcceleratorError(RuntimeError):
 
 class CrashError(RuntimeError):
     """A simulator or another tool died, so there is no verdict. The command line exits with 4."""
+
+
+def suggestion(word: str, options: Iterable[str], otherwise: str) -> str:
+    """The cure for an unknown `word`: an option that it may be a slip for, or else `otherwise`."""
+    near = get_close_matches(word.lower(), list(options), n=1, cutoff=0.65)
+    return f"did you mean {near[0]}?" if near else otherwise
 
 
 def require_extra(module: str, extra: str) -> None:

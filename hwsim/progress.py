@@ -1,4 +1,4 @@
-"""Progress of long work, on standard error."""
+"""Telling the user how much is done: progress bars, notes and counts in words."""
 
 import sys
 from collections.abc import Iterable
@@ -35,3 +35,7 @@ def track(items: Iterable[T], description: str, unit: str) -> Iterable[T]:
 def note(message: str) -> None:
     """Say what is happening, without breaking a bar."""
     tqdm.write(message, file=sys.stderr)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"

@@ -10,9 +10,8 @@ import tomli_w
 
 from hwsim.design.machine import Machine, parse_array
 from hwsim.design.numerics import Numerics, parse_width
-from hwsim.errors import InputError
+from hwsim.errors import InputError, suggestion
 from hwsim.files import check_format, output_file, prefix_errors, read_toml
-from hwsim.files.wording import suggestion
 
 FORMAT = 1
 _SECTION_OF = {

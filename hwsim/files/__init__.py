@@ -12,6 +12,7 @@ from hwsim.files.reading import (
     read_text,
     read_toml,
 )
+from hwsim.files.validation import unknown_key, validated
 
 __all__ = [
     "MIB",
@@ -27,4 +28,6 @@ __all__ = [
     "read_text",
     "read_toml",
     "remove_drafts",
+    "unknown_key",
+    "validated",
 ]

@@ -3,8 +3,7 @@
 from fnmatch import fnmatchcase
 
 from hwsim.design import Numerics
-from hwsim.errors import InputError
-from hwsim.files.wording import suggestion
+from hwsim.errors import InputError, suggestion
 from hwsim.ir.formats import LOGIT_BITS, Format
 from hwsim.ir.graph import LOGITS
 from hwsim.models import network as n

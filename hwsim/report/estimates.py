@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from hwsim.files import OutputFolder
-from hwsim.files.wording import counted
+from hwsim.progress import counted
 from hwsim.report import exports, notes, tables
 from hwsim.report.tables import Record
 from hwsim.report.terminal import cost_tables

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from hwsim.files.wording import counted
+from hwsim.progress import counted
 from hwsim.report.points import short_names, with_float
 from hwsim.report.tables import Record
 from hwsim.results.warnings import notices

@@ -7,7 +7,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from hwsim.files.wording import counted
+from hwsim.progress import counted
 from hwsim.report import notes, tables
 from hwsim.report.figures import Drawing
 from hwsim.report.points import short_names, trials, with_float

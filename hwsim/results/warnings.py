@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from hwsim.files.wording import counted
+from hwsim.progress import counted
 
 Record = Mapping[str, Any]
 

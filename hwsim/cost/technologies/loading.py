@@ -13,9 +13,8 @@ from hwsim.cost.counting import gate_counts
 from hwsim.cost.technologies import characterized
 from hwsim.cost.technologies.characterized import Characterized, Entry
 from hwsim.cost.technologies.sram import Macro
-from hwsim.errors import InputError
+from hwsim.errors import InputError, suggestion
 from hwsim.files import check_format, prefix_errors, read_toml
-from hwsim.files.wording import suggestion
 from hwsim_rtl.accelerator import AcceleratorConfig
 from hwsim_rtl.units import TokenRangeConfig
 

@@ -6,7 +6,7 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 
-from hwsim.files.wording import counted
+from hwsim.progress import counted
 from hwsim.report.figures.style import INK, cell_map, new_figure
 from hwsim.report.notes import subject
 from hwsim.report.tables import Record

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hwsim.files.wording import counted
 from hwsim.ir.graph import Array
+from hwsim.progress import counted
 from hwsim.verification.crosscheck.dumps import Dump
 from hwsim.verification.crosscheck.faults import Cause
 

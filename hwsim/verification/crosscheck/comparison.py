@@ -14,10 +14,10 @@ from numpy.lib import format as npy
 from numpy.typing import ArrayLike
 
 from hwsim.backends.reference.operations import Tensor
-from hwsim.errors import InputError
+from hwsim.errors import InputError, suggestion
 from hwsim.files import prefix_errors
-from hwsim.files.wording import counted, suggestion
 from hwsim.ir.graph import Array
+from hwsim.progress import counted
 from hwsim.verification.check import Mismatch
 from hwsim.verification.crosscheck.arrangements import Fit
 from hwsim.verification.crosscheck.cases import RAW_SUFFIX, Case

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hwsim.files.wording import counted
+from hwsim.progress import counted
 from hwsim.verification.crosscheck.cases import Case
 from hwsim.verification.crosscheck.diagnosis import Diagnosis, Explanation, diagnose
 from hwsim.verification.crosscheck.dumps import INT64, Dump

@@ -7,9 +7,8 @@ from typing import Any
 
 from hwsim import __version__, progress
 from hwsim.design import Design
-from hwsim.errors import InputError
+from hwsim.errors import InputError, suggestion
 from hwsim.files import OutputFolder, output_folder
-from hwsim.files.wording import suggestion
 from hwsim.ir.checkpoint import Checkpoint, as_checkpoint
 from hwsim.tasks.translation.translate import tokenize, translate
 from hwsim.verification.crosscheck.vector_files import MANIFEST, write_folder
