@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, replace
 
 from hwsim.design.numerics import MAX_OPERAND_BITS, MIN_OPERAND_BITS, Numerics, parse_width
-from hwsim.design.settings import check_settings, non_default_tags, real, switch, whole
+from hwsim.design.settings import bounded, check_settings, non_default_tags, tagged
 from hwsim.errors import InputError
 
 MAX_ARRAY_SIDE = 256
@@ -23,17 +23,17 @@ def parse_array(text: str) -> tuple[int, int]:
 class Machine:
     """The array, memories, bus and clock. A width left as None is the smallest that fits."""
 
-    rows: int = whole(16, 1, MAX_ARRAY_SIDE)
-    columns: int = whole(16, 1, MAX_ARRAY_SIDE)
-    block_rows: int | None = whole(None, 2, 1024, "block")
-    max_weight_bits: int | None = whole(None, MIN_OPERAND_BITS, MAX_OPERAND_BITS, "maxw")
-    max_activation_bits: int | None = whole(None, MIN_OPERAND_BITS, MAX_OPERAND_BITS, "maxa")
-    max_dot_length: int = whole(4096, 1, MAX_DOT_LENGTH, "dot")
-    zero_points: bool = switch(True, "nozero")
-    sram_kib: int = whole(256, 1, 1 << 20, "sram")
-    bus_bits: int = whole(128, 32, 1024, "bus")
-    dram_latency_cycles: int = whole(20, 1, 1000, "latency")
-    clock_mhz: float = real(500.0, 1, 10000, "mhz")
+    rows: int = bounded(16, 1, MAX_ARRAY_SIDE)
+    columns: int = bounded(16, 1, MAX_ARRAY_SIDE)
+    block_rows: int | None = bounded(None, 2, 1024, "block")
+    max_weight_bits: int | None = bounded(None, MIN_OPERAND_BITS, MAX_OPERAND_BITS, "maxw")
+    max_activation_bits: int | None = bounded(None, MIN_OPERAND_BITS, MAX_OPERAND_BITS, "maxa")
+    max_dot_length: int = bounded(4096, 1, MAX_DOT_LENGTH, "dot")
+    zero_points: bool = tagged(True, "nozero")
+    sram_kib: int = bounded(256, 1, 1 << 20, "sram")
+    bus_bits: int = bounded(128, 32, 1024, "bus")
+    dram_latency_cycles: int = bounded(20, 1, 1000, "latency")
+    clock_mhz: float = bounded(500.0, 1, 10000, "mhz")
 
     def __post_init__(self) -> None:
         check_settings(self)

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from typing import Literal, get_args
 
 from hwsim.design.limits import MAX_TOKENS
-from hwsim.design.settings import check_settings, choice, non_default_tags, switch, whole
+from hwsim.design.settings import bounded, check_settings, non_default_tags, tagged
 from hwsim.errors import InputError
 
 Rounding = Literal["half_up", "half_even", "half_away", "floor", "toward_zero"]
@@ -35,24 +35,24 @@ def parse_width(text: str | int) -> tuple[int, int]:
 class Numerics:
     """Widths, rounding and table sizes. docs/design.md describes each; None means derived."""
 
-    weight_bits: int = whole(8, MIN_OPERAND_BITS, MAX_OPERAND_BITS)
-    activation_bits: int = whole(8, MIN_OPERAND_BITS, MAX_OPERAND_BITS)
-    probability_bits: int | None = whole(None, MIN_OPERAND_BITS, MAX_OPERAND_BITS)
-    kv_bits: int | None = whole(None, MIN_OPERAND_BITS, MAX_OPERAND_BITS, "kv")
-    scheme: Literal["tuned", "uniform"] = choice("tuned", ("tuned", "uniform"))
-    residual_bits: int = whole(24, 6, 24, "res")
-    accumulator_bits: int | None = whole(None, 4, 48, "acc")
-    multiplier_bits: int = whole(16, 1, 24, "mul")
-    rounding: Rounding = choice("half_up", ROUNDING_MODES)
-    score_bits: int = whole(18, 6, 24, "score")
-    table_index_bits: int = whole(8, 1, 12, "index")
-    exponential_bits: int = whole(16, 2, 24, "exp")
-    sum_bits: int | None = whole(None, 2, 32, "sum")
-    reciprocal_bits: int = whole(12, 2, 16, "recip")
-    norm_bits: int = whole(16, 4, 20, "norm")
-    activation_table_bits: int = whole(8, 2, 12, "knots")
-    token_ranges: bool = switch(False, "token")
-    runtime_rotation: bool = switch(False, "rot")
+    weight_bits: int = bounded(8, MIN_OPERAND_BITS, MAX_OPERAND_BITS)
+    activation_bits: int = bounded(8, MIN_OPERAND_BITS, MAX_OPERAND_BITS)
+    probability_bits: int | None = bounded(None, MIN_OPERAND_BITS, MAX_OPERAND_BITS)
+    kv_bits: int | None = bounded(None, MIN_OPERAND_BITS, MAX_OPERAND_BITS, "kv")
+    scheme: Literal["tuned", "uniform"] = tagged("tuned")
+    residual_bits: int = bounded(24, 6, 24, "res")
+    accumulator_bits: int | None = bounded(None, 4, 48, "acc")
+    multiplier_bits: int = bounded(16, 1, 24, "mul")
+    rounding: Rounding = tagged("half_up")
+    score_bits: int = bounded(18, 6, 24, "score")
+    table_index_bits: int = bounded(8, 1, 12, "index")
+    exponential_bits: int = bounded(16, 2, 24, "exp")
+    sum_bits: int | None = bounded(None, 2, 32, "sum")
+    reciprocal_bits: int = bounded(12, 2, 16, "recip")
+    norm_bits: int = bounded(16, 4, 20, "norm")
+    activation_table_bits: int = bounded(8, 2, 12, "knots")
+    token_ranges: bool = tagged(False, "token")
+    runtime_rotation: bool = tagged(False, "rot")
     # Pairs of a pattern over the names of matrix products and a width, or a dict of them. The
     # last match wins.
     widths: tuple[tuple[str, str], ...] = ()

@@ -1,49 +1,42 @@
-"""Dataclass fields that know their valid values."""
+"""Dataclass fields with bounds, which pydantic checks, and a `tag` for a design's name."""
 
 from dataclasses import field, fields
+from functools import cache
 from typing import Any
 
 import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, create_model
 
-from hwsim.errors import InputError
-
-
-def whole(default: int | None, lowest: int, highest: int, tag: str = "") -> Any:
-    """An integer setting. A default of None means derived. `tag` marks it in a point's name."""
-    return field(default=default, metadata={"type": int, "range": (lowest, highest), "tag": tag})
+from hwsim.files import validated
 
 
-def real(default: float, lowest: float, highest: float, tag: str = "") -> Any:
-    return field(default=default, metadata={"type": float, "range": (lowest, highest), "tag": tag})
+def bounded(default: float | None, lowest: int, highest: int, tag: str = "") -> Any:
+    """A number from `lowest` to `highest`. A default of None means derived."""
+    return field(default=default, metadata={"range": (lowest, highest), "tag": tag})
 
 
-def choice(default: str, options: tuple[str, ...]) -> Any:
-    return field(default=default, metadata={"type": str, "options": options, "tag": ""})
-
-
-def switch(default: bool, tag: str) -> Any:
-    return field(default=default, metadata={"type": bool, "tag": tag})
+def tagged(default: bool | str, tag: str = "") -> Any:
+    """A switch or a choice, whose annotation lists its values."""
+    return field(default=default, metadata={"tag": tag})
 
 
 def check_settings(config: Any) -> None:
     """Refuse the first field of `config` whose value is not valid."""
-    for setting in fields(config):
-        value, rule = getattr(config, setting.name), setting.metadata
-        if not rule or (value is None and setting.default is None):
-            continue
+    for name, value in vars(config).items():
         if isinstance(value, np.generic):  # as from a notebook's np.arange
-            object.__setattr__(config, setting.name, value := value.item())
-        if rule["type"] is bool:
-            valid, expected = isinstance(value, bool), "true or false"
-        elif rule["type"] is str:
-            valid, expected = value in rule["options"], "one of " + ", ".join(rule["options"])
-        else:
-            lowest, highest = rule["range"]
-            valid = type(value) in (int, rule["type"]) and lowest <= value <= highest
-            noun = "a whole number" if rule["type"] is int else "a number"
-            expected = f"{noun} from {lowest} to {highest}"
-        if not valid:
-            raise InputError(f"{setting.name} cannot be {value!r}: give {expected}")
+            object.__setattr__(config, name, value.item())
+    validated(_record_type(config.__class__), vars(config))
+
+
+@cache
+def _record_type(config_type: Any) -> type[BaseModel]:
+    """A model with the same fields. The dataclass itself would check again as it was made."""
+    typed: dict[str, Any] = {}
+    for setting in fields(config_type):
+        if setting.metadata:
+            lowest, highest = setting.metadata.get("range", (None, None))
+            typed[setting.name] = setting.type, Field(ge=lowest, le=highest)
+    return create_model(config_type.__name__, __config__=ConfigDict(strict=True), **typed)
 
 
 def non_default_tags(config: Any, skip: tuple[str, ...]) -> list[str]:

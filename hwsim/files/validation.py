@@ -5,6 +5,8 @@ from collections.abc import Collection, Sequence
 from functools import cache
 from typing import Any, TypeVar
 
+from pydantic import TypeAdapter, ValidationError
+
 from hwsim.errors import InputError, suggestion
 
 Record = TypeVar("Record")
@@ -34,8 +36,6 @@ def validated(
     The first fault becomes an `InputError`. Its cure is the field's `description`, or else is made
     from its type and bounds. `noun` is what messages call a key; `missing` is the cure for none.
     """
-    from pydantic import ValidationError  # slow to import, and `hwsim --help` must not wait
-
     adapter = _adapter(record_type)
     try:
         return adapter.validate_python(content)
@@ -65,8 +65,6 @@ def unknown_key(key: str, known: Collection[str], noun: str = "key") -> InputErr
 
 @cache
 def _adapter(record_type: Any) -> Any:
-    from pydantic import TypeAdapter
-
     return TypeAdapter(record_type)
 
 

@@ -4,9 +4,11 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
+from pydantic import ConfigDict, with_config
 
 from hwsim.cost.counting import gate_counts
 from hwsim.cost.counting.gate_counts import ArrayUse, Terms
+from hwsim.cost.technologies.figures import Amount, Amounts, Prices, Words
 from hwsim.cost.technologies.sram import SramTable
 from hwsim_rtl import ArrayConfig
 from hwsim_rtl.accelerator import AcceleratorConfig
@@ -16,31 +18,32 @@ FORMAT = 2
 
 @dataclass(frozen=True)
 class Entry:
-    pj: float
-    source: str
+    pj: Amount
+    source: Words
 
 
 @dataclass(frozen=True)
 class Logic:
     """docs/cost.md says what each figure is."""
 
-    node_nm: float
-    source: str
-    clock_target_ns: float
-    leakage_mw_per_mm2: float
-    bits: list[float]
-    array_path_ns: list[float]
-    other_path_ns: float
-    after_sram_ns: float
-    um2_per_gate: dict[str, Terms]
-    array_pj: Terms
-    cycle_pj_per_mm2: dict[str, Terms]
+    node_nm: Amount
+    source: Words
+    clock_target_ns: Amount
+    leakage_mw_per_mm2: Amount
+    bits: Amounts
+    array_path_ns: Amounts
+    other_path_ns: Amount
+    after_sram_ns: Amount
+    um2_per_gate: dict[str, Prices]
+    array_pj: Prices
+    cycle_pj_per_mm2: dict[str, Prices]
 
 
+@with_config(ConfigDict(extra="forbid"))
 @dataclass(frozen=True)
 class Characterized:
-    name: str
-    note: str
+    name: Words
+    note: Words
     logic: Logic
     sram: SramTable
     float32_multiply: Entry

@@ -2,19 +2,21 @@
 
 import math
 from collections.abc import Collection
-from dataclasses import asdict, dataclass, fields, is_dataclass
+from dataclasses import asdict, dataclass
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, get_args, get_origin
+from typing import Any
 
 import numpy as np
+from pydantic import ConfigDict, with_config
 
 from hwsim.cost.counting import gate_counts
 from hwsim.cost.technologies import characterized
 from hwsim.cost.technologies.characterized import Characterized, Entry
+from hwsim.cost.technologies.figures import Amounts, Words
 from hwsim.cost.technologies.sram import Macro
-from hwsim.errors import InputError, suggestion
-from hwsim.files import check_format, prefix_errors, read_toml
+from hwsim.errors import InputError
+from hwsim.files import check_format, prefix_errors, read_toml, unknown_key, validated
 from hwsim_rtl.accelerator import AcceleratorConfig
 from hwsim_rtl.units import TokenRangeConfig
 
@@ -25,15 +27,16 @@ SHIPPED = {
     "sky130": Path(__file__).with_name("sky130.toml"),
     "asap7": Path(__file__).with_name("asap7.toml"),
 }
+_NO_DEFAULT = "add it, since no entry has a default"
 
 
 @dataclass(frozen=True)
 class SramEntry:
     """The energy of one access, for each of several sizes of SRAM."""
 
-    kib: list[float]
-    pj: list[float]
-    source: str
+    kib: Amounts
+    pj: Amounts
+    source: Words
 
     def pj_at(self, kib: float) -> float:
         """A power law joins the listed sizes. Beyond them, energy goes as the root of the size."""
@@ -42,11 +45,12 @@ class SramEntry:
         return math.exp(log_pj) * math.sqrt(kib / inside)
 
 
+@with_config(ConfigDict(extra="forbid"))
 @dataclass(frozen=True)
 class OperationTable:
     """Published energies of single operations: format 1."""
 
-    name: str
+    name: Words
     int8_multiply: Entry
     int32_add: Entry
     float32_multiply: Entry
@@ -70,9 +74,9 @@ def load_technology(source: str | Path | None = None) -> Technology:
     with prefix_errors(path):
         found = content.pop("format", characterized.FORMAT if "logic" in content else FORMAT)
         if type(found) is int and found == characterized.FORMAT:
-            return _checked(_record(content, Characterized, ""))
+            return _checked(validated(Characterized, content, missing=_NO_DEFAULT))
         check_format(found, FORMAT, "technology")
-        table: OperationTable = _record(content, OperationTable, "")
+        table = validated(OperationTable, content, missing=_NO_DEFAULT)
         for name in ("sram_read_64_bits", "sram_write_64_bits"):
             entry = getattr(table, name)
             _check_axis(entry.kib, entry.pj, f"{name} is uneven: give rising sizes in kib", "pj")
@@ -116,51 +120,15 @@ def _checked(technology: Characterized) -> Characterized:
     return technology
 
 
-def _record(table: dict[str, Any], kind: Any, prefix: str) -> Any:
-    kinds = {entry.name: entry.type for entry in fields(kind)}
-    _check_keys(table, kinds, prefix)
-    return kind(**{key: _value(table[key], kinds[key], prefix + key) for key in kinds})
-
-
-def _value(value: Any, kind: Any, name: str, may_be_zero: bool = False) -> Any:
-    if kind is str:
-        return _text(value, name)
-    if kind is float:
-        return _amount(value, name, may_be_zero)
-    if get_origin(kind) is list:
-        listed = value if isinstance(value, list) else [value]
-        return [_value(each, get_args(kind)[0], name) for each in listed]
-    if not isinstance(value, dict):
-        raise InputError(f"{name} must be a table: write [{name}], then its entries")
-    if is_dataclass(kind):
-        return _record(value, kind, f"{name}.")
-    # A fit may find that a term costs nothing.
-    return {key: _value(v, get_args(kind)[1], f"{name}.{key}", True) for key, v in value.items()}
-
-
 def _check_keys(table: dict[str, Any], known: Collection[str], prefix: str) -> None:
     for key in table:
         if key not in known:
-            cure = suggestion(key, known, f"the entries are {', '.join(known)}")
-            raise InputError(f"unknown entry {prefix + key!r}: {cure}")
+            raise unknown_key(prefix + key, known)
     for key in known:
         if key not in table:
-            raise InputError(f"{prefix}{key} is missing: add it, since no entry has a default")
+            raise InputError(f"{prefix}{key} is missing: {_NO_DEFAULT}")
 
 
 def _check_axis(axis: list[float], values: list[Any], problem: str, each: str) -> None:
     if not axis or len(axis) != len(values) or any(a >= b for a, b in pairwise(axis)):
         raise InputError(f"{problem}, and one {each} for each")
-
-
-def _amount(value: Any, name: str, may_be_zero: bool) -> float:
-    if type(value) not in (int, float) or not 0 <= value < math.inf or not (value or may_be_zero):
-        least = "from 0 up" if may_be_zero else "above 0"
-        raise InputError(f"{name} cannot be {value!r}: give a number {least}, without quotes")
-    return float(value)
-
-
-def _text(value: Any, name: str) -> str:
-    if not isinstance(value, str) or not value.strip():
-        raise InputError(f"{name} cannot be {value!r}: give some words in quotes")
-    return value

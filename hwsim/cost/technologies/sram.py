@@ -9,11 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hwsim.cost.technologies.figures import Amount, Amounts, Words
+
 CACTI_FILE = Path(__file__).with_name("cacti-45nm.toml")
 # The smallest two-input NAND at 45 nm: NAND2_X1 of the Nangate open cell library.
 NAND2_45NM_UM2 = 0.798
 
-Grid = list[list[float]]
+Grid = list[Amounts]
 
 
 class Macro(NamedTuple):
@@ -51,11 +53,11 @@ class Scaling(NamedTuple):
 class SramTable:
     """Each grid has a row for each of `words`, and a column for each of `port_bits`."""
 
-    node_nm: float
-    volts: float
-    source: str
-    words: list[float]
-    port_bits: list[float]
+    node_nm: Amount
+    volts: Amount
+    source: Words
+    words: Amounts
+    port_bits: Amounts
     read_pj: Grid
     write_pj: Grid
     leakage_mw: Grid
