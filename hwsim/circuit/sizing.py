@@ -17,7 +17,7 @@ from hwsim.ir.formats import (
     signed_bits,
 )
 from hwsim_rtl import ArrayConfig, RequantizerConfig, units
-from hwsim_rtl.accelerator.config import MAX_ELEMENTS, MAX_RECORDS, AcceleratorConfig
+from hwsim_rtl.accelerator.config import MAX_ELEMENTS, MAX_REQUANT_PARAMS, AcceleratorConfig
 from hwsim_rtl.arithmetic import ceil_div
 
 # The quantizer keeps a norm's bias within 47 bits, and the other row-by-row biases are narrower.
@@ -25,7 +25,7 @@ VECTOR_BIAS_BITS = 48
 # A Hadamard transform of 256 channels, the longest that the quantizer makes, adds this many.
 ROTATION_BITS = 8
 # The scales of an attention of 1,024 channels, with one head's position biases.
-ENOUGH_RECORDS = 1300
+ENOUGH_REQUANT_PARAMS = 1300
 
 
 def array_config(design: Design, graph: g.Graph | None = None) -> ArrayConfig:
@@ -123,24 +123,28 @@ def accelerator_config(design: Design, graph: g.Graph | None = None) -> Accelera
 
 
 def with_sram(config: AcceleratorConfig, sram_kib: int, max_dot_length: int) -> AcceleratorConfig:
-    """Share the SRAM out among scales, vectors, operands and store, as 1 to 9 to 5 to 1.
+    """Share the SRAM out among scales, vectors, operands and weights, as 1 to 9 to 5 to 1.
 
-    A norm needs all its scales at once, so in a small SRAM they take up to a quarter. A working
+    A norm needs all its scales at once, so in a small SRAM they take up to a quarter. A scratchpad
     memory stops growing once it holds a whole block of the longest rows.
     """
     a, total_bits = config.array, sram_kib * 8 * 1024
-    scale_bits = max(total_bits // 16, min(total_bits // 4, ENOUGH_RECORDS * config.record_bits))
+    scale_bits = max(
+        total_bits // 16, min(total_bits // 4, ENOUGH_REQUANT_PARAMS * config.requant_bits)
+    )
     share_bits, operand_bits = (total_bits - scale_bits) // 15, a.rows * a.activation_bits
     row_words = 4 * ceil_div(max_dot_length, a.rows) + 64
 
     def depth(bits: int, word_bits: int, *limits: int) -> int:
         return max(min(bits // word_bits, *limits), 2)
 
-    scales = depth(scale_bits, config.record_bits, max_dot_length + 4 * MAX_TOKENS, MAX_RECORDS)
+    scales = depth(
+        scale_bits, config.requant_bits, max_dot_length + 4 * MAX_TOKENS, MAX_REQUANT_PARAMS
+    )
     most_vectors, most_operands = a.block_rows * 4 * max_dot_length, a.block_rows * row_words
     vectors = depth(9 * share_bits, config.code_bits, most_vectors, MAX_ELEMENTS)
     operands = depth(5 * share_bits, operand_bits, most_operands, MAX_ELEMENTS >> config.lane_bits)
-    used_bits = vectors * config.code_bits + operands * operand_bits + scales * config.record_bits
+    used_bits = vectors * config.code_bits + operands * operand_bits + scales * config.requant_bits
     return replace(
         config,
         vector_depth=vectors,

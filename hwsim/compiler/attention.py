@@ -7,7 +7,7 @@ from hwsim.compiler.buffers import Buffer
 from hwsim.compiler.caches import Cache
 from hwsim.compiler.emitter import Emitter, Fields
 from hwsim.compiler.operations import position, product_fields, row_scale_entry
-from hwsim.compiler.packing import Records
+from hwsim.compiler.packing import RequantParams
 from hwsim.compiler.schedule import Attention
 from hwsim.ir import graph as g
 from hwsim_rtl.isa import Operand, Space
@@ -38,9 +38,11 @@ def context(e: Emitter, op: g.Context, out: Buffer) -> None:
 
     exponentials = [(softmax.table[None], e.config.softmax.exponential_bits)]
     e.load_table(Space.EXPONENTIALS, softmax.table, exponentials)
-    by_head, by_column = Records.of(scores, e.config), Records.of(op, e.config)
-    score_scales = e.load_records(scores, by_head, range(heads))
-    context_scales = e.load_records(op, by_column, range(heads * values.width), by_head.count)
+    by_head, by_column = RequantParams.of(scores, e.config), RequantParams.of(op, e.config)
+    score_scales = e.load_requant_params(scores, by_head, range(heads))
+    context_scales = e.load_requant_params(
+        op, by_column, range(heads * values.width), by_head.count
+    )
     biases = _PositionBiases(e, softmax, by_head.count + by_column.count)
 
     with e.each_row() if e.decoding else nullcontext():
@@ -92,11 +94,11 @@ def _whose_keys(e: Emitter, attention: Attention) -> tuple[Value, Value, Value]:
 
 
 class _PositionBiases:
-    """Loads every head's biases from record `first` on, or if they do not fit, one at a time."""
+    """Loads every head's biases from word `first` on, or if they do not fit, one at a time."""
 
     def __init__(self, e: Emitter, op: g.Softmax, first: int) -> None:
         self._e, self._first, self._table = e, first, op.position_bias
-        e.need_records(first)
+        e.need_scale_words(first)
         if self._table is None:
             return
         heads, offsets = self._table.shape
@@ -106,7 +108,7 @@ class _PositionBiases:
         self._load = e.table((id(self._table), op.causal), "position_bias", fields)
         self._load |= {"space": Space.SCALES, "destination": first}
         self._resident = first + heads * self._entries <= e.config.scale_depth
-        e.need_records(first + self._entries)
+        e.need_scale_words(first + self._entries)
         if self._resident:
             e.a.emit("load", **self._load, rows=heads, pitch=self._entries)
 
@@ -117,5 +119,5 @@ class _PositionBiases:
         if not self._resident:
             address = self._e.a.linear(self._load["address"], (self._load["stride"], head))
             self._e.a.emit("load", **{**self._load, "address": address})
-        record = self._first + head * self._entries * self._resident
-        return {"biased": 1, "reach": self._reach, "scales": record}
+        word = self._first + head * self._entries * self._resident
+        return {"biased": 1, "reach": self._reach, "scales": word}

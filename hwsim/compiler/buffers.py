@@ -1,4 +1,4 @@
-"""Room in the working memories. Every row of a block has the same layout, one pitch apart."""
+"""Room in the scratchpad memories. Every row of a block has the same layout, one pitch apart."""
 
 from dataclasses import dataclass, field
 
@@ -43,29 +43,31 @@ class Buffer:
 
 @dataclass(frozen=True)
 class Needs:
-    """What one row of a block needs of the working memories, and an operation of the scales."""
+    """What one row of a block needs of the scratchpad, and an operation of the scale memory."""
 
     vector_words: int = 1
     operand_words: int = 1
-    records: int = 1
+    scale_words: int = 1
 
     def block_rows(self, config: AcceleratorConfig) -> int:
         """The most rows that fit at once. 0 means that the model does not fit."""
+        if self.scale_words > config.scale_depth:
+            return 0
         fitting = (
             config.vector_depth // self.vector_words,
             config.operand_depth // self.operand_words,
         )
-        return min(*fitting, config.array.block_rows) * (self.records <= config.scale_depth)
+        return min(*fitting, config.array.block_rows)
 
 
 class Buffers:
-    """The allocators of the working memories, and the pitches that an earlier pass found."""
+    """The allocators of the scratchpad memories, and the pitches that an earlier pass found."""
 
     def __init__(self, config: AcceleratorConfig, needs: Needs) -> None:
         self._arenas = {Space.VECTORS: Arena(), Space.OPERANDS: Arena()}
         self._lanes = {Space.VECTORS: 1, Space.OPERANDS: config.array.rows}
         self.row_scales = Arena()
-        self.records = 1
+        self.scale_words = 1
         self.pitch = {
             Space.VECTORS: needs.vector_words,
             Space.OPERANDS: needs.operand_words << config.lane_bits,
@@ -83,4 +85,4 @@ class Buffers:
     @property
     def needs(self) -> Needs:
         vectors, operands = self._arenas.values()
-        return Needs(vectors.peak, operands.peak, self.records)
+        return Needs(vectors.peak, operands.peak, self.scale_words)

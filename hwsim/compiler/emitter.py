@@ -12,7 +12,7 @@ from hwsim.compiler.assembler import FIRST, ROW, SIZE, Assembler, Value, plus
 from hwsim.compiler.buffers import Buffer, Buffers
 from hwsim.compiler.caches import Cache
 from hwsim.compiler.memory_map import Kind, MemoryMap
-from hwsim.compiler.packing import Field, Records
+from hwsim.compiler.packing import Field, RequantParams
 from hwsim.compiler.schedule import Attention
 from hwsim.ir import graph as g
 from hwsim.ir.formats import Format
@@ -56,7 +56,7 @@ class Emitter:
     buffers: Buffers
     a: Assembler
     decoding: bool = False
-    # The tensors and the row scales that are in the working memories, and the units' tables.
+    # The tensors and the row scales that are in the scratchpad, and the units' tables.
     held: dict[str, Buffer] = field(default_factory=dict)
     row_scales: dict[str, range] = field(default_factory=dict)
     tables: dict[Space, int] = field(default_factory=dict)
@@ -100,29 +100,31 @@ class Emitter:
             self.a.emit("load", **self.table((id(table), space), "table", fields), space=space)
             self.tables[space] = id(table)
 
-    def load_records(self, op: g.Op, records: Records, columns: range, first: int = 0) -> Fields:
-        """Bring some columns' constants to record `first` on. Returns the fields that use them."""
-        part = records if records.count == 1 else records.part(columns)
+    def load_requant_params(
+        self, op: g.Op, params: RequantParams, columns: range, first: int = 0
+    ) -> Fields:
+        """Load some columns' parameters from word `first` on. Returns the fields that use them."""
+        part = params if params.count == 1 else params.part(columns)
         fields = [(values[None], bits) for values, bits in part.fields]
         load = self.table((op.name, columns.start), "scales", fields)
         self.a.emit("load", **load, space=Space.SCALES, destination=first)
-        return {"scales": first, "broadcast": records.count == 1}
+        return {"scales": first, "broadcast": params.count == 1}
 
-    def need_records(self, count: int) -> None:
-        self.buffers.records = max(self.buffers.records, count)
+    def need_scale_words(self, count: int) -> None:
+        self.buffers.scale_words = max(self.buffers.scale_words, count)
 
     def pieces(self, op: g.Op, columns: range, multiple: int = 1) -> Iterator[tuple[range, Fields]]:
         """Cut `columns` into pieces whose constants fit the scale memory, and load each in turn."""
         banned = None
         if op.name == g.LOGITS and self.banned:
             banned = np.isin(np.arange(self.graph.channels[op.name]), self.banned).astype(np.int8)
-        records, size = Records.of(op, self.config, banned), len(columns)
-        if records.count > 1:
-            self.need_records(multiple)
+        params, size = RequantParams.of(op, self.config, banned), len(columns)
+        if params.count > 1:
+            self.need_scale_words(multiple)
             size = max(self.config.scale_depth // multiple, 1) * multiple
         for start in range(columns.start, columns.stop, size):
             piece = range(start, min(start + size, columns.stop))
-            yield piece, self.load_records(op, records, piece)
+            yield piece, self.load_requant_params(op, params, piece)
 
     def head_width(self, name: str) -> int | None:
         """For queries whose heads do not fill whole words of the operand memory: their width."""
@@ -147,7 +149,7 @@ class Emitter:
         return {"destination": buffer.at(column), "pitch": pitch, "space": buffer.space}
 
     def row_offset(self, space: Space) -> Value:
-        """From the first row of a working memory to the row of `each_row`."""
+        """From the first row of a scratchpad memory to the row of `each_row`."""
         return self.a.linear(0, (Operand(ROW), self.buffers.pitch[space]))
 
     @contextmanager

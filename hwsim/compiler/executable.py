@@ -35,7 +35,7 @@ class Executable:
     memory: MemoryMap
 
     def address_of(self, host_region: str) -> int:
-        """Where the host finds `entries`, `winners` or `logits`."""
+        """Where the host finds `entries`, `argmax_out` or `logits`."""
         return self.memory.regions[host_region].address
 
     def image(self) -> bytearray:
@@ -103,7 +103,7 @@ def compile_graph(
         raise InputError("the graph keeps more token ranges alive than the accelerator can hold")
     boot_bytes = boot_instructions(config.store_depth) * config.instruction_bytes
     memory.place(programs["boot"].address + boot_bytes)
-    if memory.memory_bytes > isa.STORE_BASE:
+    if memory.memory_bytes > isa.WEIGHT_SRAM_BASE:
         raise InputError(
             f"the model and its caches need {memory.memory_bytes / 2**30:.1f} GiB, and the "
             "accelerator addresses 2: lower the batch, the beam or the width"
@@ -122,7 +122,7 @@ def _too_small(design: Design, config: AcceleratorConfig, needs: Needs) -> str:
 
     least = _SRAM_KIB.start + bisect_left(_SRAM_KIB, True, key=fits)
     if least not in _SRAM_KIB:
-        return "a row of the model does not fit the working memories: raise max_dot_length"
+        return "a row of the model does not fit the scratchpad: raise max_dot_length"
     return (
         f"the model needs {least} KiB of SRAM, and the machine has {design.machine.sram_kib}: "
         f"add --set sram_kib={least}"

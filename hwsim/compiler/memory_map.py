@@ -1,15 +1,15 @@
-"""Where everything lies: in main memory, or in the on-chip store."""
+"""Where everything lies: in main memory, or in the on-chip weight SRAM."""
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from enum import IntEnum
 
 from hwsim_rtl.accelerator import AcceleratorConfig
-from hwsim_rtl.isa import STORE_BASE
+from hwsim_rtl.isa import WEIGHT_SRAM_BASE
 
 
 class Kind(IntEnum):
-    """In the order in which regions get a place in the store: most read for their size first."""
+    """In the order in which regions get a place in the weight SRAM: most read per byte first."""
 
     DECODER_CONSTANT = 0
     ENCODER_CONSTANT = 1
@@ -21,7 +21,7 @@ class Kind(IntEnum):
 
 @dataclass
 class Region:
-    """`content` makes a constant's bytes. One in the store is copied there from `image_offset`."""
+    """`content` makes a constant's bytes. One on chip is copied there from `image_offset`."""
 
     name: str
     size: int
@@ -32,7 +32,7 @@ class Region:
 
     @property
     def on_chip(self) -> bool:
-        return self.address >= STORE_BASE
+        return self.address >= WEIGHT_SRAM_BASE
 
 
 @dataclass
@@ -43,9 +43,9 @@ class MemoryMap:
     regions: dict[Hashable, Region] = field(default_factory=dict)
     image_bytes: int = 0
     memory_bytes: int = 0
-    # The store begins with a word of zeros. Then come constants, and then scratch.
-    stored_constants: range = range(0)
-    stored_scratch: range = range(0)
+    # The weight SRAM begins with a word of zeros. Then come constants, and then scratch.
+    sram_constants: range = range(0)
+    sram_scratch: range = range(0)
 
     def region(
         self,
@@ -62,26 +62,26 @@ class MemoryMap:
         return region.address
 
     def place(self, first_free: int) -> None:
-        """Fill the store, and lay out main memory from `first_free`: constants, then the rest.
+        """Fill the weight SRAM, and lay out main memory from `first_free`, constants first.
 
-        The store takes a prefix of one fixed order, so a larger one never holds less.
+        The weight SRAM takes a prefix of one fixed order, so a larger one never holds less.
         """
         word = self.config.bus_bytes
         ranked = sorted(self.regions.values(), key=lambda region: (region.kind, region.size))
-        stored, constant_bytes, used = 0, word, word
+        placed, constant_bytes, used = 0, word, word
         for region in ranked:
             if region.kind > Kind.SCRATCH or used + region.size > self.config.store_depth * word:
                 break
-            region.address = STORE_BASE + used
-            stored, used = stored + 1, used + region.size
+            region.address = WEIGHT_SRAM_BASE + used
+            placed, used = placed + 1, used + region.size
             constant_bytes = used if region.content else constant_bytes
-        self.stored_constants = range(first_free, first_free + constant_bytes)
-        self.stored_scratch = range(STORE_BASE + constant_bytes, STORE_BASE + used)
+        self.sram_constants = range(first_free, first_free + constant_bytes)
+        self.sram_scratch = range(WEIGHT_SRAM_BASE + constant_bytes, WEIGHT_SRAM_BASE + used)
 
-        for region in ranked[:stored]:
-            region.image_offset = first_free + region.address - STORE_BASE
-        self.image_bytes = self.memory_bytes = self.stored_constants.stop
-        for region in sorted(ranked[stored:], key=lambda region: region.content is None):
+        for region in ranked[:placed]:
+            region.image_offset = first_free + region.address - WEIGHT_SRAM_BASE
+        self.image_bytes = self.memory_bytes = self.sram_constants.stop
+        for region in sorted(ranked[placed:], key=lambda region: region.content is None):
             region.address = region.image_offset = self.memory_bytes
             self.memory_bytes += region.size
             self.image_bytes = self.memory_bytes if region.content else self.image_bytes

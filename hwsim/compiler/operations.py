@@ -5,7 +5,7 @@ from hwsim.compiler.assembler import FIRST, ROW, SECOND_ARGUMENT, SIZE, Value, p
 from hwsim.compiler.buffers import Buffer
 from hwsim.compiler.emitter import Emitter, Fields, out_fields
 from hwsim.compiler.memory_map import Kind
-from hwsim.compiler.packing import Records
+from hwsim.compiler.packing import RequantParams
 from hwsim.ir import graph as g
 from hwsim.ir.formats import LOGIT_BITS, Format
 from hwsim_rtl.accelerator.config import MAX_ELEMENTS
@@ -22,18 +22,18 @@ def position(e: Emitter) -> Value:
 
 
 def gather(e: Emitter, op: g.Gather, out: Buffer) -> None:
-    """Pick each row's codes from their strip, and rescale them with one of that strip's records."""
+    """Pick each row's codes from their strip, and rescale them with their column's parameters."""
     a, lines, table_format = e.a, e.config.array.columns, op.table_format
     entries, columns = op.table.shape
     table, stride = e.matrix(op.table, table_format.bits, range(entries), Kind.TABLE)
-    records, codes = Records.of(op, e.config), e.buffers.take(Space.VECTORS, columns)
-    group = min(lines, records.count)
-    group_bytes = packing.padded_bytes(group * records.bits, e.config)
-    size = ceil_div(records.count, group) * group_bytes
+    params, codes = RequantParams.of(op, e.config), e.buffers.take(Space.VECTORS, columns)
+    group = min(lines, params.count)
+    group_bytes = packing.padded_bytes(group * params.bits, e.config)
+    size = ceil_div(params.count, group) * group_bytes
     scales = e.constant(
-        (op.name, 0), "scales", size, lambda: records.pack(group, group_bytes), Kind.TABLE
+        (op.name, 0), "scales", size, lambda: params.pack(group, group_bytes), Kind.TABLE
     )
-    e.need_records(group)
+    e.need_scale_words(group)
     with e.each_row():
         index = e.entry("token")[0] if op.inputs == (g.TOKENS,) else position(e)
         strip = a.quotient(index, lines)
@@ -47,16 +47,16 @@ def gather(e: Emitter, op: g.Gather, out: Buffer) -> None:
             signed=table_format.signed,
             destination=codes.at(),
         )
-        address = a.linear(scales, (strip, group_bytes)) if records.count > 1 else scales
+        address = a.linear(scales, (strip, group_bytes)) if params.count > 1 else scales
         a.emit(
-            "load", address=address, columns=group, bits=records.bits, signed=1, space=Space.SCALES
+            "load", address=address, columns=group, bits=params.bits, signed=1, space=Space.SCALES
         )
         a.emit(
             "rescale",
             source=codes.at(),
             columns=columns,
             zero=table_format.zero,
-            scales=line if records.count > 1 else 0,
+            scales=line if params.count > 1 else 0,
             broadcast=1,
             destination=plus(e.row_offset(out.space), out.at()),
             space=out.space,
@@ -99,8 +99,10 @@ def linear(e: Emitter, op: g.Linear, out: Buffer | None) -> None:
             a.emit("logits", **part, index=piece.start, target=a.linear(logits, *earlier))
             a.release()
     if not out:
-        winners = a.linear(e.host_region("winners", 4 * e.capacity.hypotheses), (Operand(FIRST), 4))
-        a.emit("winners", rows=Operand(SIZE), target=winners, row_stride=4)
+        target = a.linear(
+            e.host_region("argmax_out", 4 * e.capacity.hypotheses), (Operand(FIRST), 4)
+        )
+        a.emit("argmax", rows=Operand(SIZE), target=target, row_stride=4)
 
 
 def _row_fields(e: Emitter, op: g.Op, out: Buffer, columns: range) -> Fields:

@@ -56,14 +56,14 @@ def pack_matrix(matrix: g.Array, bits: int, config: AcceleratorConfig) -> bytes:
 
 
 @dataclass(frozen=True)
-class Records:
-    """An operation's constants for each column, or for all of them if there is only one record."""
+class RequantParams:
+    """An operation's requantizer parameters: a set for each column, or one for all of them."""
 
     fields: tuple[Field, ...]
 
     @staticmethod
-    def of(op: g.Op, config: AcceleratorConfig, banned: g.Array | None = None) -> "Records":
-        """The fields are those of `record_layout`, with the bias as narrow as it can be."""
+    def of(op: g.Op, config: AcceleratorConfig, banned: g.Array | None = None) -> "RequantParams":
+        """The fields are those of `requant_layout`, with the bias as narrow as it can be."""
         if isinstance(op, g.Norm):
             scale = op.gain, config.norm.norm_bits + 1
         else:
@@ -72,7 +72,9 @@ class Records:
         flags = np.zeros(1, np.int8) if banned is None else banned
         fields = ((flags, 1), (vars(op)["shift"], SHIFT_BITS), scale, (bias, width_of(bias)))
         count = max(len(values) for values, _ in fields)
-        return Records(tuple((np.broadcast_to(values, count), bits) for values, bits in fields))
+        return RequantParams(
+            tuple((np.broadcast_to(values, count), bits) for values, bits in fields)
+        )
 
     @property
     def count(self) -> int:
@@ -82,11 +84,13 @@ class Records:
     def bits(self) -> int:
         return sum(bits for _, bits in self.fields)
 
-    def part(self, columns: range) -> "Records":
-        return Records(tuple((v[columns.start : columns.stop], bits) for v, bits in self.fields))
+    def part(self, columns: range) -> "RequantParams":
+        return RequantParams(
+            tuple((v[columns.start : columns.stop], bits) for v, bits in self.fields)
+        )
 
     def pack(self, group: int, row_bytes: int) -> bytes:
-        """In rows of `group` records."""
+        """In rows of `group` sets."""
         spare = -self.count % group
         rows = [(np.pad(v, (0, spare)).reshape(-1, group), bits) for v, bits in self.fields]
         return pack_rows(rows, row_bytes)

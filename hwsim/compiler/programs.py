@@ -14,7 +14,7 @@ from hwsim.compiler.emitter import Emitter
 from hwsim.compiler.memory_map import Kind
 from hwsim.errors import InputError
 from hwsim.ir import graph as g
-from hwsim_rtl.isa import FIELDS, STORE_BASE, Operand, Space
+from hwsim_rtl.isa import FIELDS, WEIGHT_SRAM_BASE, Operand, Space
 
 # The most words that one `copy` moves, as a row or as that many rows.
 _COPY_WORDS = (1 << FIELDS["columns"].bits) - 1
@@ -37,24 +37,26 @@ def write_programs(e: Emitter, block_rows: int) -> dict[str, Program]:
     return programs
 
 
-def boot_instructions(store_words: int) -> int:
+def boot_instructions(sram_words: int) -> int:
     """The most that `boot` can have."""
-    return store_words // _COPY_WORDS + 3
+    return sram_words // _COPY_WORDS + 3
 
 
 def _boot(e: Emitter) -> None:
-    """Fill the store. Scratch is cleared, because a tile reaches beyond the last key."""
+    """Fill the weight SRAM. Scratch is cleared, because a tile reaches beyond the last key."""
     word, constants, scratch = (
         e.config.bus_bytes,
-        e.memory.stored_constants,
-        e.memory.stored_scratch,
+        e.memory.sram_constants,
+        e.memory.sram_scratch,
     )
     for start in constants[:: _COPY_WORDS * word]:
         words = min((constants.stop - start) // word, _COPY_WORDS)
-        e.a.emit("copy", address=start, target=STORE_BASE + start - constants.start, columns=words)
+        e.a.emit(
+            "copy", address=start, target=WEIGHT_SRAM_BASE + start - constants.start, columns=words
+        )
     for start in scratch[:: _COPY_WORDS * word]:
         words = min((scratch.stop - start) // word, _COPY_WORDS)
-        e.a.emit("copy", address=STORE_BASE, target=start, rows=words, row_stride=word)
+        e.a.emit("copy", address=WEIGHT_SRAM_BASE, target=start, rows=words, row_stride=word)
 
 
 def _fork(e: Emitter) -> None:

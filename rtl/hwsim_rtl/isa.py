@@ -1,8 +1,8 @@
 """The instruction set. These two tables give the encoder, the disassembler and the decoder.
 
 An *operand* is a register plus a constant; register 0 is always 0. A field that an instruction
-does not have reads as its default. Addresses from `STORE_BASE` up are in the on-chip store, and
-the rest are offsets into the image in main memory.
+does not have reads as its default. Addresses from `WEIGHT_SRAM_BASE` up are in the on-chip weight
+SRAM, and the rest are offsets into the image in main memory.
 """
 
 from collections.abc import Mapping
@@ -18,7 +18,7 @@ OPCODE_BITS = 6
 REGISTER_BITS = 4
 # The host sets registers 1 to 3 before it starts a program.
 ARGUMENTS = 3
-STORE_BASE = 1 << 31
+WEIGHT_SRAM_BASE = 1 << 31
 
 
 class Space(IntEnum):
@@ -57,7 +57,7 @@ FIELDS = {
     "inputs": Field(16, "The length of each dot product", True, default=1),
     "source": Field(24, "The first element to read, in the operand memory for a product", True),
     "destination": Field(24, "The first element to write", True),
-    "scales": Field(16, "The first record in the scale memory", True),
+    "scales": Field(16, "The first word of requantizer parameters in the scale memory", True),
     "index": Field(24, "A token, a position or a line of a strip", True),
     "epsilon": Field(62, "The norm's epsilon"),
     "stride": Field(32, "Bytes from one row or strip to the next, where they are read"),
@@ -91,7 +91,7 @@ FIELDS = {
     "signed": Field(1, "Whether the codes in main memory are signed"),
     "source_signed": Field(1, "Whether the activations are signed"),
     "out_signed": Field(1, "Whether the results are signed"),
-    "broadcast": Field(1, "One record of scales serves every column"),
+    "broadcast": Field(1, "One set of requantizer parameters serves every column"),
     "row_scaled": Field(1, "Apply a row scale"),
     "transposed": Field(1, "Tiles go input by input"),
     "subtract": Field(1, "Subtract the second operand"),
@@ -136,7 +136,7 @@ _TABLE = [
     ("matmul", "array", "linear, scores or context", f"{_PRODUCT} transposed {_TO}"),
     ("logits", "array", "A product for tokens from index on, to the argmax and to target",
      f"{_PRODUCT} index target"),
-    ("winners", "argmax", "Write each row's best token, in 32 bits", "rows target row_stride"),
+    ("argmax", "argmax", "Write each row's best token, in 32 bits", "rows target row_stride"),
     ("rescale", "elementwise", "rescale", f"{_ROWS} skip zero {_SCALES} {_OUT}"),
     ("add", "elementwise", "add, or a butterfly of rotate",
      f"{_ROWS} skip second zero second_zero left_shift right_shift shift subtract {_OUT}"),
@@ -219,7 +219,9 @@ def disassemble(word: int) -> str:
         if key == "space" and constant < len(Space):
             return Space(constant).name.lower()
         number = f"{constant:#x}" if key in ("address", "target") else str(constant)
-        return f"r{register}" + f"+{number}" * bool(constant) if register else number
+        if not register:
+            return number
+        return f"r{register}+{number}" if constant else f"r{register}"
 
     name, values = decode(word)
     shown = (f"{k}={spell(k, v)}" for k, v in values.items() if v != FIELDS[k].default)

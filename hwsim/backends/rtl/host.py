@@ -41,9 +41,9 @@ class Host:
         self._write_entries(entries)
         self.device.run("decode", (len(entries), position), keep_logits)
 
-    def winners(self, rows: int) -> Array:
+    def argmax_out(self, rows: int) -> Array:
         return np.frombuffer(
-            self.device.read(self.executable.address_of("winners"), 4 * rows), "<u4"
+            self.device.read(self.executable.address_of("argmax_out"), 4 * rows), "<u4"
         )
 
     def logits(self, rows: int) -> Array:
@@ -76,14 +76,14 @@ class Host:
                     entries.append(Entry(hypothesis.tokens[-1], slot, n, len(sources[n])))
             keep_logits = beam > 1 or hash_logits
             self.decode(entries, position, keep_logits)
-            winners = self.winners(len(entries))
+            best = self.argmax_out(len(entries))
             logits = self.logits(len(entries)) if keep_logits else np.empty((len(entries), 0))
             for n, search in live:
                 rows = [row for row, entry in enumerate(entries) if entry.sentence_slot == n]
                 if beam > 1:
                     search.advance_on_logits(logits[rows], logit_fraction_bits)
                 else:
-                    token = int(winners[rows[0]]) if search.forced is None else search.forced
+                    token = int(best[rows[0]]) if search.forced is None else search.forced
                     search.record(logits[rows])
                     search.advance([[(token, 0)]])
         return [search.output() for search in searches]

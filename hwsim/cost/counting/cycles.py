@@ -56,7 +56,7 @@ def count_workload(executable: Executable, workload: Workload, keep_logits: bool
 
 
 def timing(executable: Executable, workload: Workload) -> Timing:
-    """Only a beam search needs the logits in memory. Greedy search reads the argmax's winners."""
+    """Only a beam search needs the logits in memory. Greedy search reads the argmax results."""
     encoder, decoder = count_workload(executable, workload, keep_logits=workload.beam > 1)
     parts = {"encoder": _parts(encoder), "decoder": _parts(decoder)}
     return Timing(BASIS, movement_of(total(encoder)), movement_of(total(decoder)), parts)

@@ -15,9 +15,9 @@ from hwsim_rtl.units import TokenRangeConfig
 PRODUCT, REGISTER, ADDER, MUX, SHIFTER = 8, 6, 9, 3, 16
 
 # Those that an instruction keeps at work, and all but the array.
-WORKING_UNITS = sorted({opcode.unit for opcode in OPCODES.values()})
+BUSY_UNITS = sorted({opcode.unit for opcode in OPCODES.values()})
 OTHER_UNITS = sorted(
-    {*WORKING_UNITS, "append", "control", "datapath", "scratchpad", "unpacker"} - {"array"}
+    {*BUSY_UNITS, "append", "control", "datapath", "scratchpad", "unpacker"} - {"array"}
 )
 
 Terms = dict[str, float]
@@ -35,7 +35,7 @@ def main_memories(c: AcceleratorConfig) -> list[Memory]:
     return [
         Memory("scratchpad", c.vector_depth, c.code_bits),
         Memory("scratchpad", c.operand_depth, c.array.rows * c.array.activation_bits),
-        Memory("scratchpad", c.scale_depth, c.record_bits),
+        Memory("scratchpad", c.scale_depth, c.requant_bits),
         Memory("dma", c.store_depth, c.bus_bits),
     ]
 
@@ -97,7 +97,7 @@ def unit_gates(c: AcceleratorConfig) -> dict[str, Terms]:
         "append": bus * (2 * REGISTER + 2 * SHIFTER) + 200 * stage,
         "argmax": 2 * CODE_BITS * 2 * stage,
         "unpacker": (beat_bits + bus) * (2 * REGISTER + 2 * SHIFTER),
-        "scratchpad": (c.record_bits + a.rows * a.activation_bits + 4 * x + 300) * stage,
+        "scratchpad": (c.requant_bits + a.rows * a.activation_bits + 4 * x + 300) * stage,
         "dma": bus * 3 * MUX + 300 * stage,
         "sequencer": INSTRUCTION_BITS * (2 * REGISTER + 8 * MUX) + 1000 * PRODUCT,
         "control": 600 * stage,

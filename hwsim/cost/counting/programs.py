@@ -137,21 +137,21 @@ class _Counter:
 
     def _work(self, each: Instruction, turns: _Turns) -> Counts:
         sizes = {key: turns.value(each, key) for key in timing.SIZES}
-        from_store, to_store = _on_chip(each, "address"), _on_chip(each, "target")
-        work = timing.work(self.config, each.name, sizes, from_store)
+        from_sram, to_sram = _on_chip(each, "address"), _on_chip(each, "target")
+        work = timing.work(self.config, each.name, sizes, from_sram)
         if each.name == "logits" and not self.keep_logits:
             work = work._replace(written_bytes=0)
         cycles, read, written = map(turns.total, work)
-        stalls = turns.total(timing.first_word_cycles(self.config, from_store) - 1) if read else 0
+        stalls = turns.total(timing.first_word_cycles(self.config, from_sram) - 1) if read else 0
         read_bits, written_bits = map(turns.total, _scratchpad_bits(self.config, each, sizes))
         outputs = sizes["columns"] * (each.name in PRODUCTS)
         return Counts(
             cycles=cycles,
             stalls=stalls,
-            read_bytes=0 if from_store else read,
-            written_bytes=0 if to_store else written,
-            sram_read_bits=read_bits + 8 * read * from_store,
-            sram_written_bits=written_bits + 8 * written * to_store,
+            read_bytes=0 if from_sram else read,
+            written_bytes=0 if to_sram else written,
+            sram_read_bits=read_bits + 8 * read * from_sram,
+            sram_written_bits=written_bits + 8 * written * to_sram,
             array_weights=turns.total(outputs * sizes["inputs"]),
             array_results=turns.total(outputs * sizes["rows"]),
         )
@@ -160,7 +160,7 @@ class _Counter:
 def _on_chip(each: Instruction, key: str) -> bool:
     """A register only ever adds an offset within a region, so the constant tells."""
     value = each.fields.get(key, 0)
-    return (value.constant if isinstance(value, isa.Operand) else value) >= isa.STORE_BASE
+    return (value.constant if isinstance(value, isa.Operand) else value) >= isa.WEIGHT_SRAM_BASE
 
 
 def _cost_key(each: Instruction) -> tuple[Any, ...]:
@@ -184,21 +184,21 @@ def _turns_of(loop: Instruction, outer: _Turns) -> _Turns:
 
 
 def _scratchpad_bits(c: AcceleratorConfig, each: Instruction, sizes: Any) -> tuple[Any, Any]:
-    """The bits that an instruction reads from the working memories, and those that it writes."""
+    """The bits that an instruction reads from the scratchpad, and those that it writes."""
     a, name, elements = c.array, each.name, sizes["rows"] * sizes["columns"]
     widths: dict[Any, int] = {
         isa.Space.VECTORS: c.code_bits,
         isa.Space.OPERANDS: a.activation_bits,
-        isa.Space.SCALES: c.record_bits,
+        isa.Space.SCALES: c.requant_bits,
     }
     has_results = "destination" in isa.OPCODES[name].fields
     written = elements * widths.get(each.fields.get("space", 0), 0) * has_results
     if name in PRODUCTS:
         strips, tiles = ceil_div(sizes["columns"], a.columns), ceil_div(sizes["inputs"], a.rows)
         words = strips * tiles * sizes["rows"]
-        return words * a.rows * a.activation_bits + sizes["columns"] * c.record_bits, written
+        return words * a.rows * a.activation_bits + sizes["columns"] * c.requant_bits, written
     if name not in (*ROW_BY_ROW, "store"):
         return 0, written
     codes = 1 + (name in (*PAIRS, "norm", "softmax", "range")) + sizes["centred"]
-    records = ("broadcast" in isa.OPCODES[name].fields) + 2 * bool(each.fields.get("biased"))
-    return elements * (codes * c.code_bits + records * c.record_bits), written
+    scale_words = ("broadcast" in isa.OPCODES[name].fields) + 2 * bool(each.fields.get("biased"))
+    return elements * (codes * c.code_bits + scale_words * c.requant_bits), written

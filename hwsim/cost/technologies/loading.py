@@ -114,7 +114,7 @@ def _checked(technology: Characterized) -> Characterized:
         _check_keys(logic.um2_per_gate[unit], terms, f"logic.um2_per_gate.{unit}.")
     events = gate_counts.array_events(config.array, gate_counts.ArrayUse())
     _check_keys(logic.array_pj, events, "logic.array_pj.")
-    _check_keys(logic.cycle_pj_per_mm2, gate_counts.WORKING_UNITS, "logic.cycle_pj_per_mm2.")
+    _check_keys(logic.cycle_pj_per_mm2, gate_counts.BUSY_UNITS, "logic.cycle_pj_per_mm2.")
     for working, prices in logic.cycle_pj_per_mm2.items():
         _check_keys(prices, gate_counts.OTHER_UNITS, f"logic.cycle_pj_per_mm2.{working}.")
     return technology

@@ -113,7 +113,7 @@ def _cycle_prices(accelerators: Sequence[Point]) -> dict[str, Terms]:
             unit: _short(max(fmean(price(record, working, unit) for _, record in accelerators), 0))
             for unit in gate_counts.OTHER_UNITS
         }
-        for working in gate_counts.WORKING_UNITS
+        for working in gate_counts.BUSY_UNITS
     }
 
 

@@ -120,8 +120,8 @@ def argmax_jobs(config: units.ArgmaxConfig, rng: Rng) -> Iterator[Job]:
             for t in range(tokens)
             for i in range(rows)
         ]
-        winners = (hwsim_golden.argmax(row.tolist(), torch.tensor(allowed)) for row in logits)
-        results = [{"element": f"{name}, row {i}", "token": t} for i, t in enumerate(winners)]
+        best = (hwsim_golden.argmax(row.tolist(), torch.tensor(allowed)) for row in logits)
+        results = [{"element": f"{name}, row {i}", "token": t} for i, t in enumerate(best)]
         yield Job(
             name, {"elements": elements}, {"results": results}, len(elements) + units.Argmax.latency
         )
@@ -142,9 +142,9 @@ def wide_argmax_jobs(config: units.ArgmaxConfig, rng: Rng) -> Iterator[Job]:
             logits, allowed = ([each[key] for each in seen[row]] for key in ("logit", "allowed"))
             elements.append({**element, "report": any(allowed)})
             if any(allowed):
-                winner = seen[row][hwsim_golden.argmax(logits, torch.tensor(allowed))]
+                best = seen[row][hwsim_golden.argmax(logits, torch.tensor(allowed))]
                 place = f"{name}, element {len(elements) - 1}"
-                results.append({"element": place, "token": winner["token"]})
+                results.append({"element": place, "token": best["token"]})
         yield Job(name, {"elements": elements}, {"results": results}, 0)
 
 

@@ -27,7 +27,7 @@ from hwsim_rtl.units.rows import COLUMNS_BITS
 Action = dict[str, Any]
 
 # An offset that no bench maps.
-_UNMAPPED = isa.STORE_BASE - (1 << 20)
+_UNMAPPED = isa.WEIGHT_SRAM_BASE - (1 << 20)
 
 
 @dataclass(frozen=True)
@@ -106,9 +106,9 @@ class _Recorder:
         self.actions.append({"do": "poke", "address": address, "words": words.tolist()})
 
     def read(self, address: int, size: int) -> bytes:
-        if address == self._executable.address_of("winners"):
-            winners = [hwsim_golden.argmax(row, self._allowed) for row in self._logits]
-            return self._peek(address, np.array([winners]), "the winner of row {column}")
+        if address == self._executable.address_of("argmax_out"):
+            best = [hwsim_golden.argmax(row, self._allowed) for row in self._logits]
+            return self._peek(address, np.array([best]), "the argmax of row {column}")
         content, block = b"", self._executable.block_rows
         for first in range(0, len(self._logits), block):
             logits = torch.stack(self._logits[first : first + block], dim=1).numpy()

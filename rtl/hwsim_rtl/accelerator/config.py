@@ -21,13 +21,13 @@ from hwsim_rtl.units import (
 )
 
 BURST_WORDS = 16
-# An instruction addresses elements with 24 bits, and records with 16.
+# An instruction addresses elements with 24 bits, and words of the scale memory with 16.
 MAX_ELEMENTS = 1 << 24
-MAX_RECORDS = 1 << 16
+MAX_REQUANT_PARAMS = 1 << 16
 
 
-def record_layout(fields: dict[str, Any]) -> data.StructLayout:
-    """A column's constants in the scale memory. The bias is last, so a record can be cut short."""
+def requant_layout(fields: dict[str, Any]) -> data.StructLayout:
+    """A column's requantizer parameters in the scale memory. The bias is last, so it can be cut."""
     return data.StructLayout({"banned": 1, **fields})
 
 
@@ -43,7 +43,10 @@ def queue_words(latency_cycles: int) -> int:
 
 @dataclass(frozen=True, kw_only=True)
 class AcceleratorConfig:
-    """The depths are in words. Reads stream without a gap from memory of `latency_cycles`."""
+    """The depths are in words, and `store_depth` is that of the weight SRAM.
+
+    Reads stream without a gap from memory of `latency_cycles`.
+    """
 
     array: ArrayConfig = ArrayConfig()
     elementwise: ElementwiseConfig = ElementwiseConfig()
@@ -64,7 +67,7 @@ class AcceleratorConfig:
         check_range("the softmax's reciprocal_bits", self.softmax.reciprocal_bits, 2, row_bits)
         check_range("vector_depth", self.vector_depth, 2, MAX_ELEMENTS)
         check_range("operand_depth", self.operand_depth, 2, MAX_ELEMENTS >> self.lane_bits)
-        check_range("scale_depth", self.scale_depth, 2, MAX_RECORDS)
+        check_range("scale_depth", self.scale_depth, 2, MAX_REQUANT_PARAMS)
         check_range("store_depth", self.store_depth, 2, (1 << 30) // self.bus_bytes)
 
     @property
@@ -92,16 +95,16 @@ class AcceleratorConfig:
         return (self.array.rows - 1).bit_length()
 
     @cached_property
-    def record_bits(self) -> int:
+    def requant_bits(self) -> int:
         """The width of the scale memory."""
         units = (self.array, self.elementwise, self.activation)
         layouts = [*(unit.requantizer.fields for unit in units), self.norm.fields]
-        return max(self.softmax.score_bits, *(record_layout(fields).size for fields in layouts))
+        return max(self.softmax.score_bits, *(requant_layout(fields).size for fields in layouts))
 
     @property
     def element_bits(self) -> int:
         """The widest element that `load` can unpack."""
-        return max(self.record_bits, 2 * self.activation.knot_bits, CODE_BITS)
+        return max(self.requant_bits, 2 * self.activation.knot_bits, CODE_BITS)
 
     @property
     def stored_weight_bits(self) -> int:

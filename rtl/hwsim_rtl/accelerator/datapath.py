@@ -7,7 +7,7 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from hwsim_rtl.accelerator import instruction
-from hwsim_rtl.accelerator.config import AcceleratorConfig, record_layout
+from hwsim_rtl.accelerator.config import AcceleratorConfig, requant_layout
 from hwsim_rtl.accelerator.dma import WORDS_BITS, read_stream
 from hwsim_rtl.accelerator.instruction import PAIRS, PRODUCTS, Opcodes, is_one_of
 from hwsim_rtl.accelerator.scratchpad import Scratchpad
@@ -32,7 +32,7 @@ from hwsim_rtl.units.elementwise import ADD, MULTIPLY, RESCALE
 
 
 class Datapath(wiring.Component):
-    """Runs one instruction, from `issue` until `working` falls.
+    """Runs one instruction, from `issue` until `busy` falls.
 
     What follows from its fields is worked out beforehand, in three cycles of `settling`.
 
@@ -56,7 +56,7 @@ class Datapath(wiring.Component):
                 "instruction": In(instruction.signature()),
                 "settling": In(1),
                 "issue": In(1),
-                "working": Out(1),
+                "busy": Out(1),
                 "keep_logits": In(1),
                 "reads": Out(read_stream()),
                 "words": In(stream_of(data=c.bus_bits)),
@@ -77,7 +77,7 @@ class Datapath(wiring.Component):
         units = [self._gather(m, weights), *self._row_by_row(m), self._unpacker, self._append]
         self._write(m, array, results)
         unfinished = [pad.writing, *(~unit.job.ready for unit in units)]
-        m.d.comb += self.working.eq(Cat(unfinished).any())
+        m.d.comb += self.busy.eq(Cat(unfinished).any())
         return m
 
     def _settled(self, m: Module, name: str, value: Value) -> Signal:
@@ -92,10 +92,10 @@ class Datapath(wiring.Component):
         assign(m, job.out, bits=i.out_bits, signed=i.out_signed, zero=i.out_zero)
 
     def _constants(self, fields: dict[str, Any]) -> dict[str, Value]:
-        """The record that goes with the scratchpad's element, as a unit with `fields` reads it."""
-        layout = record_layout(fields)
-        record = layout(self._pad.record[: layout.size])
-        return {name: record[name] for name in fields}
+        """The requantizer parameters of the scratchpad's element, as a unit's `fields`."""
+        layout = requant_layout(fields)
+        params = layout(self._pad.requant_params[: layout.size])
+        return {name: params[name] for name in fields}
 
     def _collect(self, m: Module, results: Any, *opcodes: str) -> None:
         """Let a unit's results into the scratchpad."""
@@ -222,7 +222,7 @@ class Datapath(wiring.Component):
         attach(Norm(c.norm), ("norm",), job, **self._constants(c.norm.fields))
 
         job = same("fraction_bits", "table_shift", "sum_bits")
-        fields = {"masked": element.masked, "bias": Mux(i.biased, pad.record, 0)}
+        fields = {"masked": element.masked, "bias": Mux(i.biased, pad.requant_params, 0)}
         softmax = attach(Softmax(c.softmax), ("softmax",), job, **fields)
         row_shift = Mux(self._is("softmax"), softmax.row_scales.payload.shift, 0)
         m.d.comb += pad.row_scales.payload.shift.eq(row_shift)
@@ -247,7 +247,7 @@ class Datapath(wiring.Component):
         job, code, candidate = append.job.payload, append.elements.payload.code, argmax.elements
         assign(m, job, target=i.target, row_stride=i.row_stride, run_stride=i.run_stride)
         assign(m, job, rows=i.rows, columns=i.columns, run=i.columns, bits=CODE_BITS)
-        writes = self._is("store", "copy", "logits", "winners")
+        writes = self._is("store", "copy", "logits", "argmax")
         m.d.comb += append.job.valid.eq(self.issue & writes)
 
         # Whether each token is banned, kept while its logit is in the array's requantizer.
@@ -257,7 +257,7 @@ class Datapath(wiring.Component):
         m.d.sync += leaving.eq(leaving + fired(results))
         with m.If(fired(array.scales)):
             m.d.sync += [
-                banned.bit_select(entering, 1).eq(pad.record[0]),
+                banned.bit_select(entering, 1).eq(pad.requant_params[0]),
                 entering.eq(entering + 1),
             ]
         logits = i.rows[: c.array.block_rows.bit_length()] * i.columns[:OUTPUTS_BITS]
@@ -277,7 +277,7 @@ class Datapath(wiring.Component):
             m.d.comb += candidate.payload.allowed.eq(~banned.bit_select(leaving, 1))
             m.d.comb += [code.eq(logit), candidate.valid.eq(fired(results))]
             _join(m, results, append.elements)
-        with m.If(self._is("winners")):
+        with m.If(self._is("argmax")):
             assign(m, candidate.payload, row=pad.elements.payload.row, report=1)
             m.d.comb += code.eq(argmax.results.payload.token)
             _join(m, pad.elements, candidate)

@@ -1,4 +1,4 @@
-"""Moves bus words to and from main memory and the on-chip store."""
+"""Moves bus words to and from main memory and the weight SRAM."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ from hwsim_rtl.units.append import ADDRESS_BITS, COUNT_BITS, write_stream
 from hwsim_rtl.verilog import place
 
 WORDS_BITS = 30
-# Cycles from a read's job to its first word, beyond the memory's latency. The store's is 1.
+# Cycles from a read's job to its first word, beyond the memory's latency. The weight SRAM's is 1.
 READ_OVERHEAD = 3
 
 
@@ -28,7 +28,7 @@ def read_stream() -> stream.Signature:
 
 
 class Dma(wiring.Component):
-    """An AXI4 master. An address with its top bit set goes to the store instead.
+    """An AXI4 master. An address with its top bit set goes to the weight SRAM instead.
 
     Reads run ahead of their consumer in bursts that never cross 16 words, and only as far as the
     queue has room, so the read channel is never held up. Writes are single words, and are posted.
@@ -53,13 +53,13 @@ class Dma(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m, c, bus = Module(), self.config, self.axi
-        store = place(m, "store", Ram(c.store_depth, c.bus_bits, c.bus_bytes), platform)
+        weight_sram = place(m, "weight_sram", Ram(c.store_depth, c.bus_bits, c.bus_bytes), platform)
         constants = {"size": self._byte_bits, "burst": axi.INCREMENTING, "cache": axi.NORMAL_MEMORY}
         for channel in ("ar", "aw"):
             assign(m, bus, **{channel + name: value for name, value in constants.items()})
         assign(m, bus, rready=1, bready=1, wlast=1)
-        self._read(m, store)
-        self._write(m, store)
+        self._read(m, weight_sram)
+        self._write(m, weight_sram)
         m.d.sync += [
             self.error.eq(Mux(bus.rvalid, bus.rresp[1], 0) | Mux(bus.bvalid, bus.bresp[1], 0)),
             self.read_bytes.eq(Mux(bus.rvalid, c.bus_bytes, 0)),
@@ -70,7 +70,7 @@ class Dma(wiring.Component):
     def _byte_bits(self) -> int:
         return (self.config.bus_bytes - 1).bit_length()
 
-    def _read(self, m: Module, store: Ram) -> None:
+    def _read(self, m: Module, weight_sram: Ram) -> None:
         c, bus = self.config, self.axi
         m.submodules.read_queue = queue = Queue(self.words.signature, c.queue_words)
         wiring.connect(m, queue.o, wiring.flipped(self.words))
@@ -94,7 +94,7 @@ class Dma(wiring.Component):
         granted = asking & (on_chip | bus.arready)
         address = self.base + word * c.bus_bytes
         assign(m, bus, arvalid=asking & ~on_chip, araddr=address, arlen=length - 1)
-        assign(m, store, read_enable=asking & on_chip, read_address=word)
+        assign(m, weight_sram, read_enable=asking & on_chip, read_address=word)
         m.d.sync += promised.eq(promised + Mux(granted, length, 0) - fired(self.words))
 
         def begin_segment(start: Value, segments: Value, words: Value) -> None:
@@ -111,15 +111,15 @@ class Dma(wiring.Component):
         with m.Elif(granted):
             m.d.sync += [word.eq(word + longest), words_left.eq(words_left - longest)]
 
-        from_store = Signal()
-        m.d.sync += from_store.eq(store.read_enable)
+        from_sram = Signal()
+        m.d.sync += from_sram.eq(weight_sram.read_enable)
         m.d.comb += [
-            queue.i.valid.eq(from_store | bus.rvalid),
-            queue.i.payload.data.eq(Mux(from_store, store.read_data, bus.rdata)),
+            queue.i.valid.eq(from_sram | bus.rvalid),
+            queue.i.payload.data.eq(Mux(from_sram, weight_sram.read_data, bus.rdata)),
             self.reading.eq(busy | (promised != 0)),
         ]
 
-    def _write(self, m: Module, store: Ram) -> None:
+    def _write(self, m: Module, weight_sram: Ram) -> None:
         bus = self.axi
         advance = Signal(name="write_advance")
         waiting = with_registered_ready(m, self.writes, "waiting")
@@ -128,9 +128,9 @@ class Dma(wiring.Component):
             p.step(write=Value.cast(waiting.payload))
             valid, write = p.valid, waiting.payload.shape()(p.write)
         on_chip = write.address[-1]
-        store_strobes = Mux(valid & on_chip, write.strobes, 0)
-        assign(m, store, write_enable=store_strobes, write_data=write.data)
-        m.d.comb += store.write_address.eq(write.address[self._byte_bits :])
+        sram_strobes = Mux(valid & on_chip, write.strobes, 0)
+        assign(m, weight_sram, write_enable=sram_strobes, write_data=write.data)
+        m.d.comb += weight_sram.write_address.eq(write.address[self._byte_bits :])
 
         address_sent = Signal()
         data_sent = Signal()

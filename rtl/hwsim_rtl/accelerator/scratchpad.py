@@ -1,4 +1,4 @@
-"""The working memories, and the loops that read and write them for the instruction under way."""
+"""The scratchpad memories, and the loops that read and write them for the instruction under way."""
 
 from typing import Any
 
@@ -26,12 +26,12 @@ class Scratchpad(wiring.Component):
 
     * *vectors* holds a wide code a word, for the units that work row by row.
     * *operands* holds a lane for each row of the array a word, for its activations.
-    * *scales* holds a column's constants a word, and *row scales* a row's.
+    * *scales* holds a column's requantizer parameters a word, and *row scales* a row's.
 
     `elements` walks the vectors row by row, as many times as the unit needs, with each column's
-    record. For a product it walks the results, column by column, with their records and row scales.
-    `results` go where the instruction says, in the same order; `row` and `column` tell the place.
-    They are `written` a cycle later. Every memory has a register on either side.
+    `requant_params`. For a product it walks the results, column by column, with those and the
+    row scales. `results` go where the instruction says, in the same order; `row` and `column` tell
+    the place. They are `written` a cycle later. Every memory has a register on either side.
     """
 
     def __init__(self, config: AcceleratorConfig) -> None:
@@ -48,7 +48,7 @@ class Scratchpad(wiring.Component):
                 "strips": In(24),
                 "activations": Out(stream_of(codes=a.rows * a.activation_bits)),
                 "elements": Out(stream_of(**element)),
-                "record": Out(c.record_bits),
+                "requant_params": Out(c.requant_bits),
                 "row_scale": Out(self._row_scale),
                 "results": In(stream_of(code=c.element_bits)),
                 "row_scales": In(stream_of(**row_scale)),
@@ -67,7 +67,7 @@ class Scratchpad(wiring.Component):
         shapes = {
             "vectors": Ram(c.vector_depth, c.code_bits),
             "operands": Ram(c.operand_depth, a.rows * a.activation_bits, a.rows),
-            "scales": Ram(c.scale_depth, c.record_bits),
+            "scales": Ram(c.scale_depth, c.requant_bits),
             "row_scales": Ram(c.row_scale_slots * a.block_rows, self._row_scale.size),
         }
         vectors, operands, scales, row_scales = (place(m, *r, platform) for r in shapes.items())
@@ -134,7 +134,7 @@ class Scratchpad(wiring.Component):
         last_pass = count(m, passes, pass_count, pass_done)
         row_done = pass_done & last_pass
         done = row_done & count(m, row, Mux(product, 1, i.rows), row_done)
-        active = self._until(m, "reading", (*PRODUCTS, *ROW_BY_ROW, "store", "winners"), done)
+        active = self._until(m, "reading", (*PRODUCTS, *ROW_BY_ROW, "store", "argmax"), done)
         m.d.comb += step.eq(active & moving)
 
         row_start = Signal(vectors.address_bits, reset_less=True)
@@ -151,13 +151,13 @@ class Scratchpad(wiring.Component):
             "column": column[: scales.address_bits],
             "row": row[: len(out.payload.row)],
             "inner": inner,
-            "wants_record": i.biased | (scaled & last_pass & (inner == 0)),
+            "wants_params": i.biased | (scaled & last_pass & (inner == 0)),
             "is_second": pair & last_inner,
         }
 
         code = Signal.like(out.payload.code, name="code", reset_less=True)
         second = Signal.like(code, name="second", reset_less=True)
-        record = Signal.like(self.record, name="read_record", reset_less=True)
+        params = Signal.like(self.requant_params, name="read_params", reset_less=True)
         with Pipeline(m, active, moving, **tags) as p:
             p.step(distance=column - (i.index + row))
             # A causal softmax has no biases for the keys that it masks.
@@ -169,7 +169,7 @@ class Scratchpad(wiring.Component):
 
             reading = p.valid & moving
             assign(m, vectors, read_enable=reading & wants_code, read_address=p.address)
-            assign(m, scales, read_enable=reading & p.wants_record, read_address=p.entry)
+            assign(m, scales, read_enable=reading & p.wants_params, read_address=p.entry)
             row_entry = i.row_scales + p.inner
             assign(m, row_scales, read_enable=reading & i.row_scaled, read_address=row_entry)
             p.step()
@@ -179,16 +179,19 @@ class Scratchpad(wiring.Component):
                     m.d.sync += second.eq(vectors.read_data)
                 with m.Elif(wants_code):
                     m.d.sync += code.eq(vectors.read_data)
-                with m.If(p.wants_record):
-                    m.d.sync += record.eq(scales.read_data)
+                with m.If(p.wants_params):
+                    m.d.sync += params.eq(scales.read_data)
             unscaled = self._row_scale.const({"multiplier": 1})
             p.step(row_scale=Mux(i.row_scaled, row_scales.read_data, unscaled))
 
             element = Signal.like(out.payload, name="element")
             assign(m, element, code=code, second=second, masked=p.masked, row=p.row)
-            valid, whole = p.valid & (p.is_second | ~pair), Cat(element, record, p.row_scale)
+            valid, whole = p.valid & (p.is_second | ~pair), Cat(element, params, p.row_scale)
         valid, whole = skid(m, moving, can_advance(m, out), valid, whole)
-        m.d.comb += [out.valid.eq(valid), Cat(out.payload, self.record, self.row_scale).eq(whole)]
+        m.d.comb += [
+            out.valid.eq(valid),
+            Cat(out.payload, self.requant_params, self.row_scale).eq(whole),
+        ]
 
     def _write_results(self, m: Module, vectors: Ram, operands: Ram, scales: Ram) -> None:
         c, a, i = self.config, self.config.array, self.instruction

@@ -43,7 +43,7 @@ class Sequencer(wiring.Component):
                 "instruction": Out(instruction.signature()),
                 "settling": Out(1),
                 "issue": Out(1),
-                "working": In(1),
+                "busy": In(1),
             }
         )
 
@@ -111,7 +111,7 @@ class Sequencer(wiring.Component):
                 m.d.comb += self.reads.valid.eq(is_a("read"))
                 assign(m, self.reads.payload, address=i.address, words=1)
                 m.next = "work"
-            with m.State("work"), m.If(~self.working):
+            with m.State("work"), m.If(~self.busy):
                 m.d.comb += retiring.eq(1)
                 m.d.sync += [state.address.eq(next_address), self.has_bus.eq(1)]
                 m.next = "fetch"
@@ -162,7 +162,7 @@ class Sequencer(wiring.Component):
         c, i = self.config, self.instruction
         built = [name for name in isa.OPCODES if name != "range" or c.token_range]
         limits = {
-            (*PRODUCTS, "winners"): i.rows <= c.array.block_rows,
+            (*PRODUCTS, "argmax"): i.rows <= c.array.block_rows,
             PRODUCTS: i.columns < 1 << OUTPUTS_BITS,
             (*PRODUCTS, "gather"): (i.bits >= 2) & (i.bits <= c.stored_weight_bits),
             (*ROW_BY_ROW, "gather"): i.columns < 1 << COLUMNS_BITS,

@@ -20,7 +20,7 @@ SIZES = ("rows", "columns", "inputs", "bits", "run", "centred")
 
 
 class Work(NamedTuple):
-    """An instruction's cost, from its issue on. The bytes go to main memory or to the store."""
+    """An instruction's cost, from its issue on. The bytes go to main memory or the weight SRAM."""
 
     cycles: Any
     read_bytes: Any = 0
@@ -38,7 +38,7 @@ def fetch_cycles(config: AcceleratorConfig) -> int:
 
 
 def work(config: AcceleratorConfig, name: str, sizes: Mapping[str, Any], on_chip: bool) -> Work:
-    """`on_chip` is whether the instruction's `address` is in the store."""
+    """`on_chip` is whether the instruction's `address` is in the weight SRAM."""
     c, a = config, config.array
     rows, columns, inputs, bits, run, centred = (sizes[key] for key in SIZES)
     first_word = first_word_cycles(c, on_chip)
@@ -76,7 +76,7 @@ def work(config: AcceleratorConfig, name: str, sizes: Mapping[str, Any], on_chip
             cycles = first_beat + a.cycles(rows, columns, tiles, first_load, strip_load)
             written = rows * columns * CODE_BITS // 8 if is_logits else 0
             return Work(cycles + 2 * is_logits, _ceil(columns, a.columns) * read, written)
-        case "winners":
+        case "argmax":
             cycles = READ_LATENCY + Argmax.latency - 1 + c.append.cycles(rows, 1, 1)
             return Work(cycles, 0, rows * CODE_BITS // 8)
         case "add" | "multiply":

@@ -39,8 +39,8 @@ class Accelerator(wiring.Component):
         wiring.connect(m, sequencer.instruction, datapath.instruction)
         wiring.connect(m, datapath.writes, dma.writes)
         m.d.comb += [self.irq.eq(control.interrupt), dma.base.eq(control.base)]
-        working = datapath.working | dma.reading
-        assign(m, sequencer, writing=dma.writing, bus_error=dma.error, working=working)
+        busy = datapath.busy | dma.reading
+        assign(m, sequencer, writing=dma.writing, bus_error=dma.error, busy=busy)
         assign(m, datapath, settling=sequencer.settling, issue=sequencer.issue)
         m.d.comb += datapath.keep_logits.eq(control.keep_logits)
 

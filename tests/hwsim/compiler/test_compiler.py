@@ -90,7 +90,7 @@ def test_traffic_never_rises_with_sram_and_ends_as_what_must_cross_the_bus():
     traffic = [cost(graph, design).dram_bytes for design in designs]
     assert all(before >= after for before, after in pairwise(traffic))
 
-    # In the end a step reads only its program and its entry, and writes only its winner.
+    # In the end a step reads only its program and its entry, and writes only its argmax result.
     executable = compile_graph(graph, designs[-1])
     assert all(r.on_chip for r in executable.memory.regions.values() if r.kind <= Kind.SCRATCH)
     step = programs.count_runs(executable, "decode", np.array([[1, 5]]), np.array([[11]]))
