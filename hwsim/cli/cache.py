@@ -2,14 +2,16 @@
 
 from collections import Counter
 
-from hwsim.cli import options
+from hwsim.cli import exit_status, options
 
 
 def register(commands: options.Commands) -> None:
     summary = "show what the cache of finished work holds, or clear it"
     parser = options.add_command(commands, "cache", summary, run)
     parser.add_argument(
-        "--clear", action="store_true", help="delete every entry, which loses only time"
+        "--clear",
+        action="store_true",
+        help="delete every entry; hwsim computes them again when it needs them",
     )
 
 
@@ -33,4 +35,4 @@ def run(arguments: options.Arguments) -> int:
     )
     if rows := [(kind, counts[kind], size / 1e6) for kind, size in sizes.most_common()]:
         print(f"\n{tabulate(rows, ('Kind', 'Entries', 'MB'), floatfmt=',.1f')}")
-    return options.DONE
+    return exit_status.DONE

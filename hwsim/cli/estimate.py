@@ -13,13 +13,29 @@ if TYPE_CHECKING:
 
 
 def register(commands: options.Commands) -> None:
-    summary = "give the memory, cycles and energy of translating standard input, or of a config"
+    summary = "give the memory, cycles and energy of translating, for a text or a model's sizes"
     parser = options.add_command(commands, "estimate", summary, run)
-    parser.add_argument("checkpoint", type=options.path, nargs="?", metavar="CHECKPOINT")
+    options.explain(
+        parser,
+        "With a checkpoint, it translates the text and counts the accelerator's work. With "
+        "--model, it needs only the model's sizes, so it can cost a large model in seconds. A "
+        "token is a word or a part of one.",
+        "--model google-t5/t5-base --bits 4,8 --array 32x32",
+    )
+    parser.add_argument(
+        "checkpoint",
+        type=options.path,
+        nargs="?",
+        metavar="CHECKPOINT",
+        help="from hwsim quantize; it translates standard input (default: none; give --model)",
+    )
     options.add_beam_option(parser)
     options.add_json_option(parser)
     parser.add_argument(
-        "--out", type=options.path, metavar="DIR", help="also write estimate.json and estimate.md"
+        "--out",
+        type=options.path,
+        metavar="DIR",
+        help="a folder for estimate.json and estimate.md (default: none)",
     )
 
     group = parser.add_argument_group("without a checkpoint or text")
@@ -27,7 +43,7 @@ def register(commands: options.Commands) -> None:
         "--model",
         type=options.model_name,
         metavar="NAME|DIR",
-        help="a model, of which only config.json is read",
+        help="a Hugging Face name or a folder; only its config.json is read (default: none)",
     )
     for flag, side in (("--source-tokens", "source"), ("--output-tokens", "translation")):
         group.add_argument(

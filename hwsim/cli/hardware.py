@@ -6,8 +6,7 @@ import argparse
 from typing import TYPE_CHECKING, Any
 
 import hwsim
-from hwsim.cli import options
-from hwsim.cli.crosscheck import verdict
+from hwsim.cli import exit_status, options
 from hwsim.errors import InputError
 
 if TYPE_CHECKING:
@@ -18,8 +17,16 @@ if TYPE_CHECKING:
 def register(commands: options.Commands) -> None:
     summary = "write Verilog for a design, with a description of its ports and timing"
     parser = options.add_command(commands, "generate", summary, run_generate)
-    parser.add_argument("--out", type=options.path, required=True, metavar="DIR")
-    _add_circuit_options(parser, "take the numerics from it, and fit the hardware to it")
+    options.explain(
+        parser,
+        "The output is Verilog-2005. With --top accelerator and a checkpoint, it also has the "
+        "programs, the memory image and a C header.",
+        "--bits 8 --array 16x16 --out out/rtl",
+    )
+    parser.add_argument(
+        "--out", type=options.path, required=True, metavar="DIR", help="the folder to write"
+    )
+    _add_circuit_options(parser, "a quantized model, to which the hardware is fitted")
     parser.add_argument(
         "--prefix", default="hwsim", help="the start of every module's name (default: hwsim)"
     )
@@ -27,38 +34,54 @@ def register(commands: options.Commands) -> None:
         "--reset",
         default="sync",
         metavar="STYLE",
-        help="sync (default), async, or with an active-low rst_n, sync_low or async_low",
+        help="sync or async, or sync_low or async_low for an active-low rst_n (default: sync)",
     )
-    for flag, what in (("--batch", "sentences at a time"), ("--beam", "hypotheses a sentence")):
+    for flag, what in (
+        ("--batch", "sentences at a time"),
+        ("--beam", "beam-search candidates a sentence"),
+    ):
         parser.add_argument(
             flag,
             type=options.positive,
             default=1,
             metavar="N",
-            help=f"programs for N {what} (default: 1)",
+            help=f"compile the programs for N {what} (default: 1)",
         )
 
     summary = "simulate the Verilog under cocotb and compare it with the golden model"
     parser = options.add_command(commands, "verify", summary, run_verify)
-    _add_circuit_options(parser, "take the numerics from it, and add its tensors to the check")
+    options.explain(
+        parser,
+        "The golden model is an independent bit-exact model of the arithmetic, and cocotb drives "
+        "the simulator from Python. The stimulus is random and corner operands, with stalls and "
+        "resets. The exit status is 1 if any bit differs.",
+        "--bits w4a8 --array 8x8",
+    )
+    _add_circuit_options(parser, "a quantized model, whose numerics and tensors the check uses")
     parser.add_argument(
         "--verilog",
         type=options.path,
         action="extend",
         nargs="+",
         metavar="FILE",
-        help="check these files, not a fresh one",
+        help="your own Verilog to check (default: freshly generated Verilog)",
     )
     parser.add_argument(
         "--ports",
         type=options.path,
         metavar="FILE",
-        help="the TOML port map of your own array, if its ports are not ours",
+        help="a TOML port map, which describes your own array's ports and dataflow (default: "
+        "the ports are those of hwsim generate)",
     )
     parser.add_argument(
-        "--simulator", metavar="icarus|verilator", help="(default: the first that is installed)"
+        "--simulator",
+        metavar="icarus|verilator",
+        help="the Verilog simulator (default: Icarus, or Verilator if Icarus is missing or "
+        "cannot build your Verilog)",
     )
-    parser.add_argument("--seed", type=int, metavar="N", help="(default: 0)")
+    parser.add_argument(
+        "--seed", type=int, metavar="N", help="the random seed of the stimulus (default: 0)"
+    )
     parser.add_argument(
         "--out",
         type=options.path,
@@ -70,13 +93,15 @@ def register(commands: options.Commands) -> None:
     group.add_argument(
         "--formal",
         action="store_true",
-        help="prove the arithmetic and the handshakes with Yosys, in place of simulating",
+        help="prove the arithmetic and the valid/ready handshakes with Yosys, in place of "
+        "simulating",
     )
     group.add_argument(
         "--depth",
         type=options.positive,
         metavar="N",
-        help="the cycles of a handshake's proof (default: enough for every output to stall)",
+        help="clock cycles that a handshake's proof covers (default: enough for every output "
+        "to stall)",
     )
     group.add_argument(
         "--time-limit", type=float, metavar="S", help="seconds for each proof (default: 120)"
@@ -88,11 +113,15 @@ def _add_circuit_options(parser: argparse.ArgumentParser, checkpoint_help: str) 
         "--top",
         default="array",
         metavar="NAME",
-        help="array (default), accelerator, or one of its units: softmax, norm, activation, "
-        "elementwise, token_range, gather, append, argmax",
+        help="the top module: array (the matrix multiplier), accelerator (the whole design), "
+        "or one unit: softmax, norm, activation, elementwise, token_range, gather, append or "
+        "argmax (default: array)",
     )
     parser.add_argument(
-        "--checkpoint", type=options.path, metavar="CHECKPOINT", help=checkpoint_help
+        "--checkpoint",
+        type=options.path,
+        metavar="CHECKPOINT",
+        help=f"{checkpoint_help} (default: none)",
     )
     options.add_design_options(parser)
 
@@ -118,7 +147,7 @@ def run_generate(arguments: options.Arguments) -> int:
         beam=arguments.beam,
     )
     print(verilog)
-    return options.DONE
+    return exit_status.DONE
 
 
 def run_verify(arguments: options.Arguments) -> int:
@@ -131,7 +160,8 @@ def run_verify(arguments: options.Arguments) -> int:
     checkpoint = _checkpoint(arguments)
     design = options.design_from(arguments, checkpoint)
     chosen = {key: given[key] for key in ("top", "verilog", *simulating, *proving) if key in given}
-    return verdict(_check(arguments.formal, design, checkpoint=checkpoint, **chosen), arguments)
+    check = _check(arguments.formal, design, checkpoint=checkpoint, **chosen)
+    return options.verdict(check, arguments)
 
 
 def _check(formal: bool, design: Design, **chosen: Any) -> Any:

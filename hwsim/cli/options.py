@@ -1,7 +1,4 @@
-"""Options that several commands share, and what they stand for.
-
-Nothing heavy is imported at the top of a module in this package, so that `--help` is quick.
-"""
+"""Options that several commands share, and what they stand for."""
 
 from __future__ import annotations
 
@@ -12,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from hwsim.cli.exit_status import DONE, MISMATCH
 from hwsim.defaults import MODEL, WIDTHS
 from hwsim.errors import InputError
 
@@ -24,8 +22,6 @@ Commands: TypeAlias = "argparse._SubParsersAction[Any]"
 Arguments: TypeAlias = argparse.Namespace
 Options: TypeAlias = "argparse._ActionsContainer"
 
-DONE, MISMATCH = 0, 1
-
 
 def add_command(
     commands: Commands, name: str, summary: str, run: Callable[[Arguments], int]
@@ -33,10 +29,16 @@ def add_command(
     """Add a command whose `run` returns the exit status."""
     description = summary[0].upper() + summary[1:] + "."
     parser: argparse.ArgumentParser = commands.add_parser(
-        name, help=summary, description=description, allow_abbrev=False
+        name, help=summary, description=description
     )
     parser.set_defaults(run=run)
     return parser
+
+
+def explain(parser: argparse.ArgumentParser, terms: str, example: str) -> None:
+    """Add the command's own terms, and an example of its arguments, to its help."""
+    parser.description = f"{parser.description}\n\n{terms}"
+    parser.epilog = f"example:\n  {parser.prog} {example}"
 
 
 def positive(text: str) -> int:
@@ -63,18 +65,40 @@ def model_name(text: str) -> str:
 
 def add_design_options(parser: argparse.ArgumentParser, *, bits: bool = True) -> Options:
     """Add `--design`, `--set` and their short forms. Without `bits`, the caller adds its own."""
-    group = parser.add_argument_group("design")
+    group = parser.add_argument_group(
+        "design",
+        "The number formats (the numerics) and the hardware (the machine). A width is written as "
+        "8, or as w4a8 for 4-bit weights and 8-bit activations. Options override the --design "
+        "file, and the defaults give way to both, and to a checkpoint's numerics.",
+    )
     if bits:
-        group.add_argument("--bits", metavar="WIDTH", help="operand width, such as 8 or w4a8")
-    group.add_argument("--scheme", metavar="tuned|uniform", help="the quantizer (default: tuned)")
-    group.add_argument("--array", metavar="RxC", help="rows by columns (default: 16x16)")
-    group.add_argument("--design", type=path, metavar="FILE", help="a TOML design file")
+        group.add_argument(
+            "--bits",
+            metavar="WIDTH",
+            help="the width of the multipliers' operands, from 2 to 16 bits (default: 8)",
+        )
+    group.add_argument(
+        "--scheme",
+        metavar="tuned|uniform",
+        help="tuned has a quantization scale per channel, and GPTQ weight rounding; uniform "
+        "has one scale and zero point per tensor (default: tuned)",
+    )
+    group.add_argument(
+        "--array",
+        metavar="RxC",
+        help="the multiply-accumulate array, rows by columns: it makes C dot products of R "
+        "terms in each cycle (default: 16x16)",
+    )
+    group.add_argument(
+        "--design", type=path, metavar="FILE", help="a TOML file of settings (default: none)"
+    )
     group.add_argument(
         "--set",
         action="append",
         default=[],
         metavar="KEY=VALUE",
-        help="change one setting of the numerics or the machine; may be repeated",
+        help="change one setting, as in sram_kib=512; may be repeated; docs/design.md lists "
+        "the settings and their defaults",
     )
     return group
 
@@ -86,14 +110,15 @@ def add_grid_options(parser: argparse.ArgumentParser) -> None:
         "--bits",
         action="append",
         metavar="WIDTH,...",
-        help=f"operand widths, each such as 8 or w4a8 (default: {','.join(map(str, WIDTHS))})",
+        help=f"the operand widths to try (default: {','.join(map(str, WIDTHS))})",
     )
     group.add_argument(
         "--vary",
         action="append",
         default=[],
         metavar="KEY=A,B,C",
-        help="try each value of a setting; several of these make a grid",
+        help="try each value of a setting, as in residual_bits=12,16; repeat it to try every "
+        "combination (default: only the width varies)",
     )
 
 
@@ -150,29 +175,47 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
         type=model_name,
         default=MODEL,
         metavar="NAME|DIR",
-        help="a Hugging Face name or a folder (default: %(default)s)",
+        help="a Hugging Face model's name, or its folder (default: %(default)s)",
     )
     group.add_argument(
-        "--pair", type=str.lower, help="the languages, as in en-de (default: the model's own)"
+        "--pair",
+        type=str.lower,
+        help="the source and target languages, as in en-de (default: the model's own)",
     )
     group.add_argument(
         "--calibration",
         type=path,
         metavar="FILE",
-        help="source-language text, one sentence a line (default: a built-in English sample)",
+        help="source text, one sentence a line, on which each tensor's range is measured; "
+        "never the test set (default: a built-in English sample)",
     )
 
-    group = parser.add_argument_group("learning")
-    group.add_argument("--learn", action="store_true", help="learn the ranges by distillation")
-    group.add_argument("--fine-tune", action="store_true", help="learn the weights too")
-    group.add_argument("--learn-steps", type=positive, metavar="N", help="gradient steps a point")
+    group = parser.add_argument_group(
+        "learning", "Quantization-aware training, which is slower than calibration alone."
+    )
+    group.add_argument(
+        "--learn",
+        action="store_true",
+        help="train the quantization ranges, so that the output follows the float model's",
+    )
+    group.add_argument(
+        "--fine-tune", action="store_true", help="train the weights too; implies --learn"
+    )
+    group.add_argument(
+        "--learn-steps",
+        type=positive,
+        metavar="N",
+        help="training steps for each design (default: 100)",
+    )
     for flag, purpose in (
-        ("--learn-text", "text to learn from in place of --calibration; may be repeated"),
-        ("--learn-targets", "the translations of each --learn-text, for --fine-tune"),
+        ("--learn-text", "source text to learn from; may be repeated (default: --calibration)"),
+        ("--learn-targets", "each --learn-text translated, for --fine-tune (default: none)"),
     ):
         group.add_argument(flag, type=path, action="append", metavar="FILE", help=purpose)
-    group.add_argument("--device", metavar="cpu|cuda", help="where to learn (default: cpu)")
-    group.add_argument("--seed", type=int, metavar="N", help="the seed of learning (default: 0)")
+    group.add_argument("--device", metavar="cpu|cuda", help="where to train (default: cpu)")
+    group.add_argument(
+        "--seed", type=int, metavar="N", help="the random seed of training (default: 0)"
+    )
 
 
 def learning_from(arguments: Arguments) -> Learning | None:
@@ -197,18 +240,28 @@ def learning_from(arguments: Arguments) -> Learning | None:
 
 
 def add_testset_options(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
-    group = parser.add_argument_group("test set (default: a small built-in sample)")
-    group.add_argument("--testset", metavar="NAME", help="a sacreBLEU set, such as wmt14/full")
-    group.add_argument("--source", type=path, metavar="FILE", help="one sentence a line")
+    group = parser.add_argument_group(
+        "test set", "The text on which BLEU is measured. Without one, a small built-in sample."
+    )
+    group.add_argument(
+        "--testset",
+        metavar="NAME",
+        help="a public set that sacreBLEU downloads, such as wmt14/full (default: none)",
+    )
+    group.add_argument(
+        "--source", type=path, metavar="FILE", help="your own sentences, one a line (default: none)"
+    )
     group.add_argument(
         "--reference",
         type=path,
         action="append",
         default=[],
         metavar="FILE",
-        help="their translations; may be repeated",
+        help="their correct translations, line for line; may be repeated (default: none)",
     )
-    group.add_argument("--limit", type=positive, metavar="N", help="the first N only")
+    group.add_argument(
+        "--limit", type=positive, metavar="N", help="use only the first N sentences (default: all)"
+    )
     return group
 
 
@@ -224,7 +277,12 @@ def testset_from(arguments: Arguments) -> dict[str, Any]:
 
 def add_beam_option(options: Options) -> None:
     options.add_argument(
-        "--beam", type=positive, default=1, metavar="N", help="beam width (default: 1, greedy)"
+        "--beam",
+        type=positive,
+        default=1,
+        metavar="N",
+        help="candidate translations that beam search keeps at each step (default: 1, greedy: "
+        "always the likeliest next token)",
     )
 
 
@@ -241,12 +299,24 @@ def add_cost_options(parser: argparse.ArgumentParser) -> None:
         "--technology",
         type=path,
         metavar="NAME|FILE",
-        help="45nm, sky130, asap7, or a technology file (default: 45nm, with LPDDR4)",
+        help="the figures for energy and area: 45nm, sky130, asap7, or a technology file such "
+        "as hwsim characterise writes (default: 45nm, with LPDDR4 DRAM)",
     )
 
 
 def add_json_option(options: Options) -> None:
-    options.add_argument("--json", action="store_true", help="print one JSON object")
+    options.add_argument(
+        "--json", action="store_true", help="print the result as one JSON object, for scripts"
+    )
+
+
+def verdict(check: Any, arguments: Arguments) -> int:
+    """Print the outcome of any check, and return its exit status."""
+    if arguments.json:
+        print_json(check.to_dict())
+    else:
+        print(check)
+    return DONE if check.passed else MISMATCH
 
 
 def print_json(content: dict[str, Any]) -> None:

@@ -6,6 +6,11 @@ from hwsim.cli import options
 def register(commands: options.Commands) -> None:
     summary = "render the tables, figures and page again from the results of sweeps or a search"
     parser = options.add_command(commands, "report", summary, run)
+    options.explain(
+        parser,
+        "It measures nothing again. Given several runs, it puts their designs side by side.",
+        "out/sweep out/search --out out/both",
+    )
     parser.add_argument(
         "results",
         type=options.path,

@@ -7,6 +7,14 @@ from hwsim.defaults import SEARCH_FOLDER
 def register(commands: options.Commands) -> None:
     summary = "find the cheapest widths and machine within a BLEU budget, and write a report"
     parser = options.add_command(commands, "search", summary, run)
+    options.explain(
+        parser,
+        "BLEU scores translations against correct ones, from 0 to 100, and higher is better. The "
+        "search chooses each layer's width, the datapath's inner widths and the machine. It ranks "
+        "designs by KL (divergence), which says how far their predictions are from the float "
+        "model's, and checks the best by BLEU.",
+        "--max-bleu-loss 0.5 --devset wmt13 --testset wmt14/full",
+    )
     exploring.add_run_options(parser, SEARCH_FOLDER)
 
     group = parser.add_argument_group("goal")
@@ -15,29 +23,46 @@ def register(commands: options.Commands) -> None:
         type=float,
         required=True,
         metavar="BLEU",
-        help="the most BLEU to give up against float32, such as 0.5",
+        help="the most BLEU points to lose against the float32 model, such as 0.5",
     )
     group.add_argument(
         "--minimize",
         type=str.lower,
         default="energy",
         metavar="energy|onchip-energy|memory|area",
-        help="the cost (default: %(default)s)",
+        help="energy per token, the same without DRAM, the bytes of the weights and key-value "
+        "cache, or the area of logic and SRAM (default: %(default)s)",
     )
-    group.add_argument("--max-area-mm2", type=float, metavar="AREA", help="of logic and SRAM")
     group.add_argument(
-        "--max-latency-ms", type=float, metavar="TIME", help="the mean time that a batch takes"
+        "--max-area-mm2",
+        type=float,
+        metavar="AREA",
+        help="the most logic and SRAM, in square mm (default: that of the 8-bit design)",
     )
-    options.add_design_options(parser).description = "Whatever is set here is held fixed."
+    group.add_argument(
+        "--max-latency-ms",
+        type=float,
+        metavar="TIME",
+        help="the longest mean time for a batch, in ms (default: that of the 8-bit design)",
+    )
+    group = options.add_design_options(parser)
+    group.description = f"{group.description} The search holds fixed whatever you set here."
 
     group = parser.add_argument_group(
         "development set",
-        "The choice is made on it. Without one, a search runs on a small built-in sample and "
-        "recommends nothing.",
+        "The text that guides the choice. Without one, a search runs on a small built-in sample "
+        "and recommends nothing.",
     )
-    group.add_argument("--devset", metavar="NAME", help="a sacreBLEU set, such as wmt13")
     group.add_argument(
-        "--dev-source", type=options.path, metavar="FILE", help="one sentence a line"
+        "--devset",
+        metavar="NAME",
+        help="a public set that sacreBLEU downloads, such as wmt13 (default: none)",
+    )
+    group.add_argument(
+        "--dev-source",
+        type=options.path,
+        metavar="FILE",
+        help="your own sentences, one a line (default: none)",
     )
     group.add_argument(
         "--dev-reference",
@@ -45,12 +70,13 @@ def register(commands: options.Commands) -> None:
         action="append",
         default=[],
         metavar="FILE",
-        help="their translations; may be repeated",
+        help="their correct translations, line for line; may be repeated (default: none)",
     )
     group = options.add_testset_options(parser)
     group.title = "test set"
     group.description = (
-        "Only the choice and the baselines are scored on it. --limit cuts both sets."
+        "Only the chosen design and the single-width baselines are scored on it. "
+        "--limit cuts both sets."
     )
     options.add_beam_option(group)
     options.add_model_options(parser)

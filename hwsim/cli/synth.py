@@ -4,30 +4,44 @@ from __future__ import annotations
 
 import argparse
 
-from hwsim.cli import options
+from hwsim.cli import exit_status, options
 from hwsim.defaults import ACCELERATOR_WIDTHS, CHARACTERIZED_WIDTHS, MODEL
 
 
 def register(commands: options.Commands) -> None:
     summary = "map a design to a cell library or an FPGA, and give its area, timing and energy"
     parser = options.add_command(commands, "synth", summary, run_synth)
+    options.explain(
+        parser,
+        "Give --liberty for an ASIC, or --fpga. Yosys does the mapping. An ASIC's figures are "
+        "before placement, so they leave out wires and the clock tree.",
+        "--bits 8 --liberty cells.lib --clock-ns 2",
+    )
     parser.add_argument(
         "--top",
         default="array",
         metavar="NAME",
-        help="array (default), accelerator, or one of its units, as for generate",
+        help="the top module: array, accelerator, or a unit that hwsim generate --help lists "
+        "(default: array)",
     )
     parser.add_argument(
         "--checkpoint",
         type=options.path,
         metavar="CHECKPOINT",
-        help="take the numerics from it, and simulate the energy on its tensors",
+        help="a quantized model, which gives the numerics and the tensors on which energy is "
+        "simulated (default: none)",
     )
     parser.add_argument(
-        "--clock-ns", type=float, metavar="T", help="the period to meet (default: none, least area)"
+        "--clock-ns",
+        type=float,
+        metavar="T",
+        help="the clock period to meet, in ns (default: none, for the least area)",
     )
     parser.add_argument(
-        "--out", type=options.path, metavar="DIR", help="also write the netlist and its activity"
+        "--out",
+        type=options.path,
+        metavar="DIR",
+        help="a folder for the netlist and its switching activity, as SAIF (default: none)",
     )
     options.add_json_option(parser)
     group = _add_library_options(parser, required=False)
@@ -35,20 +49,42 @@ def register(commands: options.Commands) -> None:
         "--technology",
         type=options.path,
         metavar="FILE",
-        help="take the SRAMs' figures from this technology file (default: CACTI's, scaled)",
+        help="a technology file with your SRAMs' figures (default: those of the CACTI memory "
+        "model, scaled to the library)",
     )
-    group.add_argument("--vcd", action="store_true", help="write a waveform beside the SAIF file")
+    group.add_argument("--vcd", action="store_true", help="also write a VCD waveform in --out")
     group = parser.add_argument_group("FPGA")
-    group.add_argument("--fpga", metavar="ecp5|ice40|xilinx", help="the family, for no --liberty")
-    group.add_argument("--no-route", action="store_true", help="only count what an ECP5 takes")
+    group.add_argument(
+        "--fpga",
+        metavar="ecp5|ice40|xilinx",
+        help="the FPGA family, in place of --liberty (default: none)",
+    )
+    group.add_argument(
+        "--no-route",
+        action="store_true",
+        help="on an ECP5, count the resources without placing and routing",
+    )
     options.add_design_options(parser)
 
     summary = "measure a cell library over widths and units, and write a file for --technology"
     parser = options.add_command(commands, "characterise", summary, run_characterise)
-    parser.add_argument("--out", type=options.path, required=True, metavar="DIR")
+    options.explain(
+        parser,
+        "It synthesizes the design at each width, simulates the gates on a real model's tensors, "
+        "and fits area, delay and energy. Sweeps and estimates can then be priced in your "
+        "library.",
+        "--liberty cells.lib --node-nm 130 --clock-ns 10 --out mytech",
+    )
+    parser.add_argument(
+        "--out",
+        type=options.path,
+        required=True,
+        metavar="DIR",
+        help="the folder for technology.toml and its report",
+    )
     for flag, name, purpose in (
-        ("--node-nm", "N", "the library's node, which the file will name"),
-        ("--clock-ns", "T", "the period for which every width is mapped"),
+        ("--node-nm", "N", "the library's process node in nm, which the file will name"),
+        ("--clock-ns", "T", "the clock period in ns for which every width is mapped"),
     ):
         parser.add_argument(flag, type=float, required=True, metavar=name, help=purpose)
     _add_library_options(parser, required=True)
@@ -63,7 +99,7 @@ def register(commands: options.Commands) -> None:
             type=_widths,
             default=default,
             metavar="N,...",
-            help=f"the widths of the {what} (default: {','.join(map(str, default))})",
+            help=f"operand widths for the {what} (default: {','.join(map(str, default))})",
         )
     parser.set_defaults(bits=None)
     group = parser.add_argument_group("the model that gives the tensors")
@@ -72,10 +108,15 @@ def register(commands: options.Commands) -> None:
         type=options.model_name,
         default=MODEL,
         metavar="NAME|DIR",
-        help="(default: %(default)s)",
+        help="a Hugging Face model's name, or its folder (default: %(default)s)",
     )
-    group.add_argument("--pair", help="such as en-de (default: the model's own)")
-    group.add_argument("--calibration", type=options.path, metavar="FILE", help="as for quantize")
+    group.add_argument("--pair", help="its languages, as in en-de (default: the model's own)")
+    group.add_argument(
+        "--calibration",
+        type=options.path,
+        metavar="FILE",
+        help="source text on which its ranges are measured (default: a built-in English sample)",
+    )
 
 
 def _add_library_options(parser: argparse.ArgumentParser, required: bool) -> options.Options:
@@ -87,14 +128,15 @@ def _add_library_options(parser: argparse.ArgumentParser, required: bool) -> opt
         action="extend",
         required=required,
         metavar="FILE",
-        help="the library's Liberty files, plain or gzipped",
+        help="the standard cells' Liberty (.lib) files, plain or gzipped; there is no default "
+        "library",
     )
     group.add_argument(
         "--dont-use",
         action="append",
         default=[],
         metavar="PATTERN",
-        help="cells to leave out, such as '*xp33*'; may be repeated",
+        help="cells to leave out, such as '*xp33*'; may be repeated (default: none)",
     )
     group.add_argument(
         "--threads",
@@ -134,7 +176,7 @@ def run_synth(arguments: options.Arguments) -> int:
     else:
         print(result.summary())
     differs = isinstance(result, AsicSynthesis) and not result.check.passed
-    return options.MISMATCH if differs else options.DONE
+    return exit_status.MISMATCH if differs else exit_status.DONE
 
 
 def run_characterise(arguments: options.Arguments) -> int:
@@ -156,4 +198,4 @@ def run_characterise(arguments: options.Arguments) -> int:
     )
     print((technology.parent / "report.md").read_text(encoding="utf-8"))
     print(technology)
-    return options.DONE
+    return exit_status.DONE

@@ -9,7 +9,8 @@ import pytest
 import hwsim
 from hwsim.backends import BACKENDS
 from hwsim.circuit.top_level import TOPS
-from hwsim.cli import build_parser, options
+from hwsim.cli import options
+from hwsim.cli.parser import build_parser
 from hwsim.design.file import setting_name
 from hwsim.explore.grid import design_grid
 from tests.docs.pages import PAGES, ROOT, blocks, hwsim_commands, prose, spans

@@ -1,6 +1,7 @@
 import io
 import json
 import re
+import shlex
 import subprocess
 import sys
 
@@ -8,6 +9,7 @@ import pytest
 
 import hwsim
 from hwsim.cli import main
+from hwsim.cli.parser import build_parser
 from tests.tiny_models import tiny_calibration, tiny_folder
 
 LINES = ["Rain fell.", "", "It is late."]
@@ -58,7 +60,7 @@ def imported_by(*arguments):
 def test_help_imports_nothing_heavy():
     modules = imported_by("--help")
     assert "hwsim.cli" in modules
-    assert not modules & {"torch", "transformers", "numpy", "matplotlib", "amaranth"}
+    assert not modules & {"torch", "transformers", "numpy", "matplotlib", "amaranth", "pydantic"}
 
 
 @pytest.mark.parametrize("command", ["translate", "estimate"])
@@ -80,6 +82,17 @@ def test_each_command_has_help_and_keeps_its_options(command, flags, capsys):
     printed = capsys.readouterr().out
     assert f"usage: hwsim {command}" in printed
     assert set(flags.split()) <= set(re.findall(r"--([\w-]+)", printed))
+
+
+@pytest.mark.parametrize("command", PROMISED)
+def test_help_gives_every_default_and_an_example_that_parses(command):
+    parser = build_parser()[1][command]
+    for action in parser._actions:
+        assert action.help, action.dest
+        assert action.required or action.nargs == 0 or "default" in action.help, action.dest
+    example = shlex.split(parser.epilog.splitlines()[1].partition("<")[0])
+    assert example[:2] == ["hwsim", command]
+    parser.parse_args(example[2:])
 
 
 def test_quantize_writes_the_design_that_was_asked_for(checkpoint):
