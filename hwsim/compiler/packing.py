@@ -8,7 +8,7 @@ import numpy as np
 from hwsim.circuit.sizing import width_of
 from hwsim.ir import graph as g
 from hwsim_rtl.accelerator import AcceleratorConfig
-from hwsim_rtl.arithmetic import SHIFT_BITS
+from hwsim_rtl.arithmetic import SHIFT_BITS, ceil_div
 
 # Bounds the temporary array of single bits.
 _CODES_AT_ONCE = 1 << 20
@@ -19,7 +19,7 @@ Field = tuple[g.Array, int]
 
 def padded_bytes(bits: int, config: AcceleratorConfig) -> int:
     """The size of so many bits, in whole bus words."""
-    return -(-bits // config.bus_bits) * config.bus_bytes
+    return ceil_div(bits, config.bus_bits) * config.bus_bytes
 
 
 def pack_rows(fields: Sequence[Field], row_bytes: int) -> bytes:
@@ -44,7 +44,7 @@ def _bits(values: g.Array, bits: int) -> g.Array:
 def strip_bytes(inputs: int, bits: int, config: AcceleratorConfig) -> int:
     """The size of the tiles that give one strip of outputs."""
     a = config.array
-    return padded_bytes(-(-inputs // a.rows) * a.rows * a.columns * bits, config)
+    return padded_bytes(ceil_div(inputs, a.rows) * a.rows * a.columns * bits, config)
 
 
 def pack_matrix(matrix: g.Array, bits: int, config: AcceleratorConfig) -> bytes:
@@ -56,14 +56,14 @@ def pack_matrix(matrix: g.Array, bits: int, config: AcceleratorConfig) -> bytes:
 
 
 @dataclass(frozen=True)
-class Records:
-    """An operation's constants for each column, or for all of them if there is only one record."""
+class RequantParams:
+    """An operation's requantizer parameters: a set for each column, or one for all of them."""
 
     fields: tuple[Field, ...]
 
     @staticmethod
-    def of(op: g.Op, config: AcceleratorConfig, banned: g.Array | None = None) -> "Records":
-        """The fields are those of `record_layout`, with the bias as narrow as it can be."""
+    def of(op: g.Op, config: AcceleratorConfig, banned: g.Array | None = None) -> "RequantParams":
+        """The fields are those of `requant_layout`, with the bias as narrow as it can be."""
         if isinstance(op, g.Norm):
             scale = op.gain, config.norm.norm_bits + 1
         else:
@@ -72,7 +72,9 @@ class Records:
         flags = np.zeros(1, np.int8) if banned is None else banned
         fields = ((flags, 1), (vars(op)["shift"], SHIFT_BITS), scale, (bias, width_of(bias)))
         count = max(len(values) for values, _ in fields)
-        return Records(tuple((np.broadcast_to(values, count), bits) for values, bits in fields))
+        return RequantParams(
+            tuple((np.broadcast_to(values, count), bits) for values, bits in fields)
+        )
 
     @property
     def count(self) -> int:
@@ -82,11 +84,13 @@ class Records:
     def bits(self) -> int:
         return sum(bits for _, bits in self.fields)
 
-    def part(self, columns: range) -> "Records":
-        return Records(tuple((v[columns.start : columns.stop], bits) for v, bits in self.fields))
+    def part(self, columns: range) -> "RequantParams":
+        return RequantParams(
+            tuple((v[columns.start : columns.stop], bits) for v, bits in self.fields)
+        )
 
     def pack(self, group: int, row_bytes: int) -> bytes:
-        """In rows of `group` records."""
+        """In rows of `group` sets."""
         spare = -self.count % group
         rows = [(np.pad(v, (0, spare)).reshape(-1, group), bits) for v, bits in self.fields]
         return pack_rows(rows, row_bytes)

@@ -10,6 +10,7 @@ from amaranth.lib.wiring import In, Out
 from hwsim_rtl.arithmetic import (
     SHIFT_BITS,
     CodeFormat,
+    ceil_div,
     check_range,
     extend,
     low_ones,
@@ -19,7 +20,6 @@ from hwsim_rtl.arithmetic import (
 from hwsim_rtl.column import CODES_A_SUM, FAN_IN, Column, tree_stages
 from hwsim_rtl.lanes import (
     Lane,
-    ceil_div,
     check_lanes,
     count_beats,
     larger,

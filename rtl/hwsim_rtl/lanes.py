@@ -19,11 +19,6 @@ def check_lanes(lanes: int | None) -> None:
         raise ValueError(f"lanes must be a power of two from 1 to {MAX_LANES}, not {lanes}")
 
 
-def ceil_div(a: Any, b: Any) -> Any:
-    """`a / b`, rounded up, of integers or NumPy arrays."""
-    return (a + b - 1) // b
-
-
 def larger(a: Any, b: Any) -> Any:
     """The larger of two integers or NumPy arrays."""
     return a + (b - a) * (b > a)

@@ -19,6 +19,7 @@ from hwsim.verification.stimulus.vectors import (
     result_beats,
 )
 from hwsim_rtl import units
+from hwsim_rtl.arithmetic import ceil_div
 from hwsim_rtl.units.argmax import TOKEN_BITS
 
 
@@ -34,7 +35,7 @@ def wide_gather_jobs(config: units.GatherConfig, rng: Rng) -> Iterator[Job]:
 def _gather(config: units.GatherConfig, rng: Rng, lengths: Sequence[int]) -> Iterator[Job]:
     rows, lines = config.rows, config.columns
     for n, columns in enumerate(lengths):
-        table_format, tiles = Format(config.weight_bits, n % 2 == 0), -(-columns // rows)
+        table_format, tiles = Format(config.weight_bits, n % 2 == 0), ceil_div(columns, rows)
         strip = random_codes(rng, table_format, (lines, tiles * rows))
         line = (0, lines - 1, int(rng.integers(lines)))[n % 3]
         [codes] = hwsim_golden.gather(
@@ -90,7 +91,7 @@ def _append(
                 part = codes[row * columns :][:columns][first : first + run]
                 word, offset = divmod(target + row * row_stride + n * run_stride, word_bytes)
                 data = sum(code % 2**bits << k * bits for k, code in enumerate(part)) << 8 * offset
-                strobes = (2 ** -(-len(part) * bits // 8) - 1) << offset
+                strobes = (2 ** ceil_div(len(part) * bits, 8) - 1) << offset
                 while strobes:
                     data, low_data = divmod(data, 2**config.bus_bits)
                     strobes, low_strobes = divmod(strobes, 2**word_bytes)

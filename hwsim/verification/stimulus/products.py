@@ -19,7 +19,7 @@ from hwsim.verification.stimulus.vectors import (
     result_beats,
 )
 from hwsim_rtl import ArrayConfig
-from hwsim_rtl.lanes import ceil_div
+from hwsim_rtl.arithmetic import ceil_div
 
 
 @dataclass(frozen=True, kw_only=True)

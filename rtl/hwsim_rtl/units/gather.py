@@ -7,8 +7,8 @@ from amaranth import Cat, Module, Mux, Signal, signed
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from hwsim_rtl.arithmetic import check_range
-from hwsim_rtl.lanes import LaneResult, ceil_div, check_lanes, pack, results_layout
+from hwsim_rtl.arithmetic import ceil_div, check_range
+from hwsim_rtl.lanes import LaneResult, check_lanes, pack, results_layout
 from hwsim_rtl.pipeline import count, fired, hold_job, stream_of
 from hwsim_rtl.units.rows import COLUMNS_BITS
 

@@ -8,10 +8,9 @@ from typing import Any
 from amaranth import Module, Mux, Signal, Value
 from amaranth.lib import stream
 
-from hwsim_rtl.arithmetic import check_range
+from hwsim_rtl.arithmetic import ceil_div, check_range
 from hwsim_rtl.lanes import (
     Lane,
-    ceil_div,
     check_lanes,
     count_beats,
     larger,
