@@ -7,13 +7,13 @@ import shutil
 import subprocess
 import tempfile
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from cocotb_tools import config as cocotb_config
 from cocotb_tools.runner import Runner, get_runner
@@ -24,6 +24,8 @@ from hwsim.cache import cached_file, fingerprint
 from hwsim.eda.sources import Sources
 from hwsim.errors import InputError, MissingProgramError
 from hwsim_rtl.benches.files import IDENTIFIER, REPORT_VARIABLE, VECTORS_VARIABLE
+
+T = TypeVar("T")
 
 SIMULATORS = ("icarus", "verilator")
 # cocotb 2 does not compile against an older Verilator.
@@ -81,6 +83,18 @@ def require_simulator(name: str | None = None) -> str:
         return "verilator"
     missing = name or "a Verilog simulator that cocotb can use"
     raise MissingProgramError(f"{missing} was not found: {_CURES[name or 'icarus']}")
+
+
+def run_with_fallback(run: Callable[[str], T], name: str | None) -> T:
+    """`run` under the simulator `name`. Without one, Verilator gets what Icarus cannot build."""
+    simulator = require_simulator(name)
+    try:
+        return run(simulator)
+    except BuildError as error:
+        if name or simulator == "verilator" or not has_verilator():
+            raise
+        progress.note(f"trying Verilator, as Icarus cannot build the Verilog: {error.cause}")
+    return run("verilator")
 
 
 @cache

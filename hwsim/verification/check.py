@@ -4,6 +4,7 @@ import json
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from hwsim.backends.rtl.harness import build_harness, require_verilator, simulat
 from hwsim.circuit.top_level import CONFIGURATION, Circuit, make_circuit
 from hwsim.compiler import compile_graph
 from hwsim.design import Design
-from hwsim.eda.simulators import Bench, PortError, require_simulator
+from hwsim.eda.simulators import Bench, PortError, require_simulator, run_with_fallback
 from hwsim.eda.sources import Sources, read_sources
 from hwsim.errors import InputError, require_extra
 from hwsim.files import output_folder
@@ -83,7 +84,7 @@ def verify(
     mismatch, the waveform and the vectors are left in `out`, or else in a new temporary folder.
     """
     check_options(seed, out)
-    simulator = require_simulator(simulator)
+    first_simulator = require_simulator(simulator)
     if top == "accelerator":
         require_extra("cocotbext.axi", "axi")
     checkpoint = None if checkpoint is None else as_checkpoint(checkpoint)
@@ -100,10 +101,10 @@ def verify(
     from hwsim.verification.stimulus import make_vectors
 
     if top == "accelerator":
-        progress.note(f"translating on two miniature models under {simulator}")
+        progress.note(f"translating on two miniature models under {first_simulator}")
     vectors = untimed(make_vectors(circuit, checkpoint, seed), sources)
     try:
-        check = replay(vectors, sources, module, simulator, out)
+        check = run_with_fallback(partial(replay, vectors, sources, module, out=out), simulator)
     except PortError as error:
         raise InputError(
             f"{module} does not have the ports of our {top} ({error}): describe its own in a port "

@@ -10,7 +10,12 @@ from typing import Any
 from hwsim import progress
 from hwsim.circuit.top_level import make_circuit
 from hwsim.design import Design, Machine
-from hwsim.eda.simulators import Bench, BuildError, PortError, has_verilator, require_simulator
+from hwsim.eda.simulators import (
+    Bench,
+    PortError,
+    require_simulator,
+    run_with_fallback,
+)
 from hwsim.eda.sources import read_sources, typed_path
 from hwsim.errors import InputError
 from hwsim.files import read_toml
@@ -96,13 +101,7 @@ def verify_module(
         else:
             raise PortMapError(f'only dataflow = "hwsim" goes with --top {top}')
         check = partial(check, design=design, checkpoint=checkpoint, out=out, seed=seed)
-        try:
-            return check(bench)
-        except BuildError as error:
-            if simulator or bench.simulator == "verilator" or not has_verilator():
-                raise
-            progress.note(f"trying Verilator, as Icarus cannot build the Verilog: {error.cause}")
-        return check(replace(bench, simulator="verilator"))
+        return run_with_fallback(lambda name: check(replace(bench, simulator=name)), simulator)
 
 
 @contextmanager

@@ -28,6 +28,16 @@ def replay_runs(vectors, runs, out, text=None):
     return replay({**vectors, "runs": runs}, text or CIRCUIT.text, CIRCUIT.module, "icarus", out)
 
 
+def test_verilator_gets_what_icarus_cannot_build(tmp_path):
+    # Icarus has no unpacked unions.
+    text = CIRCUIT.text.replace("endmodule", "union { int p; int q; } unused; endmodule")
+    (tmp_path / "mine.sv").write_text(text)
+    check = verify(DESIGN, verilog=tmp_path / "mine.sv")
+    assert (check.passed, check.simulator) == (True, "verilator")
+    with pytest.raises(InputError, match="give --simulator verilator"):
+        verify(DESIGN, verilog=tmp_path / "mine.sv", simulator="icarus")
+
+
 def test_one_flipped_expected_bit_fails(vectors, tmp_path):
     run = copy.deepcopy(vectors["runs"][1])
     result = run["outputs"]["results"][3]
