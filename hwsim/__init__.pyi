@@ -20,6 +20,7 @@ from .report.rendering import write_report as write_report
 from .results.records import load_results as load_results
 from .synthesis.characterization import characterise as characterise
 from .synthesis.synthesize import synthesize as synthesize
+from .tasks.translation.tracing import trace as trace
 from .tasks.translation.translate import translate as translate
 from .verification.check import verify as verify
 from .verification.crosscheck.comparison import compare as compare

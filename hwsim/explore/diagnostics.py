@@ -23,6 +23,7 @@ from hwsim.models.baseline import float_examples
 from hwsim.models.forward import Example, Forward
 from hwsim.models.loading import Model
 from hwsim.quantization.calibration.calibrate import calibration_sentences, prepare
+from hwsim.tasks.translation.tracing import TracedTensor
 
 SAMPLED_SENTENCES = 8
 _MOST_SNR_DB = 200.0
@@ -86,14 +87,6 @@ def diagnose(
     )
 
 
-def real_values(checkpoint: Checkpoint, name: str, tensor: Tensor) -> g.Array:
-    """What the codes of a result stand for."""
-    codes = tensor.centred
-    if isinstance(checkpoint.graph.ops[name], g.TokenRange) and tensor.row_scale:
-        codes = codes * tensor.row_scale[0]
-    return codes * checkpoint.steps[name].astype(np.float64) + checkpoint.offsets[name]
-
-
 @torch.no_grad()
 def _measure(forward: Forward, checkpoint: Checkpoint, examples: list[Example]) -> Diagnostics:
     graph = checkpoint.graph
@@ -116,7 +109,10 @@ def _measure(forward: Forward, checkpoint: Checkpoint, examples: list[Example]) 
 
 
 def _compare(checkpoint: Checkpoint, op: g.Op, tensor: Tensor, true: g.Array) -> list[float]:
-    signal, noise = true.astype(np.float64), real_values(checkpoint, op.name, tensor) - true
+    if isinstance(op, g.Softmax):  # The float model's result is not yet divided by its sum.
+        tensor = Tensor(tensor.codes, tensor.format)
+    real = TracedTensor.of(checkpoint, op.name, tensor).real
+    signal, noise = true.astype(np.float64), real - true
     if op.name == g.LOGITS or isinstance(op, g.Scores):
         # Softmax ignores what a whole row has in common.
         signal, noise = (x - x.mean(-1, keepdims=True) for x in (signal, noise))
