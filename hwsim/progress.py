@@ -1,7 +1,7 @@
 """Telling the user how much is done: progress bars, notes and counts in words."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 from tqdm.auto import tqdm
@@ -39,3 +39,9 @@ def note(message: str) -> None:
 
 def counted(number: int, noun: str) -> str:
     return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def abridged(items: Sequence[str], most: int) -> str:
+    """The first few items, as a list in a sentence."""
+    shown = [item[:60] for item in items[:most]]
+    return ", ".join([*shown, "..."] if len(items) > most else shown)

@@ -17,12 +17,11 @@ from hwsim.backends.reference.operations import Tensor
 from hwsim.errors import InputError, suggestion
 from hwsim.files import prefix_errors
 from hwsim.ir.graph import Array
-from hwsim.progress import counted
+from hwsim.progress import abridged, counted
 from hwsim.verification.check import Mismatch
 from hwsim.verification.crosscheck.arrangements import Fit
 from hwsim.verification.crosscheck.cases import RAW_SUFFIX, Case
 from hwsim.verification.crosscheck.diagnosis import Diagnosis, diagnose
-from hwsim.verification.crosscheck.dump_text import abridged
 from hwsim.verification.crosscheck.dumps import (
     Dump,
     ReadOptions,

@@ -2,7 +2,7 @@
 
 import math
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from decimal import Decimal
 from itertools import islice
 from pathlib import Path
@@ -13,13 +13,12 @@ from hwsim.backends.reference.operations import Tensor
 from hwsim.errors import InputError
 from hwsim.files import MIB, prefix_errors, read_text
 from hwsim.ir.graph import Array
-from hwsim.verification.crosscheck.dump_text import DECIMAL, Words, split_words
+from hwsim.verification.crosscheck.dump_text import DECIMAL, HEX_PREFIX, Words, find_words
 
 RADIXES = {"hex": 16, "decimal": 10, "binary": 2}
 INT64 = range(-(1 << 63), 1 << 63)
 _TABLES = (".csv", ".tsv")
 _BY_SUFFIX = {".hex": "hex", ".memh": "hex", ".dec": "decimal", ".memb": "binary"}
-_PREFIXES = {"hex": r"0x|\d*'s?h", "binary": r"\d*'s?b", "decimal": r"\d*'s?d"}
 _UNKNOWN = re.compile(r"[xz]+|nan")
 _OTHER_FILES = {
     **dict.fromkeys((".xlsx", ".xls", ".ods"), "a workbook: save it as CSV"),
@@ -67,10 +66,9 @@ class ReadOptions:
     def arranged(self, dump: Dump, shape: tuple[int, ...]) -> Dump:
         """The dump without the values to skip, and row by row."""
         values, known, size = dump.values[self.skip :], dump.known[self.skip :], math.prod(shape)
-        if not len(dump.values):
-            raise InputError("it holds no values")
         if not len(values):
-            raise InputError(f"it holds no values after the first {self.skip}: lower --skip")
+            cure = "lower --skip" if len(dump.values) else "dump the results again"
+            raise InputError(f"it holds no values to compare: {cure}")
         if self.transposed:
             values, known = (np.pad(a, (0, max(size - len(a), 0))) for a in (values, known))
             for part in (values, known):
@@ -123,64 +121,48 @@ def _from_text(text: str, suffix: str, expected: Tensor, options: ReadOptions) -
     most_words = _SPARE_WORDS + _WORDS_PER_VALUE * size
     if any(islice(re.finditer(r"[^\s,;]+", text), most_words, None)):
         raise InputError(f"it has over {most_words:,} words: dump only that operation's results")
-    if text.startswith(("$date", "$version", "$timescale")):
-        raise InputError(f"it is {_OTHER_FILES['.vcd']}")
     width = expected.codes.shape[-2 if options.transposed else -1]
-    words = split_words(text, suffix in _TABLES, width, size, options.column)
-    check_length(len(words.words), expected)
-    is_memory = text.startswith("// 0x0") or any(word[0] == "@" for word in words.words)
-    if is_memory:
-        words = _addressed(words, expected)
-    distinct = list(dict.fromkeys(words.words))
+    found = find_words(text, suffix in _TABLES, width, size, options.column)
+    if text.startswith("// 0x0") or any(word[0] == "@" for word in found.first_line):
+        suffix = ".hex"
+    words = _obey_addresses(found, expected)
+    check_length(len(words), expected)
+    distinct = list(dict.fromkeys(words))
     if len(longest := max(distinct, key=len, default="")) > _MAX_DIGITS:
-        raise words.refusal(longest, f"has over {_MAX_DIGITS} digits: write one value a line")
-    radix = options.radix or _radix(words, distinct, ".hex" if is_memory else suffix, expected)
+        raise found.refusal(longest, f"has over {_MAX_DIGITS} digits: write one value a line")
+    radix = options.radix or _radix(found, distinct, suffix, expected)
     if radix == "decimal":
-        codes = {word: [_decimal(word, words)] for word in distinct}
-        how = "read as decimal"
+        codes, how = {word: [_decimal(word, found)] for word in distinct}, "read as decimal"
     else:
-        codes, how = _twos_complement(words, distinct, radix, expected, options.word_bits)
+        codes, how = _twos_complement(found, words, radix, expected, options.word_bits)
     for word, values in codes.items():
         if any(value is not None and value not in INT64 for value in values):
-            raise words.refusal(
-                word, "has over 64 bits: if it packs several codes, give --word-bits"
-            )
-    dump = Dump.of([code for word in words.words for code in codes[word]], (how, *words.notes))
-    if words.doubt and len(dump.values) < size + options.skip:
-        raise InputError(f"it has too few values, and {words.doubt}")
+            raise found.refusal(word, "has over 64 bits: if it packs codes, give --word-bits")
+    dump = Dump.of([code for word in words for code in codes[word]], (how, *found.notes))
+    if found.doubt and len(dump.values) < size + options.skip:
+        raise InputError(f"it has too few values, and {found.doubt}")
     return dump
 
 
-def _addressed(words: Words, expected: Tensor) -> Words:
-    """Obey a memory file's `@address`. The words that it passes over are unknown."""
-    placed = replace(words, words=[], lines=[])
-    for word, line in zip(words.words, words.lines, strict=True):
-        if word[0] == "@":
-            address = int(word[1:], 16)
-            if not len(placed.words) <= address <= max_values(expected):
-                raise words.refusal(word, "is out of order: dump the words from address 0 upwards")
-            placed.words += ["x"] * (address - len(placed.words))
+def _obey_addresses(found: Words, expected: Tensor) -> list[str]:
+    """The words in their places. Those that a memory file's `@address` passes over are unknown."""
+    words: list[str] = []
+    for word in found.words:
+        if word[0] != "@":
+            words.append(word)
+        elif len(words) <= (address := int(word[1:], 16)) <= max_values(expected):
+            words += ["x"] * (address - len(words))
         else:
-            placed.words.append(word)
-        placed.lines += [line] * (len(placed.words) - len(placed.lines))
-    if not placed.words:
-        raise InputError("it holds no values")
-    return placed
+            raise found.refusal(word, "is out of order: dump the words from address 0 upwards")
+    if not words:
+        raise InputError("it holds no values: dump the results again")
+    return words
 
 
-def _radix(words: Words, distinct: list[str], suffix: str, expected: Tensor) -> str:
+def _radix(found: Words, distinct: list[str], suffix: str, expected: Tensor) -> str:
     """The radix that the words, or else the file's name, leave no doubt about."""
     known = [word for word in distinct if not _UNKNOWN.fullmatch(word)]
-    for radix, prefix in _PREFIXES.items():
-        if known and all(re.match(prefix, word) for word in known):
-            return radix
-    signed = next((word for word in known if re.search(r"[-+.]", word)), None)
-    lettered = next((word for word in known if not DECIMAL.fullmatch(word)), None)
-    if signed and lettered:
-        raise words.refusal(
-            lettered, f"is hex, but {signed[:40]!r} is decimal: use one radix, or give --column"
-        )
-    if signed:
+    if any(re.search(r"[-+.]", word) for word in known):
         return "decimal"
     # A digit for each bit of a code, and only 0 and 1 among them.
     bit_string = re.compile(f"[01xz_]{{{max(expected.format.bits, 4)},}}")
@@ -194,42 +176,40 @@ def _radix(words: Words, distinct: list[str], suffix: str, expected: Tensor) -> 
     padded = any(len(word) > 1 and word[0] == "0" for word in known)
     if not long or (suffix in _TABLES and not padded):
         return "decimal"
-    raise words.refusal(long[0], "could be hex or decimal: give --radix hex, decimal or binary")
+    raise found.refusal(long[0], "could be hex or decimal: give --radix hex, decimal or binary")
 
 
-def _decimal(word: str, words: Words) -> int | None:
+def _decimal(word: str, found: Words) -> int | None:
     if _UNKNOWN.fullmatch(word):
         return None
-    text = re.sub(_PREFIXES["decimal"], "", word)
-    if not DECIMAL.fullmatch(text):
-        raise words.refusal(word, "is not a decimal number: check --radix")
-    if re.fullmatch(r"[-+]?[1-9]\d{0,2}\.\d{3}", text):
-        raise words.refusal(word, "could be thousands or a fraction: save plain whole numbers")
-    number = Decimal(text)
+    if not DECIMAL.fullmatch(word):
+        raise found.refusal(word, "is not a decimal number: use one radix, or give --column")
+    if re.fullmatch(r"[-+]?[1-9]\d{0,2}\.\d{3}", word):
+        raise found.refusal(word, "could be thousands or a fraction: save plain whole numbers")
+    number = Decimal(word)
     if number != number.to_integral_value():
-        raise words.refusal(word, "is not a whole number: dump codes, not real values")
+        raise found.refusal(word, "is not a whole number: dump codes, not real values")
     if int(number.as_tuple().exponent) > 0:
-        raise words.refusal(word, "has lost digits, as in a spreadsheet: save every digit")
+        raise found.refusal(word, "has lost digits, as in a spreadsheet: save every digit")
     return int(number)
 
 
 def _twos_complement(
-    words: Words, distinct: list[str], radix: str, expected: Tensor, word_bits: int | None
+    found: Words, words: list[str], radix: str, expected: Tensor, word_bits: int | None
 ) -> tuple[dict[str, list[int | None]], str]:
     """The codes in each word, lane 0 first."""
     base, of = RADIXES[radix], expected.format
     step, all_ones = base.bit_length() - 1, f"{base - 1:x}"
-    prefix = re.compile(f"^(?:{_PREFIXES[radix]})")
     # For each word: its bits, and a mask of those that are X.
     parsed: dict[str, tuple[int, int]] = {}
     lengths = set()
-    for word in distinct:
-        digits = prefix.sub("", word).replace("_", "")
+    for word in dict.fromkeys(words):
+        digits = HEX_PREFIX.sub("", word).replace("_", "")
         if _UNKNOWN.fullmatch(digits):
             parsed[word] = 0, -1
             continue
         if digits.strip("0123456789abcdef"[:base] + "xz"):
-            raise words.refusal(word, f"is not a {radix} number: check --radix")
+            raise found.refusal(word, f"is not a {radix} number: check --radix")
         value = int(re.sub("[xz]", "0", digits), base)
         parsed[word] = value, value ^ int(re.sub("[xz]", all_ones, digits), base)
         lengths.add(len(digits))
@@ -240,8 +220,8 @@ def _twos_complement(
         used, range(room - step + 1, room + 1), len(lengths) == 1, expected
     )
     lanes, mask = max(room // bits, math.ceil(used / bits), 1), (1 << bits) - 1
-    check_length(lanes * len(words.words), expected)
-    packed, rest = divmod(expected.codes.size, len(words.words))
+    check_length(lanes * len(words), expected)
+    packed, rest = divmod(expected.codes.size, len(words))
     if not word_bits and packed > 1 and not rest and room >= packed * of.bits:
         raise InputError(
             f"its words seem to pack {packed} codes each: give the bits of one code, as in "

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from hwsim.ir.graph import Array
+from hwsim.progress import abridged
 from hwsim.verification.crosscheck.arrangements import Fit
-from hwsim.verification.crosscheck.dump_text import abridged
 from hwsim.verification.crosscheck.faults import Cause
 
 CONSTANT = "constant output"

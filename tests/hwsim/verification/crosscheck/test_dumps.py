@@ -62,7 +62,7 @@ def test_every_form_reads_the_same(tmp_path, content, options):
 
 
 def test_x_and_z_are_unknown(tmp_path):
-    assert read(tmp_path, "20\n1X\nzz\n@4\n00\n11") == [-32, None, None, None, 0, 17]
+    assert read(tmp_path, "20\n0X\nzz\n@4\n00\n11") == [-32, None, None, None, 0, 17]
 
 
 @pytest.mark.parametrize(
@@ -77,12 +77,13 @@ def test_x_and_z_are_unknown(tmp_path):
         ("-1\n0.5\n", "not a whole number"),
         ("-1\n1.23E+11\n", "has lost digits"),
         ("0a1fe0\n1100ff\n", "--word-bits 8"),
-        (lines("t={n} y={}"), "choose the results from t, y with --column"),
+        (lines("t={n} y={}"), "line 1 is t=0, y=-32.*with --column"),
         (HEX.encode("utf-16"), "UTF-16"),
         ("[[-32  31  10]\n [ -1   0  17]]", "with --column"),
         ("20\n" * 300, "could be hex or decimal"),
         ("@ffffffffff 20", "out of order"),
-        ("$date today $end", "a waveform"),
+        ("$date today $end", "no row of plain numbers"),
+        ("-1\n1f\n", "line 2: '1f' is not a decimal number"),
         ("", "holds no values"),
     ],
 )
@@ -116,6 +117,7 @@ def test_an_empty_cell_is_refused_wherever_it_is(tmp_path, header, pattern, colu
         ("n,note,y\n0,a,-1\n1,a\n2,a,3\n", "line 3 has an empty cell"),
         ('n,y,note\n0,-1,"a\n1,2,b\n', "line 2 is not valid CSV"),
         ("unit,y\nmac,n/a\nmac,-1\n", "line 2: 'n/a' is not a number"),
+        ("n,y\n", "holds no values"),
         ("y,y\n-1,2\n", "several columns are named 'y'"),
         ("n y valid\n0 -1 1\n1 1\n2 5 1\n", "line 3 has 2 cells, not 3"),
         ("t=0 y=-1\nt=1 y=\n", "line 2 has an empty cell"),
@@ -127,9 +129,16 @@ def test_a_damaged_row_is_never_dropped(tmp_path, content, message):
         read(tmp_path, content, column="y")
 
 
-def test_a_workbook_is_refused_by_name(tmp_path):
-    with pytest.raises(InputError, match="a workbook: save it as CSV"):
-        read(tmp_path, b"PK\x03\x04", "dump.xlsx")
+def test_row_numbers_never_stand_in_for_a_damaged_row(tmp_path):
+    (tmp_path / "a.csv").write_text("row,u,v\n0,#N/A,2\n1,-3,4\n2,5,6\n")
+    with pytest.raises(InputError, match="line 2: '#n/a' is not a number"):
+        from_file(tmp_path / "a.csv", Tensor(np.zeros((3, 2), int), Format(6)), ReadOptions())
+
+
+@pytest.mark.parametrize(("name", "message"), [("a.xlsx", "a workbook"), ("a.vcd", "a waveform")])
+def test_other_files_are_refused_by_name(tmp_path, name, message):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, b"PK\x03\x04", name)
 
 
 def test_a_dump_far_longer_than_its_tensor_is_refused(corners, tmp_path):
