@@ -117,6 +117,7 @@ def store(path: Path, write: Callable[[Path], object]) -> None:
     limit = limit_bytes()
     with atomic_write(path) as draft:
         write(draft)
+        path.with_suffix(_CHECKSUM).unlink(missing_ok=True)  # It may not be writable.
         path.with_suffix(_CHECKSUM).write_bytes(_checksum(draft))
     # Walking the cache for each of many small entries would cost more than making them.
     if path.stat().st_size >= MIB:
@@ -126,7 +127,7 @@ def store(path: Path, write: Callable[[Path], object]) -> None:
 def is_intact(path: Path) -> bool:
     try:
         return path.with_suffix(_CHECKSUM).read_bytes() == _checksum(path)
-    except FileNotFoundError:
+    except OSError:  # It is missing, or cannot be read.
         return False
 
 

@@ -100,5 +100,7 @@ def _expected(schema: Schema) -> str:
         return str(schema["const"])
     if "enum" in schema:
         return "one of " + ", ".join(map(str, schema["enum"]))
+    if schema.keys() & {"pattern", "minLength", "maxLength", "minItems", "maxItems", "multipleOf"}:
+        return ""  # The type is not the whole rule, so pydantic's own words say more.
     bounds = [f"{word} {schema[bound]}" for bound, word in _BOUNDS.items() if bound in schema]
     return " ".join([_NOUNS.get(schema.get("type", ""), ""), *bounds])

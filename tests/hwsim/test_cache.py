@@ -83,6 +83,15 @@ def test_a_damaged_entry_is_made_again(damaged):
     assert store("key").read_bytes() == b"x" * 100
 
 
+@pytest.mark.parametrize("suffix", [None, ".crc32"])
+def test_an_entry_that_cannot_be_read_is_made_again(suffix):
+    path = store("key")
+    path = path.with_suffix(suffix or path.suffix)
+    path.unlink()
+    path.symlink_to(path)  # Unlike a lack of rights, a loop stops root too.
+    assert store("key").read_bytes() == b"x" * 100
+
+
 def test_an_entry_of_other_code_is_not_used(tmp_path):
     for package in (hwsim, hwsim_golden, hwsim_rtl):
         shutil.copytree(package.__path__[0], tmp_path / package.__name__)

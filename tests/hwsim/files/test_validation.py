@@ -28,6 +28,7 @@ class Module(BaseModel, extra="forbid"):
     ports: list[Port] = []
     named: dict[str, Port | None] = {}
     depth: int | list[int] = 1
+    size: tuple[int, int] = (1, 1)
 
 
 def test_valid_content_becomes_the_record():
@@ -41,7 +42,11 @@ def test_valid_content_becomes_the_record():
         ({"ports": [{}]}, "ports[0].width is missing: add it"),
         ({"ports": [3]}, "ports[0] cannot be 3: give a table of keys and values"),
         ({"ports": [{"widht": 8}]}, "unknown key 'ports[0].widht': did you mean width?"),
-        ({"zebra": 8}, "unknown key 'zebra': the choices are ports, named, depth"),
+        ({"zebra": 8}, "unknown key 'zebra': the choices are ports, named, depth, size"),
+        (
+            {"size": [1, 2, 3]},
+            "size cannot be [1, 2, 3]: Tuple should have at most 2 items after validation, not 3",
+        ),
         ({"depth": "x"}, "depth cannot be 'x': give a whole number"),
         (
             {"named": {"a": {"width": True}}},

@@ -8,6 +8,7 @@ import pytest
 from hwsim.circuit.top_level import make_circuit
 from hwsim.cli import main
 from hwsim.design import Design, load_design
+from hwsim.eda import simulators
 from hwsim.errors import InputError
 from hwsim.export.generate import generate
 from hwsim.verification.check import replay, verify
@@ -28,12 +29,18 @@ def replay_runs(vectors, runs, out, text=None):
     return replay({**vectors, "runs": runs}, text or CIRCUIT.text, CIRCUIT.module, "icarus", out)
 
 
-def test_verilator_gets_what_icarus_cannot_build(tmp_path):
+def test_verilator_gets_what_icarus_cannot_build(tmp_path, monkeypatch):
+    def simulate(simulator, *arguments, real=simulators.simulate):
+        if simulator == "verilator":  # Its build takes a minute, and test_module.py runs one.
+            raise NotImplementedError(simulator)
+        return real(simulator, *arguments)
+
+    monkeypatch.setattr(simulators, "simulate", simulate)
     # Icarus has no unpacked unions.
     text = CIRCUIT.text.replace("endmodule", "union { int p; int q; } unused; endmodule")
     (tmp_path / "mine.sv").write_text(text)
-    check = verify(DESIGN, verilog=tmp_path / "mine.sv")
-    assert (check.passed, check.simulator) == (True, "verilator")
+    with pytest.raises(NotImplementedError, match="verilator"):
+        verify(DESIGN, verilog=tmp_path / "mine.sv")
     with pytest.raises(InputError, match="give --simulator verilator"):
         verify(DESIGN, verilog=tmp_path / "mine.sv", simulator="icarus")
 
