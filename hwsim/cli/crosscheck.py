@@ -108,10 +108,9 @@ def register(commands: options.Commands) -> None:
 
 
 def run_vectors(arguments: options.Arguments) -> int:
-    from hwsim.ir.checkpoint import load_checkpoint
     from hwsim.verification.crosscheck.vectors import write_vectors
 
-    checkpoint = load_checkpoint(arguments.checkpoint) if arguments.checkpoint else None
+    checkpoint = options.checkpoint_from(arguments)
     design = options.design_from(arguments, checkpoint)
     manifest = write_vectors(
         checkpoint or design,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 from typing import TYPE_CHECKING, Any
 
 import hwsim
@@ -11,7 +10,6 @@ from hwsim.errors import InputError
 
 if TYPE_CHECKING:
     from hwsim.design import Design
-    from hwsim.ir.checkpoint import Checkpoint
 
 
 def register(commands: options.Commands) -> None:
@@ -26,7 +24,7 @@ def register(commands: options.Commands) -> None:
     parser.add_argument(
         "--out", type=options.path, required=True, metavar="DIR", help="the folder to write"
     )
-    _add_circuit_options(parser, "a quantized model, to which the hardware is fitted")
+    options.add_circuit_options(parser, "a quantized model, to which the hardware is fitted")
     parser.add_argument(
         "--prefix", default="hwsim", help="the start of every module's name (default: hwsim)"
     )
@@ -57,7 +55,9 @@ def register(commands: options.Commands) -> None:
         "resets. The exit status is 1 if any bit differs.",
         "--bits w4a8 --array 8x8",
     )
-    _add_circuit_options(parser, "a quantized model, whose numerics and tensors the check uses")
+    options.add_circuit_options(
+        parser, "a quantized model, whose numerics and tensors the check uses"
+    )
     parser.add_argument(
         "--verilog",
         type=options.path,
@@ -108,34 +108,10 @@ def register(commands: options.Commands) -> None:
     )
 
 
-def _add_circuit_options(parser: argparse.ArgumentParser, checkpoint_help: str) -> None:
-    parser.add_argument(
-        "--top",
-        default="array",
-        metavar="NAME",
-        help="the top module: array (the matrix multiplier), accelerator (the whole design), "
-        "or one unit: softmax, norm, activation, elementwise, token_range, gather, append or "
-        "argmax (default: array)",
-    )
-    parser.add_argument(
-        "--checkpoint",
-        type=options.path,
-        metavar="CHECKPOINT",
-        help=f"{checkpoint_help} (default: none)",
-    )
-    options.add_design_options(parser)
-
-
-def _checkpoint(arguments: options.Arguments) -> Checkpoint | None:
-    from hwsim.ir.checkpoint import load_checkpoint
-
-    return load_checkpoint(arguments.checkpoint) if arguments.checkpoint else None
-
-
 def run_generate(arguments: options.Arguments) -> int:
     from hwsim.export.generate import generate
 
-    checkpoint = _checkpoint(arguments)
+    checkpoint = options.checkpoint_from(arguments)
     verilog = generate(
         options.design_from(arguments, checkpoint),
         arguments.out,
@@ -157,7 +133,7 @@ def run_verify(arguments: options.Arguments) -> int:
         if key in given:
             flag, word = key.replace("_", "-"), "with" if arguments.formal else "without"
             raise InputError(f"--{flag} has no effect {word} --formal")
-    checkpoint = _checkpoint(arguments)
+    checkpoint = options.checkpoint_from(arguments)
     design = options.design_from(arguments, checkpoint)
     chosen = {key: given[key] for key in ("top", "verilog", *simulating, *proving) if key in given}
     check = _check(arguments.formal, design, checkpoint=checkpoint, **chosen)

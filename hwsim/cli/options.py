@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 Commands: TypeAlias = "argparse._SubParsersAction[Any]"
 Arguments: TypeAlias = argparse.Namespace
+Group: TypeAlias = "argparse._ArgumentGroup"
 Options: TypeAlias = "argparse._ActionsContainer"
 
 
@@ -63,7 +64,7 @@ def model_name(text: str) -> str:
     return str(path(text))
 
 
-def add_design_options(parser: argparse.ArgumentParser, *, bits: bool = True) -> Options:
+def add_design_options(parser: argparse.ArgumentParser, *, bits: bool = True) -> Group:
     """Add `--design`, `--set` and their short forms. Without `bits`, the caller adds its own."""
     group = parser.add_argument_group(
         "design",
@@ -167,7 +168,31 @@ def design_from(arguments: Arguments, checkpoint: Checkpoint | None = None) -> D
     return design
 
 
-def add_model_options(parser: argparse.ArgumentParser) -> None:
+def add_circuit_options(parser: argparse.ArgumentParser, checkpoint_help: str) -> None:
+    parser.add_argument(
+        "--top",
+        default="array",
+        metavar="NAME",
+        help="the top module: array (the matrix multiplier), accelerator (the whole design), "
+        "or one unit: softmax, norm, activation, elementwise, token_range, gather, append or "
+        "argmax (default: array)",
+    )
+    parser.add_argument(
+        "--checkpoint",
+        type=path,
+        metavar="CHECKPOINT",
+        help=f"{checkpoint_help} (default: none)",
+    )
+    add_design_options(parser)
+
+
+def checkpoint_from(arguments: Arguments) -> Checkpoint | None:
+    from hwsim.ir.checkpoint import load_checkpoint
+
+    return load_checkpoint(arguments.checkpoint) if arguments.checkpoint else None
+
+
+def add_model_options(parser: argparse.ArgumentParser, *, learning: bool = True) -> None:
     """Add the options that choose a model and the text that it is quantized on."""
     group = parser.add_argument_group("model")
     group.add_argument(
@@ -189,6 +214,8 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
         help="source text, one sentence a line, on which each tensor's range is measured; "
         "never the test set (default: a built-in English sample)",
     )
+    if not learning:
+        return
 
     group = parser.add_argument_group(
         "learning", "Quantization-aware training, which is slower than calibration alone."
@@ -239,26 +266,34 @@ def learning_from(arguments: Arguments) -> Learning | None:
     return Learning(fine_tune=arguments.fine_tune, **values)
 
 
-def add_testset_options(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
-    group = parser.add_argument_group(
-        "test set", "The text on which BLEU is measured. Without one, a small built-in sample."
-    )
+def add_dataset_options(group: Group, flag: str, prefix: str, example: str) -> None:
+    """Add the two ways to give sentences with their translations: by name, or as files."""
     group.add_argument(
-        "--testset",
+        flag,
         metavar="NAME",
-        help="a public set that sacreBLEU downloads, such as wmt14/full (default: none)",
+        help=f"a public set that sacreBLEU downloads, such as {example} (default: none)",
     )
     group.add_argument(
-        "--source", type=path, metavar="FILE", help="your own sentences, one a line (default: none)"
+        f"{prefix}source",
+        type=path,
+        metavar="FILE",
+        help="your own sentences, one a line (default: none)",
     )
     group.add_argument(
-        "--reference",
+        f"{prefix}reference",
         type=path,
         action="append",
         default=[],
         metavar="FILE",
         help="their correct translations, line for line; may be repeated (default: none)",
     )
+
+
+def add_testset_options(parser: argparse.ArgumentParser) -> Group:
+    group = parser.add_argument_group(
+        "test set", "The text on which BLEU is measured. Without one, a small built-in sample."
+    )
+    add_dataset_options(group, "--testset", "--", "wmt14/full")
     group.add_argument(
         "--limit", type=positive, metavar="N", help="use only the first N sentences (default: all)"
     )

@@ -53,25 +53,7 @@ def register(commands: options.Commands) -> None:
         "The text that guides the choice. Without one, a search runs on a small built-in sample "
         "and recommends nothing.",
     )
-    group.add_argument(
-        "--devset",
-        metavar="NAME",
-        help="a public set that sacreBLEU downloads, such as wmt13 (default: none)",
-    )
-    group.add_argument(
-        "--dev-source",
-        type=options.path,
-        metavar="FILE",
-        help="your own sentences, one a line (default: none)",
-    )
-    group.add_argument(
-        "--dev-reference",
-        type=options.path,
-        action="append",
-        default=[],
-        metavar="FILE",
-        help="their correct translations, line for line; may be repeated (default: none)",
-    )
+    options.add_dataset_options(group, "--devset", "--dev-", "wmt13")
     group = options.add_testset_options(parser)
     group.title = "test set"
     group.description = (

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 from hwsim.cli import exit_status, options
-from hwsim.defaults import ACCELERATOR_WIDTHS, CHARACTERIZED_WIDTHS, MODEL
+from hwsim.defaults import ACCELERATOR_WIDTHS, CHARACTERIZED_WIDTHS
 
 
 def register(commands: options.Commands) -> None:
@@ -17,20 +17,7 @@ def register(commands: options.Commands) -> None:
         "before placement, so they leave out wires and the clock tree.",
         "--bits 8 --liberty cells.lib --clock-ns 2",
     )
-    parser.add_argument(
-        "--top",
-        default="array",
-        metavar="NAME",
-        help="the top module: array, accelerator, or a unit that hwsim generate --help lists "
-        "(default: array)",
-    )
-    parser.add_argument(
-        "--checkpoint",
-        type=options.path,
-        metavar="CHECKPOINT",
-        help="a quantized model, which gives the numerics and the tensors on which energy is "
-        "simulated (default: none)",
-    )
+    options.add_circuit_options(parser, "a quantized model, on whose tensors energy is simulated")
     parser.add_argument(
         "--clock-ns",
         type=float,
@@ -64,7 +51,6 @@ def register(commands: options.Commands) -> None:
         action="store_true",
         help="on an ECP5, count the resources without placing and routing",
     )
-    options.add_design_options(parser)
 
     summary = "measure a cell library over widths and units, and write a file for --technology"
     parser = options.add_command(commands, "characterise", summary, run_characterise)
@@ -102,21 +88,7 @@ def register(commands: options.Commands) -> None:
             help=f"operand widths for the {what} (default: {','.join(map(str, default))})",
         )
     parser.set_defaults(bits=None)
-    group = parser.add_argument_group("the model that gives the tensors")
-    group.add_argument(
-        "--model",
-        type=options.model_name,
-        default=MODEL,
-        metavar="NAME|DIR",
-        help="a Hugging Face model's name, or its folder (default: %(default)s)",
-    )
-    group.add_argument("--pair", help="its languages, as in en-de (default: the model's own)")
-    group.add_argument(
-        "--calibration",
-        type=options.path,
-        metavar="FILE",
-        help="source text on which its ranges are measured (default: a built-in English sample)",
-    )
+    options.add_model_options(parser, learning=False)
 
 
 def _add_library_options(parser: argparse.ArgumentParser, required: bool) -> options.Options:
@@ -152,11 +124,10 @@ def _widths(text: str) -> list[int]:
 
 
 def run_synth(arguments: options.Arguments) -> int:
-    from hwsim.ir.checkpoint import load_checkpoint
     from hwsim.synthesis.result import AsicSynthesis
     from hwsim.synthesis.synthesize import synthesize
 
-    checkpoint = load_checkpoint(arguments.checkpoint) if arguments.checkpoint else None
+    checkpoint = options.checkpoint_from(arguments)
     result = synthesize(
         options.design_from(arguments, checkpoint),
         top=arguments.top,

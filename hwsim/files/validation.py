@@ -1,7 +1,7 @@
 """Checks content against a typed record, and says in one line what is wrong with it."""
 
 import reprlib
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cache
 from typing import Any, TypeVar
 
@@ -12,6 +12,7 @@ from hwsim.errors import InputError, suggestion
 Record = TypeVar("Record")
 Schema = dict[str, Any]
 
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 _NOUNS = {
     "integer": "a whole number",
     "number": "a number",
@@ -61,11 +62,6 @@ def unknown_key(key: str, known: Collection[str], noun: str = "key") -> InputErr
     """The error for a dotted `key` whose last part is not among `known`."""
     cure = suggestion(key.rpartition(".")[2], known, f"the choices are {', '.join(known)}")
     return InputError(f"unknown {noun} {key!r}: {cure}")
-
-
-@cache
-def _adapter(record_type: Any) -> Any:
-    return TypeAdapter(record_type)
 
 
 def _follow(root: Schema, place: Sequence[str | int]) -> tuple[str, Schema]:
