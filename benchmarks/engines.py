@@ -119,8 +119,8 @@ class _Hwsim:
         self._byte_run = pack(projection, *graph.input_formats(projection)).byte_run
         self._backend = open_backend(checkpoint, "fast", engine.threads)
         self._encoder_macs, self._decoder_macs = (
-            sum(op.weight.size for op in ops if isinstance(op, Linear))
-            for ops in (graph.encode, graph.decode_step)
+            sum(op.weight.size for op in entry.ops if isinstance(op, Linear))
+            for entry in graph.entry_points.values()
         )
         self.macs = 0
 

@@ -16,7 +16,7 @@ __all__ = ["BACKENDS", "Backend", "open_backend"]
 # because some need PyTorch or a simulator.
 BACKENDS = {
     "fast": "hwsim.backends.fast.backend:FastBackend",
-    "reference": "hwsim.backends.reference.backend:ReferenceBackend",
+    "reference": "hwsim.backends.reference.executor:ReferenceBackend",
     "golden": "hwsim.backends.golden:GoldenBackend",
     "rtl": "hwsim.backends.rtl.backend:RtlBackend",
 }

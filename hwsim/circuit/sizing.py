@@ -1,6 +1,5 @@
 """The parameters of the generators, from a design."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 from hwsim.design import Design
@@ -14,7 +13,7 @@ from hwsim.ir.formats import (
     MAX_TOKEN_STEP,
     Format,
     dot_product_bits,
-    signed_bits,
+    width_of,
 )
 from hwsim_rtl import ArrayConfig, RequantizerConfig, units
 from hwsim_rtl.accelerator.config import MAX_ELEMENTS, MAX_REQUANT_PARAMS, AcceleratorConfig
@@ -154,39 +153,23 @@ def with_sram(config: AcceleratorConfig, sram_kib: int, max_dot_length: int) -> 
     )
 
 
-def max_tokens(graph: g.Graph) -> int:
-    """The longest sentence that the model can take."""
-    gathers = (op for op in graph.ops.values() if isinstance(op, g.Gather))
-    return min([MAX_TOKENS, *(len(op.table) for op in gathers if op.inputs == (g.POSITIONS,))])
-
-
-def width_of(values: g.Array) -> int:
-    """The width of the narrowest signed integer that holds them all."""
-    return signed_bits(int(values.min()), int(values.max()))
-
-
-def _products(graph: g.Graph) -> Iterator[tuple[g.Op, tuple[Format, ...], int]]:
-    """Each matrix product, its operands' formats and its longest dot product."""
-    for op in graph.ops.values():
-        formats = graph.input_formats(op)
-        match op:
-            case g.Linear():
-                yield op, (*formats, op.weight_format), op.weight.shape[1]
-            case g.Scores():
-                yield op, formats, graph.channels[op.inputs[0]] // op.heads
-            case g.Context():
-                yield op, formats, max_tokens(graph)
+def longest_dot_product(graph: g.Graph) -> tuple[str, int]:
+    """The product that has it, and its length."""
+    lengths = {
+        op.name: op.dot_length(graph.operands(op), graph.max_tokens) for op in graph.products
+    }
+    return max(lengths.items(), key=lambda item: item[1])
 
 
 def _check_fit(design: Design, graph: g.Graph) -> None:
-    products = list(_products(graph))
-    op, _, length = max(products, key=lambda product: product[2])
+    name, length = longest_dot_product(graph)
     if length > MAX_DOT_LENGTH:
         raise InputError(
-            f"{op.name} has {length} inputs: no machine takes over {MAX_DOT_LENGTH}, so narrow it"
+            f"{name} has {length} inputs: no machine takes over {MAX_DOT_LENGTH}, so narrow it"
         )
     if length > design.machine.max_dot_length:
-        raise InputError(f"{op.name} does not fit the machine: add --set max_dot_length={length}")
-    for op, formats, _ in products:
+        raise InputError(f"{name} does not fit the machine: add --set max_dot_length={length}")
+    for op in graph.products:
+        formats = op.operand_formats(graph.operands(op))
         if not design.machine.zero_points and any(side.zero for side in formats):
             raise InputError(f"{op.name} has a zero point: set zero_points=true")

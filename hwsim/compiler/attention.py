@@ -20,7 +20,7 @@ def append(e: Emitter, name: str, cache: Cache) -> None:
         slot: Value = 0
         if e.decoding:
             [slot] = e.entry("cache_slot")
-        elif not e.is_encoded(next(readers).context.name):
+        elif next(readers).scores.cross:
             slot = Operand(SECOND_ARGUMENT)
         cache.append(e.a, plus(e.row_offset(Space.VECTORS), e.held[name].at()), slot, position(e))
 
@@ -87,7 +87,7 @@ def _whose_keys(e: Emitter, attention: Attention) -> tuple[Value, Value, Value]:
     """The slot of the keys, their number, and the position of the first query."""
     if not e.decoding:
         return 0, Operand(COUNT), Operand(FIRST)
-    if e.is_encoded(attention.keys):
+    if attention.scores.cross:
         slot, count = e.entry("sentence_slot", "source_tokens")
         return slot, count, 0
     return e.entry("cache_slot")[0], Operand(SECOND_ARGUMENT, 1), Operand(SECOND_ARGUMENT)

@@ -171,17 +171,15 @@ class Emitter:
         if attention is None:
             return None
         slots, tokens = self.capacity.hypotheses, self.capacity.steps
-        if self.is_encoded(name):
-            crossing = not self.is_encoded(attention.context.name)
-            slots, tokens = self.capacity.sentences if crossing else 1, self.capacity.source_tokens
+        if attention.scores.cross:
+            slots, tokens = self.capacity.sentences, self.capacity.source_tokens
+        elif self.graph.entry_point_of(name).one_sequence:
+            slots, tokens = 1, self.capacity.source_tokens
         heads, code_format = attention.scores.heads, self.graph.ops[name].out
         width = self.graph.channels[name] // heads
         cache = Cache(self.config, code_format, name == attention.values, heads, width, tokens)
         size = slots * cache.slot_bytes
         return replace(cache, address=self.memory.region(name, f"{name}/cache", size, Kind.SCRATCH))
-
-    def is_encoded(self, name: str) -> bool:
-        return self.graph.ops[name] in self.graph.encode
 
 
 def out_fields(out: Format) -> Fields:

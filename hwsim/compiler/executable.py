@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import assert_never
 
 from hwsim.circuit import sizing
 from hwsim.compiler.assembler import Assembler, Program
@@ -84,7 +85,7 @@ def compile_graph(
     check_batch(batch)
     check_beam(beam)
     config = config or sizing.accelerator_config(design, graph)
-    tokens = source_tokens or sizing.max_tokens(graph)
+    tokens = source_tokens or graph.max_tokens
     _check_constants(graph, config)
     capacity = Capacity(batch, batch * beam, tokens, min(steps, tokens))
     memory = MemoryMap(config)
@@ -146,9 +147,11 @@ def _check_constants(graph: g.Graph, config: AcceleratorConfig) -> None:
             case g.Hadamard():
                 bits = graph.input_formats(op)[0].bits + op.block.bit_length() - 1
                 fits = bits <= config.code_bits
-            case _:
+            case g.Gather() | g.Rescale() | g.Product() | g.Append() | g.Add() | g.Multiply():
                 fits = op.name == g.LOGITS or op.out.bits + (not op.out.signed) <= config.code_bits
-        multiplier = getattr(op, "multiplier", 0)
+            case _:
+                assert_never(op)
+        multiplier = op.constants.get("multiplier", 0)
         largest = multiplier if isinstance(multiplier, int) else int(multiplier.max())
         if not fits or largest >> config.array.requantizer.multiplier_bits:
             raise InputError(

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hwsim.circuit.sizing import width_of
 from hwsim.ir import graph as g
+from hwsim.ir.formats import width_of
 from hwsim_rtl.accelerator import AcceleratorConfig
 from hwsim_rtl.arithmetic import SHIFT_BITS, ceil_div
 

@@ -1,5 +1,7 @@
 """The four programs that a host starts."""
 
+from typing import assert_never
+
 from hwsim.compiler import attention, operations, packing, schedule
 from hwsim.compiler.assembler import (
     COUNT,
@@ -24,14 +26,13 @@ def write_programs(e: Emitter, block_rows: int) -> dict[str, Program]:
     """They lie one after another from address 0. `boot` is last: its length depends on the rest."""
     programs = {}
     writers = {
-        "encode": lambda: _entry_point(e, e.graph.encode, block_rows),
-        "decode": lambda: _entry_point(e, e.graph.decode_step, block_rows),
+        "encode": lambda: _entry_point(e, e.graph.entry_points[g.ENCODE], block_rows),
+        "decode": lambda: _entry_point(e, e.graph.entry_points[g.DECODE_STEP], block_rows),
         "fork": lambda: _fork(e),
         "boot": lambda: _boot(e),
     }
     for name, write in writers.items():
         e.a = Assembler(e.a.next_address, e.config.instruction_bytes, label=name)
-        e.decoding = name != "encode"
         write()
         programs[name] = e.a.finish(name)
     return programs
@@ -60,15 +61,16 @@ def _boot(e: Emitter) -> None:
 
 
 def _fork(e: Emitter) -> None:
-    for op in e.graph.decode_step:
+    for op in e.graph.entry_points[g.DECODE_STEP].ops:
         if cache := e.cache(op.name):
             e.a.label = op.name
             cache.fork(e.a, Operand(SECOND_ARGUMENT), Operand(THIRD_ARGUMENT), Operand(COUNT))
             e.a.release()
 
 
-def _entry_point(e: Emitter, ops: tuple[g.Op, ...], block_rows: int) -> None:
-    stages = schedule.stages(ops, e.attentions, cut=not e.decoding)
+def _entry_point(e: Emitter, entry: g.EntryPoint[g.Op], block_rows: int) -> None:
+    e.decoding = not entry.one_sequence
+    stages = schedule.stages(entry.ops, e.attentions, cut=entry.one_sequence)
     for n, stage in enumerate(stages):
         later = [op for each in stages[n + 1 :] for op in each]
         wanted_later = {name for op in later for name in schedule.row_inputs(op, e.attentions)}
@@ -102,9 +104,8 @@ def _stage(e: Emitter, ops: list[g.Op], wanted_later: set[str]) -> None:
                 _spill(e, name, "load")
         if op.name != g.LOGITS:
             hold(op.name)
-        lowering = attention if isinstance(op, g.Context) else operations
         e.a.release()
-        getattr(lowering, g.KIND_OF[type(op)])(e, op, e.held.get(op.name))
+        _emit(e, op)
         if cache := e.cache(op.name):
             attention.append(e, op.name, cache)
         if op.name in wanted_later:
@@ -114,6 +115,34 @@ def _stage(e: Emitter, ops: list[g.Op], wanted_later: set[str]) -> None:
                 e.buffers.free(e.held.pop(name))
                 if name in e.row_scales:
                     e.buffers.row_scales.used.remove(e.row_scales.pop(name))
+
+
+def _emit(e: Emitter, op: g.Op) -> None:
+    match op:
+        case g.Gather():
+            operations.gather(e, op, e.held[op.name])
+        case g.Rescale():
+            operations.rescale(e, op, e.held[op.name])
+        case g.Linear():
+            operations.linear(e, op, e.held.get(op.name))
+        case g.Context():
+            attention.context(e, op, e.held[op.name])
+        case g.Add():
+            operations.add(e, op, e.held[op.name])
+        case g.Multiply():
+            operations.multiply(e, op, e.held[op.name])
+        case g.Norm():
+            operations.norm(e, op, e.held[op.name])
+        case g.Activation():
+            operations.activation(e, op, e.held[op.name])
+        case g.Hadamard():
+            operations.rotate(e, op, e.held[op.name])
+        case g.TokenRange():
+            operations.token_range(e, op, e.held[op.name])
+        case g.Scores() | g.Softmax() | g.Append():
+            raise AssertionError(f"{op.name} is compiled with its attention, and is in no stage")
+        case _:
+            assert_never(op)
 
 
 def _spill(e: Emitter, name: str, direction: str) -> None:

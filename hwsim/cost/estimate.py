@@ -6,7 +6,6 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from hwsim.circuit.sizing import max_tokens
 from hwsim.compiler import compile_graph
 from hwsim.cost.counting import cycles as cycle_model
 from hwsim.cost.counting import roofline
@@ -14,7 +13,7 @@ from hwsim.cost.counting.activity import Activity, Movement, Parts, Timing
 from hwsim.cost.counting.footprint import Footprint, measure
 from hwsim.cost.counting.operations import count_work
 from hwsim.cost.counting.tensor_sizes import Layout, float32_layout
-from hwsim.cost.counting.workload import Decoded, Steps, Workload, decoded_in, schedule
+from hwsim.cost.counting.workload import Decoded, Workload, decoded_in, schedule
 from hwsim.cost.pricing.chip import Chip, size_chip
 from hwsim.cost.pricing.energy import Energy, price_activity
 from hwsim.cost.technologies.loading import Technology, load_technology
@@ -28,6 +27,7 @@ from hwsim.tasks.translation.translate import translate
 from hwsim_rtl.arithmetic import ceil_div
 
 FORMAT = 1
+_PHASES = {g.ENCODE: "encoder", g.DECODE_STEP: "decoder"}
 _AREA_KEYS = ("area_mm2", "logic_area_mm2", "sram_area_mm2", "area_basis")
 
 
@@ -158,8 +158,8 @@ class Estimate:
             }
 
         return {
-            phase: {"layers": listed(parts.layers), "units": listed(parts.units)}
-            for phase, parts in (self.parts or {}).items()
+            _PHASES[name]: {"layers": listed(parts.layers), "units": listed(parts.units)}
+            for name, parts in (self.parts or {}).items()
         }
 
     def _phase(self, activity: Activity) -> dict[str, Any]:
@@ -220,8 +220,8 @@ def estimate_config(
 
     graph = shape_only_graph(model, design.numerics)
     # The start token takes the decoder's first position.
-    if max(source_tokens, output_tokens + 1) > max_tokens(graph):
-        raise InputError(f"this model has only {max_tokens(graph)} positions: give fewer tokens")
+    if max(source_tokens, output_tokens + 1) > graph.max_tokens:
+        raise InputError(f"this model has only {graph.max_tokens} positions: give fewer tokens")
     return replace(
         integer_cost(graph, design, workload, prices),
         basis=cycle_model.STAND_IN_BASIS,
@@ -289,11 +289,12 @@ def _cost(
     workload: Workload,
     technology: Technology,
 ) -> Estimate:
-    def activity(phase: str, ops: tuple[g.Op, ...], steps: Steps) -> Activity:
+    def activity(entry_point: str) -> Activity:
+        ops, steps = layout.graph.entry_points[entry_point].ops, workload.steps[entry_point]
         bound = roofline.roofline_cycles(layout, ops, steps, machine)
-        units = timing.parts[phase].units if timing.parts else {}
+        units = timing.parts[entry_point].units if timing.parts else {}
         busy = Counter({unit: movement.cycles for unit, movement in units.items()})
-        return Activity(count_work(layout, ops, steps), getattr(timing, phase), bound, busy)
+        return Activity(count_work(layout, ops, steps), timing.totals[entry_point], bound, busy)
 
     return Estimate(
         name=name,
@@ -302,8 +303,8 @@ def _cost(
         workload=workload,
         chip=chip,
         footprint=measure(layout, workload),
-        encoder=activity("encoder", layout.graph.encode, workload.encoder),
-        decoder=activity("decoder", layout.graph.decode_step, workload.decoder),
+        encoder=activity(g.ENCODE),
+        decoder=activity(g.DECODE_STEP),
         basis=timing.basis,
         parts=timing.parts,
     )

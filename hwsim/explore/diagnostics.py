@@ -12,13 +12,12 @@ import torch
 
 from hwsim import progress
 from hwsim.backends.reference import executor, operations
-from hwsim.backends.reference.operations import Tensor
 from hwsim.cache import cached_json, fingerprint
 from hwsim.design.limits import MAX_TOKENS
 from hwsim.explore.divergence import sample_examples
 from hwsim.ir import graph as g
 from hwsim.ir.checkpoint import Checkpoint
-from hwsim.ir.formats import Format, dot_product_bits, signed_bits
+from hwsim.ir.formats import Format, Tensor, signed_bits
 from hwsim.models.baseline import float_examples
 from hwsim.models.forward import Example, Forward
 from hwsim.models.loading import Model
@@ -99,11 +98,11 @@ def _measure(forward: Forward, checkpoint: Checkpoint, examples: list[Example]) 
             if not isinstance(op, g.Append):
                 true = result.reshape(tensor.codes.shape).numpy()
                 comparisons[op.name].append(_compare(checkpoint, op, tensor, true))
-            if isinstance(op, g.Linear | g.HeadProduct):
+            if isinstance(op, g.Product):
                 sums[op.name].append(_sums(op, [state[name] for name in op.inputs]))
     return Diagnostics(
         tensors=[_health(graph.ops[name], np.array(rows)) for name, rows in comparisons.items()],
-        products=[_use(graph, graph.ops[name], rows) for name, rows in sums.items()],
+        products=[_use(graph, op, sums[op.name]) for op in graph.products],
         sentences=len(examples),
     )
 
@@ -127,45 +126,19 @@ def _health(op: g.Op, rows: g.Array) -> TensorHealth:
     signal, noise, saturated, count = rows[:, 2:].sum(axis=0)
     snr_db = 10 * math.log10(max(signal, 1e-30) / noise) if noise else _MOST_SNR_DB
     lowest, highest = float(rows[:, 0].min()), float(rows[:, 1].max())
-    kind = g.KIND_OF[type(op)]
-    return TensorHealth(op.name, kind, op.out.bits, lowest, highest, snr_db, saturated / count)
+    return TensorHealth(op.name, op.kind, op.out.bits, lowest, highest, snr_db, saturated / count)
 
 
-def _sums(op: Any, inputs: list[Tensor]) -> tuple[int, int, int]:
+def _sums(op: g.Linear | g.Scores | g.Context, inputs: list[Tensor]) -> tuple[int, int, int]:
     """The least and greatest true sum, and how many sums the accumulator cannot hold."""
-    sums_of: Any = {
-        g.Linear: operations.linear_sums,
-        g.Scores: operations.score_sums,
-        g.Context: operations.context_sums,
-    }[type(op)]
-    sums, held = sums_of(op, *inputs), Format(op.accumulator_bits)
-    return (
-        int(sums.min()),
-        int(sums.max()),
-        int(((sums < held.lowest) | (sums > held.highest)).sum()),
-    )
+    sums, held = operations.product_sums(op, inputs), Format(op.accumulator_bits)
+    overflows = (sums < held.lowest) | (sums > held.highest)
+    return int(sums.min()), int(sums.max()), int(overflows.sum())
 
 
-def _use(graph: g.Graph, op: Any, rows: list[tuple[int, int, int]]) -> AccumulatorUse:
-    formats, length = graph.input_formats(op), graph.channels[op.inputs[0]]
-    if isinstance(op, g.Linear):
-        worst = dot_product_bits(formats[0], op.weight_format, length)
-        provable = provable_bits(op, formats[0])
-    else:
-        length = length // op.heads if isinstance(op, g.Scores) else MAX_TOKENS
-        worst = provable = dot_product_bits(formats[0], formats[1], length)
+def _use(graph: g.Graph, op: g.Product, rows: list[tuple[int, int, int]]) -> AccumulatorUse:
+    x = graph.operands(op)
+    worst, provable = op.worst_case_bits(x, MAX_TOKENS), op.provable_bits(x, MAX_TOKENS)
     least, greatest, overflows = zip(*rows, strict=True)
     observed = signed_bits(min(least), max(greatest))
     return AccumulatorUse(op.name, op.accumulator_bits, worst, provable, observed, sum(overflows))
-
-
-def provable_bits(op: g.Linear, x: Format) -> int:
-    """The accumulator width that these weights cannot overflow, whatever the activations."""
-    weights = op.weight.astype(np.int32) - op.weight_format.zero
-    positive = weights.clip(min=0).sum(axis=1, dtype=np.int64)
-    negative = weights.sum(axis=1, dtype=np.int64) - positive
-    least, greatest = x.span
-    return signed_bits(
-        int((positive * least + negative * greatest).min()),
-        int((positive * greatest + negative * least).max()),
-    )

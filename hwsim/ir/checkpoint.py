@@ -2,8 +2,8 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass, field, fields
-from functools import cached_property
+from dataclasses import asdict, dataclass, field, fields, make_dataclass
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,24 +15,30 @@ from hwsim import progress
 from hwsim.cache import fingerprint
 from hwsim.design import Design, Numerics
 from hwsim.errors import InputError
-from hwsim.files import output_file
+from hwsim.files import output_file, prefix_errors, validated
 from hwsim.ir.formats import Format
-from hwsim.ir.graph import KIND_OF, KINDS, Array, Graph, Op
-from hwsim.ir.tokenizer import Tokenizer
+from hwsim.ir.graph import DECODE_STEP, ENCODE, KINDS, LOGITS, Array, EntryPoint, Graph, Op
+from hwsim.ir.tokenizer import Tokenizer, TokenizerKind
 from hwsim.ir.validity import check_graph
 
 FORMAT = 1
 MAX_STEPS = 256
+_CURE = "copy or quantize it again"
 
 
 @dataclass(frozen=True)
 class Architecture:
-    """What the golden model needs in order to wire the layers for itself."""
+    """The features from which the layers are wired, as docs/numerics.md defines them."""
 
-    family: Literal["t5", "marian", "bart"]
+    # The kind of Hugging Face model. It decides nothing.
+    family: str
     encoder_layers: int
     decoder_layers: int
     feed_forward: Literal["relu", "table", "gated"]
+    norm: Literal["layer", "rms"]
+    norm_place: Literal["before", "after"]
+    positions: Literal["table", "relative_bias"]
+    embedding_norm: bool
 
 
 @dataclass(frozen=True)
@@ -92,7 +98,7 @@ class Checkpoint:
         names_by_id: dict[int, str] = {}
 
         def describe(op: Op) -> dict[str, Any]:
-            entry: dict[str, Any] = {"op": KIND_OF[type(op)]}
+            entry: dict[str, Any] = {"op": op.kind}
             for key, value in vars(op).items():
                 if isinstance(value, np.ndarray):
                     entry[key] = names_by_id.setdefault(id(value), f"{op.name}/{key}")
@@ -101,15 +107,18 @@ class Checkpoint:
                     entry[key] = asdict(value) if isinstance(value, Format) else value
             return entry
 
+        entries = self.graph.entry_points.items()
         manifest = {
             "format": FORMAT,
             "architecture": asdict(self.architecture),
             "generation": asdict(self.generation),
             "logit_fraction_bits": self.graph.logit_fraction_bits,
             "numerics": Design(self.numerics).to_dict()["numerics"],
-            "encode": [describe(op) for op in self.graph.encode],
-            "decode_step": [describe(op) for op in self.graph.decode_step],
-            "tokenizer": {"kind": self.tokenizer.kind, "prefix": self.tokenizer.prefix},
+            "entry_points": [
+                asdict(_EntryPointRecord(name, e.output, e.one_sequence)) for name, e in entries
+            ],
+            **{name: [describe(op) for op in entry.ops] for name, entry in entries},
+            "tokenizer": asdict(_TokenizerRecord(self.tokenizer.kind, self.tokenizer.prefix)),
             "origin": self.origin,
         }
         for name, content in self.tokenizer.files.items():
@@ -155,18 +164,19 @@ def load_checkpoint(path: str | Path) -> Checkpoint:
                 )
             names = file.keys()
             tensors = {name: file.get_tensor(name) for name in names}
-        checkpoint = _assemble(manifest, tensors)
+        with prefix_errors(f"{path} is damaged"):
+            checkpoint = _assemble(_migrated(manifest), tensors)
         check_graph(checkpoint.graph)
         if "sha256" in manifest and manifest.pop("sha256") != _checksum(manifest, tensors):
-            raise InputError(f"{path} is damaged (its checksum differs): copy or quantize it again")
+            raise InputError(f"{path} is damaged (its checksum differs): {_CURE}")
     except InputError:
         raise
     except (SafetensorError, OSError) as error:
         raise InputError(
-            f"{path} is truncated or is not a checkpoint ({error}): copy or quantize it again"
+            f"{path} is truncated or is not a checkpoint ({error}): {_CURE}"
         ) from error
     except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
-        raise InputError(f"{path} is damaged ({error!r}): copy or quantize it again") from error
+        raise InputError(f"{path} is damaged ({error!r}): {_CURE}") from error
     return checkpoint
 
 
@@ -185,40 +195,94 @@ def _checksum(manifest: dict[str, Any], tensors: dict[str, Array]) -> str:
     return checksum.hexdigest()
 
 
-def _assemble(manifest: dict[str, Any], tensors: dict[str, Array]) -> Checkpoint:
+def _migrated(manifest: dict[str, Any]) -> dict[str, Any]:
+    """With the keys that release 0.1.0 did not write. Its family and wiring implied them."""
+    if "entry_points" in manifest:
+        return manifest
+    family = manifest["architecture"]["family"]
+    post_norm = {"norm": "layer", "norm_place": "after", "positions": "table"}
+    pre_norm = {"norm": "rms", "norm_place": "before", "positions": "relative_bias"}
+    features = {"t5": pre_norm, "marian": post_norm, "bart": post_norm}[family]
+    encoded = {op["name"] for op in manifest[ENCODE]}
+    biased = {"has_bias": family != "t5"}
+    return manifest | {
+        "architecture": manifest["architecture"] | features | {"embedding_norm": family == "bart"},
+        "entry_points": [
+            {"name": ENCODE, "output": "encoder.final", "one_sequence": True},
+            {"name": DECODE_STEP, "output": LOGITS, "one_sequence": False},
+        ],
+        # An operation that has no such field ignores it.
+        ENCODE: [op | biased for op in manifest[ENCODE]],
+        DECODE_STEP: [
+            op | biased | {"cross": op["inputs"][-1] in encoded} for op in manifest[DECODE_STEP]
+        ],
+    }
+
+
+@dataclass(frozen=True)
+class _EntryPointRecord:
+    name: str
+    output: str
+    one_sequence: bool
+
+
+@dataclass(frozen=True)
+class _TokenizerRecord:
+    kind: TokenizerKind
+    prefix: str
+
+
+@dataclass(frozen=True)
+class _Manifest:
+    """Each entry point's operations stand beside these keys, under its name."""
+
+    architecture: Architecture
+    generation: Generation
+    logit_fraction_bits: int
+    numerics: dict[str, Any]
+    entry_points: list[_EntryPointRecord]
+    tokenizer: _TokenizerRecord
+    origin: dict[str, Any]
+
+
+@cache
+def _op_record(op_class: type[Op]) -> type:
+    """The fields of an operation as a manifest has them, with a tensor's name for each array."""
+    as_stored: dict[Any, Any] = {Array: str, Array | None: str | None}
+    stored = [
+        (each.name, as_stored.get(each.type, each.type), field(default=each.default))
+        for each in fields(op_class)
+    ]
+    return make_dataclass(op_class.kind, stored, kw_only=True)
+
+
+def _assemble(content: dict[str, Any], tensors: dict[str, Array]) -> Checkpoint:
     def build(entry: dict[str, Any]) -> Op:
         op_class = KINDS[entry["op"]]
-        values = {"name": entry["name"], "inputs": tuple(entry["inputs"])}
-        for key in {constant.name for constant in fields(op_class)} - set(values):
-            value = entry[key]
-            if isinstance(value, dict):
-                value = Format(**value)
-            values[key] = tensors[value] if isinstance(value, str) else value
+        with prefix_errors(entry["name"]):
+            values = dict(vars(validated(_op_record(op_class), entry, missing=_CURE)))
+        for each in fields(op_class):
+            if each.type in (Array, Array | None) and values[each.name] is not None:
+                values[each.name] = tensors[values[each.name]]
         return op_class(**values)
 
     def under(folder: str) -> dict[str, Array]:
         return {n.removeprefix(folder): t for n, t in tensors.items() if n.startswith(folder)}
 
-    numerics = Design.from_dict({"numerics": manifest["numerics"]}).numerics
-    generation: dict[str, Any] = {
-        key: tuple(value) if isinstance(value, list) else value
-        for key, value in manifest["generation"].items()
+    manifest = validated(_Manifest, content, missing=_CURE)
+    numerics = Design.from_dict({"numerics": manifest.numerics}).numerics
+    entry_points = {
+        e.name: EntryPoint(tuple(map(build, content[e.name])), e.output, e.one_sequence)
+        for e in manifest.entry_points
     }
+    files = {name: tensor.tobytes() for name, tensor in under("tokenizer/").items()}
     return Checkpoint(
-        graph=Graph(
-            encode=tuple(map(build, manifest["encode"])),
-            decode_step=tuple(map(build, manifest["decode_step"])),
-            rounding=numerics.rounding,
-            logit_fraction_bits=manifest["logit_fraction_bits"],
-        ),
-        architecture=Architecture(**manifest["architecture"]),
-        generation=Generation(**generation),
+        graph=Graph(entry_points, numerics.rounding, manifest.logit_fraction_bits),
+        architecture=manifest.architecture,
+        generation=manifest.generation,
         numerics=numerics,
-        tokenizer=Tokenizer(
-            **manifest["tokenizer"],
-            files={name: content.tobytes() for name, content in under("tokenizer/").items()},
-        ),
-        origin=manifest["origin"],
+        tokenizer=Tokenizer(manifest.tokenizer.kind, manifest.tokenizer.prefix, files),
+        origin=manifest.origin,
         steps=under("step/"),
         offsets=under("offset/"),
     )

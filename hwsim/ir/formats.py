@@ -1,6 +1,12 @@
-"""Integer formats and the widths that every operation keeps to."""
+"""Integer formats, tensors of codes, and the widths that every operation keeps to."""
 
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
 
 # NumPy and PyTorch wrap silently at 64 bits, and rounding needs one bit of room.
 MAX_INTERMEDIATE_BITS = 63
@@ -36,9 +42,33 @@ class Format:
         return max(abs(end) for end in self.span)
 
 
+@dataclass(frozen=True)
+class Tensor:
+    """Codes, with the row scale `(r, e)` that a softmax or a token range leaves for a product."""
+
+    codes: Array
+    format: Format
+    row_scale: tuple[Array, Array] | None = None
+
+    @property
+    def centred(self) -> Array:
+        """The specification's `x'`."""
+        return np.asarray(self.codes, np.int64) - self.format.zero
+
+
 def signed_bits(lowest: int, highest: int) -> int:
     """The width of the narrowest signed integer that holds both values."""
     return max((value if value >= 0 else ~value).bit_length() for value in (lowest, highest)) + 1
+
+
+def width_of(values: Array) -> int:
+    """The width of the narrowest signed integer that holds them all."""
+    return signed_bits(int(values.min()), int(values.max()))
+
+
+def peak_of(values: Array) -> int:
+    """The greatest magnitude among them."""
+    return max(-int(values.min()), int(values.max()))
 
 
 def dot_product_bits(left: Format, right: Format, length: int) -> int:

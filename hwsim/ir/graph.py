@@ -1,188 +1,145 @@
-"""The integer network as plain data. docs/numerics.md defines what each operation computes.
+"""The integer network as plain data: named entry points, each a list of operations."""
 
-Arrays keep the narrow integer type in which they are stored, and a `bias`, `multiplier` or `shift`
-of length 1 serves every column. Operations that share a constant hold the same array object.
-"""
-
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Generic, Protocol, TypeVar, get_args
 
-from numpy.typing import NDArray
-
+from hwsim.design.limits import MAX_TOKENS
 from hwsim.design.numerics import Rounding
-from hwsim.ir.formats import Format
+from hwsim.ir.formats import Array, Format
+from hwsim.ir.ops.activation import Activation
+from hwsim.ir.ops.add import Add
+from hwsim.ir.ops.append import Append
+from hwsim.ir.ops.base import (
+    HeadProduct,
+    Operands,
+    Operation,
+    Product,
+    Requantizing,
+    Result,
+    Scaling,
+)
+from hwsim.ir.ops.context import Context
+from hwsim.ir.ops.gather import Gather
+from hwsim.ir.ops.hadamard import Hadamard
+from hwsim.ir.ops.linear import Linear
+from hwsim.ir.ops.multiply import Multiply
+from hwsim.ir.ops.norm import Norm
+from hwsim.ir.ops.rescale import Rescale
+from hwsim.ir.ops.scores import Scores
+from hwsim.ir.ops.softmax import Softmax
+from hwsim.ir.ops.token_range import TokenRange
 
-Array = NDArray[Any]
+# Other modules take the operations from here, with these.
+__all__ = ["Array", "HeadProduct", "Operation", "Product", "Requantizing", "Scaling"]
+
+# A `match` on this type ends in `assert_never`, so that mypy finds one that misses an operation.
+Op = (
+    Gather
+    | Rescale
+    | Linear
+    | Append
+    | Scores
+    | Softmax
+    | Context
+    | Add
+    | Multiply
+    | Norm
+    | Activation
+    | Hadamard
+    | TokenRange
+)
+KINDS: dict[str, type[Op]] = {op.kind: op for op in get_args(Op)}
 
 TOKENS = "tokens"
 POSITIONS = "positions"
 LOGITS = "logits"
+# The entry points of an encoder-decoder model.
+ENCODE = "encode"
+DECODE_STEP = "decode_step"
+
+
+class _Wired(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def inputs(self) -> tuple[str, ...]: ...
+
+
+# An integer operation, or a node of the float network.
+T = TypeVar("T", bound=_Wired)
+U = TypeVar("U", bound=_Wired)
 
 
 @dataclass(frozen=True, eq=False)
-class Op:
-    """`name` also names the result. `inputs` are names of results, `TOKENS` or `POSITIONS`."""
+class EntryPoint(Generic[T]):
+    """Operations that a host runs together, on some rows.
 
-    name: str
-    inputs: tuple[str, ...]
-    out: Format
+    The rows are the tokens of `one_sequence`, or else the next token of each of several.
+    """
 
+    ops: tuple[T, ...]
+    output: str
+    one_sequence: bool
 
-@dataclass(frozen=True, eq=False)
-class Requantizing(Op):
-    """An operation that ends in the requantizer, with constants for each column."""
+    @cached_property
+    def inputs(self) -> frozenset[str]:
+        """`TOKENS`, `POSITIONS`, and the results of earlier entry points that it reads."""
+        read = frozenset(name for op in self.ops for name in op.inputs)
+        return read - {op.name for op in self.ops}
 
-    bias: Array
-    multiplier: Array
-    shift: Array
-
-
-@dataclass(frozen=True, eq=False)
-class Gather(Op):
-    table: Array
-    table_format: Format
-    multiplier: Array
-    shift: Array
-
-
-@dataclass(frozen=True, eq=False)
-class Rescale(Requantizing):
-    pass
-
-
-@dataclass(frozen=True, eq=False)
-class Linear(Requantizing):
-    weight: Array
-    weight_format: Format
-    accumulator_bits: int
-
-
-@dataclass(frozen=True, eq=False)
-class Append(Op):
-    pass
-
-
-@dataclass(frozen=True, eq=False)
-class HeadProduct(Op):
-    """A product of two run-time tensors, head by head."""
-
-    heads: int
-    accumulator_bits: int
-    multiplier: Array
-    shift: Array
-
-
-@dataclass(frozen=True, eq=False)
-class Scores(HeadProduct):
-    """Reads queries and keys."""
-
-
-@dataclass(frozen=True, eq=False)
-class Context(HeadProduct):
-    """Reads probabilities and values."""
-
-
-@dataclass(frozen=True, eq=False)
-class Softmax(Op):
-    table: Array
-    position_bias: Array | None
-    causal: bool
-    fraction_bits: int
-    table_shift: int
-    sum_bits: int
-    reciprocal_bits: int
-
-
-@dataclass(frozen=True, eq=False)
-class Add(Op):
-    left_shift: int
-    right_shift: int
-    shift: int
-
-
-@dataclass(frozen=True, eq=False)
-class Multiply(Requantizing):
-    pass
-
-
-@dataclass(frozen=True, eq=False)
-class Norm(Op):
-    gain: Array
-    bias: Array
-    shift: Array
-    centred: bool
-    epsilon: int
-    norm_bits: int
-
-
-@dataclass(frozen=True, eq=False)
-class Activation(Requantizing):
-    table: Array
-    segment_shift: int
-
-
-@dataclass(frozen=True, eq=False)
-class Hadamard(Requantizing):
-    block: int
-
-
-@dataclass(frozen=True, eq=False)
-class TokenRange(Op):
-    multiplier: int
-    shift: int
-    code_shift: int
-    reciprocal_bits: int
-
-
-KINDS: dict[str, type[Op]] = {
-    "gather": Gather,
-    "rescale": Rescale,
-    "linear": Linear,
-    "append": Append,
-    "scores": Scores,
-    "softmax": Softmax,
-    "context": Context,
-    "add": Add,
-    "multiply": Multiply,
-    "norm": Norm,
-    "activation": Activation,
-    "rotate": Hadamard,
-    "token_range": TokenRange,
-}
-KIND_OF = {op_class: kind for kind, op_class in KINDS.items()}
+    def with_ops(self, ops: Iterable[U]) -> "EntryPoint[U]":
+        return EntryPoint(tuple(ops), self.output, self.one_sequence)
 
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """Two entry points. `decode_step` may read results of `encode`, and it ends in `LOGITS`."""
+    """The entry points are in the order in which they first run. The last yields `LOGITS`."""
 
-    encode: tuple[Op, ...]
-    decode_step: tuple[Op, ...]
+    entry_points: dict[str, EntryPoint[Op]]
     rounding: Rounding
     logit_fraction_bits: int
 
     @cached_property
     def ops(self) -> dict[str, Op]:
         """Every operation by name, in the order of execution."""
-        return {op.name: op for op in self.encode + self.decode_step}
+        return {op.name: op for entry in self.entry_points.values() for op in entry.ops}
+
+    @cached_property
+    def results(self) -> dict[str, Result]:
+        results: dict[str, Result] = {}
+        for op in self.ops.values():
+            results[op.name] = op.result([results[name] for name in op.inputs if name in self.ops])
+        return results
 
     @cached_property
     def channels(self) -> dict[str, int]:
         """The channels of each result. For scores and probabilities, the number of heads."""
-        channels: dict[str, int] = {}
-        for op in self.ops.values():
-            match op:
-                case Gather():
-                    channels[op.name] = op.table.shape[1]
-                case Linear():
-                    channels[op.name] = op.weight.shape[0]
-                case Scores():
-                    channels[op.name] = op.heads
-                case _:
-                    channels[op.name] = channels[op.inputs[-1]]
-        return channels
+        return {name: result.channels for name, result in self.results.items()}
 
-    def input_formats(self, op: Op) -> tuple[Format, ...]:
-        """The formats of the results that `op` reads."""
-        return tuple(self.ops[name].out for name in op.inputs if name in self.ops)
+    @cached_property
+    def max_tokens(self) -> int:
+        """The longest sequence that the model can take."""
+        gathers = (op for op in self.ops.values() if isinstance(op, Gather))
+        return min([MAX_TOKENS, *(len(op.table) for op in gathers if op.inputs == (POSITIONS,))])
+
+    @property
+    def products(self) -> list[Product]:
+        return [op for op in self.ops.values() if isinstance(op, Product)]
+
+    def operands(self, op: Operation) -> Operands:
+        return [self.results[name] for name in op.inputs if name in self.ops]
+
+    def input_formats(self, op: Operation) -> tuple[Format, ...]:
+        return tuple(operand.format for operand in self.operands(op))
+
+    def entry_point_of(self, name: str) -> EntryPoint[Op]:
+        """The entry point that makes a result."""
+        return next(entry for entry in self.entry_points.values() if self.ops[name] in entry.ops)
+
+    def mapped(self, change: Callable[[Op], Op]) -> "Graph":
+        """A copy with `change(op)` in place of each operation."""
+        changed = {name: e.with_ops(map(change, e.ops)) for name, e in self.entry_points.items()}
+        return replace(self, entry_points=changed)

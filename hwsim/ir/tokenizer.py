@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
+TokenizerKind = Literal["tokenizers", "marian"]
+
 # What `clean_up_tokenization_spaces` takes the spaces out of, in order.
 _CLEANED_UP = (" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're")
 _DEFAULT_SETTINGS = {
@@ -25,7 +27,7 @@ class Tokenizer:
     A special token's spelling, such as </s>, is that token in the prefix, and text in a sentence.
     """
 
-    kind: Literal["tokenizers", "marian"]
+    kind: TokenizerKind
     prefix: str
     files: dict[str, bytes] = field(repr=False)
 

@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cache
+from typing import assert_never
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from hwsim.ir.graph import TOKENS
+from hwsim.ir.graph import LOGITS, TOKENS
 from hwsim.models import network as n
 
-# A source's tokens, and the decoder's input tokens.
+# The tokens that each entry point reads: a source's, and the decoder's input.
 Example = tuple[list[int], list[int]]
 
 
@@ -59,49 +60,52 @@ class Forward:
 
     def results(self, examples: Sequence[Example]) -> Iterator[tuple[n.Node, Tensor]]:
         """Each node with its result, in order. Stop early to skip the logits."""
-        source, target = (Rows(side, self.device) for side in zip(*examples, strict=True))
-        nodes = self.network.nodes.values()
-        last_reader = {name: node for node in nodes for name in node.inputs}
+        batches = [Rows(side, self.device) for side in zip(*examples, strict=True)]
+        last_reader = {name: node for node in self.network.nodes.values() for name in node.inputs}
         values: dict[str, Tensor] = {}
-        for node in nodes:
-            rows = source if node.name.startswith("encoder.") else target
-            keys = source if ".cross." in node.name else rows
-            inputs = [values[name] for name in node.inputs if name in values]
-            values[node.name] = self.finish(node, self._evaluate(node, inputs, rows, keys))
-            yield node, values[node.name]
-            for name in node.inputs:
-                if last_reader[name] is node:
-                    values.pop(name, None)
+        for entry, rows in zip(self.network.entry_points.values(), batches, strict=True):
+            for node in entry.ops:
+                keys = batches[0] if isinstance(node, n.AttentionPart) and node.cross else rows
+                inputs = [values[name] for name in node.inputs if name in values]
+                result = self._evaluate(node, inputs, rows, keys)
+                values[node.name] = self.quantize_output(node, result)
+                yield node, values[node.name]
+                for name in node.inputs:
+                    if last_reader[name] is node:
+                        values.pop(name, None)
 
     def logits(self, examples: Sequence[Example]) -> Tensor:
-        last = self.network.decode_step[-1]
-        return next(value for node, value in self.results(examples) if node is last)
+        return next(value for node, value in self.results(examples) if node.name == LOGITS)
 
     def _evaluate(self, node: n.Node, inputs: list[Tensor], rows: Rows, keys: Rows) -> Tensor:
-        match node, inputs:
-            case n.Gather(), _:
-                indices = rows.tokens if node.inputs == (TOKENS,) else rows.positions
-                return (self.look_up(node, indices) + node.offset) * node.factor
-            case n.Linear(), [x]:
+        if isinstance(node, n.Gather):
+            indices = rows.tokens if node.inputs == (TOKENS,) else rows.positions
+            return (self.look_up(node, indices) + node.offset) * node.factor
+        x, y = inputs[0], inputs[-1]
+        match node:
+            case n.Linear():
                 return self.project(node, x).relu() if node.relu else self.project(node, x)
-            case n.Scores(), [q, k]:
-                return rows.by_head(q * node.factor, node.heads) @ keys.by_head(k, node.heads).mT
-            case n.Softmax(), [scores]:
-                return _exponentials(node, scores, keys)
-            case n.Context(), [p, v]:
-                return rows.by_row(p @ keys.by_head(v, node.heads) / p.sum(-1, keepdim=True))
-            case n.Add(), [a, b]:
-                return a + b
-            case n.Multiply(), [a, b]:
-                return a * b
-            case n.Norm(), [x]:
+            case n.Scores():
+                return rows.by_head(x * node.factor, node.heads) @ keys.by_head(y, node.heads).mT
+            case n.Softmax():
+                return _exponentials(node, x, keys)
+            case n.Context():
+                return rows.by_row(x @ keys.by_head(y, node.heads) / x.sum(-1, keepdim=True))
+            case n.Add():
+                return x + y
+            case n.Multiply():
+                return x * y
+            case n.Norm():
                 x = x - x.mean(-1, keepdim=True) if node.centred else x
                 return self.apply_gain(node, x * (x.square().mean(-1, True) + node.epsilon).rsqrt())
-            case n.Activation(), [x]:
+            case n.Activation():
                 return activate(node.function, x)
-            case n.Hadamard(), [x]:
+            case n.Hadamard():
                 return hadamard_blocks(x * node.before, node.block) * node.after
-        return inputs[0]
+            case n.Rescale() | n.TokenRange() | n.Append():
+                return x
+            case _:
+                assert_never(node)
 
     def look_up(self, node: n.Gather, indices: Tensor) -> Tensor:
         return node.table[indices]
@@ -112,7 +116,7 @@ class Forward:
     def apply_gain(self, node: n.Norm, x: Tensor) -> Tensor:
         return torch.addcmul(node.bias, x, node.gain)
 
-    def finish(self, node: n.Node, value: Tensor) -> Tensor:
+    def quantize_output(self, node: n.Node, value: Tensor) -> Tensor:
         return value
 
 

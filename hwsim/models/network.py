@@ -3,21 +3,23 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, assert_never
 
 from torch import Tensor
+
+from hwsim.ir.graph import EntryPoint
 
 ActivationFunction = Literal["gelu", "gelu_tanh", "swish"]
 
 
 @dataclass(frozen=True, eq=False)
-class Node:
+class _Node:
     name: str
     inputs: tuple[str, ...]
 
 
 @dataclass(frozen=True, eq=False)
-class Gather(Node):
+class Gather(_Node):
     """`(table[index] + offset) * factor`."""
 
     table: Tensor
@@ -26,30 +28,38 @@ class Gather(Node):
 
 
 @dataclass(frozen=True, eq=False)
-class Rescale(Node):
+class Rescale(_Node):
     """A change of format, which leaves real values as they are."""
 
 
 @dataclass(frozen=True, eq=False)
-class Linear(Node):
+class Linear(_Node):
     weight: Tensor
+    # Zeros unless the model's layer `has_bias`, or a transform has given it one.
     bias: Tensor
+    has_bias: bool
     relu: bool = False
 
 
 @dataclass(frozen=True, eq=False)
-class Append(Node):
+class Append(_Node):
     pass
 
 
 @dataclass(frozen=True, eq=False)
-class Scores(Node):
+class AttentionPart(_Node):
+    # Whether the keys are the source's, from the first entry point, or the rows' own.
+    cross: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Scores(AttentionPart):
     heads: int
     factor: float
 
 
 @dataclass(frozen=True, eq=False)
-class Softmax(Node):
+class Softmax(AttentionPart):
     """Exponentials relative to the row's largest. `Context` divides by their sum."""
 
     causal: bool
@@ -57,35 +67,36 @@ class Softmax(Node):
 
 
 @dataclass(frozen=True, eq=False)
-class Context(Node):
+class Context(AttentionPart):
     heads: int
 
 
 @dataclass(frozen=True, eq=False)
-class Add(Node):
+class Add(_Node):
     pass
 
 
 @dataclass(frozen=True, eq=False)
-class Multiply(Node):
+class Multiply(_Node):
     pass
 
 
 @dataclass(frozen=True, eq=False)
-class Norm(Node):
+class Norm(_Node):
     gain: Tensor
     bias: Tensor
+    has_bias: bool
     centred: bool
     epsilon: float
 
 
 @dataclass(frozen=True, eq=False)
-class Activation(Node):
+class Activation(_Node):
     function: ActivationFunction
 
 
 @dataclass(frozen=True, eq=False)
-class Hadamard(Node):
+class Hadamard(_Node):
     """`after * H(before * x)`, where H is the orthonormal Hadamard transform of each block."""
 
     block: int
@@ -94,34 +105,54 @@ class Hadamard(Node):
 
 
 @dataclass(frozen=True, eq=False)
-class TokenRange(Node):
+class TokenRange(_Node):
     """A change to a format with a step for each token."""
 
 
+Node = (
+    Gather
+    | Rescale
+    | Linear
+    | Append
+    | Scores
+    | Softmax
+    | Context
+    | Add
+    | Multiply
+    | Norm
+    | Activation
+    | Hadamard
+    | TokenRange
+)
 N = TypeVar("N", bound=Node)
 
 
 @dataclass(frozen=True, eq=False)
 class Network:
-    encode: tuple[Node, ...]
-    decode_step: tuple[Node, ...]
+    entry_points: dict[str, EntryPoint[Node]]
 
     @cached_property
     def nodes(self) -> dict[str, Node]:
-        return {node.name: node for node in self.encode + self.decode_step}
+        return {node.name: node for entry in self.entry_points.values() for node in entry.ops}
 
     @cached_property
     def channels(self) -> dict[str, int]:
         """The channels of each result. For scores and probabilities, the number of heads."""
         channels: dict[str, int] = {}
         for name, node in self.nodes.items():
-            if isinstance(node, Gather):
-                channels[name] = node.table.shape[1]
-            elif isinstance(node, Linear):
-                channels[name] = node.weight.shape[0]
-            else:
-                by_head = isinstance(node, Scores)
-                channels[name] = getattr(node, "heads", 0) if by_head else channels[node.inputs[-1]]
+            match node:
+                case Gather():
+                    channels[name] = node.table.shape[1]
+                case Linear():
+                    channels[name] = node.weight.shape[0]
+                case Scores():
+                    channels[name] = node.heads
+                case Softmax() | Context() | Append() | Rescale() | Hadamard() | TokenRange():
+                    channels[name] = channels[node.inputs[-1]]
+                case Add() | Multiply() | Norm() | Activation():
+                    channels[name] = channels[node.inputs[0]]
+                case _:
+                    assert_never(node)
         return channels
 
     def of_kind(self, kind: type[N]) -> list[N]:
@@ -152,26 +183,22 @@ class Network:
 
     def changed(self, changes: dict[str, dict[str, Any]]) -> "Network":
         """A copy in which the named nodes have these new fields."""
+        return self._rewritten(lambda nodes: (replace(n, **changes.get(n.name, {})) for n in nodes))
 
-        def update(nodes: Iterable[Node]) -> tuple[Node, ...]:
-            return tuple(replace(node, **changes.get(node.name, {})) for node in nodes)
-
-        return Network(update(self.encode), update(self.decode_step))
-
-    def mapped(self, function: Callable[[str, Tensor], Tensor]) -> "Network":
-        """A copy with `function(field, tensor)` in place of each tensor. Tied ones stay tied."""
+    def mapped(self, function: Callable[[Tensor], Tensor]) -> "Network":
+        """A copy with `function(tensor)` in place of each tensor. Tied ones stay tied."""
         made: dict[int, Tensor] = {}
         changes: dict[str, dict[str, Any]] = {name: {} for name in self.nodes}
         for name, node in self.nodes.items():
             for key, value in vars(node).items():
                 if isinstance(value, Tensor):
                     if id(value) not in made:
-                        made[id(value)] = function(key, value)
+                        made[id(value)] = function(value)
                     changes[name][key] = made[id(value)]
         return self.changed(changes)
 
     def to(self, device: str) -> "Network":
-        return self.mapped(lambda _, tensor: tensor.to(device))
+        return self.mapped(lambda tensor: tensor.to(device))
 
     def with_stage(self, stage: Node) -> "Network":
         """A copy in which all that read the input of `stage` read `stage` instead."""
@@ -184,4 +211,7 @@ class Network:
                 if node.name == source:
                     yield stage
 
-        return Network(tuple(splice(self.encode)), tuple(splice(self.decode_step)))
+        return self._rewritten(splice)
+
+    def _rewritten(self, rewrite: Callable[[Iterable[Node]], Iterable[Node]]) -> "Network":
+        return Network({name: e.with_ops(rewrite(e.ops)) for name, e in self.entry_points.items()})

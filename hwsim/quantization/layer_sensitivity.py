@@ -51,9 +51,6 @@ class _Recorded(Forward):
 
     def _evaluate(self, node: n.Node, inputs: list[Tensor], rows: Rows, keys: Rows) -> Tensor:
         result = super()._evaluate(node, inputs, rows, keys).requires_grad_()
-        # Cross-attention's keys and values belong to the decoder, but have the source's rows.
-        if node in self.network.encode:
-            rows = keys
         self.steps[node.name] = _Step(node, inputs, rows, keys, result)
         return result
 

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, TypeVar, assert_never
 
 import numpy as np
 import torch
@@ -13,8 +13,9 @@ from hwsim.design import Numerics
 from hwsim.design.limits import MAX_TOKENS
 from hwsim.errors import InputError
 from hwsim.ir import graph as g
-from hwsim.ir.formats import MAX_SHIFT, Format, dot_product_bits
-from hwsim.ir.validity import check_graph, value_peak
+from hwsim.ir.formats import MAX_SHIFT, Format
+from hwsim.ir.ops.base import Operands, Result
+from hwsim.ir.validity import check_graph
 from hwsim.models import network as n
 from hwsim.quantization import lookup_tables
 from hwsim.quantization.calibration.ranges import LN2
@@ -33,16 +34,19 @@ _FINEST_GATHER_SHARE = 2.0**-10
 _UNSET: Any = None
 # The fields that every operation begins with: its name, inputs and output format.
 Head = tuple[str, tuple[str, ...], Format]
-Scaling = TypeVar("Scaling", bound=g.Requantizing | g.Gather | g.HeadProduct)
+Scaling = TypeVar("Scaling", bound=g.Scaling)
+Product = TypeVar("Product", g.Linear, g.Scores, g.Context)
 
 
 def lower(plan: Plan, numerics: Numerics) -> tuple[g.Graph, dict[str, Encoding]]:
     """The graph, and what the codes of each of its results stand for."""
     lowering = _Lowering(plan, numerics)
-    encode = tuple(map(lowering.lower, plan.network.encode))
-    decode_step = tuple(map(lowering.lower, plan.network.decode_step))
+    entry_points = {
+        name: entry.with_ops(map(lowering.lower, entry.ops))
+        for name, entry in plan.network.entry_points.items()
+    }
     fraction_bits = -_exponent(lowering.encodings[g.LOGITS].step / LN2)
-    graph = g.Graph(encode, decode_step, numerics.rounding, fraction_bits)
+    graph = g.Graph(entry_points, numerics.rounding, fraction_bits)
     check_graph(graph)
     return graph, lowering.encodings
 
@@ -62,7 +66,7 @@ class _Lowering:
     def __init__(self, plan: Plan, numerics: Numerics) -> None:
         self.plan, self.network, self.numerics = plan, plan.network, numerics
         self.encodings = dict(plan.encodings)
-        self.ops: dict[str, g.Op] = {}
+        self.results: dict[str, Result] = {}
         self.arrays: dict[Any, g.Array] = {}
 
     def lower(self, node: n.Node) -> g.Op:
@@ -70,60 +74,68 @@ class _Lowering:
         if isinstance(node, n.Append):
             self.encodings[node.name] = inputs[0]
         head = (node.name, node.inputs, self.encodings[node.name].format)
-        self.ops[node.name] = self._build(node, head, inputs)
-        return self.ops[node.name]
+        op = self._build(node, head, inputs)
+        self.results[op.name] = op.result(self._operands(op))
+        return op
 
     def _build(self, node: n.Node, head: Head, inputs: list[Encoding]) -> g.Op:
-        blank = (*head, _UNSET, _UNSET, _UNSET)
-        match node, inputs:
-            case n.Gather(), _:
-                return self._gather(node, head)
-            case n.Rescale(), [x]:
+        if isinstance(node, n.Gather):
+            return self._gather(node, head)
+        blank, x, y = (*head, _UNSET, _UNSET, _UNSET), inputs[0], inputs[-1]
+        match node:
+            case n.Rescale():
                 return self._scaled(g.Rescale(*blank), x.step, x.offset)
-            case n.Linear(), [x]:
-                w = self.plan.weights[node.name]
-                bits = self._accumulator_bits(x, w, w.codes.shape[1])
-                op = g.Linear(*blank, self._codes(node.name), w.format, bits)
+            case n.Linear():
+                w, codes = self.plan.weights[node.name], self._codes(node.name)
+                linear = g.Linear(*blank, codes, w.format, _UNSET, has_bias=node.has_bias)
                 step = w.step * 2.0 ** _exponent(x.step / w.input_step)  # if x was coarsened
-                return self._scaled(op, step, self.plan.biases[node.name])
-            case n.Scores(), [q, k]:
+                return self._scaled(self._accumulating(linear), step, self.plan.biases[node.name])
+            case n.Scores():
+                scores = g.Scores(*head, node.heads, _UNSET, _UNSET, _UNSET, cross=node.cross)
                 width = self.network.channels[node.inputs[0]] // node.heads
-                bits = self._accumulator_bits(q, k, width)
-                step = (q.step * k.step)[::width] * node.factor
-                return self._scaled(g.Scores(*head, node.heads, bits, _UNSET, _UNSET), step)
-            case n.Softmax(), [scores]:
-                return self._softmax(node, head, scores)
-            case n.Context(), [p, v]:
-                bits = self._accumulator_bits(p, v, MAX_TOKENS)
-                return self._scaled(g.Context(*head, node.heads, bits, _UNSET, _UNSET), v.step)
-            case n.Add(), [a, b]:
-                exponents = [_exponent(e.step) for e in (a, b, self.encodings[node.name])]
+                step = (x.step * y.step)[::width] * node.factor
+                return self._scaled(self._accumulating(scores), step)
+            case n.Softmax():
+                return self._softmax(node, head, x)
+            case n.Context():
+                context = g.Context(*head, node.heads, _UNSET, _UNSET, _UNSET, cross=node.cross)
+                return self._scaled(self._accumulating(context), y.step)
+            case n.Append():
+                return g.Append(*head)
+            case n.Add():
+                exponents = [_exponent(e.step) for e in (x, y, self.encodings[node.name])]
                 return g.Add(*head, *(exponent - min(exponents) for exponent in exponents))
-            case n.Multiply(), [a, b]:
-                return self._scaled(g.Multiply(*blank), a.step * b.step)
-            case n.Norm(), [x]:
+            case n.Multiply():
+                return self._scaled(g.Multiply(*blank), x.step * y.step)
+            case n.Norm():
                 return self._norm(node, head, x)
-            case n.Activation(), [x]:
+            case n.Activation():
                 index_bits = self.numerics.activation_table_bits
                 table, shift = lookup_tables.relu_residual_table(
                     node.function, _exponent(x.step), index_bits
                 )
                 return self._scaled(g.Activation(*blank, self._array(table), shift), x.step)
-            case n.Hadamard(), [x]:
+            case n.Hadamard():
                 step = x.step * node.before * node.after / node.block**0.5
                 return self._scaled(g.Hadamard(*blank, node.block), step)
-            case n.TokenRange(), [x]:
+            case n.TokenRange():
                 return self._token_range(node, head, x)
-        return g.Append(*head)
+            case _:
+                assert_never(node)
 
-    def _accumulator_bits(self, left: Any, right: Any, length: int) -> int:
-        return self.numerics.accumulator_bits or dot_product_bits(left.format, right.format, length)
+    def _operands(self, op: g.Operation) -> Operands:
+        return [self.results[name] for name in op.inputs if name in self.results]
+
+    def _accumulating(self, op: Product) -> Product:
+        """Fill in the accumulator's width."""
+        bits = self.numerics.accumulator_bits or op.worst_case_bits(self._operands(op), MAX_TOKENS)
+        return replace(op, accumulator_bits=bits)
 
     def _scaled(self, op: Scaling, step: Tensor, bias: Tensor | float = 0.0) -> Scaling:
         """Fill in the requantizer, for a value whose real worth is `value * step + bias`."""
         out = self.encodings[op.name]
         biases = ((bias - out.offset.double()) / step).round()
-        peak = value_peak(op, self.ops) + int(biases.abs().max())
+        peak = op.value_peak(self._operands(op)) + int(biases.abs().max())
         bits = multiplier_room(peak, self.numerics.multiplier_bits)
         if bits < 1:
             raise InputError(f"{op.name} needs over 63 bits: lower accumulator_bits")
@@ -202,6 +214,7 @@ class _Lowering:
             centred=node.centred,
             epsilon=max(1, round(node.epsilon * channels / float(x.step) ** 2)),
             norm_bits=bits,
+            has_bias=node.has_bias,
         )
 
     def _token_range(self, node: n.TokenRange, head: Head, x: Encoding) -> g.TokenRange:

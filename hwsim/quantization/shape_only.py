@@ -32,16 +32,12 @@ def shape_only_graph(model: str | Path, numerics: Numerics) -> Graph:
     network = network_without_weights(model)
     shapes = {node.name: node.weight.shape for node in network.of_kind(n.Linear)}
     shapes |= {node.name: node.table.shape for node in network.of_kind(n.Gather)}
-    has_biases = any(norm.centred for norm in network.of_kind(n.Norm))
 
-    def stand_in(key: str, tensor: Tensor) -> Tensor:
-        """Each matrix repeats one row, so it takes no memory."""
-        row = ordinary(tensor.shape[-1])
-        if key == "bias" and not has_biases:
-            row.zero_()
-        return row.expand(tensor.shape)
-
-    network = network.mapped(stand_in)
+    # Each matrix repeats one row, so it takes no memory.
+    network = network.mapped(lambda tensor: ordinary(tensor.shape[-1]).expand(tensor.shape))
+    for layer in network.nodes.values():
+        if isinstance(layer, n.Linear | n.Norm) and not layer.has_bias:
+            layer.bias.zero_()
     tuned = numerics.scheme == "tuned"
     if tuned:
         for table in tied_tables(network):
@@ -65,7 +61,7 @@ def shape_only_graph(model: str | Path, numerics: Numerics) -> Graph:
         if isinstance(node, n.Linear):
             input_step = encodings[node.inputs[0]].step
             biases[node.name] = ordinary(rows)
-            if not tuned and not has_biases:
+            if not tuned and not node.has_bias:
                 biases[node.name].zero_()
         fresh = WeightCodes(
             codes.expand(shapes[node.name]), Format(bits), step * input_step.mean(), input_step

@@ -32,16 +32,19 @@ class Layers:
 def real_layers(checkpoint: Checkpoint, rows: int) -> Layers:
     """Linear layers from the middle of the encoder, on sentences of the built-in sample."""
     graph = checkpoint.graph
+    name, entry = next(iter(graph.entry_points.items()))
     # Queries, keys and values read one tensor, so the first stands for all three.
-    linears = {op.inputs[0]: op for op in reversed(graph.encode) if isinstance(op, g.Linear)}
+    linears = {op.inputs[0]: op for op in reversed(entry.ops) if isinstance(op, g.Linear)}
     first = max(len(linears) // LAYERS - 1, 0) // 2 * LAYERS
     in_order = sorted(linears.values(), key=lambda op: list(graph.ops).index(op.name))
     ops = in_order[first : first + LAYERS]
-    so_far = replace(graph, encode=graph.encode[: list(graph.ops).index(ops[-1].name)])
+    so_far = replace(
+        graph, entry_points={name: entry.with_ops(entry.ops[: entry.ops.index(ops[-1])])}
+    )
     states, tokens = [], 0
     for source in checkpoint.tokenizer.encode(calibration_text(None, "en", rows)):
         source = source[: checkpoint.generation.max_length]
-        states.append(executor.encode(so_far, source))
+        states.append(executor.trace(so_far, source))
         if (tokens := tokens + len(source)) >= rows:
             break
 

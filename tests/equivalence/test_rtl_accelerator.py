@@ -92,7 +92,7 @@ def test_the_harness_gives_the_golden_bits_in_the_predicted_cycles(family, numer
     design, banned = Design(numerics, MACHINE), checkpoint.generation.banned
     executable = compile_graph(checkpoint.graph, design, banned=banned, batch=batch, beam=beam)
     workload = schedule(list(map(decoded_as, map(len, sources), outputs)), batch)
-    encoder, decoder = count_workload(executable, workload, keep_logits=True)
+    encoder, decoder = count_workload(executable, workload, keep_logits=True).values()
     assert programs.total([*encoder, *decoder]).counters == tuple(backend.counters.values())
 
 

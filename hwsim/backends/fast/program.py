@@ -1,8 +1,7 @@
 """Turns the graph into the structures that the kernels walk, and gives each result a buffer."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, assert_never
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -16,6 +15,7 @@ from hwsim.ir.formats import MAX_TOKEN_STEP, Format
 from hwsim.ir.graph import Array
 
 _INT32_MAX = np.iinfo(np.int32).max
+Cells = Literal["batch", "source", "target"]
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Rows:
 class Cache:
     """A buffer with a cell for each token. The encoder's own cells last for one batch only."""
 
-    cells: str
+    cells: Cells
     heads: int
     width: int
     dtype: np.dtype[Any]
@@ -48,15 +48,14 @@ class Program:
         # C structures hold bare addresses, so what they point to is kept alive here.
         self._kept: list[Any] = []
         self._free: list[int] = []
-        self.encode = self._entry_point(graph.encode)
-        self.decode_step = self._entry_point(graph.decode_step)
+        self.entry_points = {name: self._entry_point(e) for name, e in graph.entry_points.items()}
         self.logits = self._buffer_of[g.LOGITS]
 
-    def _entry_point(self, ops: Sequence[g.Op]) -> Any:
+    def _entry_point(self, entry: g.EntryPoint[g.Op]) -> Any:
         """A buffer is reused once its result has been read, which keeps the working set small."""
-        last_reader = {name: op for op in ops for name in (op.name, *op.inputs)}
+        last_reader = {name: op for op in entry.ops for name in (op.name, *op.inputs)}
         structures = []
-        for op in ops:
+        for op in entry.ops:
             if isinstance(op, g.Append):
                 structures += self._appends(op, op.inputs[0])
             else:
@@ -70,7 +69,7 @@ class Program:
         return ffi.new("Program *", [self._kept[-1], len(structures), rounding])
 
     def _take(self, op: g.Op) -> int:
-        shape = Rows(self.graph.channels[op.name], isinstance(op, g.Scores | g.Softmax))
+        shape = Rows(self.graph.channels[op.name], op.by_key)
         for index in reversed(self._free):
             if self.buffers[index] == shape:
                 self._free.remove(index)
@@ -84,10 +83,9 @@ class Program:
         reader = next((o for o in products if o.inputs[1] == op.name), None)
         if reader is None:
             return []
+        cells: Cells = "source" if reader.cross else "batch"
         if isinstance(op, g.Append):
             cells = "target"
-        else:
-            cells = "batch" if reader in self.graph.encode else "source"
         channels = self.graph.channels[op.name]
         self._cache_of[op.name] = len(self.buffers)
         self.buffers.append(Cache(cells, reader.heads, channels // reader.heads, _storage(op.out)))
@@ -101,86 +99,94 @@ class Program:
         return [append]
 
     def _structure(self, op: g.Op) -> dict[str, Any]:
-        kind, channels = g.KIND_OF[type(op)], self.graph.channels[op.name]
         inputs = [self._buffer_of[name] for name in op.inputs if name in self._buffer_of]
         structure: dict[str, Any] = {
-            "kind": getattr(lib, kind.upper()),
             "inputs": inputs[:1] + inputs[-1:],
             "output": self._buffer_of[op.name],
-            "channels": channels,
+            "channels": self.graph.channels[op.name],
             "lowest": op.out.span[0],
             "highest": op.out.span[1],
-            "accumulator_bits": getattr(op, "accumulator_bits", 0),
         }
-        columns = len(op.table) if isinstance(op, g.Gather) else channels
+        columns = op.columns(self.graph.operands(op))
         for key in ("bias", "multiplier", "shift"):
-            if isinstance(values := getattr(op, key, None), np.ndarray):
+            if isinstance(values := op.constants.get(key), np.ndarray):
                 structure[key] = self._by_column(values, columns, np.int64)
+        if isinstance(op, g.Product):
+            structure["accumulator_bits"] = op.accumulator_bits
         if isinstance(op, g.HeadProduct):
             structure["inputs"][1] = self._cache_of[op.inputs[1]]
-            structure["attention"] = self._attention(op)
-        elif isinstance(op, g.Softmax):
-            structure["attention"] = self._attention(self.graph.ops[op.inputs[0]])
-        if constants := self._constants(op):
-            structure[kind] = constants
-        return structure
+        return structure | self._kind(op)
 
-    def _constants(self, op: g.Op) -> dict[str, Any]:
-        """The member of the union in `Op` that goes with this kind."""
-
-        def same(*keys: str) -> dict[str, Any]:
-            return {key: getattr(op, key) for key in keys}
-
+    def _kind(self, op: g.Op) -> dict[str, Any]:
+        """The `kind` in `Op`, and the members that go with it."""
         match op:
             case g.Gather():
                 dtype = _storage(Format(op.table_format.bits, op.table_format.signed))
-                return {
+                gather = {
                     "table": self._constant(op.table, dtype),
                     "element_bytes": dtype.itemsize,
                     "zero": op.table_format.zero,
                     "by_position": op.inputs[0] == g.POSITIONS,
                 }
+                return {"kind": lib.GATHER, "gather": gather}
+            case g.Rescale():
+                return {"kind": lib.RESCALE}
             case g.Linear():
-                return self._linear(op)
+                return {"kind": lib.LINEAR, "linear": self._linear(op)}
+            case g.Append():
+                raise AssertionError("an append is made with the cache that it fills")
+            case g.Scores():
+                return {"kind": lib.SCORES, "attention": self._attention(op)}
             case g.Softmax():
-                constants = same("causal", "fraction_bits", "table_shift", "sum_bits")
-                if op.position_bias is not None:
-                    constants["position_bias"] = self._constant(op.position_bias, np.int32)
-                    constants["reach"] = op.position_bias.shape[1] // 2
-                return constants | {
-                    "table": self._constant(op.table, np.int32),
-                    "index_bits": len(op.table).bit_length() - 1,
-                    "reciprocal_bits": op.reciprocal_bits,
-                }
+                attention = self._attention(self.graph.ops[op.inputs[0]])
+                return {"kind": lib.SOFTMAX, "attention": attention, "softmax": self._softmax(op)}
+            case g.Context():
+                return {"kind": lib.CONTEXT, "attention": self._attention(op)}
             case g.Add():
-                return same("left_shift", "right_shift", "shift")
+                return {"kind": lib.ADD, "add": op.constants}
+            case g.Multiply():
+                return {"kind": lib.MULTIPLY}
             case g.Norm():
                 gain = self._by_column(op.gain, self.graph.channels[op.name], np.int32)
-                return same("epsilon", "centred", "norm_bits") | {"gain": gain}
+                norm = {"epsilon": op.epsilon, "centred": op.centred, "norm_bits": op.norm_bits}
+                return {"kind": lib.NORM, "norm": norm | {"gain": gain}}
             case g.Activation():
-                table = self._constant(op.table, np.int64)
-                return same("segment_shift") | {"table": table, "segments": len(op.table) - 1}
+                table = {"table": self._constant(op.table, np.int64), "segments": len(op.table) - 1}
+                activation = table | {"segment_shift": op.segment_shift}
+                return {"kind": lib.ACTIVATION, "activation": activation}
             case g.Hadamard():
-                return same("block")
+                return {"kind": lib.ROTATE, "rotate": {"block": op.block}}
             case g.TokenRange():
-                constants = same("multiplier", "shift", "code_shift", "reciprocal_bits")
-                return constants | {"largest_step": MAX_TOKEN_STEP}
-        return {}
+                token_range = op.constants | {"largest_step": MAX_TOKEN_STEP}
+                return {"kind": lib.TOKEN_RANGE, "token_range": token_range}
+            case _:
+                assert_never(op)
+
+    def _softmax(self, op: g.Softmax) -> dict[str, Any]:
+        constants = op.constants | {
+            "table": self._constant(op.table, np.int32),
+            "index_bits": len(op.table).bit_length() - 1,
+            "position_bias": ffi.NULL,
+        }
+        if op.position_bias is not None:
+            constants["position_bias"] = self._constant(op.position_bias, np.int32)
+            constants["reach"] = op.position_bias.shape[1] // 2
+        return constants
 
     def _linear(self, op: g.Linear) -> dict[str, Any]:
-        source = self.graph.ops[op.inputs[0]]
-        product, row_scaled = weight_layout.pack(op, source.out), isinstance(source, g.TokenRange)
+        [x] = self.graph.operands(op)
+        product, row_scaled = weight_layout.pack(op, x.format), x.row_scale_peak > 1
         constants = {
             key: self._constant(value, value.dtype) if isinstance(value, np.ndarray) else value
             for key, value in vars(product).items()
         }
-        line = weight_layout.fused_requantizer(op, source.out, product, self.graph.rounding)
+        line = weight_layout.fused_requantizer(op, x.format, product, self.graph.rounding)
         if line and not row_scaled:
             for key, values in zip(("slope", "intercept"), line, strict=True):
                 constants[key] = self._by_column(values, len(op.weight), np.float64)
         return constants | {"inputs": op.weight.shape[1], "row_scaled": row_scaled}
 
-    def _attention(self, op: g.Op) -> dict[str, Any]:
+    def _attention(self, op: g.Operation) -> dict[str, Any]:
         cache = self.buffers[self._cache_of[op.inputs[1]]]
         assert isinstance(cache, Cache)
         left, right = self.graph.input_formats(op)

@@ -74,19 +74,19 @@ class Workspace:
         for tokens, source_start in sources:
             spans = (self._batch_cells + len(rows), len(tokens), source_start, len(tokens))
             rows += [Row(token, position, *spans) for position, token in enumerate(tokens)]
-        self._run(self._program.encode, rows)
+        self._run(g.ENCODE, rows)
 
     def decode_step(self, rows: Sequence[Row]) -> Array:
         """The logits, which the next call overwrites."""
-        self._run(self._program.decode_step, rows)
+        self._run(g.DECODE_STEP, rows)
         vocabulary = self._program.graph.channels[g.LOGITS]
         return self._arrays[self._program.logits][: len(rows), :vocabulary]
 
-    def _run(self, entry_point: Any, rows: Sequence[Row]) -> None:
+    def _run(self, entry_point: str, rows: Sequence[Row]) -> None:
         self._rows[: len(rows)] = rows
         self._batch.row_count = len(rows)
         self._batch.key_stride = padded(max(max(r.own_length, r.source_length) for r in rows))
-        self._kernels.run(entry_point, self._batch)
+        self._kernels.run(self._program.entry_points[entry_point], self._batch)
 
 
 def _allocate(buffer: Rows | Cache, capacity: Capacity) -> Array:

@@ -1,6 +1,7 @@
-"""The operations of docs/numerics.md, one function each."""
+"""The operations of docs/numerics.md, in plain NumPy."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from typing import assert_never
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -18,25 +19,58 @@ from hwsim.backends.reference.arithmetic import (
 )
 from hwsim.design.numerics import Rounding
 from hwsim.ir import graph as g
-from hwsim.ir.formats import MAX_TOKEN_STEP, Format
+from hwsim.ir.formats import MAX_TOKEN_STEP, Format, Tensor
 from hwsim.ir.graph import Array
 
 # Converting a weight matrix for BLAS takes far longer than one row's product with it.
 _blas_weights: "WeakKeyDictionary[g.Linear, Array]" = WeakKeyDictionary()
 
 
-@dataclass(frozen=True)
-class Tensor:
-    """Codes, with the row scale `(r, e)` that a softmax or a token range leaves for a product."""
+def evaluate(op: g.Op, inputs: Sequence[Tensor], rounding: Rounding) -> Tensor:
+    """A gather's input holds the indices, and an append's inputs are the cache and the new rows."""
+    x, y = inputs[0], inputs[-1]
+    match op:
+        case g.Gather():
+            return gather(op, x.codes, rounding)
+        case g.Rescale():
+            return requantize(x.centred, op, rounding)
+        case g.Linear():
+            return linear(op, x, rounding)
+        case g.Append():
+            return Tensor(np.concatenate([part.codes for part in inputs]), op.out)
+        case g.Scores():
+            return scores(op, x, y, rounding)
+        case g.Softmax():
+            return softmax(op, x, rounding)
+        case g.Context():
+            return context(op, x, y, rounding)
+        case g.Add():
+            return add(op, x, y, rounding)
+        case g.Multiply():
+            return requantize(x.centred * y.centred, op, rounding)
+        case g.Norm():
+            return norm(op, x, rounding)
+        case g.Activation():
+            return activation(op, x, rounding)
+        case g.Hadamard():
+            return hadamard(op, x, rounding)
+        case g.TokenRange():
+            return token_range(op, x, rounding)
+        case _:
+            assert_never(op)
 
-    codes: Array
-    format: Format
-    row_scale: tuple[Array, Array] | None = None
 
-    @property
-    def centred(self) -> Array:
-        """The specification's `x'`."""
-        return wide(self.codes) - self.format.zero
+def product_sums(op: g.Linear | g.Scores | g.Context, inputs: Sequence[Tensor]) -> Array:
+    """The true sums, before the accumulator wraps."""
+    match op:
+        case g.Linear():
+            return linear_sums(op, *inputs)
+        case g.Scores():
+            return score_sums(op, *inputs)
+        case g.Context():
+            return context_sums(op, *inputs)
+        case _:
+            assert_never(op)
 
 
 def _narrow(value: Array, shift: ArrayLike, out: Format, rounding: Rounding) -> Tensor:
@@ -63,12 +97,7 @@ def gather(op: g.Gather, indices: Array, rounding: Rounding) -> Tensor:
     return _narrow(rows * multiplier, shift, op.out, rounding)
 
 
-def rescale(op: g.Rescale, x: Tensor, rounding: Rounding) -> Tensor:
-    return requantize(x.centred, op, rounding)
-
-
 def linear_sums(op: g.Linear, x: Tensor) -> Array:
-    """The true sums, before the accumulator wraps."""
     if op not in _blas_weights:
         _blas_weights[op] = op.weight.T.astype(np.float64) - op.weight_format.zero
     return exact_product(x.centred, _blas_weights[op], x.format.peak * op.weight_format.peak)
@@ -136,10 +165,6 @@ def add(op: g.Add, a: Tensor, b: Tensor, rounding: Rounding) -> Tensor:
     return _narrow(total, op.shift, op.out, rounding)
 
 
-def multiply(op: g.Multiply, a: Tensor, b: Tensor, rounding: Rounding) -> Tensor:
-    return requantize(a.centred * b.centred, op, rounding)
-
-
 def norm(op: g.Norm, x: Tensor, rounding: Rounding) -> Tensor:
     c, channels = x.centred, x.codes.shape[1]
     if op.centred:
@@ -163,7 +188,7 @@ def activation(op: g.Activation, x: Tensor, rounding: Rounding) -> Tensor:
     return requantize(np.maximum(x.centred, 0) - bump, op, rounding)
 
 
-def rotate(op: g.Hadamard, x: Tensor, rounding: Rounding) -> Tensor:
+def hadamard(op: g.Hadamard, x: Tensor, rounding: Rounding) -> Tensor:
     w = x.centred
     for stage in range(op.block.bit_length() - 1):
         pairs = w.reshape(len(w), -1, 2, 1 << stage)

@@ -1,32 +1,14 @@
 """What the hardware does, counted. These records are all that pricing sees."""
 
 from collections import Counter
-from dataclasses import dataclass, field, fields
-from typing import NamedTuple, Self
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-
-class _Counts:
-    def __add__(self, other: Self) -> Self:
-        names = (count.name for count in fields(self))  # type: ignore[arg-type]
-        return type(self)(*(getattr(self, name) + getattr(other, name) for name in names))
+from hwsim.ir.ops.counts import Additive, Arithmetic
 
 
 @dataclass(frozen=True)
-class Arithmetic(_Counts):
-    """Integer work is counted in bits, so that operations of different widths add up."""
-
-    # An a-bit by b-bit multiplication is a * b partial products.
-    partial_products: int = 0
-    adder_bits: int = 0
-    float_multiplies: int = 0
-    float_adds: int = 0
-
-    def __mul__(self, times: int) -> "Arithmetic":
-        return Arithmetic(*(count * times for count in vars(self).values()))
-
-
-@dataclass(frozen=True)
-class Work(_Counts):
+class Work(Additive):
     """What the graph asks for, however it is scheduled.
 
     `array` is the arithmetic of the matrix products, and `logic` is all the rest.
@@ -39,7 +21,7 @@ class Work(_Counts):
 
 
 @dataclass(frozen=True)
-class Movement(_Counts):
+class Movement(Additive):
     """What depends on how the work is scheduled on a machine."""
 
     cycles: int
@@ -51,7 +33,7 @@ class Movement(_Counts):
 
 
 class Parts(NamedTuple):
-    """The movement of the encoder or the decoder, divided up in two ways."""
+    """The movement of one entry point, divided up in two ways."""
 
     layers: dict[str, Movement]
     units: dict[str, Movement]
@@ -61,14 +43,13 @@ class Timing(NamedTuple):
     """The movement of a whole workload. `basis` says where it comes from, and reports show it."""
 
     basis: str
-    encoder: Movement
-    decoder: Movement
-    # For `encoder` and `decoder`, where there is a program to count.
+    # Both are by entry point. There are parts only where there is a program to count.
+    totals: dict[str, Movement]
     parts: dict[str, Parts] | None = None
 
 
 @dataclass(frozen=True)
-class Activity(_Counts):
+class Activity(Additive):
     work: Work
     movement: Movement
     roofline_cycles: int

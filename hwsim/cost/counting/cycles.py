@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -11,21 +10,20 @@ from hwsim.compiler import Executable
 from hwsim.cost.counting.activity import Movement, Parts, Timing
 from hwsim.cost.counting.programs import Breakdown, Counts, count_runs, total
 from hwsim.cost.counting.workload import Decoded, Workload
+from hwsim.ir.graph import DECODE_STEP, ENCODE
 from hwsim_rtl.arithmetic import ceil_div
 
 BASIS = "exact for the compiled program on fixed-latency memory"
 STAND_IN_BASIS = "counted from a program with stand-in constants, on fixed-latency memory"
 
 
-class Phases(NamedTuple):
-    """The encoder's runs include the one boot, and the decoder's the forks of its beams."""
+def count_workload(
+    executable: Executable, workload: Workload, keep_logits: bool
+) -> dict[str, list[Breakdown]]:
+    """Every program that a host starts in order to translate the workload, by entry point.
 
-    encoder: Sequence[Breakdown]
-    decoder: Sequence[Breakdown]
-
-
-def count_workload(executable: Executable, workload: Workload, keep_logits: bool) -> Phases:
-    """Every program that a host starts in order to translate the workload."""
+    The one boot counts with the encoder, and the forks of the beams with the decoder.
+    """
     sentences, width = workload.sentences, executable.capacity.hypotheses
     steps, lengths, forks = [], [], []
     for first in range(0, len(sentences), workload.batch):
@@ -43,23 +41,23 @@ def count_workload(executable: Executable, workload: Workload, keep_logits: bool
     # Slots change only addresses, so every run is given slot 0.
     encodes = np.array([[sentence.source_tokens] for sentence in sentences])
     decodes = np.concatenate(steps), np.concatenate(lengths)
-    return Phases(
-        encoder=[
+    return {
+        ENCODE: [
             count_runs(executable, "boot", np.zeros((1, 0), np.int64)),
             count_runs(executable, "encode", encodes),
         ],
-        decoder=[
+        DECODE_STEP: [
             count_runs(executable, "decode", *decodes, keep_logits),
             count_runs(executable, "fork", np.concatenate(forks)[:, None]),
         ],
-    )
+    }
 
 
 def timing(executable: Executable, workload: Workload) -> Timing:
     """Only a beam search needs the logits in memory. Greedy search reads the argmax results."""
-    encoder, decoder = count_workload(executable, workload, keep_logits=workload.beam > 1)
-    parts = {"encoder": _parts(encoder), "decoder": _parts(decoder)}
-    return Timing(BASIS, movement_of(total(encoder)), movement_of(total(decoder)), parts)
+    runs = count_workload(executable, workload, keep_logits=workload.beam > 1)
+    totals = {name: movement_of(total(breakdowns)) for name, breakdowns in runs.items()}
+    return Timing(BASIS, totals, {name: _parts(breakdowns) for name, breakdowns in runs.items()})
 
 
 def _fork_positions(sentence: Decoded) -> np.ndarray:

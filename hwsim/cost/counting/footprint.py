@@ -26,14 +26,11 @@ class Footprint:
 
 
 def measure(layout: Layout, workload: Workload) -> Footprint:
-    stored, graph = layout.stored(), layout.graph
+    stored = layout.stored()
     matrices = [constant for constant in stored if constant.is_matrix]
-    activation_bits = max(
-        int(alive.max())
-        for ops, steps in ((graph.encode, workload.encoder), (graph.decode_step, workload.decoder))
-        for _, alive in layout.occupancy(ops, steps)
-    )
-    cache_bits = int(layout.cache_bits(graph.decode_step, workload.decoder).max())
+    runs = [(entry.ops, workload.steps[name]) for name, entry in layout.graph.entry_points.items()]
+    activation_bits = max(int(alive.max()) for run in runs for _, alive in layout.occupancy(*run))
+    cache_bits = max(int(layout.cache_bits(*run).max()) for run in runs)
     return Footprint(
         matrix_bytes=sum(matrix.packed_bytes for matrix in matrices),
         scale_bytes=sum(constant.packed_bytes for constant in stored if not constant.is_matrix),

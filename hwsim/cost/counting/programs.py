@@ -15,6 +15,7 @@ from hwsim.compiler.assembler import Instruction
 from hwsim.compiler.emitter import ENTRY_BYTES, Entry
 from hwsim.compiler.executable import Executable
 from hwsim.ir.graph import Array
+from hwsim.ir.ops.counts import Additive
 from hwsim_rtl import isa
 from hwsim_rtl.accelerator import AcceleratorConfig, timing
 from hwsim_rtl.accelerator.instruction import PAIRS, PRODUCTS, ROW_BY_ROW
@@ -22,7 +23,7 @@ from hwsim_rtl.arithmetic import ceil_div
 
 
 @dataclass(frozen=True)
-class Counts:
+class Counts(Additive):
     """The first four are the RTL's counters. The bits are those of the SRAM's four memories.
 
     The array's weights are counted each time that they are loaded, without their padding.
@@ -36,9 +37,6 @@ class Counts:
     sram_written_bits: int = 0
     array_weights: int = 0
     array_results: int = 0
-
-    def __add__(self, other: "Counts") -> "Counts":
-        return Counts(*map(sum, zip(vars(self).values(), vars(other).values(), strict=True)))
 
     @property
     def counters(self) -> tuple[int, ...]:

@@ -3,7 +3,6 @@
 import numpy as np
 
 from hwsim.cost.counting.activity import Movement, Timing
-from hwsim.cost.counting.operations import count_macs
 from hwsim.cost.counting.tensor_sizes import Layout
 from hwsim.cost.counting.workload import Steps, Workload
 from hwsim.design import Machine
@@ -12,11 +11,11 @@ from hwsim_rtl.arithmetic import ceil_div
 
 
 def timing(layout: Layout, workload: Workload, machine: Machine) -> Timing:
-    return Timing(
-        "roofline estimate",
-        _movement(layout, layout.graph.encode, workload.encoder, machine),
-        _movement(layout, layout.graph.decode_step, workload.decoder, machine),
-    )
+    totals = {
+        name: _movement(layout, entry.ops, workload.steps[name], machine)
+        for name, entry in layout.graph.entry_points.items()
+    }
+    return Timing("roofline estimate", totals)
 
 
 def roofline_cycles(layout: Layout, ops: tuple[g.Op, ...], steps: Steps, machine: Machine) -> int:
@@ -56,7 +55,7 @@ def _movement(layout: Layout, ops: tuple[g.Op, ...], steps: Steps, machine: Mach
 def _computing_cycles(
     layout: Layout, ops: tuple[g.Op, ...], steps: Steps, machine: Machine
 ) -> g.Array:
-    macs = sum(count_macs(layout, op, steps) for op in ops)
+    macs = sum(layout.macs(op, steps) for op in ops if isinstance(op, g.Product))
     return np.asarray(ceil_div(macs, machine.rows * machine.columns))
 
 
@@ -131,9 +130,9 @@ def _activation_traffic(
         if op.name != g.LOGITS:
             written_bits += layout.elements(op, steps) * op.out.bits
         sources = [layout.graph.ops[name] for name in op.inputs if name in layout.graph.ops]
-        if isinstance(op, g.Linear | g.HeadProduct):
+        if isinstance(op, g.Product):
             # One read of an activation serves all the columns of the array, and no more.
-            shared_reads = ceil_div(count_macs(layout, op, steps), columns)
+            shared_reads = ceil_div(layout.macs(op, steps), columns)
             reads = np.maximum(layout.elements(sources[0], steps), shared_reads)
             read_bits += reads * sources[0].out.bits
             if isinstance(op, g.HeadProduct):

@@ -10,8 +10,7 @@ import numpy as np
 from hwsim.cost.counting.workload import Steps
 from hwsim.design import Numerics
 from hwsim.ir import graph as g
-from hwsim.ir.formats import MAX_SHIFT, Format, signed_bits
-from hwsim.ir.validity import value_peak
+from hwsim.ir.formats import Format
 from hwsim_rtl.arithmetic import ceil_div
 
 FLOAT32 = Format(32)
@@ -39,9 +38,18 @@ class Layout:
 
     def constants(self, op: g.Op) -> list[Constant]:
         """The arrays that `op` holds."""
+        held = []
+        if op.matrix:
+            codes, code_format = op.matrix
+            held.append(Constant(id(codes), codes.size, code_format.bits, is_matrix=True))
         if self.numerics is None:
-            return [*_matrices(op), *self._float_vectors(op)]
-        return [*_matrices(op), *self._integer_vectors(op, self.numerics)]
+            parameters = op.float_vectors() * self.graph.channels[op.name]
+            return [*held, Constant(op.name, parameters, FLOAT32.bits)]
+        bits = op.stored_bits(self.graph.operands(op), self.numerics)
+        for name, array in op.constants.items():
+            if isinstance(array, np.ndarray) and not (op.matrix and array is op.matrix[0]):
+                held.append(Constant(id(array), array.size, bits[name]))
+        return held
 
     def stored(self) -> list[Constant]:
         """Every array of the model, once."""
@@ -50,30 +58,30 @@ class Layout:
 
     @cached_property
     def caches(self) -> frozenset[str]:
-        """The results that outlive a step: the decoder's keys and values, and the source's."""
-        decoder = self.graph.decode_step
-        encoded = {op.name for op in self.graph.encode}
-        handed_over = {name for op in decoder for name in op.inputs if name in encoded}
-        return frozenset(handed_over | {op.name for op in decoder if isinstance(op, g.Append)})
+        """The results that outlive a step: caches, and what a later entry point reads."""
+        ops = self.graph.ops
+        handed_over = {name for entry in self.graph.entry_points.values() for name in entry.inputs}
+        return frozenset(n for n, op in ops.items() if n in handed_over or isinstance(op, g.Append))
 
-    def is_cross(self, op: g.Op) -> bool:
-        """Whether a part of an attention has the decoder looking at the source."""
-        while not isinstance(op, g.Scores):
+    def pairs(self, op: g.Operation, steps: Steps) -> g.Array:
+        """The pairs of a query and a key in each step, for a part of an attention."""
+        while not isinstance(op, g.HeadProduct):
             op = self.graph.ops[op.inputs[0]]
-        keys = self.graph.ops[op.inputs[1]]
-        return keys.name in self.caches and not isinstance(keys, g.Append)
-
-    def pairs(self, op: g.Op, steps: Steps) -> g.Array:
-        return steps.cross_pairs if self.is_cross(op) else steps.self_pairs
+        return steps.cross_pairs if op.cross else steps.self_pairs
 
     def elements(self, op: g.Op, steps: Steps) -> g.Array:
         """How many values `op` makes in each step."""
-        rows = self.pairs(op, steps) if isinstance(op, g.Scores | g.Softmax) else steps.rows
+        rows = self.pairs(op, steps) if op.by_key else steps.rows
         return rows * self.graph.channels[op.name]
+
+    def macs(self, op: g.Product, steps: Steps) -> g.Array:
+        """The useful multiply-accumulates of `op` in each step."""
+        times = self.pairs(op, steps) if isinstance(op, g.HeadProduct) else steps.rows
+        return times * op.macs(self.graph.operands(op))
 
     def keys(self, op: g.HeadProduct, steps: Steps) -> g.Array:
         """How many elements of keys or values `op` reads in each step."""
-        rows = steps.cross_keys if self.is_cross(op) else steps.self_keys
+        rows = steps.cross_keys if op.cross else steps.self_keys
         return rows * self.graph.channels[op.inputs[1]]
 
     def key_bits(self, op: g.HeadProduct, steps: Steps) -> g.Array:
@@ -98,41 +106,6 @@ class Layout:
                 yield alive[op.name], sum(alive.values(), np.zeros_like(steps.rows))
             alive = {n: bits for n, bits in alive.items() if last_reader.get(n, op.name) != op.name}
 
-    def _integer_vectors(self, op: g.Op, numerics: Numerics) -> Iterator[Constant]:
-        for name, array in vars(op).items():
-            if isinstance(array, np.ndarray) and array is not _matrix(op):
-                bits = self._field_bits(op, name, numerics)
-                if name == "bias":  # it may outgrow the value that it is added to
-                    bits = max(bits, signed_bits(int(array.min()), int(array.max())))
-                yield Constant(id(array), array.size, bits)
-
-    def _field_bits(self, op: g.Op, name: str, numerics: Numerics) -> int:
-        match op, name:
-            case _, "multiplier":  # with one bit, every multiplier is 1 and none is stored
-                return numerics.multiplier_bits if numerics.multiplier_bits > 1 else 0
-            case _, "shift":
-                return MAX_SHIFT.bit_length()
-            case g.Softmax(), "table":
-                return numerics.exponential_bits
-            case g.Softmax(), "position_bias":
-                return numerics.score_bits
-            case g.Activation(), "table":
-                return self.graph.input_formats(op)[0].bits
-            case g.Norm(), "gain":
-                return op.norm_bits + 1
-            case g.Norm(), "bias":
-                return 2 * op.norm_bits + 5
-        return (value_peak(op, self.graph.ops) - 1).bit_length() + 1
-
-    def _float_vectors(self, op: g.Op) -> Iterator[Constant]:
-        # The families with LayerNorm are those with biases.
-        vectors = isinstance(op, g.Norm) + (isinstance(op, g.Norm | g.Linear) and self._centred)
-        yield Constant(op.name, vectors * self.graph.channels[op.name], FLOAT32.bits)
-
-    @cached_property
-    def _centred(self) -> bool:
-        return any(isinstance(op, g.Norm) and op.centred for op in self.graph.ops.values())
-
 
 def float32_layout(graph: g.Graph) -> Layout:
     """The float model that `graph` came from: 32 bits everywhere, and no quantizer's stages."""
@@ -141,26 +114,11 @@ def float32_layout(graph: g.Graph) -> Layout:
     def convert(ops: tuple[g.Op, ...]) -> Iterator[g.Op]:
         for op in ops:
             inputs = tuple(source_of.get(name, name) for name in op.inputs)
-            if isinstance(op, g.Rescale | g.Hadamard | g.TokenRange):
+            if op.float_arithmetic() is None:
                 source_of[op.name] = inputs[0]
             else:
                 formats = {key: FLOAT32 for key, v in vars(op).items() if isinstance(v, Format)}
                 yield replace(op, inputs=inputs, **formats)  # type: ignore[arg-type]
 
-    encode = tuple(convert(graph.encode))
-    return Layout(
-        replace(graph, encode=encode, decode_step=tuple(convert(graph.decode_step))), None
-    )
-
-
-def _matrix(op: g.Op) -> g.Array | None:
-    return op.weight if isinstance(op, g.Linear) else op.table if isinstance(op, g.Gather) else None
-
-
-def _matrices(op: g.Op) -> list[Constant]:
-    match op:
-        case g.Linear():
-            return [Constant(id(op.weight), op.weight.size, op.weight_format.bits, True)]
-        case g.Gather():
-            return [Constant(id(op.table), op.table.size, op.table_format.bits, True)]
-    return []
+    entry_points = {name: e.with_ops(convert(e.ops)) for name, e in graph.entry_points.items()}
+    return Layout(replace(graph, entry_points=entry_points), None)

@@ -10,7 +10,7 @@ import numpy as np
 from hwsim.backends.decoding import Output
 from hwsim.design.limits import check_batch
 from hwsim.errors import InputError
-from hwsim.ir.graph import Array
+from hwsim.ir.graph import DECODE_STEP, ENCODE, Array
 from hwsim.tasks.translation.translate import Translation
 
 
@@ -61,8 +61,8 @@ class Workload:
 
     sentences: list[Decoded]
     batch: int
-    encoder: Steps
-    decoder: Steps
+    # By entry point.
+    steps: dict[str, Steps]
 
     @cached_property
     def beam(self) -> int:
@@ -93,9 +93,8 @@ def schedule(decoded: Sequence[Decoded], batch: int) -> Workload:
         cached = rows * np.arange(1, len(rows) + 1)
         # Each hypothesis has a cache of its own, but those of a sentence share its source.
         decoder.append([rows, cached, cached, lengths @ (live > 0), lengths @ live])
-    return Workload(
-        sentences=sentences,
-        batch=batch,
-        encoder=Steps(*np.array(encoder, np.int64).T),
-        decoder=Steps(*np.concatenate(decoder, axis=1)),
-    )
+    steps = {
+        ENCODE: Steps(*np.array(encoder, np.int64).T),
+        DECODE_STEP: Steps(*np.concatenate(decoder, axis=1)),
+    }
+    return Workload(sentences, batch, steps)

@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 
 from hwsim.cost.counting import gate_counts
-from hwsim.cost.counting.activity import Activity, Arithmetic, Movement
+from hwsim.cost.counting.activity import Activity, Movement
 from hwsim.cost.pricing.chip import Chip
 from hwsim.cost.technologies.characterized import Characterized, priced
 from hwsim.cost.technologies.loading import OperationTable, Technology
 from hwsim.design import Machine
+from hwsim.ir.ops.counts import Arithmetic
 from hwsim_rtl.accelerator.config import queue_words
 
 

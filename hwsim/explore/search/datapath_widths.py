@@ -15,15 +15,12 @@ import torch
 
 from hwsim import progress
 from hwsim.cache import cached_json
-from hwsim.circuit.sizing import max_tokens
 from hwsim.design import Numerics
 from hwsim.errors import InputError
-from hwsim.explore.diagnostics import provable_bits
 from hwsim.explore.divergence import mean_divergence
 from hwsim.explore.runner import Runner
 from hwsim.explore.search.sensitivity import measurement_key
 from hwsim.ir import graph as g
-from hwsim.ir.formats import dot_product_bits
 from hwsim.models.baseline import float_logits
 from hwsim.models.forward import Example
 from hwsim.quantization.qat.fake_quant import FREE_SCALE_MULTIPLIER_BITS
@@ -68,16 +65,8 @@ def narrow_internals(
 
 def safe_accumulator_bits(graph: g.Graph) -> int:
     """The narrowest accumulator that no input can overflow, given these weights."""
-    needs = [_LEAST["accumulator_bits"]]
-    for op in graph.ops.values():
-        formats = graph.input_formats(op)
-        if isinstance(op, g.Linear):
-            needs.append(provable_bits(op, formats[0]))
-        elif isinstance(op, g.HeadProduct):
-            head_width = graph.channels[op.inputs[1]] // op.heads
-            length = head_width if isinstance(op, g.Scores) else max_tokens(graph)
-            needs.append(dot_product_bits(formats[0], formats[1], length))
-    return max(needs)
+    needs = (op.provable_bits(graph.operands(op), graph.max_tokens) for op in graph.products)
+    return max(_LEAST["accumulator_bits"], *needs)
 
 
 def _narrow(

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from itertools import chain
 
 import numpy as np
 
@@ -60,7 +61,7 @@ def _shares(
         ops = [graph.ops[name] for name in (*layer.nodes, *layer.tied)]
         parts = [energies[op.name] for op in ops]
         constants = {held.key: held.packed_bytes for op in ops for held in layout.constants(op)}
-        cache_bits = int(layout.cache_bits(tuple(ops), workload.decoder).max())
+        cache_bits = int(layout.cache_bits(tuple(ops), workload.steps[g.DECODE_STEP]).max())
         return [
             sum(part.total_pj for part in parts) / workload.tokens,
             sum(part.onchip_pj for part in parts) / workload.tokens,
@@ -75,10 +76,10 @@ def _energy_by_operation(
 ) -> dict[str, Energy]:
     """As `estimate` counts and prices the whole."""
     executable = compile_graph(graph, design, batch=workload.batch, beam=workload.beam)
-    encoder, decoder = count_workload(executable, workload, keep_logits=workload.beam > 1)
+    runs = count_workload(executable, workload, keep_logits=workload.beam > 1)
     counts: dict[str, Counts] = defaultdict(Counts)
     busy: dict[str, Counter[str]] = defaultdict(Counter)
-    for breakdown in (*encoder, *decoder):
+    for breakdown in chain(*runs.values()):
         for (name, unit), part in breakdown.items():
             counts[name] += part
             busy[name][unit] += part.cycles
@@ -89,5 +90,5 @@ def _energy_by_operation(
         activity = Activity(work, movement, 0, busy[op.name])
         return price_activity(activity, technology, design.machine, chip)
 
-    phases = ((graph.encode, workload.encoder), (graph.decode_step, workload.decoder))
-    return {op.name: energy(op, steps) for ops, steps in phases for op in ops}
+    entries = graph.entry_points.items()
+    return {op.name: energy(op, workload.steps[name]) for name, e in entries for op in e.ops}

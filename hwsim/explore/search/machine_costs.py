@@ -42,20 +42,11 @@ class Fitter:
         """One proven width for all sums saves area, but most products use fewer bits without it."""
         bits, workload = safe_accumulator_bits(graph), self.experiment.float_workload
 
-        def with_bits(ops: tuple[g.Op, ...]) -> tuple[g.Op, ...]:
-            return tuple(
-                replace(op, accumulator_bits=bits)
-                if isinstance(op, g.Linear | g.HeadProduct)
-                else op
-                for op in ops
-            )
+        def with_bits(op: g.Op) -> g.Op:
+            return replace(op, accumulator_bits=bits) if isinstance(op, g.Product) else op
 
-        graphs = {
-            design: graph,
-            design.with_settings({"accumulator_bits": bits}): replace(
-                graph, encode=with_bits(graph.encode), decode_step=with_bits(graph.decode_step)
-            ),
-        }
+        one_width = design.with_settings({"accumulator_bits": bits})
+        graphs = {design: graph, one_width: graph.mapped(with_bits)}
         ranks = {each: self.goal.cost(self._costs(each, graphs[each], workload)) for each in graphs}
         return min(ranks, key=ranks.__getitem__)
 

@@ -7,7 +7,7 @@ from itertools import permutations
 from typing import Any
 
 from hwsim import progress
-from hwsim.circuit.sizing import max_tokens
+from hwsim.circuit.sizing import longest_dot_product
 from hwsim.design import Design, Machine
 from hwsim.errors import InputError
 from hwsim.explore.search.goal import Figures, Goal, excess
@@ -23,9 +23,8 @@ SIZES = {
 
 def trimmed(design: Design, graph: g.Graph, held: Collection[str]) -> Machine:
     """The machine without the logic that this model never uses."""
-    products = (op for op in graph.ops.values() if isinstance(op, g.Linear))
     needs = {
-        "max_dot_length": max(max_tokens(graph), *(op.weight.shape[1] for op in products)),
+        "max_dot_length": longest_dot_product(graph)[1],
         "zero_points": design.numerics.scheme == "uniform",
     }
     return _with(design.machine, {key: need for key, need in needs.items() if key not in held})

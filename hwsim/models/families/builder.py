@@ -1,4 +1,4 @@
-"""What the builders of all model families share."""
+"""Wires a float network from an architecture's features. A family names the weights."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 
 from hwsim.errors import InputError
+from hwsim.ir.checkpoint import Architecture
+from hwsim.ir.graph import LOGITS, POSITIONS, TOKENS, EntryPoint
 from hwsim.models import network as n
 
 _ACTIVATION_FUNCTIONS: dict[str, n.ActivationFunction] = {
@@ -27,69 +29,22 @@ def activation_function(name: str) -> n.ActivationFunction | None:
 
 
 class Builder:
-    """Collects nodes, and keeps track of the weights that they have used."""
+    """Collects nodes, and keeps track of the weights that they have used.
 
-    def __init__(self, weights: Mapping[str, Tensor]) -> None:
-        self._weights = weights
+    A `module` is the name of a Hugging Face layer, which has a `.weight` and may have a `.bias`.
+    """
+
+    def __init__(
+        self, architecture: Architecture, weights: Mapping[str, Tensor], epsilon: float
+    ) -> None:
+        self._architecture, self._weights, self._epsilon = architecture, weights, epsilon
         self._unused = set(weights)
-        self._nodes: dict[str, list[n.Node]] = {"encoder": [], "decoder": []}
+        self._entry_points: dict[str, EntryPoint[n.Node]] = {}
+        self._nodes: list[n.Node] = []
 
     def take(self, key: str) -> Tensor:
         self._unused.discard(key)
         return self._weights[key]
-
-    def take_bias(self, module: str, weight: Tensor) -> Tensor:
-        key = f"{module}.bias"
-        return self.take(key) if key in self._weights else weight.new_zeros(len(weight))
-
-    def add(self, kind: type[n.Node], name: str, *inputs: str, **constants: Any) -> str:
-        """Append a node. Cross-attention's keys and values go to `encode`: they are made once."""
-        once = name.startswith("encoder.") or inputs == ("encoder.final",)
-        self._nodes["encoder" if once else "decoder"].append(kind(name, inputs, **constants))
-        return name
-
-    def linear(self, name: str, x: str, module: str, relu: bool = False) -> str:
-        weight = self.take(f"{module}.weight")
-        bias = self.take_bias(module, weight)
-        return self.add(n.Linear, name, x, weight=weight, bias=bias, relu=relu)
-
-    def norm(
-        self, name: str, x: str, module: str, centred: bool, epsilon: float, factor: float = 1.0
-    ) -> str:
-        gain = self.take(f"{module}.weight") * factor
-        bias = self.take_bias(module, gain) * factor
-        return self.add(n.Norm, name, x, gain=gain, bias=bias, centred=centred, epsilon=epsilon)
-
-    def attention(
-        self,
-        sublayer: str,
-        x: str,
-        modules: list[str],
-        heads: int,
-        factor: float,
-        position_bias: Tensor | None = None,
-    ) -> str:
-        """`modules` are those of the query, key, value and output projections."""
-        is_cross = sublayer.endswith(".cross")
-        causal = sublayer.startswith("decoder.") and not is_cross
-        source = "encoder.final" if is_cross else x
-        q = self.linear(f"{sublayer}.q", x, modules[0])
-        k = self.linear(f"{sublayer}.k", source, modules[1])
-        v = self.linear(f"{sublayer}.v", source, modules[2])
-        if causal:
-            k, v = (self.add(n.Append, f"{name}_cache", name) for name in (k, v))
-        scores = self.add(n.Scores, f"{sublayer}.scores", q, k, heads=heads, factor=factor)
-        p = self.add(
-            n.Softmax, f"{sublayer}.softmax", scores, causal=causal, position_bias=position_bias
-        )
-        context = self.add(n.Context, f"{sublayer}.context", p, v, heads=heads)
-        return self.linear(f"{sublayer}.out", context, modules[3])
-
-    def hidden(self, sublayer: str, x: str, module: str, activation: str) -> str:
-        """The first feed-forward projection and its activation."""
-        function = activation_function(activation)
-        up = self.linear(f"{sublayer}.up", x, module, relu=function is None)
-        return self.add(n.Activation, f"{sublayer}.act", up, function=function) if function else up
 
     def tables(self, *keys: str) -> list[Tensor]:
         """The named tables. Equal ones come back as one object, so that they stay tied."""
@@ -98,11 +53,123 @@ class Builder:
             tables.append(next((seen for seen in tables if _same(seen, table)), table))
         return tables
 
+    def add(self, kind: type[n.Node], name: str, *inputs: str, **constants: Any) -> str:
+        self._nodes.append(kind(name, inputs, **constants))
+        return name
+
+    def linear(self, name: str, x: str, module: str, relu: bool = False) -> str:
+        weight = self.take(f"{module}.weight")
+        bias, has_bias = self._bias(module, weight)
+        return self.add(n.Linear, name, x, weight=weight, bias=bias, has_bias=has_bias, relu=relu)
+
+    def norm(self, name: str, x: str, module: str, factor: float = 1.0) -> str:
+        gain = self.take(f"{module}.weight")
+        bias, has_bias = self._bias(module, gain)
+        constants = {"gain": gain * factor, "bias": bias * factor, "has_bias": has_bias}
+        centred = self._architecture.norm == "layer"
+        return self.add(n.Norm, name, x, **constants, centred=centred, epsilon=self._epsilon)
+
+    def embedding(
+        self,
+        stack: str,
+        table: Tensor,
+        factor: float = 1.0,
+        positions: Tensor | None = None,
+        norm_module: str = "",
+    ) -> str:
+        x = self.add(n.Gather, f"{stack}.embed", TOKENS, table=table, factor=factor)
+        x = self.add(n.Rescale, f"{stack}.embed_scale", x)
+        if self._architecture.positions == "table":
+            position = self.add(n.Gather, f"{stack}.position", POSITIONS, table=positions)
+            x = self.add(n.Add, f"{stack}.embed_add", x, position)
+        if self._architecture.embedding_norm:
+            x = self.norm(f"{stack}.embed_norm", x, norm_module)
+        return x
+
+    def attention(
+        self,
+        name: str,
+        x: str,
+        norm_module: str,
+        modules: list[str],
+        heads: int,
+        factor: float,
+        *,
+        causal: bool = False,
+        source: str | None = None,
+        position_bias: Tensor | None = None,
+    ) -> str:
+        """A sublayer. `modules` are the query, key, value and output projections.
+
+        With a `source`, which an earlier entry point makes, it is a cross-attention.
+        """
+        h, cross = self.stream_input(f"{name}.in", x, norm_module), source is not None
+        q = self.linear(f"{name}.q", h, modules[0])
+        k = self.linear(f"{name}.k", source or h, modules[1])
+        v = self.linear(f"{name}.v", source or h, modules[2])
+        if source:
+            self._move_beside(source, count=2)  # so that they are made once
+        if causal:
+            k, v = (self.add(n.Append, f"{each}_cache", each) for each in (k, v))
+        h = self.add(n.Scores, f"{name}.scores", q, k, cross=cross, heads=heads, factor=factor)
+        h = self.add(
+            n.Softmax, f"{name}.softmax", h, cross=cross, causal=causal, position_bias=position_bias
+        )
+        h = self.add(n.Context, f"{name}.context", h, v, cross=cross, heads=heads)
+        return self._residual(name, x, self.linear(f"{name}.out", h, modules[3]), norm_module)
+
+    def feed_forward(
+        self, name: str, x: str, norm_module: str, modules: list[str], activation: str
+    ) -> str:
+        """A sublayer. `modules` are the first projection, any gate, and the output projection."""
+        read = self.stream_input(f"{name}.in", x, norm_module)
+        function = activation_function(activation)
+        h = self.linear(f"{name}.up", read, modules[0], relu=function is None)
+        if function:
+            h = self.add(n.Activation, f"{name}.act", h, function=function)
+        if self._architecture.feed_forward == "gated":
+            gate = self.linear(f"{name}.gate", read, modules[1])
+            h = self.add(n.Multiply, f"{name}.mul", h, gate)
+        return self._residual(name, x, self.linear(f"{name}.out", h, modules[-1]), norm_module)
+
+    def stream_input(self, name: str, x: str, norm_module: str, factor: float = 1.0) -> str:
+        """The residual stream, as a sublayer reads it or as it leaves its stack."""
+        if self._architecture.norm_place == "before":
+            return self.norm(name, x, norm_module, factor)
+        return self.add(n.Rescale, name, x)
+
+    def logits(self, x: str, vocabulary: Tensor, bias: Tensor | None = None) -> str:
+        has_bias = bias is not None
+        bias = bias if has_bias else vocabulary.new_zeros(len(vocabulary))
+        return self.add(n.Linear, LOGITS, x, weight=vocabulary, bias=bias, has_bias=has_bias)
+
+    def entry_point(self, name: str, output: str, *, one_sequence: bool) -> None:
+        """Make one of the nodes that have been added since the last."""
+        self._entry_points[name] = EntryPoint(tuple(self._nodes), output, one_sequence)
+        self._nodes = []
+
     def finish(self, aliases: tuple[str, ...]) -> n.Network:
         """`aliases` are second names for tables that were taken under their first."""
         if unused := sorted(self._unused - set(aliases)):
             raise InputError(f"the model has weights that hwsim does not know, such as {unused[0]}")
-        return n.Network(tuple(self._nodes["encoder"]), tuple(self._nodes["decoder"]))
+        return n.Network(self._entry_points)
+
+    def _bias(self, module: str, weight: Tensor) -> tuple[Tensor, bool]:
+        if f"{module}.bias" in self._weights:
+            return self.take(f"{module}.bias"), True
+        return weight.new_zeros(len(weight)), False
+
+    def _residual(self, name: str, x: str, branch: str, norm_module: str) -> str:
+        x = self.add(n.Add, f"{name}.add", x, branch)
+        if self._architecture.norm_place == "after":
+            return self.norm(f"{name}.norm", x, norm_module)
+        return x
+
+    def _move_beside(self, output: str, count: int) -> None:
+        """Move the last `count` nodes to the entry point that has this output."""
+        [(name, entry)] = (item for item in self._entry_points.items() if item[1].output == output)
+        self._entry_points[name] = entry.with_ops([*entry.ops, *self._nodes[-count:]])
+        del self._nodes[-count:]
 
 
 def _same(first: Tensor, second: Tensor) -> bool:

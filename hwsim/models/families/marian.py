@@ -10,7 +10,7 @@ from torch import Tensor
 
 from hwsim.errors import InputError
 from hwsim.ir.checkpoint import Architecture
-from hwsim.ir.graph import LOGITS, POSITIONS, TOKENS
+from hwsim.ir.graph import DECODE_STEP, ENCODE
 from hwsim.models import network as n
 from hwsim.models.families.builder import Builder, activation_function
 
@@ -24,53 +24,51 @@ def architecture(config: Any) -> Architecture:
     for option in _UNSUPPORTED_OPTIONS:
         if getattr(config, option, False):
             raise InputError(f"the config option {option} is not supported: use a post-norm model")
-    feed_forward: Any = "table" if activation_function(config.activation_function) else "relu"
     return Architecture(
-        config.model_type, config.encoder_layers, config.decoder_layers, feed_forward
+        family=config.model_type,
+        encoder_layers=config.encoder_layers,
+        decoder_layers=config.decoder_layers,
+        feed_forward="table" if activation_function(config.activation_function) else "relu",
+        norm="layer",
+        norm_place="after",
+        positions="table",
+        embedding_norm=config.model_type == "bart",
     )
 
 
 def build(config: Any, weights: Mapping[str, Tensor]) -> n.Network:
-    b = Builder(weights)
-    stacks = ("encoder", "decoder")
-    *embeddings, vocabulary = b.tables(
-        *(f"model.{stack}.embed_tokens.weight" for stack in stacks), "lm_head.weight"
-    )
-    positions = b.tables(*(f"model.{stack}.embed_positions.weight" for stack in stacks))
-    for stack, table, position_table in zip(stacks, embeddings, positions, strict=True):
-        x = _embedding(b, config, stack, table, position_table)
-        x = b.add(n.Rescale, f"{stack}.final", _layers(b, config, stack, x))
-    b.add(n.Linear, LOGITS, x, weight=vocabulary, bias=b.take("final_logits_bias")[0])
+    b = Builder(architecture(config), weights, _EPSILON)
+    stacks = ("model.encoder", "model.decoder")
+    *tables, vocabulary = b.tables(*(f"{s}.embed_tokens.weight" for s in stacks), "lm_head.weight")
+    positions = b.tables(*(f"{stack}.embed_positions.weight" for stack in stacks))
+    source = _stack(b, config, "encoder", tables[0], positions[0], source=None)
+    b.entry_point(ENCODE, source, one_sequence=True)
+    x = _stack(b, config, "decoder", tables[1], positions[1], source)
+    logits = b.logits(x, vocabulary, b.take("final_logits_bias")[0])
+    b.entry_point(DECODE_STEP, logits, one_sequence=False)
     return b.finish(aliases=("model.shared.weight",))
 
 
-def _embedding(b: Builder, config: Any, stack: str, table: Tensor, positions: Tensor) -> str:
-    is_bart = config.model_type == "bart"
+def _stack(
+    b: Builder, config: Any, stack: str, table: Tensor, positions: Tensor, source: str | None
+) -> str:
+    """The encoder, or with a `source` the decoder."""
+    if config.model_type == "bart":
+        positions = positions[_BART_POSITION_OFFSET:]
     factor = config.d_model**0.5 if config.scale_embedding else 1.0
-    x = b.add(n.Gather, f"{stack}.embed", TOKENS, table=table, factor=factor)
-    x = b.add(n.Rescale, f"{stack}.embed_scale", x)
-    positions = positions[_BART_POSITION_OFFSET:] if is_bart else positions
-    position = b.add(n.Gather, f"{stack}.position", POSITIONS, table=positions)
-    x = b.add(n.Add, f"{stack}.embed_add", x, position)
-    if is_bart:
-        x = b.norm(f"{stack}.embed_norm", x, f"model.{stack}.layernorm_embedding", True, _EPSILON)
-    return x
-
-
-def _layers(b: Builder, config: Any, stack: str, x: str) -> str:
+    x = b.embedding(stack, table, factor, positions, f"model.{stack}.layernorm_embedding")
     heads = getattr(config, f"{stack}_attention_heads")
-    attentions = {"self": "self_attn"} | ({"cross": "encoder_attn"} if stack == "decoder" else {})
+    scale = (config.d_model / heads) ** -0.5
     for layer in range(getattr(config, f"{stack}_layers")):
-        module = f"model.{stack}.layers.{layer}"
-        for kind, part in (attentions | {"ffn": "final"}).items():
-            sublayer = f"{stack}.{layer}.{kind}"
-            h = b.add(n.Rescale, f"{sublayer}.in", x)
-            if kind == "ffn":
-                h = b.hidden(sublayer, h, f"{module}.fc1", config.activation_function)
-                h = b.linear(f"{sublayer}.out", h, f"{module}.fc2")
-            else:
-                projections = [f"{module}.{part}.{name}_proj" for name in ("q", "k", "v", "out")]
-                h = b.attention(sublayer, h, projections, heads, (config.d_model / heads) ** -0.5)
-            x = b.add(n.Add, f"{sublayer}.add", x, h)
-            x = b.norm(f"{sublayer}.norm", x, f"{module}.{part}_layer_norm", True, _EPSILON)
-    return x
+        name, module = f"{stack}.{layer}", f"model.{stack}.layers.{layer}"
+        own, cross = (_attention_modules(f"{module}.{part}_attn") for part in ("self", "encoder"))
+        x = b.attention(f"{name}.self", x, *own, heads, scale, causal=source is not None)
+        if source:
+            x = b.attention(f"{name}.cross", x, *cross, heads, scale, source=source)
+        norm, projections = f"{module}.final_layer_norm", [f"{module}.fc1", f"{module}.fc2"]
+        x = b.feed_forward(f"{name}.ffn", x, norm, projections, config.activation_function)
+    return b.stream_input(f"{stack}.final", x, f"model.{stack}.layer_norm")
+
+
+def _attention_modules(module: str) -> tuple[str, list[str]]:
+    return f"{module}_layer_norm", [f"{module}.{name}_proj" for name in ("q", "k", "v", "out")]

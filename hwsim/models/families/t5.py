@@ -1,7 +1,7 @@
 """T5: RMSNorm before each sublayer, relative position bias, ReLU or gated feed-forward."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from hwsim.errors import InputError
 from hwsim.ir.checkpoint import Architecture
-from hwsim.ir.graph import LOGITS, TOKENS
+from hwsim.ir.graph import DECODE_STEP, ENCODE
 from hwsim.models import network as n
 from hwsim.models.families.builder import Builder, activation_function
 
@@ -18,56 +18,54 @@ def architecture(config: Any) -> Architecture:
     has_table = activation_function(config.dense_act_fn) is not None
     if config.is_gated_act and not has_table:
         raise InputError("a gated ReLU feed-forward is not supported: use relu or gated-gelu")
-    feed_forward: Any = "gated" if config.is_gated_act else "table" if has_table else "relu"
-    return Architecture("t5", config.num_layers, config.num_decoder_layers, feed_forward)
+    return Architecture(
+        family="t5",
+        encoder_layers=config.num_layers,
+        decoder_layers=config.num_decoder_layers,
+        feed_forward="gated" if config.is_gated_act else "table" if has_table else "relu",
+        norm="rms",
+        norm_place="before",
+        positions="relative_bias",
+        embedding_norm=False,
+    )
 
 
 def build(config: Any, weights: Mapping[str, Tensor]) -> n.Network:
-    b = Builder(weights)
-    *embeddings, vocabulary = b.tables(
+    b = Builder(architecture(config), weights, config.layer_norm_epsilon)
+    *tables, vocabulary = b.tables(
         "encoder.embed_tokens.weight", "decoder.embed_tokens.weight", "lm_head.weight"
     )
-    for stack, table in zip(("encoder", "decoder"), embeddings, strict=True):
-        x = b.add(n.Gather, f"{stack}.embed", TOKENS, table=table)
-        x = b.add(n.Rescale, f"{stack}.embed_scale", x)
-        x = _layers(b, config, stack, x)
-        scaled = stack == "decoder" and config.scale_decoder_outputs
-        factor = config.d_model**-0.5 if scaled else 1.0
-        epsilon = config.layer_norm_epsilon
-        x = b.norm(f"{stack}.final", x, f"{stack}.final_layer_norm", False, epsilon, factor)
-    b.add(n.Linear, LOGITS, x, weight=vocabulary, bias=b.take_bias("lm_head", vocabulary))
+    source = _stack(b, config, "encoder", tables[0], source=None)
+    b.entry_point(ENCODE, source, one_sequence=True)
+    x = _stack(b, config, "decoder", tables[1], source)
+    b.entry_point(DECODE_STEP, b.logits(x, vocabulary), one_sequence=False)
     return b.finish(aliases=("shared.weight",))
 
 
-def _layers(b: Builder, config: Any, stack: str, x: str) -> str:
-    is_encoder = stack == "encoder"
+def _stack(b: Builder, config: Any, stack: str, table: Tensor, source: str | None) -> str:
+    """The encoder, or with a `source` the decoder."""
+    is_decoder, heads = source is not None, config.num_heads
     buckets = b.take(f"{stack}.block.0.layer.0.SelfAttention.relative_attention_bias.weight")
-    position_bias = buckets[_bucket_of_each_offset(config, bidirectional=is_encoder)].T
-    kinds = ("self", "ffn") if is_encoder else ("self", "cross", "ffn")
-    for layer in range(config.num_layers if is_encoder else config.num_decoder_layers):
-        for index, kind in enumerate(kinds):
-            sublayer, module = f"{stack}.{layer}.{kind}", f"{stack}.block.{layer}.layer.{index}"
-            h = b.norm(
-                f"{sublayer}.in", x, f"{module}.layer_norm", False, config.layer_norm_epsilon
-            )
-            if kind == "ffn":
-                h = _feed_forward(b, config, sublayer, h, f"{module}.DenseReluDense")
-            else:
-                module += ".SelfAttention" if kind == "self" else ".EncDecAttention"
-                projections = [f"{module}.{letter}" for letter in "qkvo"]
-                bias = position_bias if kind == "self" else None
-                h = b.attention(sublayer, h, projections, config.num_heads, 1.0, bias)
-            x = b.add(n.Add, f"{sublayer}.add", x, h)
-    return x
+    bias = buckets[_bucket_of_each_offset(config, bidirectional=not is_decoder)].T
+    feed_forward = ("wi_0", "wi_1", "wo") if config.is_gated_act else ("wi", "wo")
+    x = b.embedding(stack, table)
+    for layer in range(config.num_decoder_layers if is_decoder else config.num_layers):
+        name, block = f"{stack}.{layer}", f"{stack}.block.{layer}.layer"
+        modules = _modules(f"{block}.0", "SelfAttention", "qkvo")
+        x = b.attention(
+            f"{name}.self", x, *modules, heads, 1.0, causal=is_decoder, position_bias=bias
+        )
+        if is_decoder:
+            modules = _modules(f"{block}.1", "EncDecAttention", "qkvo")
+            x = b.attention(f"{name}.cross", x, *modules, heads, 1.0, source=source)
+        modules = _modules(f"{block}.{2 if is_decoder else 1}", "DenseReluDense", feed_forward)
+        x = b.feed_forward(f"{name}.ffn", x, *modules, config.dense_act_fn)
+    factor = config.d_model**-0.5 if is_decoder and config.scale_decoder_outputs else 1.0
+    return b.stream_input(f"{stack}.final", x, f"{stack}.final_layer_norm", factor)
 
 
-def _feed_forward(b: Builder, config: Any, sublayer: str, x: str, module: str) -> str:
-    first = f"{module}.wi_0" if config.is_gated_act else f"{module}.wi"
-    h = b.hidden(sublayer, x, first, config.dense_act_fn)
-    if config.is_gated_act:
-        gate = b.linear(f"{sublayer}.gate", x, f"{module}.wi_1")
-        h = b.add(n.Multiply, f"{sublayer}.mul", h, gate)
-    return b.linear(f"{sublayer}.out", h, f"{module}.wo")
+def _modules(sublayer: str, body: str, projections: Iterable[str]) -> tuple[str, list[str]]:
+    return f"{sublayer}.layer_norm", [f"{sublayer}.{body}.{name}" for name in projections]
 
 
 def _bucket_of_each_offset(config: Any, bidirectional: bool) -> Tensor:

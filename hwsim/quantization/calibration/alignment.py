@@ -50,7 +50,7 @@ def align_steps(
             # tensor's unit, which the last norm's gain can supply.
             mantissa = 2 * math.frexp(LN2 * tied_tables(network)[0].factor)[0]
             set_step(node.name, _widened(step, mantissa, bits))
-            source = node
+            source: n.Node = node
             while not isinstance(source, n.Norm):
                 source = network.nodes[source.inputs[0]]
                 set_step(source.name, encodings[source.name].step * mantissa)

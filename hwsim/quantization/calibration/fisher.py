@@ -32,7 +32,7 @@ class _Tapped(Forward):
         super().__init__(network)
         self.operands: dict[str, Tensor] = {}
 
-    def finish(self, node: n.Node, value: Tensor) -> Tensor:
+    def quantize_output(self, node: n.Node, value: Tensor) -> Tensor:
         if is_operand(self.network, node.name) and not isinstance(node, n.Softmax):
             self.operands[node.name] = value.requires_grad_()
         return value

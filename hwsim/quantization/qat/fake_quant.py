@@ -94,7 +94,7 @@ class Emulation(Forward):
     def apply_gain(self, node: n.Norm, x: Tensor) -> Tensor:
         return torch.addcmul(self._bias(node), x, self._gain(node))
 
-    def finish(self, node: n.Node, value: Tensor) -> Tensor:
+    def quantize_output(self, node: n.Node, value: Tensor) -> Tensor:
         if isinstance(node, n.Context):
             value = value * self.context_share
         return self.activations[node.name](value) if node.name in self.activations else value

@@ -7,11 +7,10 @@ from typing import Any, NoReturn
 import numpy as np
 
 from hwsim.backends.reference import executor
-from hwsim.backends.reference.operations import Tensor
 from hwsim.errors import InputError, suggestion
 from hwsim.ir import graph as g
 from hwsim.ir.checkpoint import Checkpoint, as_checkpoint
-from hwsim.ir.formats import Format
+from hwsim.ir.formats import Format, Tensor
 from hwsim.tasks.translation.translate import tokenize, translate
 
 
@@ -101,8 +100,8 @@ def trace(checkpoint: Checkpoint | str | Path, text: str) -> Trace:
     translation = translate(checkpoint, [text])
     output = list(translation.outputs[0].tokens)
     read = [checkpoint.generation.start, *output[:-1]]
-    encoded = executor.encode(checkpoint.graph, source)
-    results = executor.decode_step(checkpoint.graph, encoded, read)
+    encoded = executor.run(checkpoint.graph, g.ENCODE, {}, source)
+    results = executor.run(checkpoint.graph, g.DECODE_STEP, encoded, read)
 
     traced = Trace(translation.translations[0], source, output)
     for name, op in checkpoint.graph.ops.items():
@@ -113,7 +112,7 @@ def trace(checkpoint: Checkpoint | str | Path, text: str) -> Trace:
             for key in op.inputs
         )
         result = TracedTensor.of(checkpoint, name, results[name])
-        traced[name] = TracedOperation(name, g.KIND_OF[type(op)], inputs, result, _constants(op))
+        traced[name] = TracedOperation(name, op.kind, inputs, result, _constants(op))
     return traced
 
 

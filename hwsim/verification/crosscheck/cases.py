@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass, replace
 
-from hwsim.backends.reference.operations import Tensor
 from hwsim.design.numerics import Rounding
 from hwsim.ir import graph as g
-from hwsim.ir.formats import Format
+from hwsim.ir.formats import Format, Tensor
 
 RAW_SUFFIX = ".accumulators"
 INDICES = Format(32, signed=False)

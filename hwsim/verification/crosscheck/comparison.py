@@ -13,9 +13,9 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import ArrayLike
 
-from hwsim.backends.reference.operations import Tensor
 from hwsim.errors import InputError, suggestion
 from hwsim.files import prefix_errors
+from hwsim.ir.formats import Tensor
 from hwsim.ir.graph import Array
 from hwsim.progress import abridged, counted
 from hwsim.verification.check import Mismatch

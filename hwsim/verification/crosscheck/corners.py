@@ -10,11 +10,10 @@ from math import ceil
 
 import numpy as np
 
-from hwsim.backends.reference.operations import Tensor
 from hwsim.circuit import sizing
 from hwsim.design import Design, Numerics
 from hwsim.ir import graph as g
-from hwsim.ir.formats import LOGIT_BITS, MAX_SHIFT, Format, dot_product_bits
+from hwsim.ir.formats import LOGIT_BITS, MAX_SHIFT, Format, Tensor, dot_product_bits
 from hwsim.ir.validity import INTERMEDIATE_LIMIT
 from hwsim.verification.crosscheck.cases import Case
 from hwsim.verification.crosscheck.golden import solved
@@ -169,7 +168,7 @@ def _row_cases(design: Design, rng: Rng) -> Iterator[Case]:
             continue
         counts: dict[str, int] = {}
         for row in rows(unit_config, rng):
-            kind = g.KIND_OF[type(row.op)]
+            kind = row.op.kind
             counts[kind] = counts.get(kind, -1) + 1
             op = replace(row.op, name=f"{kind}.{counts[kind]}", inputs=("x",) * len(row.inputs))
             shape = (1, 1, -1) if isinstance(op, g.Softmax) else (1, -1)

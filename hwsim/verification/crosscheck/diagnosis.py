@@ -8,9 +8,8 @@ from itertools import combinations
 import numpy as np
 
 from hwsim import progress
-from hwsim.backends.reference.operations import Tensor
 from hwsim.ir import graph as g
-from hwsim.ir.formats import signed_bits
+from hwsim.ir.formats import Tensor, signed_bits
 from hwsim.verification.crosscheck.arrangements import IN_ORDER, Arrangement, ArrangementFinder, Fit
 from hwsim.verification.crosscheck.cases import Case
 from hwsim.verification.crosscheck.dumps import Dump

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from hwsim.backends.reference.operations import Tensor
 from hwsim.errors import InputError
 from hwsim.files import MIB, prefix_errors, read_text
+from hwsim.ir.formats import Tensor
 from hwsim.ir.graph import Array
 from hwsim.verification.crosscheck.dump_text import DECIMAL, HEX_PREFIX, Words, find_words
 

@@ -8,10 +8,9 @@ import numpy as np
 
 from hwsim.backends.reference import operations
 from hwsim.backends.reference.arithmetic import exact_product, round_shift, saturate, wide, wrap
-from hwsim.backends.reference.operations import Tensor
 from hwsim.design.numerics import ROUNDING_MODES, Rounding
 from hwsim.ir import graph as g
-from hwsim.ir.formats import MAX_INTERMEDIATE_BITS, Format, signed_bits
+from hwsim.ir.formats import MAX_INTERMEDIATE_BITS, Format, Tensor, signed_bits
 from hwsim.verification.crosscheck.cases import Case, operand_names
 
 ACCUMULATOR_BITS = range(4, 49)
@@ -135,7 +134,7 @@ class Datapath:
         if isinstance(op, g.Append):
             result = case.inputs[0]
         elif isinstance(op, g.Softmax | g.TokenRange):
-            result = getattr(operations, g.KIND_OF[type(op)])(op, *self._read(at).values(), inner)
+            result = operations.evaluate(op, [*self._read(at).values()], inner)
         elif case.raw:
             result = Tensor(self._accumulators(at), out)
         else:
@@ -216,8 +215,7 @@ class Datapath:
             return operands["table"].centred * multiplier, shift
         changes: Any = {"bias": bias} if hasattr(op, "bias") else {}
         unshifted = replace(op, out=_UNLIMITED, shift=0, **changes)
-        operation = getattr(operations, g.KIND_OF[type(op)])
-        return operation(unshifted, *operands.values(), rounding).codes, op.shift
+        return operations.evaluate(unshifted, [*operands.values()], rounding).codes, op.shift
 
 
 def _round(value: g.Array, shift: Any, mode: Any) -> g.Array:

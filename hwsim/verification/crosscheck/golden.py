@@ -7,14 +7,13 @@ import numpy as np
 import torch
 
 import hwsim_golden
-from hwsim.backends.reference.operations import Tensor
 from hwsim.design.numerics import Rounding
 from hwsim.ir import graph as g
 from hwsim.ir.checkpoint import Checkpoint
-from hwsim.ir.formats import Format
+from hwsim.ir.formats import Format, Tensor
 from hwsim.verification.crosscheck.cases import INDICES, Case
 from hwsim.verification.stimulus.real_tensors import golden_model
-from hwsim.verification.stimulus.vectors import golden_format
+from hwsim.verification.stimulus.vectors import golden_format, golden_function
 
 
 def sentence_cases(
@@ -30,7 +29,7 @@ def sentence_cases(
     }
     cases = []
     for op in ops:
-        tokens = source if op in graph.encode else read
+        tokens = source if op in graph.entry_points[g.ENCODE].ops else read
         indices = {g.TOKENS: np.array(tokens), g.POSITIONS: np.arange(len(tokens))}
         inputs = tuple(results.get(name) or Tensor(indices[name], INDICES) for name in op.inputs)
         cases.append(Case(op, inputs, graph.rounding, results[op.name], _accumulators(op, inputs)))
@@ -39,15 +38,13 @@ def sentence_cases(
 
 def solved(op: g.Op, inputs: Sequence[Tensor], rounding: Rounding) -> Case:
     """Any operation but a gather, an append or a context, on these operands."""
-    constants = {
-        key: _golden(value) for key, value in vars(op).items() if key not in ("name", "inputs")
-    }
+    constants = {key: _golden(value) for key, value in {**op.constants, "out": op.out}.items()}
     operands = [_golden(part) for x in inputs for part in (x.codes, x.format)]
     if isinstance(op, g.Softmax):
         del operands[1]
     if row_scale := inputs[0].row_scale:
         constants["row_scale"] = tuple(_golden(part[..., 0]) for part in row_scale)
-    answer = getattr(hwsim_golden, g.KIND_OF[type(op)])(*operands, **constants, rounding=rounding)
+    answer = golden_function(op)(*operands, **constants, rounding=rounding)
     codes, scale = answer if isinstance(answer, tuple) else (answer, None)
     expected = _tensor(codes, op.out, scale)
     return Case(op, tuple(inputs), rounding, expected, _accumulators(op, inputs))

@@ -15,11 +15,10 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from hwsim import progress
-from hwsim.backends.reference.operations import Tensor
 from hwsim.errors import InputError
 from hwsim.files import OutputFolder, check_format, prefix_errors, read_json
 from hwsim.ir import graph as g
-from hwsim.ir.formats import Format
+from hwsim.ir.formats import Format, Tensor
 from hwsim.verification.crosscheck.cases import Case, operand_names
 
 FORMAT = 1
@@ -109,8 +108,8 @@ def read_folder(folder: Path) -> list[Case]:
 
 
 def _heading(op: g.Op) -> dict[str, Any]:
-    constants = {key: value for key, value in vars(op).items() if isinstance(value, int)}
-    return {"name": op.name, "op": g.KIND_OF[type(op)], "inputs": op.inputs, "constants": constants}
+    constants = {key: value for key, value in op.constants.items() if isinstance(value, int)}
+    return {"name": op.name, "op": op.kind, "inputs": op.inputs, "constants": constants}
 
 
 def _tensors(case: Case) -> Iterator[tuple[str, g.Array, Format, str]]:
@@ -122,7 +121,7 @@ def _tensors(case: Case) -> Iterator[tuple[str, g.Array, Format, str]]:
         for (role, of), part in zip(_ROW_SCALE.items(), x.row_scale or (), strict=False):
             yield prefix + role, part[..., 0], of, ""
     columns = len(codes) if isinstance(op, g.Scores) else codes.shape[-1]
-    for role, value in vars(op).items():
+    for role, value in op.constants.items():
         if isinstance(value, np.ndarray):
             if role in ("bias", "multiplier", "shift", "gain"):
                 value = np.broadcast_to(
@@ -154,7 +153,7 @@ def _case(entry: Mapping[str, Any], array: Any, rounding: Any) -> Case:
         **{f"{role}_format": of for role, of in formats.items()},
         **entry["constants"],
     }
-    op = op_class(**{field.name: known[field.name] for field in fields(op_class)})
+    op = op_class(**{f.name: known[f.name] for f in fields(op_class) if not f.kw_only})
     inputs = tuple(tensor(role, None if n else "") for n, role in enumerate(operand_names(op)))
     return Case(op, inputs, rounding, tensor("expected", "expected_"), codes.get("accumulators"))
 

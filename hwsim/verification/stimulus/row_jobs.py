@@ -1,15 +1,20 @@
 """One row of an operation as a unit's streams carry it, with the golden model's answer."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, assert_never
 
 import numpy as np
 import torch
 
-import hwsim_golden
 from hwsim.ir import graph as g
 from hwsim.ir.formats import Format
-from hwsim.verification.stimulus.vectors import Job, Transfers, golden_format, out_fields
+from hwsim.verification.stimulus.vectors import (
+    Job,
+    Transfers,
+    golden_format,
+    golden_function,
+    out_fields,
+)
 from hwsim_rtl.units import elementwise
 from hwsim_rtl.units.norm import mean_factor
 
@@ -60,16 +65,20 @@ def row_job(row: Row, config: Any) -> Job:
             del job["zero"]
             job |= {**constants, "code_shift": op.code_shift}
             passes, constants, row_scales = 2, {}, {"multiplier": row_scale[0]}
-        case _:
+        case g.Rescale() | g.Multiply() | g.Add():
             second, second_format = row.inputs[-1]
             shifts = {
                 k: getattr(op, k, 0) * isinstance(op, g.Add) for k in ("left_shift", "right_shift")
             }
             operations = {"rescale": elementwise.RESCALE, "multiply": elementwise.MULTIPLY}
             job |= {**shifts, "second_zero": second_format.zero}
-            job["operation"] = operations.get(g.KIND_OF[type(op)], elementwise.ADD + row.subtract)
+            job["operation"] = operations.get(op.kind, elementwise.ADD + row.subtract)
             job["shift"] = op.shift if isinstance(op, g.Add) else 0
             constants = {"bias": 0, "multiplier": 0, **constants, "second": second}
+        case g.Gather() | g.Product() | g.Append() | g.Hadamard():
+            raise ValueError(f"no row unit runs a {op.kind}")
+        case _:
+            assert_never(op)
 
     last = np.arange(len(x)) == len(x) - 1
     results = _transfers(len(x), code=codes, last=last)
@@ -84,10 +93,9 @@ def row_job(row: Row, config: Any) -> Job:
 
 def _golden(row: Row, rounding: str) -> tuple[g.Array, list[int]]:
     """The codes, and the row scale if there is one."""
-    op, kind = row.op, g.KIND_OF[type(row.op)]
-    constants = {k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in vars(op).items()}
+    op = row.op
+    constants = {k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in op.constants.items()}
     constants |= {"out": golden_format(op.out), "rounding": rounding}
-    del constants["name"], constants["inputs"]
     operands = [part for x, f in row.inputs for part in ([x.tolist()], golden_format(f))]
     if row.subtract:
         x, x_format = row.inputs[1]
@@ -100,7 +108,7 @@ def _golden(row: Row, rounding: str) -> tuple[g.Array, list[int]]:
             [operands[:1]],
             {**constants, "position_bias": biases, "masked": masked},
         )
-    answer = getattr(hwsim_golden, kind)(*operands, **constants)
+    answer = golden_function(op)(*operands, **constants)
     codes, row_scale = answer if isinstance(answer, tuple) else (answer, ())
     return codes.flatten().numpy(), [int(part) for part in row_scale]
 

@@ -62,7 +62,7 @@ def elementwise_rows(config: Any, rng: Rng) -> Iterator[Row]:
         for columns, ties, out, inputs in _cases(rng, config.code_bits, count):
             peak = int(np.prod([each.peak for _, each in inputs]))
             constants = _constants(rng, columns, peak, config.requantizer, out, ties)
-            yield Row(kind(f"{g.KIND_OF[kind]} of {columns}", (), out, *constants), inputs)
+            yield Row(kind(f"{kind.kind} of {columns}", (), out, *constants), inputs)
     for n, (columns, ties, out, inputs) in enumerate(_cases(rng, config.code_bits, 2)):
         left, right = map(int, rng.integers(2 if ties else 36, size=2))
         shift = 1 + n % 2 if ties else max(max(left, right) + inputs[0][1].bits - out.bits, 0)

@@ -55,11 +55,7 @@ def miniature(
     checkpoint = assemble(
         model, calibrate(model, numerics, examples), numerics, {"model": model.name}
     )
-    graph = checkpoint.graph
-    encode, decode = (
-        tuple(_narrowed(op, config) for op in ops) for ops in (graph.encode, graph.decode_step)
-    )
-    return replace(checkpoint, graph=replace(graph, encode=encode, decode_step=decode))
+    return replace(checkpoint, graph=checkpoint.graph.mapped(lambda op: _narrowed(op, config)))
 
 
 def _config(family: str, rng: np.random.Generator, sizes: dict[str, Any]) -> Any:

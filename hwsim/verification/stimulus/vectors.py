@@ -1,11 +1,13 @@
 """Arranges jobs into the runs of a vector file for the stream bench."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, assert_never
 
 import numpy as np
 
+import hwsim_golden
+from hwsim.ir import graph as g
 from hwsim.ir.formats import Format
 from hwsim.ir.graph import Array
 from hwsim_golden import Format as GoldenFormat
@@ -77,6 +79,38 @@ def _run(name: str, jobs: Sequence[Job], **settings: Any) -> dict[str, Any]:
 
 def golden_format(code_format: Format) -> GoldenFormat:
     return GoldenFormat(code_format.bits, code_format.signed, code_format.zero)
+
+
+def golden_function(op: g.Op) -> Callable[..., Any]:
+    match op:
+        case g.Gather():
+            return hwsim_golden.gather
+        case g.Rescale():
+            return hwsim_golden.rescale
+        case g.Linear():
+            return hwsim_golden.linear
+        case g.Append():
+            raise ValueError("an append computes nothing")
+        case g.Scores():
+            return hwsim_golden.scores
+        case g.Softmax():
+            return hwsim_golden.softmax
+        case g.Context():
+            return hwsim_golden.context
+        case g.Add():
+            return hwsim_golden.add
+        case g.Multiply():
+            return hwsim_golden.multiply
+        case g.Norm():
+            return hwsim_golden.norm
+        case g.Activation():
+            return hwsim_golden.activation
+        case g.Hadamard():
+            return hwsim_golden.rotate
+        case g.TokenRange():
+            return hwsim_golden.token_range
+        case _:
+            assert_never(op)
 
 
 def out_fields(out: Format) -> dict[str, int]:

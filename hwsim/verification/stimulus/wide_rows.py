@@ -59,7 +59,7 @@ def elementwise_rows(config: Any, rng: Rng) -> Iterator[list[Row]]:
         inputs = [_operand(rng, bits, columns) for _ in range(count)]
         peaks = np.prod([np.abs(codes - of.zero) for codes, of in inputs], axis=0)
         constants = wide_constants(rng, peaks, config.requantizer, out)
-        rows.append(Row(kind(f"wide {g.KIND_OF[kind]} {n}", (), out, *constants), inputs))
+        rows.append(Row(kind(f"wide {kind.kind} {n}", (), out, *constants), inputs))
     for n in range(24):
         out, bits = wide_format(rng, n), _width(rng, n, config.code_bits)
         left = int(rng.integers(LONGEST - bits + 1)) * (n % 5 > 0)

@@ -27,9 +27,11 @@ def test_the_accumulator_holds_the_longest_sum_and_no_more():
 
 def test_a_checkpoint_widens_the_bias():
     checkpoint = tiny_checkpoint("marian")
-    *steps, logits = checkpoint.graph.decode_step
-    steps.append(replace(logits, bias=np.array([-(2**44) - 1])))
-    wide = replace(checkpoint, graph=replace(checkpoint.graph, decode_step=tuple(steps)))
+    bias = np.array([-(2**44) - 1])
+    graph = checkpoint.graph.mapped(
+        lambda op: replace(op, bias=bias) if op.name == "logits" else op
+    )
+    wide = replace(checkpoint, graph=graph)
     assert config(checkpoint) == config()
     assert config(wide).requantizer.bias_bits == 46
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from hwsim.cost.counting import roofline
-from hwsim.cost.counting.activity import Activity, Arithmetic, Movement
+from hwsim.cost.counting.activity import Activity, Movement
 from hwsim.cost.counting.footprint import measure
 from hwsim.cost.counting.operations import count_work
 from hwsim.cost.counting.tensor_sizes import Layout, float32_layout
@@ -17,6 +17,7 @@ from hwsim.design import Machine, Numerics
 from hwsim.errors import InputError
 from hwsim.ir import graph as g
 from hwsim.ir.formats import Format
+from hwsim.ir.ops.counts import Arithmetic
 
 SMALL_SRAM = Machine(sram_kib=1)
 # A source of three tokens, and a translation of one.
@@ -41,20 +42,26 @@ def small_layout(bits=8, probability_bits=8, **numerics):
     )
     decode_step = (
         gather("token"),
-        g.Scores("scores", ("token", "k"), Format(16), 2, 20, one(), one()),
+        g.Scores("scores", ("token", "k"), Format(16), 2, 20, one(), one(), cross=True),
         g.Softmax("softmax", ("scores",), unsigned, exponentials, None, False, 2, 8, 18, 12),
-        g.Context("context", ("softmax", "v"), codes, 2, 20, one(), one()),
+        g.Context("context", ("softmax", "v"), codes, 2, 20, one(), one(), cross=True),
         linear(g.LOGITS, "context", table, Format(32)),
     )
-    return Layout(g.Graph(encode, decode_step, "half_up", 8), Numerics(**numerics))
+    entry_points = {
+        g.ENCODE: g.EntryPoint(encode, "source", one_sequence=True),
+        g.DECODE_STEP: g.EntryPoint(decode_step, g.LOGITS, one_sequence=False),
+    }
+    return Layout(g.Graph(entry_points, "half_up", 8), Numerics(**numerics))
 
 
 def decoder_work(layout, workload=ONE_TOKEN):
-    return count_work(layout, layout.graph.decode_step, workload.decoder)
+    return count_work(
+        layout, layout.graph.entry_points[g.DECODE_STEP].ops, workload.steps[g.DECODE_STEP]
+    )
 
 
 def decoder_activity(layout):
-    movement = roofline.timing(layout, ONE_TOKEN, SMALL_SRAM).decoder
+    movement = roofline.timing(layout, ONE_TOKEN, SMALL_SRAM).totals[g.DECODE_STEP]
     return Activity(decoder_work(layout), movement, roofline_cycles=0)
 
 
@@ -85,21 +92,24 @@ def test_one_token_decoding_by_hand():
     # The query and keys; the scores; the probabilities and values; the logits' input four times.
     operands = (32 + 96) + 12 + (6 + 96) + 4 * 32
     streamed = constants + 192 - 1024
-    assert roofline.timing(layout, ONE_TOKEN, SMALL_SRAM).decoder == Movement(
+    assert roofline.timing(layout, ONE_TOKEN, SMALL_SRAM).totals[g.DECODE_STEP] == Movement(
         cycles=2240 // 16,
         sram_read_bytes=constants + operands - streamed,
         sram_write_bytes=constants + 32 + 12 + 6 + 32 - streamed,
         dram_bytes=constants,
     )
     # 2,071 bytes of constants and 192 of cache, less 1,024 of SRAM, at 16 bytes a cycle.
-    steps = layout.graph.decode_step, ONE_TOKEN.decoder
+    steps = layout.graph.entry_points[g.DECODE_STEP].ops, ONE_TOKEN.steps[g.DECODE_STEP]
     assert roofline.roofline_cycles(layout, *steps, SMALL_SRAM) == 78
 
 
 def test_the_encoder_is_counted_apart():
     layout = small_layout()
-    assert count_work(layout, layout.graph.encode, ONE_TOKEN.encoder).macs == 3 * 2 * 32 * 32
-    encoder = roofline.timing(layout, ONE_TOKEN, SMALL_SRAM).encoder
+    assert (
+        count_work(layout, layout.graph.entry_points[g.ENCODE].ops, ONE_TOKEN.steps[g.ENCODE]).macs
+        == 3 * 2 * 32 * 32
+    )
+    encoder = roofline.timing(layout, ONE_TOKEN, SMALL_SRAM).totals[g.ENCODE]
     # Two matrices with their scales and three rows of the table come in; keys and values go out.
     assert encoder.dram_bytes == 2 * (1024 + 6) + (96 + 3) + 192 == 2351
     assert encoder.cycles == 147
@@ -120,7 +130,9 @@ def test_the_encoder_is_counted_apart():
 def test_one_row_cannot_fill_the_array_even_from_sram(rows, columns, cycles):
     machine = Machine(rows=rows, columns=columns, sram_kib=1024)
     one, two = (
-        roofline.timing(small_layout(), schedule([Decoded.from_lengths(3, n)], 1), machine).decoder
+        roofline.timing(small_layout(), schedule([Decoded.from_lengths(3, n)], 1), machine).totals[
+            g.DECODE_STEP
+        ]
         for n in (1, 2)
     )
     assert two.dram_bytes == one.dram_bytes
@@ -130,7 +142,10 @@ def test_one_row_cannot_fill_the_array_even_from_sram(rows, columns, cycles):
 def test_traffic_never_rises_with_sram_and_reaches_each_constant_once():
     layout, workload = small_layout(), schedule([Decoded.from_lengths(40, 9)] * 6, batch=2)
     timings = [roofline.timing(layout, workload, Machine(sram_kib=kib)) for kib in range(1, 17)]
-    traffic = [timing.encoder.dram_bytes + timing.decoder.dram_bytes for timing in timings]
+    traffic = [
+        timing.totals[g.ENCODE].dram_bytes + timing.totals[g.DECODE_STEP].dram_bytes
+        for timing in timings
+    ]
     assert traffic == sorted(traffic, reverse=True)
     assert traffic[0] > 10 * traffic[-1]
     assert traffic[-1] == (2 * (1024 + 6) + 2048 + 3) + 2071
@@ -141,19 +156,25 @@ def test_a_batch_shares_the_weights_and_not_the_arithmetic():
     alone, together = (schedule(sentences, batch) for batch in (1, 4))
     assert decoder_work(layout, alone) == decoder_work(layout, together)
     # Every step but the first loads its constants and cache, less the SRAM's 1,024 bytes.
-    assert roofline.timing(layout, alone, SMALL_SRAM).decoder.dram_bytes == 2071 + 19 * 1239
-    assert roofline.timing(layout, together, SMALL_SRAM).decoder.dram_bytes == 2071 + 4 * 1815
+    assert (
+        roofline.timing(layout, alone, SMALL_SRAM).totals[g.DECODE_STEP].dram_bytes
+        == 2071 + 19 * 1239
+    )
+    assert (
+        roofline.timing(layout, together, SMALL_SRAM).totals[g.DECODE_STEP].dram_bytes
+        == 2071 + 4 * 1815
+    )
 
 
 def test_steps_follow_the_beams_and_lengths_that_were_decoded():
     blank = Decoded(0, 0, [])
     workload = schedule([Decoded(5, 3, [1, 2, 2]), blank, Decoded(3, 1, [1, 2])], batch=2)
     assert (len(workload.sentences), workload.tokens) == (2, 4)
-    assert workload.encoder.self_pairs.tolist() == [25 + 9]
-    assert workload.decoder.rows.tolist() == [2, 4, 2]
-    assert workload.decoder.self_keys.tolist() == [2, 8, 6]
-    assert workload.decoder.cross_keys.tolist() == [8, 8, 5]
-    assert workload.decoder.cross_pairs.tolist() == [8, 16, 10]
+    assert workload.steps[g.ENCODE].self_pairs.tolist() == [25 + 9]
+    assert workload.steps[g.DECODE_STEP].rows.tolist() == [2, 4, 2]
+    assert workload.steps[g.DECODE_STEP].self_keys.tolist() == [2, 8, 6]
+    assert workload.steps[g.DECODE_STEP].cross_keys.tolist() == [8, 8, 5]
+    assert workload.steps[g.DECODE_STEP].cross_pairs.tolist() == [8, 16, 10]
     with pytest.raises(InputError, match="no text"):
         schedule([blank], batch=1)
 

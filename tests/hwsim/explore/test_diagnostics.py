@@ -5,10 +5,11 @@ import pytest
 import torch
 
 from hwsim import Numerics
-from hwsim.explore.diagnostics import diagnose, provable_bits
+from hwsim.explore.diagnostics import diagnose
 from hwsim.explore.divergence import token_divergences
 from hwsim.ir import graph as g
 from hwsim.ir.formats import Format
+from hwsim.ir.ops.base import Result
 from tests.tiny_models import SENTENCES, tiny_calibration, tiny_checkpoint, tiny_model
 
 
@@ -24,7 +25,7 @@ def test_divergence_by_hand():
 def test_provable_bits_by_hand():
     # At worst 127 * 3 + -128 * -5 = 1021, or -128 * 3 + 127 * -5 = -1019.
     op = g.Linear("l", (), Format(8), None, None, None, np.array([[3, -5]]), Format(4), 32)
-    assert provable_bits(op, Format(8)) == 11
+    assert op.provable_bits([Result(Format(8), 2)], keys=0) == 11
 
 
 def test_derived_accumulators_never_overflow():

@@ -31,6 +31,26 @@ def test_a_tied_table_is_stored_once():
     ]
 
 
+@pytest.mark.parametrize("family", ["t5", "marian", "bart"])
+def test_the_keys_that_the_first_release_did_not_write_are_restored(family, tmp_path):
+    manifest, tensors = tiny_checkpoint(family).contents()
+    del manifest["entry_points"], manifest["sha256"]
+    for feature in ("norm", "norm_place", "positions", "embedding_norm"):
+        del manifest["architecture"][feature]
+    for op in manifest["encode"] + manifest["decode_step"]:
+        op.pop("cross", None)
+        op.pop("has_bias", None)
+    save_file(tensors, tmp_path / "c", {"hwsim": json.dumps(manifest)})
+    assert load_checkpoint(tmp_path / "c").contents()[0] == tiny_checkpoint(family).contents()[0]
+
+
+def test_an_operation_takes_the_default_of_a_field_that_its_file_lacks(tmp_path):
+    manifest, tensors = tiny_checkpoint("marian").contents()
+    del manifest["decode_step"][-1]["has_bias"], manifest["sha256"]
+    save_file(tensors, tmp_path / "c", {"hwsim": json.dumps(manifest)})
+    assert not load_checkpoint(tmp_path / "c").graph.ops["logits"].has_bias
+
+
 def newer(manifest, tensors):
     manifest["format"] = 2
 
@@ -45,6 +65,18 @@ def overflowing(manifest, tensors):
 
 def misshapen(manifest, tensors):
     tensors["encoder.0.self.q/weight"] = tensors["encoder.0.self.q/weight"][:, :5].copy()
+
+
+def mistyped(manifest, tensors):
+    next(op for op in manifest["encode"] if op["op"] == "scores")["heads"] = "two"
+
+
+def unknown_feature(manifest, tensors):
+    manifest["architecture"]["norm"] = "batch"
+
+
+def wrong_keys(manifest, tensors):
+    next(op for op in manifest["decode_step"] if op["op"] == "scores")["cross"] = True
 
 
 def zeroed_weights(manifest, tensors):
@@ -66,6 +98,9 @@ def garbled_tokenizer(manifest, tensors):
         (without_a_tensor, "damaged.*encoder.0.self.q/weight"),
         (overflowing, "encoder.0.self.q has an intermediate wider than 63 bits"),
         (misshapen, "encoder.0.self.q has constants that do not fit"),
+        (mistyped, "damaged: encoder.0.self.scores: heads cannot be 'two'"),
+        (unknown_feature, "damaged: architecture.norm cannot be 'batch'"),
+        (wrong_keys, "decoder.0.self.scores does not read the keys"),
         (zeroed_weights, "damaged.*checksum"),
         (another_prefix, "damaged.*checksum"),
         (garbled_tokenizer, "damaged.*checksum"),

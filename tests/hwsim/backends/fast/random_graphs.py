@@ -11,7 +11,7 @@ from hwsim.backends.reference import executor
 from hwsim.design.numerics import ROUNDING_MODES
 from hwsim.ir import graph as g
 from hwsim.ir.formats import Format, dot_product_bits
-from hwsim.ir.validity import check_graph, value_peak
+from hwsim.ir.validity import check_graph
 
 ONE, ZERO = np.array([1]), np.array([0])
 # One, primes, and each side of a vector, a tile and a block.
@@ -29,9 +29,7 @@ class Builder:
         self.stack = "encode"
         self.input(Format(2), 1)
         self.stack = "decode"
-        # The reference takes the position from a cache.
-        first = self.input(Format(2), 1)
-        self.add(g.Append, [first], first.out)
+        self.input(Format(2), 1)
 
     def pick(self, options):
         return options[self.random.integers(len(options))]
@@ -60,6 +58,8 @@ class Builder:
     def add(self, kind, inputs, out, *constants, **named):
         names = tuple(getattr(source, "name", source) for source in inputs)
         ops = self.ops[self.stack]
+        if issubclass(kind, g.HeadProduct):
+            named["cross"] = inputs[1] not in ops
         ops.append(kind(f"{self.stack}{len(ops)}", names, out, *constants, **named))
         return ops[-1]
 
@@ -69,7 +69,7 @@ class Builder:
         if issubclass(kind, g.Requantizing):
             blank["bias"] = ZERO
         op = self.add(kind, inputs, Format(62), **blank, **constants)
-        peak, columns = value_peak(op, self.graph().ops), self.pick([1, columns, columns])
+        peak, columns = op.value_peak(self.graph().operands(op)), self.pick([1, columns, columns])
         bits = min(self.pick([1, 1, 3, 16, 16, 24]), 60 - peak.bit_length())
         op = replace(op, multiplier=self.random.integers(1 << bits - 1, 1 << bits, columns))
         if "bias" in blank:
@@ -91,7 +91,12 @@ class Builder:
         return self.pick([enough, enough, enough, self.between(min(4, enough), enough)])
 
     def graph(self):
-        return g.Graph(tuple(self.ops["encode"]), tuple(self.ops["decode"]), self.rounding, 0)
+        encode, decode = map(tuple, self.ops.values())
+        entry_points = {
+            g.ENCODE: g.EntryPoint(encode, encode[-1].name, one_sequence=True),
+            g.DECODE_STEP: g.EntryPoint(decode, decode[-1].name, one_sequence=False),
+        }
+        return g.Graph(entry_points, self.rounding, 0)
 
     def trace(self):
         return executor.trace(self.graph(), range(self.rows["encode"]), range(self.rows["decode"]))

@@ -136,11 +136,12 @@ def test_special_tokens_beyond_the_vocabulary_are_refused(change):
         ("decoder.0.self.scores", {"inputs": ("decoder.0.self.q", "decoder.0.self.k")}),
         ("decoder.0.cross.scores", {"inputs": ("decoder.0.cross.q", "encoder.0.self.k")}),
         ("decoder.0.self.out", {"inputs": ("decoder.0.self.v_cache",)}),
+        ("decoder.0.cross.scores", {"cross": False}),
         ("decoder.final", {"out": Format(17)}),
     ],
 )
 def test_a_miswired_graph_is_refused(name, change):
     checkpoint = tiny_checkpoint("t5")
-    ops = [replace(op, **change) if op.name == name else op for op in checkpoint.graph.decode_step]
+    graph = checkpoint.graph.mapped(lambda op: replace(op, **change) if op.name == name else op)
     with pytest.raises(InputError, match="not wired"):
-        FastBackend(replace(checkpoint, graph=replace(checkpoint.graph, decode_step=tuple(ops))))
+        FastBackend(replace(checkpoint, graph=graph))

@@ -7,9 +7,8 @@ import pytest
 import torch
 
 from hwsim.backends.reference import executor, operations
-from hwsim.backends.reference.operations import Tensor
 from hwsim.ir import graph as g
-from hwsim.ir.formats import Format
+from hwsim.ir.formats import Format, Tensor
 from hwsim.models.forward import activate, hadamard
 from hwsim.quantization import lookup_tables
 from tests.tiny_models import FAMILIES, SENTENCES, tiny_checkpoint
@@ -92,7 +91,7 @@ def test_activations_are_within_their_bound(function):
 
 def test_rotate_is_the_hadamard_transform():
     x = np.random.default_rng(0).integers(-99, 99, (3, 32))
-    y = operations.rotate(g.Hadamard("r", (), WIDE, *UNSCALED, 16), Tensor(x, WIDE), "half_up")
+    y = operations.hadamard(g.Hadamard("r", (), WIDE, *UNSCALED, 16), Tensor(x, WIDE), "half_up")
     signs = (hadamard(16) * math.sqrt(16)).round().long().numpy()
     np.testing.assert_array_equal(y.codes, (x.reshape(6, 16) @ signs).reshape(3, 32))
 
@@ -109,7 +108,7 @@ def test_cached_decoding_equals_recomputation(family):
     graph, (source,) = checkpoint.graph, checkpoint.tokenizer.encode(SENTENCES[:1])
     tokens = [checkpoint.generation.start, 9, 40, 7, 22]
     at_once = executor.trace(graph, source, tokens)[g.LOGITS].codes
-    state = executor.encode(graph, source)
+    state = executor.run(graph, g.ENCODE, {}, source)
     for token, expected in zip(tokens, at_once, strict=True):
-        state = executor.decode_step(graph, state, [token])
+        state = executor.run(graph, g.DECODE_STEP, state, [token])
         np.testing.assert_array_equal(state[g.LOGITS].codes[0], expected)

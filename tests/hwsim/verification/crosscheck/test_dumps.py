@@ -3,9 +3,8 @@
 import numpy as np
 import pytest
 
-from hwsim.backends.reference.operations import Tensor
 from hwsim.errors import InputError
-from hwsim.ir.formats import Format
+from hwsim.ir.formats import Format, Tensor
 from hwsim.verification.crosscheck.comparison import compare
 from hwsim.verification.crosscheck.dumps import ReadOptions, from_file
 
