@@ -1,7 +1,7 @@
 """Checks content against a typed record, and says in one line what is wrong with it."""
 
 import reprlib
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cache
 from typing import Any, TypeVar
 
@@ -12,6 +12,7 @@ from hwsim.errors import InputError, suggestion
 Record = TypeVar("Record")
 Schema = dict[str, Any]
 
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 _NOUNS = {
     "integer": "a whole number",
     "number": "a number",
@@ -63,11 +64,6 @@ def unknown_key(key: str, known: Collection[str], noun: str = "key") -> InputErr
     return InputError(f"unknown {noun} {key!r}: {cure}")
 
 
-@cache
-def _adapter(record_type: Any) -> Any:
-    return TypeAdapter(record_type)
-
-
 def _follow(root: Schema, place: Sequence[str | int]) -> tuple[str, Schema]:
     """The key at an error's `place`, such as `points[2].name`, and the JSON schema of its value."""
 
@@ -100,5 +96,7 @@ def _expected(schema: Schema) -> str:
         return str(schema["const"])
     if "enum" in schema:
         return "one of " + ", ".join(map(str, schema["enum"]))
+    if schema.keys() & {"pattern", "minLength", "maxLength", "minItems", "maxItems", "multipleOf"}:
+        return ""  # The type is not the whole rule, so pydantic's own words say more.
     bounds = [f"{word} {schema[bound]}" for bound, word in _BOUNDS.items() if bound in schema]
     return " ".join([_NOUNS.get(schema.get("type", ""), ""), *bounds])

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import torch
 
-import hwsim_golden
 from hwsim.ir import graph as g
 from hwsim.ir.formats import Format
 from hwsim.verification.stimulus.vectors import (
@@ -15,6 +14,7 @@ from hwsim.verification.stimulus.vectors import (
     Transfers,
     beats,
     golden_format,
+    golden_function,
     out_fields,
     result_beats,
 )
@@ -131,10 +131,9 @@ def _element_fields(row: Row, config: Any) -> dict[str, Any]:
 
 def _golden(row: Row, rounding: str) -> tuple[g.Array, list[int]]:
     """The codes, and the row scale if there is one."""
-    op, kind = row.op, g.KIND_OF[type(row.op)]
-    constants = {k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in vars(op).items()}
+    op = row.op
+    constants = {k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in op.constants.items()}
     constants |= {"out": golden_format(op.out), "rounding": rounding}
-    del constants["name"], constants["inputs"]
     operands = [part for x, f in row.inputs for part in ([x.tolist()], golden_format(f))]
     if np.any(row.subtract):
         x, x_format = row.inputs[1]
@@ -148,6 +147,6 @@ def _golden(row: Row, rounding: str) -> tuple[g.Array, list[int]]:
             [operands[:1]],
             {**constants, "position_bias": biases, "masked": masked},
         )
-    answer = getattr(hwsim_golden, kind)(*operands, **constants)
+    answer = golden_function(op)(*operands, **constants)
     codes, row_scale = answer if isinstance(answer, tuple) else (answer, ())
     return codes.flatten().numpy(), [int(part) for part in row_scale]
