@@ -116,6 +116,13 @@ class ArrayConfig:
         """The cycles from the read of a result to its transfer."""
         return 3 + Requantizer.latency
 
+    def drain_wait(self, rows: Any) -> Any:
+        """The least cycles between the drains of two strips.
+
+        With lanes, a final tile's rows follow those of the last chunk. Without, they wait for all.
+        """
+        return self.mac_latency + (1 if self.lanes else rows)
+
     def feed(
         self,
         rows: Any,
@@ -152,8 +159,7 @@ class ArrayConfig:
         feed = feed or self.feed(rows, outputs, tiles, self.tile_beats)
         whole_strips = (outputs - 1) // self.columns
         last_chunks = ceil_div(outputs - whole_strips * self.columns, self.lanes or 1)
-        # A final tile waits until the strip before it has drained, or with lanes nearly so.
-        wait = self.mac_latency + (1 if self.lanes else rows)
+        wait = self.drain_wait(rows)
         drain, last_drain = wait + rows * self.strip_chunks, wait + rows * last_chunks
         several = whole_strips > 0
         within = (whole_strips - 1) * larger(feed.strip, drain) + larger(feed.last_strip, drain)

@@ -1,6 +1,5 @@
 """The array and the units with lanes, under cocotb, against the golden model."""
 
-
 import pytest
 from amaranth import Module
 from amaranth.lib import wiring

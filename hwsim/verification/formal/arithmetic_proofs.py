@@ -1,7 +1,7 @@
 """The arithmetic proofs. Each sends jobs of unknown numbers through a unit's stream ports."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -18,9 +18,12 @@ from hwsim.verification.formal.terms import FALSE, TRUE, Bit, Terms, Word, const
 from hwsim_rtl.units import elementwise
 
 _OUT = ("out_bits", "out_signed", "out_zero")
-_SCALE = ("row_multiplier", "row_shift", "bias", "multiplier", "shift")
+_CONSTANTS = ("bias", "multiplier", "shift")
+_SCALE = ("row_multiplier", "row_shift", *_CONSTANTS)
 _AS_LOGITS = {"out_bits": LOGIT_BITS, "out_signed": 1, "out_zero": 0}
-_UNSCALED = {"row_multiplier": 1, "row_shift": 0, "bias": 0, "multiplier": 1, "shift": 0}
+_UNSCALED = {"row_multiplier": 1, "row_shift": 0, "shift": 0}
+# The fields that only a unit with lanes has, as the proofs set them unless they say otherwise.
+_WITH_LANES = {"job": {"rows": 1, "groups": 1}, "weights": {"last": 0}, "elements": {"subtract": 0}}
 _ZERO = constant(0)
 
 
@@ -43,7 +46,7 @@ class Prover:
     ) -> None:
         self._config, self._deadline, self._algebra = circuit.config, deadline, algebra
         self._netlist = read_netlist(verilog, circuit.module, deadline)
-        self._terms = Terms(algebra)
+        self._terms, self._lanes = Terms(algebra), circuit.config.lanes or 1
         self._mode = constant(ROUNDING_MODES.index(circuit.config.requantizer.rounding))
 
     def mac_step(self) -> Counterexample | None:
@@ -52,58 +55,71 @@ class Prover:
         Then whole sums of two tiles show that a partial sum is kept, which a job of one row does
         in another way than a longer one, and that a sum wraps at any width that a job asks for.
         """
-        columns = self._config.columns
+        columns, lanes = self._config.columns, self._lanes
         steps = [
             {"signs": signs, "rows": 2, "outputs": columns, "step": True, "wraps": False}
             for signs in product((True, False), repeat=2)
         ]
         sums = [
-            {"signs": (True, True), "rows": rows, "outputs": 1, "step": False, "wraps": False}
+            {"signs": (True, True), "rows": rows, "outputs": lanes, "step": False, "wraps": False}
             for rows in (1, 2)
         ]
-        for job in (*steps, *sums, {**steps[0], "outputs": 1, "wraps": True}):
+        for job in (*steps, *sums, {**steps[0], "outputs": lanes, "wraps": True}):
             self._terms = Terms(self._algebra)
             if counterexample := self._refute(self._products(**job)):
                 return counterexample
         return None
 
     def requantizer(self) -> Counterexample | None:
+        return self._in_each_lane(self._requantized)
+
+    def adder(self) -> Counterexample | None:
+        return self._in_each_lane(self._added)
+
+    def _in_each_lane(self, claim: Callable[[int], _Claim]) -> Counterexample | None:
+        for lane in range(self._lanes):
+            self._terms = Terms(self._algebra)
+            if counterexample := self._refute([claim(lane)]):
+                return counterexample
+        return None
+
+    def _requantized(self, lane: int) -> _Claim:
         """Products of zero are added to any partial sum, so that any value gets requantized."""
         c, simulation = self._config, self._simulation()
-        [value] = self._free_partial_sums(simulation, 1)
+        value = self._free_partial_sums(simulation, self._lanes)[lane]
         out = {key: self._unknown(f"job_{key}", key == "out_zero") for key in _OUT}
         # The second result only gives the pipeline something else to mix up with the first.
-        scales = [
-            {key: self._unknown(f"scales_{key}", key == "bias") for key in _SCALE} for _ in "12"
-        ]
-        job = {"rows": 2, "outputs": 1, "tiles": 2, "transposed": 0, **out}
+        scales = [{key: self._unknown(f"scales_{key}") for key in _SCALE} for _ in "12"]
+        job = {"rows": 2, "outputs": self._lanes, "tiles": 2, "transposed": 0, **out}
         job |= {"activation_signed": 1, "weight_signed": 1, "accumulator_bits": c.accumulator_bits}
         job |= {"activation_zero": 0, "weight_zero": 0} if c.zero_points else {}
         zeros = {"weights": [{"codes": 0}] * 2 * c.tile_beats, "activations": [{"codes": 0}] * 4}
-        cycle, _ = simulation.play({"job": [job], **zeros, "scales": scales}, 2)
-        actual, inputs = (
-            simulation.read("results_code", cycle),
-            {"value": value, **scales[0], **out},
-        )
+        constants = {key: self._unknown_lanes(f"scales_{key}", key == "bias") for key in _CONSTANTS}
+        own = {key: words[lane] for key, words in constants.items()}
+        inputs = {"value": value, **scales[0], **own, **out}
+        scales[0] |= self._side_by_side("scales", constants)
+        cycle, _ = self._play(simulation, {"job": [job], **zeros, "scales": scales}, 2)
         expected, legal = self._specified("requantize", **inputs, mode=self._mode)
-        return self._refute([_Claim("the code", {**inputs}, legal, expected, actual)])
+        actual = self._code(simulation, cycle, lane)
+        return _Claim(self._name("the code", lane), {**inputs}, legal, expected, actual)
 
-    def adder(self) -> Counterexample | None:
+    def _added(self, lane: int) -> _Claim:
         simulation = self._simulation()
         job = {key: self._unknown(f"job_{key}") for key in ("left_shift", "right_shift", "shift")}
         job |= {key: self._unknown(f"job_{key}", key == "out_zero") for key in _OUT}
         zeros = {key: self._unknown(f"job_{key}", True) for key in ("zero", "second_zero")}
-        elements = [
-            {key: self._unknown(f"elements_{key}", True) for key in ("code", "second")}
+        codes = [
+            {key: self._unknown_lanes(f"elements_{key}", True) for key in ("code", "second")}
             for _ in "12"
         ]
-        whole_job: Transfer = {"columns": 2, "operation": elementwise.ADD, **job, **zeros}
-        cycle, _ = simulation.play({"job": [whole_job], "elements": elements}, 2)
-        actual = simulation.read("results_code", cycle)
-        inputs = {"a": elements[0]["code"], "a_zero": zeros["zero"]}
-        inputs |= {"b": elements[0]["second"], "b_zero": zeros["second_zero"], **job}
+        whole_job = {"columns": 2 * self._lanes, "operation": elementwise.ADD, **job, **zeros}
+        elements = [self._side_by_side("elements", beat) for beat in codes]
+        cycle, _ = self._play(simulation, {"job": [whole_job], "elements": elements}, 2)
+        inputs = {"a": codes[0]["code"][lane], "a_zero": zeros["zero"]}
+        inputs |= {"b": codes[0]["second"][lane], "b_zero": zeros["second_zero"], **job}
         expected, legal = self._specified("add", **inputs, mode=self._mode)
-        return self._refute([_Claim("the code", {**inputs}, legal, expected, actual)])
+        actual = self._code(simulation, cycle, lane)
+        return _Claim(self._name("the code", lane), {**inputs}, legal, expected, actual)
 
     def _products(
         self, signs: tuple[bool, bool], rows: int, outputs: int, step: bool, wraps: bool
@@ -144,6 +160,14 @@ class Prover:
         }
         biases = {at: terms.compute(_ZERO, "-", word) for at, word in high.items()}
 
+        lanes = self._lanes
+        beats = [(i, j) for i, j in order if j % lanes == 0]
+
+        def unscaled(i: int, first: int) -> Transfer:
+            bias = [biases.get((i, first + lane), _ZERO) for lane in range(lanes)]
+            constants = {"bias": bias, "multiplier": [constant(1)] * lanes}
+            return {**_UNSCALED, **self._side_by_side("scales", constants)}
+
         transposed = signs[0] != signs[1]
         job: dict[str, Word | int] = {"rows": rows, "outputs": outputs, "tiles": 2}
         job |= {"transposed": transposed, **_AS_LOGITS}
@@ -162,9 +186,14 @@ class Prover:
                 c.rows,
                 c.activation_bits,
             ),
-            "scales": [{**_UNSCALED, "bias": biases.get(at, 0)} for at in order],
+            "scales": [unscaled(*beat) for beat in beats],
         }
-        cycles = dict(zip(order, simulation.play(streams, len(order)), strict=True))
+        cycles = dict(zip(beats, self._play(simulation, streams, len(beats)), strict=True))
+
+        def actual(i: int, j: int) -> Word:
+            code = self._code(simulation, cycles[i, j - j % lanes], j % lanes)
+            return terms.compute(code, "+", high.get((i, j), _ZERO))
+
         kinds = " by ".join("signed" if signed else "unsigned" for signed in signs)
         return [
             _Claim(
@@ -172,9 +201,7 @@ class Prover:
                 inputs,
                 terms.both(legal, fits),
                 expected,
-                terms.compute(
-                    simulation.read("results_code", cycles[i, j]), "+", high.get((i, j), _ZERO)
-                ),
+                actual(i, j),
             )
             for (i, j), (inputs, expected, legal) in sums.items()
         ]
@@ -184,6 +211,36 @@ class Prover:
 
     def _unknown(self, port: str, signed: bool = False) -> Word:
         return self._terms.unknown(len(self._netlist.port(port)), signed)
+
+    def _unknown_lanes(self, port: str, signed: bool) -> list[Word]:
+        bits = len(self._netlist.port(port)) // self._lanes
+        return [self._terms.unknown(bits, signed) for _ in range(self._lanes)]
+
+    def _side_by_side(self, stream: str, fields: dict[str, list[Word]]) -> dict[str, Word]:
+        """A word for each lane of each field, as the stream's ports carry them."""
+        packed = {}
+        for key, words in fields.items():
+            bits = len(self._netlist.port(f"{stream}_{key}")) // self._lanes
+            packed[key] = tuple(bit for word in words for bit in resized(word, bits))
+        return packed
+
+    def _play(
+        self, simulation: Simulation, streams: Mapping[str, Sequence[Any]], results: int
+    ) -> list[int]:
+        completed = {}
+        for name, transfers in streams.items():
+            fields = _WITH_LANES.get(name, {}).items()
+            defaults = {key: v for key, v in fields if f"{name}_{key}" in self._netlist.ports}
+            completed[name] = [defaults | transfer for transfer in transfers]
+        return simulation.play(completed, results)
+
+    def _code(self, simulation: Simulation, cycle: int, lane: int) -> Word:
+        return simulation.read(
+            "results_code", cycle, slice(lane * LOGIT_BITS, (lane + 1) * LOGIT_BITS)
+        )
+
+    def _name(self, subject: str, lane: int) -> str:
+        return f"{subject} in lane {lane}" if self._lanes > 1 else subject
 
     def _free_partial_sums(self, simulation: Simulation, columns: int) -> list[Word]:
         """Make each column read an unknown from its memory of partial sums."""

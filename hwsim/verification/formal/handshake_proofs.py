@@ -7,12 +7,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from hwsim.circuit.top_level import Circuit
 from hwsim.verification.formal.engines import gates, search
 from hwsim.verification.formal.outcome import Counterexample, Deadline, Undecided
+from hwsim_rtl.arithmetic import CODE_BITS
 from hwsim_rtl.verilog import Port
 
 # The default depth goes this far beyond the first cycle by which the outputs can have stalled.
 # Each further cycle about doubles the time that counting results takes.
 MARGIN_CYCLES = 5
-_COUNTS = ("job_rows", "job_columns", "job_outputs", "job_tiles", "job_run")
+_COUNTS = ("job_rows", "job_columns", "job_outputs", "job_tiles", "job_groups", "job_run")
 # No rule depends on a memory's contents or on a product of data, so these may be anything. The
 # unsigned products are offsets and addresses, which must hold still.
 _SCRIPT = """
@@ -34,12 +35,12 @@ class _Stream:
 class Rules:
     """`breaches` has a condition in the monitor for each way to go wrong on the `outputs`.
 
-    With a `shape`, the monitor counts the results that these two numbers of a job call for.
+    With a `shape`, the monitor counts the results: as many as the product of these numbers.
     """
 
     breaches: dict[str, str]
     outputs: list[str]
-    shape: tuple[str, str] | None = None
+    shape: tuple[str, ...] = ()
 
 
 def offer_rules(circuit: Circuit) -> Rules:
@@ -56,7 +57,8 @@ def offer_rules(circuit: Circuit) -> Rules:
 
 def result_rules(circuit: Circuit) -> Rules | None:
     """No result is lost or doubled. None for a unit that marks no result as a job's last."""
-    if not any(port.name == "results_last" for port in circuit.verilog.ports):
+    bits = {port.name: port.bits for port in circuit.verilog.ports}
+    if "results_last" not in bits:
         return None
     breaches = {
         "a result belongs to no job": "results_valid && !open",
@@ -65,7 +67,10 @@ def result_rules(circuit: Circuit) -> Rules | None:
             "job_moves && open && !(results_moves && results_last)"
         ),
     }
-    shape = ("job_rows", "job_outputs") if circuit.top == "array" else ("job_columns", "1")
+    lanes = bits["results_code"] // CODE_BITS
+    beats = {name: f"({name} + {lanes - 1}) / {lanes}" for name in ("job_outputs", "job_columns")}
+    loops = ("job_columns", "job_rows", "job_outputs", "job_groups")
+    shape = tuple(beats.get(name, name) for name in loops if name in bits)
     return Rules(breaches, ["results"], shape)
 
 
@@ -86,6 +91,7 @@ def check_streams(
         streams=streams,
         flags=flags,
         counts=_COUNTS,
+        block_rows=getattr(circuit.config, "block_rows", None),
         rules=rules,
     )
     blif = gates(_SCRIPT, {"design.v": verilog, "monitor.v": monitor}, deadline)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from hwsim import progress
 from hwsim.circuit.top_level import UNITS, Circuit, make_circuit
@@ -79,6 +80,7 @@ def _of_design(
     if circuit.top == "array":
         tops += ["elementwise"]
     elif circuit.top == "accelerator":
+        design = design.with_settings({"lanes": design.machine.accelerator_lanes})
         absent = () if design.numerics.token_ranges else ("token_range",)
         tops = ["array", *(unit for unit in UNITS if unit not in absent)]
     for top in tops:
@@ -92,9 +94,10 @@ def _of_design(
 
 
 def _smallest_with_rounding(array: Circuit, rounding: str) -> Circuit:
-    """An array of one multiplier, whose requantizer has the widths of this one's."""
+    """An array of one multiplier a lane, and at most two, with this one's requantizer widths."""
     requantizer = replace(array.config.requantizer, rounding=rounding)
-    shape = {"rows": 1, "columns": 1, "block_rows": 2, "weight_lanes": 1}
+    lanes = array.config.lanes and min(array.config.lanes, 2)
+    shape = {"rows": 1, "columns": lanes or 1, "block_rows": 2, "weight_lanes": 1, "lanes": lanes}
     return replace(array, config=replace(array.config, requantizer=requantizer, **shape))
 
 
@@ -103,12 +106,12 @@ def _of_unit(circuit: Circuit, text: str, depth: int | None) -> Iterator[tuple[s
     if circuit.top == "array":
         scope = (
             f"all inputs: {c.rows}x{c.columns} products of {c.activation_bits} by "
-            f"{c.weight_bits} bits, {c.accumulator_bits}-bit sums"
+            f"{c.weight_bits} bits, {c.accumulator_bits}-bit sums{_in_lanes(c)}"
         )
         yield "MAC step", partial(_arithmetic, Prover.mac_step, circuit, text, scope)
         yield _requantizer(circuit, text)
     if circuit.top == "elementwise":
-        scope = f"all inputs: {c.code_bits}-bit codes, {c.requantizer.rounding}"
+        scope = f"all inputs: {c.code_bits}-bit codes, {c.requantizer.rounding}{_in_lanes(c)}"
         yield "saturating adder", partial(_arithmetic, Prover.adder, circuit, text, scope)
     yield (
         f"handshakes of {circuit.top}",
@@ -122,10 +125,14 @@ def _requantizer(array: Circuit, text: str) -> tuple[str, _Attempt]:
     c, own = array.config, array.config.requantizer
     scope = (
         f"all inputs: {c.accumulator_bits}-bit sums, {own.bias_bits}-bit biases, "
-        f"{c.row_multiplier_bits}- and {own.multiplier_bits}-bit multipliers"
+        f"{c.row_multiplier_bits}- and {own.multiplier_bits}-bit multipliers{_in_lanes(c)}"
     )
     attempt = partial(_arithmetic, Prover.requantizer, array, text, scope)
     return f"requantizer, {own.rounding}", attempt
+
+
+def _in_lanes(config: Any) -> str:
+    return f", in each of {config.lanes} lanes" if (config.lanes or 1) > 1 else ""
 
 
 def _arithmetic(

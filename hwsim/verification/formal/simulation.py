@@ -48,9 +48,9 @@ class Simulation:
         nets = self.netlist.names[name]["bits"]
         self._forced |= dict(zip(nets, resized(word, len(nets)), strict=True))
 
-    def read(self, port: str, cycle: int | None = None) -> Word:
-        """The port's bits as a signed number, now or in an earlier cycle."""
-        work = self._gather(self.netlist.port(port), self.cycle if cycle is None else cycle)
+    def read(self, port: str, cycle: int | None = None, part: slice = slice(None)) -> Word:
+        """The port's bits, or `part` of them, as a signed number, now or in an earlier cycle."""
+        work = self._gather(self.netlist.port(port)[part], self.cycle if cycle is None else cycle)
         # A stack of its own, since a value's history is deeper than Python's.
         stack: list[tuple[Any, _Work]] = [(None, work)]
         while True:

@@ -18,6 +18,7 @@ SETTINGS = {"bits": 4, "array": "2x1", "block_rows": 2, "max_dot_length": 4, "re
 SETTINGS |= {"score_bits": 6, "multiplier_bits": 3, "reciprocal_bits": 2}
 OPTIONS = [f"--set={key}={value}" for key, value in SETTINGS.items()]
 DESIGN = Design().with_settings(SETTINGS)
+LANES = DESIGN.with_settings({"array": "2x2", "lanes": 2})
 SECONDS = 600
 
 
@@ -67,6 +68,23 @@ def test_a_small_design_is_proved(top, rounding, arithmetic, tmp_path):
     names = [*arithmetic, f"handshakes of {top}", f"result count of {top}"]
     assert [(proof.name, proof.status) for proof in check.proofs] == [(n, "proved") for n in names]
     assert check.passed
+
+
+@pytest.mark.parametrize("top", ["array", "elementwise"])
+def test_a_small_design_with_lanes_is_proved(top, tmp_path):
+    check = prove(LANES, top=top, verilog=generate(LANES, tmp_path, top=top), seconds=SECONDS)
+    assert check.passed
+    assert "in each of 2 lanes" in check.proofs[0].scope
+
+
+def test_a_second_lane_that_takes_the_bias_of_the_first():
+    circuit = make_circuit(LANES, "array")
+    bits = circuit.config.requantizer.bias_bits
+    faulty = planted(circuit.text, "= scales_bias;", f"= {{2{{scales_bias[{bits - 1}:0]}}}};")
+    counterexample = Prover(circuit, faulty, Deadline(SECONDS)).requantizer()
+    values, expected, actual = numbers(counterexample)
+    assert counterexample.description.startswith("the code in lane 1")
+    assert requantized(values) == expected != actual
 
 
 def test_a_multiplier_that_is_wrong_for_one_pair_of_operands():
@@ -128,7 +146,7 @@ def test_a_file_whose_pipeline_ignores_a_stall_fails_with_a_trace(tmp_path, caps
 
 def test_a_unit_that_ends_its_job_early_keeps_its_offers_but_fails_the_count():
     circuit = make_circuit(DESIGN, "gather")
-    faulty = planted(circuit.text, "codes_left ==", "codes_left >=")
+    faulty = planted(circuit.text, r"codes_left\) <= (?=.*'h1\b)", "codes_left) >= ")
     assert check_streams(circuit, faulty, offer_rules(circuit), 6, Deadline(SECONDS))[1] is None
     _, breach = check_streams(circuit, faulty, result_rules(circuit), 6, Deadline(SECONDS))
     assert breach.description == "a job has too few or too many results, in cycle 2 after a reset"
