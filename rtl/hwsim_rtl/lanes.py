@@ -50,7 +50,8 @@ class Lane:
         field = self._payload[name]
         return field[self._index] if isinstance(field, data.View) else field
 
-    __getattr__ = __getitem__
+    def __getattr__(self, name: str) -> Any:
+        return self[name]
 
 
 def count_beats(
