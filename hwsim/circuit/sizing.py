@@ -1,6 +1,7 @@
 """The parameters of the generators, from a design."""
 
 from dataclasses import replace
+from typing import Any
 
 from hwsim.design import Design
 from hwsim.design.limits import MAX_TOKENS
@@ -16,15 +17,17 @@ from hwsim.ir.formats import (
     width_of,
 )
 from hwsim_rtl import ArrayConfig, RequantizerConfig, units
-from hwsim_rtl.accelerator.config import MAX_ELEMENTS, MAX_REQUANT_PARAMS, AcceleratorConfig
+from hwsim_rtl.accelerator.config import BANKS, AcceleratorConfig
 from hwsim_rtl.arithmetic import ceil_div
 
 # The quantizer keeps a norm's bias within 47 bits, and the other row-by-row biases are narrower.
 VECTOR_BIAS_BITS = 48
 # A Hadamard transform of 256 channels, the longest that the quantizer makes, adds this many.
 ROTATION_BITS = 8
-# The scales of an attention of 1,024 channels, with one head's position biases.
-ENOUGH_REQUANT_PARAMS = 1300
+# The parameters of an attention of 1,024 channels, or the position biases of eight heads.
+ENOUGH_PARAMS = 1300
+# From this much SRAM on, whole models stay on the chip, and the array takes them twice as fast.
+LARGE_SRAM_KIB = 16384
 
 
 def array_config(design: Design, graph: g.Graph | None = None) -> ArrayConfig:
@@ -71,7 +74,8 @@ def array_config(design: Design, graph: g.Graph | None = None) -> ArrayConfig:
 
 def accelerator_config(design: Design, graph: g.Graph | None = None) -> AcceleratorConfig:
     """The accelerator for `design`. A graph must fit it, and can widen only biases and knots."""
-    numerics, array = design.numerics, array_config(design, graph)
+    numerics, array = design.numerics, _accelerator_array(design, graph)
+    shape: dict[str, Any] = {"lanes": array.lanes, "block_rows": array.block_rows}
     ops = graph.ops.values() if graph else ()
     biased = (op for op in ops if isinstance(op, g.Requantizing | g.Norm))
     biases = (width_of(op.bias) for op in biased if not isinstance(op, g.Linear))
@@ -91,21 +95,24 @@ def accelerator_config(design: Design, graph: g.Graph | None = None) -> Accelera
         multiplier_bits=numerics.multiplier_bits,
         reciprocal_bits=numerics.reciprocal_bits,
         rounding=rounding,
+        **shape,
     )
     config = AcceleratorConfig(
         array=array,
-        elementwise=units.ElementwiseConfig(code_bits=code_bits, requantizer=requantizer),
+        elementwise=units.ElementwiseConfig(code_bits=code_bits, requantizer=requantizer, **shape),
         activation=units.ActivationConfig(
             code_bits=residual_bits,
             index_bits=numerics.activation_table_bits,
             knot_bits=max([residual_bits + 2, *knots]),
             requantizer=requantizer,
+            **shape,
         ),
         norm=units.NormConfig(
             code_bits=residual_bits,
             norm_bits=numerics.norm_bits,
             bias_bits=bias_bits,
             rounding=rounding,
+            **shape,
         ),
         softmax=units.SoftmaxConfig(
             score_bits=numerics.score_bits,
@@ -114,44 +121,57 @@ def accelerator_config(design: Design, graph: g.Graph | None = None) -> Accelera
             probability_bits=array.activation_bits,
             reciprocal_bits=numerics.reciprocal_bits,
             rounding=rounding,
+            **shape,
         ),
         token_range=token_range if numerics.token_ranges else None,
         bus_bits=design.machine.bus_bits,
         latency_cycles=design.machine.dram_latency_cycles,
     )
-    return with_sram(config, design.machine.sram_kib, design.machine.max_dot_length)
+    return with_sram(config, design, design.machine.sram_kib)
 
 
-def with_sram(config: AcceleratorConfig, sram_kib: int, max_dot_length: int) -> AcceleratorConfig:
-    """Share the SRAM out among scales, vectors, operands and weights, as 1 to 9 to 5 to 1.
+def _accelerator_array(design: Design, graph: g.Graph | None) -> ArrayConfig:
+    """It has lanes, and takes weights from the weight SRAM up to two or four tile rows a cycle."""
+    array, machine = array_config(design, graph), design.machine
+    lanes, tile = machine.accelerator_lanes, array.rows * array.columns
+    wanted = array.rows * (4 if machine.sram_kib >= LARGE_SRAM_KIB else 2)
+    choices = [n for n in range(array.weight_lanes, tile + 1) if tile % n == 0 and n % lanes == 0]
+    weight_lanes = max((n for n in choices if n <= wanted), default=choices[0])
+    return replace(array, lanes=lanes, weight_lanes=weight_lanes)
 
-    A norm needs all its scales at once, so in a small SRAM they take up to a quarter. A scratchpad
-    memory stops growing once it holds a whole block of the longest rows.
+
+def with_sram(config: AcceleratorConfig, design: Design, sram_kib: int) -> AcceleratorConfig:
+    """Share the SRAM out. Each of the two parameter memories gets a 24th, or up to a sixth of a
+    small one. The rest goes to vectors, operands and weights, as 9 to 5 to 1.
+
+    A scratchpad memory stops growing once it holds a whole block of the longest rows.
     """
-    a, total_bits = config.array, sram_kib * 8 * 1024
-    scale_bits = max(
-        total_bits // 16, min(total_bits // 4, ENOUGH_REQUANT_PARAMS * config.requant_bits)
-    )
-    share_bits, operand_bits = (total_bits - scale_bits) // 15, a.rows * a.activation_bits
-    row_words = 4 * ceil_div(max_dot_length, a.rows) + 64
+    c, a, total_bits = config, config.array, sram_kib * 8 * 1024
+    longest, numerics = max(design.machine.max_dot_length, MAX_TOKENS), design.numerics
+    # Only these two options make the vectors hold a whole row of the feed-forward layer.
+    whole_rows = 4 if numerics.runtime_rotation else 2 if numerics.token_ranges else 1
+    depths, used_bits = {}, 0
 
-    def depth(bits: int, word_bits: int, *limits: int) -> int:
-        return max(min(bits // word_bits, *limits), 2)
+    def give(name: str, bits: int, word_bits: int, most: int) -> None:
+        nonlocal used_bits
+        depths[name] = max(min(bits // word_bits, most, c.most_words[name]), 2)
+        used_bits += depths[name] * word_bits
 
-    scales = depth(
-        scale_bits, config.requant_bits, max_dot_length + 4 * MAX_TOKENS, MAX_REQUANT_PARAMS
-    )
-    most_vectors, most_operands = a.block_rows * 4 * max_dot_length, a.block_rows * row_words
-    vectors = depth(9 * share_bits, config.code_bits, most_vectors, MAX_ELEMENTS)
-    operands = depth(5 * share_bits, operand_bits, most_operands, MAX_ELEMENTS >> config.lane_bits)
-    used_bits = vectors * config.code_bits + operands * operand_bits + scales * config.requant_bits
-    return replace(
-        config,
-        vector_depth=vectors,
-        operand_depth=operands,
-        scale_depth=scales,
-        store_depth=max((total_bits - used_bits) // config.bus_bits, 2),
-    )
+    for name, bits in (("requant", c.requant_params_bits), ("vector", c.vector_params_bits)):
+        share = max(total_bits // 24, min(total_bits // 6, ENOUGH_PARAMS * bits))
+        give(
+            f"{name}_params_depth",
+            share,
+            c.lanes * bits,
+            ceil_div(longest + 4 * MAX_TOKENS, c.lanes),
+        )
+    share = (total_bits - used_bits) // 15
+    vectors = ceil_div((a.block_rows * whole_rows + 4) * longest, BANKS * c.lanes)
+    operands = ceil_div((a.block_rows + 2) * (3 * longest // 2 + 16 * a.rows), BANKS * a.rows)
+    give("vector_depth", 9 * share, BANKS * c.lanes * c.code_bits, vectors)
+    give("operand_depth", 5 * share, BANKS * a.rows * a.activation_bits, operands)
+    give("weight_sram_depth", total_bits - used_bits, 8 * c.wide_bytes, total_bits)
+    return replace(config, **depths)
 
 
 def longest_dot_product(graph: g.Graph) -> tuple[str, int]:

@@ -1,123 +1,264 @@
-"""The instructions of an attention, and of adding a token to its caches."""
+"""The instructions of an attention.
 
-from contextlib import nullcontext
+The tokens of one sequence share their keys, so they go together, one head after another. A
+hypothesis has one token, whose heads go together. Either way, while one softmax runs, the array
+works on the context of the one before and on the scores of the one after.
+"""
 
-from hwsim.compiler.assembler import COUNT, FIRST, SECOND_ARGUMENT, SIZE, Value, plus
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+
+from hwsim.compiler.assembler import Fields, Place, Value
 from hwsim.compiler.buffers import Buffer
-from hwsim.compiler.caches import Cache
-from hwsim.compiler.emitter import Emitter, Fields
-from hwsim.compiler.operations import position, product_fields, row_scale_entry
+from hwsim.compiler.emitter import Emitter, destination, source
+from hwsim.compiler.operations import product_fields
 from hwsim.compiler.packing import RequantParams
 from hwsim.compiler.schedule import Attention
+from hwsim.compiler.segments import Rows, Segment
 from hwsim.ir import graph as g
-from hwsim_rtl.isa import Operand, Space
+from hwsim.ir.formats import width_of
+from hwsim_rtl.arithmetic import ceil_div
+from hwsim_rtl.array import GROUPS_BITS
+from hwsim_rtl.isa import Space
 
 
-def append(e: Emitter, name: str, cache: Cache) -> None:
-    """Add each row of the block to its slot: a hypothesis's own, or the sentence's."""
-    readers = (t for t in e.attentions.values() if name in (t.keys, t.values))
-    with e.each_row():
-        slot: Value = 0
-        if e.decoding:
-            [slot] = e.entry("cache_slot")
-        elif next(readers).scores.cross:
-            slot = Operand(SECOND_ARGUMENT)
-        cache.append(e.a, plus(e.row_offset(Space.VECTORS), e.held[name].at()), slot, position(e))
+def fills_operand_words(e: Emitter, attention: Attention) -> bool:
+    """Whether each head of the queries begins on a word, as the array needs it to."""
+    return attention.width % e.config.array.rows == 0
+
+
+def append(e: Emitter, name: str, segment: Segment) -> None:
+    """Add a segment's keys or values to its slot."""
+    cache, label, e.a.label = e.caches[name], e.a.label, name
+    slot, position = segment.slot(cache), segment.position()
+    with e.a.scope():
+        cache.append(e.a, e.held[name], segment.row, segment.rows, slot, position)
+    e.a.label = label
+
+
+class _Heads(NamedTuple):
+    """A tensor in which a head begins every `columns` columns."""
+
+    buffer: Buffer
+    columns: int
+
+    def at(self, e: Emitter, segment: Segment, head: int) -> tuple[Place, int]:
+        """Where a head begins, and the pitch of the rows of an instruction from there."""
+        buffer = self.buffer
+        place = buffer.at(head * self.columns, e.a.linear(0, (segment.row, buffer.pitch)))
+        if e.kind is Rows.HYPOTHESES:
+            return place, buffer.address(self.columns) - buffer.address(0)
+        return place, buffer.pitch
 
 
 def context(e: Emitter, op: g.Context, out: Buffer) -> None:
-    """The encoder's rows share their keys, and go as a block. The decoder's go one by one."""
-    a, attention, heads = e.a, e.attentions[op.name], op.heads
-    scores, softmax, queries = attention.scores, attention.softmax, attention.scores.inputs[0]
-    keys, values = e.cache(attention.keys), e.cache(attention.values)
-    assert keys and values
-    held_scores = e.buffers.take(Space.VECTORS, keys.tokens)
-    held_weights = e.buffers.take(Space.OPERANDS, keys.tokens)
-    slot = e.buffers.row_scales.take(1)
-    row_scales = row_scale_entry(e, slot)
-
-    exponentials = [(softmax.table[None], e.config.softmax.exponential_bits)]
-    e.load_table(Space.EXPONENTIALS, softmax.table, exponentials)
-    by_head, by_column = RequantParams.of(scores, e.config), RequantParams.of(op, e.config)
-    score_scales = e.load_requant_params(scores, by_head, range(heads))
-    context_scales = e.load_requant_params(
-        op, by_column, range(heads * values.width), by_head.count
-    )
-    biases = _PositionBiases(e, softmax, by_head.count + by_column.count)
-
-    with e.each_row() if e.decoding else nullcontext():
-        cache_slot, count, first_position = _whose_keys(e, attention)
-        key_slot, value_slot = keys.slot(a, cache_slot), values.slot(a, cache_slot)
-        rows = 1 if e.decoding else Operand(SIZE)
-        spaces = dict.fromkeys((Space.OPERANDS, out.space)) if e.decoding else {}
-        offsets = {space: e.row_offset(space) for space in spaces}
-
-        def moved(fields: Fields, key: str, space: Space) -> Fields:
-            at = fields[key]
-            assert isinstance(at, int)
-            return {**fields, key: plus(offsets.get(space, 0), at)}
-
-        for head in range(heads):
-            fields = moved(e.source(e.held[queries], head * keys.width), "source", Space.OPERANDS)
-            fields |= {**keys.operand(key_slot, head), **e.destination(held_scores), **score_scales}
-            fields |= {"rows": rows, "columns": count, "inputs": keys.width, "broadcast": 1}
-            fields["scales"] = head % by_head.count
-            a.emit("matmul", **fields, **product_fields(e, scores, e.graph.ops[queries].out))
-
-            fields = {**e.source(held_scores), **e.destination(held_weights), **biases.of(head)}
-            fields |= {"rows": rows, "columns": count, "index": first_position}
-            for key in ("causal", "fraction_bits", "table_shift", "sum_bits"):
-                fields[key] = getattr(softmax, key)
-            a.emit("softmax", **fields, row_scales=row_scales)
-
-            fields = moved(e.destination(out, head * values.width), "destination", out.space)
-            fields |= {
-                **values.operand(value_slot, head),
-                **e.source(held_weights),
-                **context_scales,
-            }
-            fields |= {"rows": rows, "columns": values.width, "inputs": count, "row_scaled": 1}
-            fields["scales"] = by_head.count + head * values.width % by_column.count
-            a.emit("matmul", **fields, row_scales=row_scales, **product_fields(e, op, softmax.out))
-    e.buffers.free(held_scores, held_weights)
-    e.buffers.row_scales.used.remove(slot)
+    attention = e.schedule.attentions[op.name]
+    with _queries(e, attention) as queries, _results(e, attention, out) as results:
+        row_scales = [e.buffers.take_row_scales() for _ in range(2)]
+        _Steps(e, attention, queries, results, row_scales).write()
+        e.buffers.free_row_scales(*row_scales)
 
 
-def _whose_keys(e: Emitter, attention: Attention) -> tuple[Value, Value, Value]:
-    """The slot of the keys, their number, and the position of the first query."""
-    if not e.decoding:
-        return 0, Operand(COUNT), Operand(FIRST)
-    if attention.scores.cross:
-        slot, count = e.entry("sentence_slot", "source_tokens")
-        return slot, count, 0
-    return e.entry("cache_slot")[0], Operand(SECOND_ARGUMENT, 1), Operand(SECOND_ARGUMENT)
+def _move_heads(e: Emitter, attention: Attention, origin: _Heads, target: _Heads) -> None:
+    width = attention.width
+    for head in range(attention.context.heads):
+        fields = source(origin.buffer, head * origin.columns)
+        fields |= destination(target.buffer, head * target.columns)
+        e.a.emit("move", **fields, columns=width, single=width % e.config.lanes != 0)
+
+
+@contextmanager
+def _spread(e: Emitter, attention: Attention, space: Space, multiple: int) -> Iterator[_Heads]:
+    """A spare buffer in which each head is padded to a `multiple`."""
+    columns = ceil_div(attention.width, multiple) * multiple
+    buffer = e.buffers.take(space, attention.context.heads * columns)
+    yield _Heads(buffer, columns)
+    e.buffers.free(buffer)
+
+
+@contextmanager
+def _queries(e: Emitter, attention: Attention) -> Iterator[_Heads]:
+    held = _Heads(e.held[attention.queries], attention.width)
+    if fills_operand_words(e, attention):
+        yield held
+        return
+    with _spread(e, attention, Space.OPERANDS, e.config.array.rows) as spread:
+        _move_heads(e, attention, held, spread)
+        yield spread
+
+
+@contextmanager
+def _results(e: Emitter, attention: Attention, out: Buffer) -> Iterator[_Heads]:
+    """The array writes straight to `out` if its heads begin on beats, one pitch apart."""
+    dense, evenly_spaced = _Heads(out, attention.width), out.lanes == out.word_pitch
+    if attention.width % (e.config.lanes if evenly_spaced else out.lanes) == 0:
+        yield dense
+        return
+    with _spread(e, attention, Space.VECTORS, e.config.lanes) as spread:
+        yield spread
+        _move_heads(e, attention, spread, dense)
+
+
+class _Steps:
+    """A step is one softmax with its two products. Successive steps take turns in two buffers."""
+
+    def __init__(
+        self,
+        e: Emitter,
+        attention: Attention,
+        queries: _Heads,
+        results: _Heads,
+        row_scales: list[Place],
+    ) -> None:
+        self.e, self.attention, self.queries, self.results = e, attention, queries, results
+        self.row_scales, self.by_heads = row_scales, e.kind is Rows.HYPOTHESES
+        self.keys, self.values = e.caches[attention.keys], e.caches[attention.values]
+        softmax = attention.softmax
+        e.load_table(
+            Space.EXPONENTIALS,
+            softmax.table,
+            [(softmax.table[None], e.config.softmax.exponential_bits)],
+        )
+        self._load_params()
+        self.biases = _PositionBiases(e, softmax)
+        most_heads = min(attention.context.heads, self.biases.most_heads, (1 << GROUPS_BITS) - 1)
+        self._lay_out(most_heads if self.by_heads else e.buffers.rows)
+
+    def _load_params(self) -> None:
+        """A word for each head's scores, and after those each head's columns of the context."""
+        e, scores, op = self.e, self.attention.scores, self.attention.context
+        width, lanes, space = self.attention.width, e.config.lanes, Space.REQUANT_PARAMS
+        by_head = RequantParams.of(scores, e.config).at(np.arange(op.heads))
+        self.score_params = e.load_params(scores.name, by_head, space, broadcast=True)
+        self.head_params = ceil_div(width, lanes) * lanes
+        within = np.minimum(np.arange(self.head_params), width - 1)
+        by_column = RequantParams.of(op, e.config).at(
+            np.add.outer(width * np.arange(op.heads), within).ravel()
+        )
+        self.context_params = e.load_params(
+            op.name, by_column, space, broadcast=False, first=op.heads
+        )
+
+    def _lay_out(self, most_rows: int) -> None:
+        """Give scores and probabilities all the room that is left, the latter in the upper bank."""
+        buffers, tokens = self.e.buffers, self.keys.layout.tokens
+        score_words, weight_words = (
+            buffers.row_words(s, tokens) for s in (Space.VECTORS, Space.OPERANDS)
+        )
+        vectors = buffers.room(Space.VECTORS, words=score_words)
+        operands = buffers.room(Space.OPERANDS, words=2 * weight_words)
+        fitting = len(vectors) // score_words, len(operands) // (2 * weight_words)
+        self.rows = rows = min(most_rows, *fitting, self.e.config.block_rows)
+        starts = vectors[: len(vectors) - rows * score_words + 1 : rows * score_words][:2]
+        self.scores = [buffers.lay_out(Space.VECTORS, start, rows, tokens) for start in starts]
+        self.weights = [
+            buffers.lay_out(Space.OPERANDS, operands.stop - n * rows * weight_words, rows, tokens)
+            for n in (1, 2)
+        ]
+
+    def write(self) -> None:
+        e, heads = self.e, range(self.attention.context.heads)
+        together = self.rows if self.by_heads else 1
+        steps = [heads[first : first + together] for first in heads[::together]]
+        with e.segments(most=self.rows) as segment:
+            for name in e.schedule.row_inputs(self.attention.context)[1:]:
+                append(e, name, segment)
+            for n, step in enumerate(steps):
+                self._scores(segment, n, step)
+                self._softmax(segment, n, step)
+                if n:
+                    self._context(segment, n - 1, steps[n - 1])
+            self._context(segment, len(steps) - 1, steps[-1])
+
+    def _rows(self, segment: Segment, heads: range) -> Fields:
+        return {"rows": len(heads), "heads": 1} if self.by_heads else {"rows": segment.rows}
+
+    def _scores(self, segment: Segment, n: int, heads: range) -> None:
+        e, attention = self.e, self.attention
+        place, pitch = self.queries.at(e, segment, heads[0])
+        e.a.emit(
+            "matmul",
+            **self.keys.as_weights(e.a, segment.slot(self.keys), heads[0]),
+            **product_fields(e, attention.scores, e.graph.ops[attention.queries].out),
+            **destination(self.scores[n % len(self.scores)]),
+            **self._rows(segment, heads),
+            source=place,
+            source_pitch=pitch,
+            columns=segment.keys(self.keys),
+            inputs=attention.width,
+            params=self.score_params.moved(heads[0] * e.config.lanes),
+            broadcast=1,
+        )
+
+    def _softmax(self, segment: Segment, n: int, heads: range) -> None:
+        op = self.attention.softmax
+        position: Value = 0 if self.attention.scores.cross else segment.position()
+        fields = source(self.scores[n % len(self.scores)]) | self._rows(segment, heads)
+        fields |= destination(self.weights[n % 2]) | self.biases.of(heads)
+        for key in ("causal", "fraction_bits", "table_shift", "sum_bits"):
+            fields[key] = getattr(op, key)
+        columns, row_scales = segment.keys(self.keys), self.row_scales[n % 2]
+        self.e.a.emit("softmax", **fields, columns=columns, index=position, row_scales=row_scales)
+
+    def _context(self, segment: Segment, n: int, heads: range) -> None:
+        e, attention = self.e, self.attention
+        place, pitch = self.results.at(e, segment, heads[0])
+        e.a.emit(
+            "matmul",
+            **self.values.as_weights(e.a, segment.slot(self.values), heads[0]),
+            **product_fields(e, attention.context, attention.softmax.out),
+            **source(self.weights[n % 2]) | self._rows(segment, heads),
+            destination=place,
+            pitch=pitch,
+            space=self.results.buffer.space,
+            columns=attention.width,
+            inputs=segment.keys(self.keys),
+            params=self.context_params.moved(heads[0] * self.head_params),
+            row_scaled=1,
+            row_scales=self.row_scales[n % 2],
+        )
 
 
 class _PositionBiases:
-    """Loads every head's biases from word `first` on, or if they do not fit, one at a time."""
+    """Loads every head's biases at once, or if only `most_heads` fit, those of each step."""
 
-    def __init__(self, e: Emitter, op: g.Softmax, first: int) -> None:
-        self._e, self._first, self._table = e, first, op.position_bias
-        e.need_scale_words(first)
+    def __init__(self, e: Emitter, op: g.Softmax) -> None:
+        self._e, self._table, self.most_heads = e, op.position_bias, e.graph.channels[op.name]
         if self._table is None:
             return
-        heads, offsets = self._table.shape
+        (heads, offsets), lanes = self._table.shape, e.config.lanes
         self._reach = offsets // 2
-        self._entries = self._reach + 1 if op.causal else offsets
-        fields = [(self._table[:, : self._entries], e.config.softmax.score_bits)]
-        self._load = e.table((id(self._table), op.causal), "position_bias", fields)
-        self._load |= {"space": Space.SCALES, "destination": first}
-        self._resident = first + heads * self._entries <= e.config.scale_depth
-        e.need_scale_words(first + self._entries)
-        if self._resident:
-            e.a.emit("load", **self._load, rows=heads, pitch=self._entries)
+        # The softmax clamps a beat as a whole, so either end is repeated for the other lanes.
+        used = self._table[:, : self._reach + 1] if op.causal else self._table
+        padded = np.pad(used, ((0, 0), (lanes - 1, lanes - 1)), mode="edge")
+        key = id(self._table), op.causal
+        self._region, self._load = e.table(key, "position_bias", [(padded, width_of(padded))])
+        self._head_words = ceil_div(padded.shape[1], lanes)
+        room = e.buffers.room(Space.VECTOR_PARAMS, words=self._head_words)
+        self.most_heads = min(len(room) // self._head_words, heads)
+        self._resident = self._bring(range(heads)) if self.most_heads == heads else None
 
-    def of(self, head: int) -> Fields:
-        """The fields of this head's `softmax`."""
+    def _bring(self, heads: range) -> Place:
+        assert self._table is not None
+        place = Place(0, Space.VECTOR_PARAMS, range(len(heads) * self._head_words))
+        address = Place(heads[0] * self._region.size // len(self._table), self._region)
+        fields = {**self._load, "address": address, "rows": len(heads), "pitch": self._pitch}
+        self._e.a.emit("load", **fields, destination=place, space=Space.VECTOR_PARAMS)
+        return place
+
+    @property
+    def _pitch(self) -> int:
+        return self._head_words * self._e.config.lanes
+
+    def of(self, heads: range) -> Fields:
+        """The fields of these heads' `softmax`."""
         if self._table is None:
             return {}
-        if not self._resident:
-            address = self._e.a.linear(self._load["address"], (self._load["stride"], head))
-            self._e.a.emit("load", **{**self._load, "address": address})
-        word = self._first + head * self._entries * self._resident
-        return {"biased": 1, "reach": self._reach, "scales": word}
+        place = (
+            self._resident.moved(heads[0] * self._pitch) if self._resident else self._bring(heads)
+        )
+        pitch = self._pitch if len(heads) > 1 else 0
+        return {"biased": 1, "reach": self._reach, "params": place, "params_pitch": pitch}

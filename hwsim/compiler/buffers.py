@@ -1,18 +1,55 @@
-"""Room in the scratchpad memories. Every row of a block has the same layout, one pitch apart."""
+"""Room in the scratchpad. A buffer holds a tensor's rows for one block, one after another."""
 
-from dataclasses import dataclass, field
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
 
-from hwsim_rtl.accelerator import AcceleratorConfig
+from hwsim.compiler.assembler import ROW_SCALES, Place, Value, plus
+from hwsim_rtl.accelerator.config import BANKS, AcceleratorConfig
 from hwsim_rtl.arithmetic import ceil_div
 from hwsim_rtl.isa import Space
 
+# While a program is only being measured, each memory is taken to have this many words.
+_PLENTY = 1 << 24
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """A word holds `lanes` elements, and has `word_pitch` addresses. A row begins on a word.
+
+    A buffer may hold only a piece of a tensor, from `first_column` on.
+    """
+
+    space: Space
+    words: range
+    row_words: int
+    lanes: int
+    word_pitch: int
+    first_column: int = 0
+
+    @property
+    def pitch(self) -> int:
+        """From one row to the next, as an instruction gives it."""
+        return self.row_words * self.word_pitch
+
+    def address(self, column: int) -> int:
+        word, lane = divmod(column - self.first_column, self.lanes)
+        return (self.words.start + word) * self.word_pitch + lane
+
+    def at(self, column: int = 0, offset: Value = 0) -> Place:
+        """A column of the first row, or of the row that is `offset` addresses on."""
+        return Place(plus(offset, self.address(column)), self.space, self.words)
+
+    def from_column(self, column: int) -> "Buffer":
+        return replace(self, first_column=column)
+
 
 @dataclass
-class Arena:
-    """First fit. `peak` is the most that it has needed."""
-
+class _FirstFit:
     used: list[range] = field(default_factory=list)
-    peak: int = 0
+
+    @property
+    def extent(self) -> int:
+        return max((block.stop for block in self.used), default=0)
 
     def take(self, size: int) -> range:
         start = 0
@@ -21,68 +58,97 @@ class Arena:
                 break
             start = block.stop
         self.used.append(range(start, start + size))
-        self.peak = max(self.peak, start + size)
         return self.used[-1]
 
 
-@dataclass(frozen=True)
-class Buffer:
-    """One row of a tensor. Each `group` of columns begins on a word of its own."""
-
-    space: Space
-    words: range
-    lanes: int
-    group: int
-
-    def at(self, column: int = 0) -> int:
-        """The address of a column, as an instruction gives it."""
-        groups, within = divmod(column, self.group)
-        word = self.words.start + groups * ceil_div(self.group, self.lanes) + within // self.lanes
-        return (word << (self.lanes - 1).bit_length()) + within % self.lanes
-
-
-@dataclass(frozen=True)
+@dataclass
 class Needs:
-    """What one row of a block needs of the scratchpad, and an operation of the scale memory."""
+    """What a program needs of each memory at some time: words for each row, and words besides."""
 
-    vector_words: int = 1
-    operand_words: int = 1
-    scale_words: int = 1
+    demands: set[tuple[Space, int, int]] = field(default_factory=set)
+    row_scale_slots: int = 0
 
     def block_rows(self, config: AcceleratorConfig) -> int:
-        """The most rows that fit at once. 0 means that the model does not fit."""
-        if self.scale_words > config.scale_depth:
-            return 0
-        fitting = (
-            config.vector_depth // self.vector_words,
-            config.operand_depth // self.operand_words,
-        )
-        return min(*fitting, config.array.block_rows)
+        """The most rows that fit at once. 0 means that the program does not fit."""
+        rows = config.block_rows
+        for space, per_row, besides in self.demands:
+            spare = capacity(config, space) - besides
+            if spare < per_row:
+                return 0
+            if per_row:
+                rows = min(rows, spare // per_row)
+        return rows
+
+
+def capacity(config: AcceleratorConfig, space: Space) -> int:
+    """The words of a memory."""
+    return {
+        Space.VECTORS: BANKS * config.vector_depth,
+        Space.OPERANDS: BANKS * config.operand_depth,
+        Space.REQUANT_PARAMS: config.requant_params_depth,
+        Space.VECTOR_PARAMS: config.vector_params_depth,
+    }[space]
 
 
 class Buffers:
-    """The allocators of the scratchpad memories, and the pitches that an earlier pass found."""
+    """Fills the vectors and the operands from both ends, so that the two ends use different banks.
 
-    def __init__(self, config: AcceleratorConfig, needs: Needs) -> None:
-        self._arenas = {Space.VECTORS: Arena(), Space.OPERANDS: Arena()}
-        self._lanes = {Space.VECTORS: 1, Space.OPERANDS: config.array.rows}
-        self.row_scales = Arena()
-        self.scale_words = 1
-        self.pitch = {
-            Space.VECTORS: needs.vector_words,
-            Space.OPERANDS: needs.operand_words << config.lane_bits,
-        }
+    Without `rows`, it only finds out the `needs`, from which the rows of a block then follow.
+    """
 
-    def take(self, space: Space, columns: int, group: int | None = None) -> Buffer:
-        lanes, group = self._lanes[space], group or columns
-        words = self._arenas[space].take(columns // group * ceil_div(group, lanes))
-        return Buffer(space, words, lanes, group)
+    def __init__(self, config: AcceleratorConfig, rows: int | None = None) -> None:
+        self._config, self._measuring, self.rows = config, rows is None, rows or 1
+        # Each end counts in words of one row.
+        self._ends: dict[tuple[Space, bool], _FirstFit] = defaultdict(_FirstFit)
+        self._taken: dict[Buffer, tuple[_FirstFit, range]] = {}
+        self._row_scales = _FirstFit()
+        self.needs = Needs()
+
+    def _capacity(self, space: Space) -> int:
+        return _PLENTY if self._measuring else capacity(self._config, space)
+
+    def row_words(self, space: Space, columns: int) -> int:
+        c = self._config
+        return ceil_div(columns, c.array.rows if space is Space.OPERANDS else c.lanes)
+
+    def lay_out(self, space: Space, start: int, rows: int, columns: int) -> Buffer:
+        """A buffer from the word `start` on, in `room` that the caller knows to be free."""
+        c, row_words = self._config, self.row_words(space, columns)
+        lanes = (c.array.rows, c.operand_pitch) if space is Space.OPERANDS else (c.lanes, c.lanes)
+        return Buffer(space, range(start, start + rows * row_words), row_words, *lanes)
+
+    def take(self, space: Space, columns: int, from_top: bool = False) -> Buffer:
+        end = self._ends[space, from_top]
+        block = end.take(self.row_words(space, columns))
+        self.room(space)
+        start = (
+            self._capacity(space) - block.stop * self.rows if from_top else block.start * self.rows
+        )
+        buffer = self.lay_out(space, start, self.rows, columns)
+        self._taken[buffer] = end, block
+        return buffer
 
     def free(self, *buffers: Buffer) -> None:
         for buffer in buffers:
-            self._arenas[buffer.space].used.remove(buffer.words)
+            end, block = self._taken.pop(buffer)
+            end.used.remove(block)
 
-    @property
-    def needs(self) -> Needs:
-        vectors, operands = self._arenas.values()
-        return Needs(vectors.peak, operands.peak, self.scale_words)
+    def room(self, space: Space, words_per_row: int = 0, words: int = 0) -> range:
+        """The words between the two ends, until the next `take`: at least as many as asked for."""
+        bottom, top = (self._ends[space, from_top].extent for from_top in (False, True))
+        self.needs.demands.add((space, bottom + top + words_per_row, words))
+        return range(bottom * self.rows, self._capacity(space) - top * self.rows)
+
+    def take_row_scales(self) -> Place:
+        slot = self._row_scales.take(1)
+        self.needs.row_scale_slots = max(self.needs.row_scale_slots, slot.stop)
+        return Place(slot.start * self._config.block_rows, ROW_SCALES, slot)
+
+    def free_row_scales(self, *places: Place) -> None:
+        for place in places:
+            self._row_scales.used.remove(place.words)
+
+    def share_a_bank(self, first: Buffer, second: Buffer) -> bool:
+        """Whether two buffers of the vectors do."""
+        lower, upper = sorted((first.words, second.words), key=lambda words: words.start)
+        return lower[-1] // self._config.vector_depth >= upper[0] // self._config.vector_depth

@@ -1,8 +1,11 @@
-"""Keys and values in main memory, already in the order of the array's tiles."""
+"""Keys and values in memory, already in the order of the array's tiles."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
-from hwsim.compiler.assembler import Assembler, Value, plus
+from hwsim.compiler.assembler import Assembler, Fields, Place, Value, plus
+from hwsim.compiler.buffers import Buffer
+from hwsim.compiler.memory_map import Region
 from hwsim.compiler.packing import padded_bytes
 from hwsim.ir.formats import Format
 from hwsim_rtl.accelerator.config import AcceleratorConfig, cache_bits
@@ -10,12 +13,11 @@ from hwsim_rtl.arithmetic import ceil_div
 
 
 @dataclass(frozen=True)
-class Cache:
-    """One slot is `[head][strip][tile][line]`, and a token adds one line to some of the tiles.
+class CacheLayout:
+    """One slot is `[head][plane][token]`: in each plane, a token has one line of a tile.
 
-    Keys are the outputs of `scores`, so a strip is `columns` tokens and a line is `rows` channels.
-    Values are the inputs of `context`, whose tiles go input by input, so a strip is `columns`
-    channels of every token, and so is a line.
+    Keys are the outputs of `scores`, so a line is `rows` channels, and a tile `columns` tokens.
+    Values are the inputs of `context`, whose tiles go input by input, so it is the other way round.
     """
 
     config: AcceleratorConfig
@@ -24,81 +26,125 @@ class Cache:
     heads: int
     width: int
     tokens: int
-    address: int = 0
 
-    @property
+    @cached_property
     def line_codes(self) -> int:
         return self.config.array.columns if self.is_values else self.config.array.rows
 
-    @property
+    @cached_property
+    def tile_tokens(self) -> int:
+        return self.config.array.rows if self.is_values else self.config.array.columns
+
+    @cached_property
     def bits(self) -> int:
         return cache_bits(self.format.bits, self.line_codes)
 
-    @property
+    @cached_property
     def line_bytes(self) -> int:
         return self.line_codes * self.bits // 8
 
-    @property
-    def strip_bytes(self) -> int:
-        a, inputs = self.config.array, self.tokens if self.is_values else self.width
-        return padded_bytes(ceil_div(inputs, a.rows) * a.rows * a.columns * self.bits, self.config)
+    @cached_property
+    def tile_gap(self) -> int:
+        """The bytes after each tile of keys, which is read by itself and so begins on a word."""
+        return 0 if self.is_values else -self.tile_tokens * self.line_bytes % self.config.bus_bytes
 
-    @property
-    def strips(self) -> int:
-        return ceil_div(self.width if self.is_values else self.tokens, self.config.array.columns)
+    @cached_property
+    def tile_bytes(self) -> int:
+        return self.tile_tokens * self.line_bytes + self.tile_gap
 
-    @property
+    @cached_property
+    def planes(self) -> int:
+        return ceil_div(self.width, self.line_codes)
+
+    @cached_property
+    def plane_bytes(self) -> int:
+        return padded_bytes(
+            8 * ceil_div(self.tokens, self.tile_tokens) * self.tile_bytes, self.config
+        )
+
+    @cached_property
     def head_bytes(self) -> int:
-        return self.strips * self.strip_bytes
+        return self.planes * self.plane_bytes
 
-    @property
+    @cached_property
     def slot_bytes(self) -> int:
         return self.heads * self.head_bytes
 
-    def slot(self, a: Assembler, slot: Value) -> Value:
-        return a.linear(self.address, (slot, self.slot_bytes))
 
-    def operand(self, slot_address: Value, head: int) -> dict[str, Value]:
-        """The fields of a `matmul` whose weights are one head of a slot."""
-        return {
-            "address": plus(slot_address, head * self.head_bytes),
-            "stride": self.strip_bytes,
-            "bits": self.bits,
-            "signed": self.format.signed,
-            "second_zero": self.format.zero,
-            "transposed": self.is_values,
+@dataclass(frozen=True)
+class Cache:
+    """A slot is a sentence's if the keys are those `of_source`, and otherwise a hypothesis's."""
+
+    layout: CacheLayout
+    region: Region
+    of_source: bool
+
+    def slot(self, a: Assembler, slot: Value, offset: int = 0) -> Place:
+        return Place(a.linear(offset, (slot, self.layout.slot_bytes)), self.region)
+
+    def as_weights(self, a: Assembler, slot: Value, head: int) -> Fields:
+        """The fields of a `matmul` whose weights are a slot's heads, from `head` on."""
+        layout = self.layout
+        fields: Fields = {
+            "address": self.slot(a, slot, head * layout.head_bytes),
+            "group_stride": layout.head_bytes,
+            "bits": layout.bits,
+            "signed": layout.format.signed,
+            "second_zero": layout.format.zero,
         }
+        if layout.is_values:
+            return fields | {"transposed": 1, "stride": layout.plane_bytes}
+        return fields | {"stride": layout.tile_bytes, "tile_stride": layout.plane_bytes}
 
-    def append(self, a: Assembler, source: Value, slot: Value, position: Value) -> None:
-        """Store one token's row. To the instruction, each head is a row."""
-        tile_lines = self.config.array.columns
-        terms, run_stride = [(slot, self.slot_bytes), (position, self.line_bytes)], self.strip_bytes
-        if not self.is_values:
-            run_stride = tile_lines * self.line_bytes
-            terms.append((a.quotient(position, tile_lines), self.strip_bytes - run_stride))
-        a.emit(
-            "store",
-            source=source,
-            rows=self.heads,
-            columns=self.width,
-            source_pitch=self.width,
-            target=a.linear(self.address, *terms),
-            row_stride=self.head_bytes,
-            run=self.line_codes,
-            run_stride=run_stride,
-            bits=self.bits,
-        )
+    def append(
+        self, a: Assembler, source: Buffer, row: Value, rows: Value, slot: Value, position: Value
+    ) -> None:
+        """Store `rows` successive tokens. If tiles have gaps, they must all go to the same one."""
+        layout, line = self.layout, self.layout.line_codes
+        terms = [(slot, layout.slot_bytes), (position, layout.line_bytes)]
+        if layout.tile_gap:
+            terms.append((a.quotient(position, layout.tile_tokens), layout.tile_gap))
+        target, offset = a.linear(0, *terms), a.linear(0, (row, source.pitch))
+        fields: Fields = {"rows": rows, "source_pitch": source.pitch, "space": source.space}
+        fields |= {"bits": layout.bits, "stride": layout.line_bytes}
+        fields["single"] = layout.width % layout.config.bus_lanes != 0
+
+        # Whole lines make one group of each plane. Otherwise an instruction takes one of each head.
+        starts = range(0, layout.width, line)
+        fields |= {
+            "groups": layout.heads,
+            "group_pitch": layout.width,
+            "group_stride": layout.head_bytes,
+        }
+        if layout.width % line == 0:
+            starts, groups = starts[:1], layout.heads * layout.planes
+            fields |= {"groups": groups, "group_pitch": line, "group_stride": layout.plane_bytes}
+        for plane, start in enumerate(starts):
+            columns = min(layout.width - start, line)
+            a.emit(
+                "store",
+                **fields,
+                source=source.at(start, offset),
+                columns=columns,
+                target=Place(plus(target, plane * layout.plane_bytes), self.region),
+                joined=columns == line,
+            )
 
     def fork(self, a: Assembler, parent: Value, child: Value, tokens: Value) -> None:
         """Copy the first `tokens` of one slot to another."""
-        word, columns = self.config.bus_bytes, self.config.array.columns
+        layout, word = self.layout, self.layout.config.bus_bytes
         words: Value
-        if self.is_values:
-            rows, stride = self.heads * self.strips, self.strip_bytes
-            words = a.quotient(a.linear(word - 1, (tokens, self.line_bytes)), word)
+        if layout.tile_gap:
+            tiles = a.quotient(plus(tokens, layout.tile_tokens - 1), layout.tile_tokens)
+            words = a.linear(0, (tiles, layout.tile_bytes // word))
         else:
-            rows, stride = self.heads, self.head_bytes
-            strips = a.quotient(plus(tokens, columns - 1), columns)
-            words = a.linear(0, (strips, self.strip_bytes // word))
-        ends = {"address": self.slot(a, parent), "target": self.slot(a, child)}
-        a.emit("copy", **ends, rows=rows, columns=words, stride=stride, row_stride=stride)
+            words = a.quotient(a.linear(word - 1, (tokens, layout.line_bytes)), word)
+        a.emit(
+            "copy",
+            address=self.slot(a, parent),
+            target=self.slot(a, child),
+            rows=layout.heads * layout.planes,
+            columns=words,
+            stride=layout.plane_bytes,
+            group_stride=layout.plane_bytes,
+        )

@@ -1,65 +1,57 @@
 """What every operation's lowering needs: the assembler, the constants and the buffers."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from hwsim.compiler import packing
-from hwsim.compiler.assembler import FIRST, ROW, SIZE, Assembler, Value, plus
+from hwsim.compiler.assembler import SIZE, Assembler, Fields, Place
 from hwsim.compiler.buffers import Buffer, Buffers
 from hwsim.compiler.caches import Cache
-from hwsim.compiler.memory_map import Kind, MemoryMap
+from hwsim.compiler.memory_map import Kind, MemoryMap, Region
 from hwsim.compiler.packing import Field, RequantParams
-from hwsim.compiler.schedule import Attention
+from hwsim.compiler.schedule import Schedule
+from hwsim.compiler.segments import Rows, Segment, segments
 from hwsim.ir import graph as g
 from hwsim.ir.formats import Format
 from hwsim_rtl.accelerator import AcceleratorConfig
 from hwsim_rtl.arithmetic import ceil_div
-from hwsim_rtl.isa import Operand, Space
+from hwsim_rtl.isa import Space
 
-Fields = dict[str, Value]
-
-
-class Entry(NamedTuple):
-    """What the host says about one row, in four 32-bit words. `encode` reads only the token."""
-
-    token: int
-    cache_slot: int = 0
-    sentence_slot: int = 0
-    source_tokens: int = 0
-
-
-ENTRY_BYTES = 4 * len(Entry._fields)
-
-
-@dataclass(frozen=True)
-class Capacity:
-    """How many sentences and hypotheses there is room for at once, and how many tokens in each."""
-
-    sentences: int
-    hypotheses: int
-    source_tokens: int
-    steps: int
+# Which constants get a place in the weight SRAM first.
+_CONSTANT_KINDS = {
+    Rows.HYPOTHESES: Kind.DECODER_CONSTANT,
+    Rows.SOURCE: Kind.ENCODER_CONSTANT,
+    Rows.SOURCES: Kind.ENCODER_CONSTANT,
+    Rows.PROMPT: Kind.SELDOM_READ,
+}
 
 
 @dataclass
 class Emitter:
+    """One program, whose rows are `kind`, and at most `most_rows`."""
+
     graph: g.Graph
     config: AcceleratorConfig
-    capacity: Capacity
     banned: Sequence[int]
-    attentions: dict[str, Attention]
     memory: MemoryMap
+    caches: dict[str, Cache]
+    schedule: Schedule
+    kind: Rows
+    most_rows: int
     buffers: Buffers
     a: Assembler
-    decoding: bool = False
     # The tensors and the row scales that are in the scratchpad, and the units' tables.
     held: dict[str, Buffer] = field(default_factory=dict)
-    row_scales: dict[str, range] = field(default_factory=dict)
+    row_scales: dict[str, Place] = field(default_factory=dict)
     tables: dict[Space, int] = field(default_factory=dict)
+
+    def segments(
+        self, most: int | None = None, multiple: int | None = None
+    ) -> AbstractContextManager[Segment]:
+        return segments(self.a, self.kind, self.buffers.rows, most or self.buffers.rows, multiple)
 
     def constant(
         self,
@@ -68,118 +60,90 @@ class Emitter:
         size: int,
         content: Callable[[], bytes],
         kind: Kind | None = None,
-    ) -> int:
-        kind = kind or (Kind.DECODER_CONSTANT if self.decoding else Kind.ENCODER_CONSTANT)
+    ) -> Region:
+        kind = kind or _CONSTANT_KINDS[self.kind]
         return self.memory.region(key, f"{self.a.label}/{what}", size, kind, content)
 
-    def host_region(self, name: str, size: int) -> int:
-        return self.memory.region(name, name, size, Kind.HOST)
+    def host_region(self, name: str, row_bytes: int, spare_bytes: int = 0) -> Region:
+        return self.memory.region(name, name, self.most_rows * row_bytes + spare_bytes, Kind.HOST)
 
-    def matrix(
-        self, codes: g.Array, bits: int, outputs: range, kind: Kind | None = None
-    ) -> tuple[int, int]:
-        """The address of some outputs' weights, and the size of a strip of them."""
+    def matrix(self, codes: g.Array, bits: int, kind: Kind | None = None) -> tuple[Region, int]:
+        """Where some weights lie, and the size of a strip of them."""
         stride = packing.strip_bytes(codes.shape[1], bits, self.config)
-        size = ceil_div(len(outputs), self.config.array.columns) * stride
+        size = ceil_div(len(codes), self.config.array.columns) * stride
 
         def content() -> bytes:
-            return packing.pack_matrix(codes[outputs.start : outputs.stop], bits, self.config)
+            return packing.pack_matrix(codes, bits, self.config)
 
-        return self.constant((id(codes), bits, outputs), "matrix", size, content, kind), stride
+        return self.constant((id(codes), bits), "matrix", size, content, kind), stride
 
-    def table(self, key: Hashable, what: str, fields: Sequence[Field]) -> Fields:
-        """The fields of a `load` of the first row of a table whose fields are `[rows, entries]`."""
-        (rows, entries), bits = fields[0][0].shape, sum(bits for _, bits in fields)
-        stride = packing.padded_bytes(entries * bits, self.config)
-        address = self.constant(key, what, rows * stride, lambda: packing.pack_rows(fields, stride))
-        return {"address": address, "stride": stride, "columns": entries, "bits": bits, "signed": 1}
+    def table(
+        self, key: Hashable, what: str, fields: Sequence[Field], kind: Kind | None = None
+    ) -> tuple[Region, Fields]:
+        """A table whose fields are `[rows, entries]`, and how to `load` a row of it."""
+        (rows, entries), fields = fields[0][0].shape, packing.in_whole_bytes(fields)
+        bits, lanes = sum(bits for _, bits in fields), self.config.bus_lanes
+        stride = packing.padded_bytes(ceil_div(entries, lanes) * lanes * bits, self.config)
+        region = self.constant(
+            key, what, rows * stride, lambda: packing.pack_rows(fields, stride), kind
+        )
+        shape: Fields = {"stride": stride, "columns": entries, "bits": bits, "signed": 1}
+        return region, {"address": Place(0, region), **shape}
 
     def load_table(self, space: Space, table: g.Array, fields: Sequence[Field]) -> None:
         """Fill a unit's table, unless an earlier operation of this stage left it there."""
         if self.tables.get(space) != id(table):
-            self.a.emit("load", **self.table((id(table), space), "table", fields), space=space)
+            _, load = self.table((id(table), space), "table", fields)
+            self.a.emit("load", **load, destination=Place(0, space), space=space, broadcast=1)
             self.tables[space] = id(table)
 
-    def load_requant_params(
-        self, op: g.Op, params: RequantParams, columns: range, first: int = 0
-    ) -> Fields:
-        """Load some columns' parameters from word `first` on. Returns the fields that use them."""
-        part = params if params.count == 1 else params.part(columns)
-        fields = [(values[None], bits) for values, bits in part.fields]
-        load = self.table((op.name, columns.start), "scales", fields)
-        self.a.emit("load", **load, space=Space.SCALES, destination=first)
-        return {"scales": first, "broadcast": params.count == 1}
+    def params_at(self, space: Space, words: range) -> Place:
+        self.buffers.room(space, words=words.stop)
+        return Place(words.start * self.config.lanes, space, words)
 
-    def need_scale_words(self, count: int) -> None:
-        self.buffers.scale_words = max(self.buffers.scale_words, count)
+    def load_params(
+        self, key: Hashable, params: RequantParams, space: Space, broadcast: bool, first: int = 0
+    ) -> Place:
+        """Load parameters from the word `first` on. With `broadcast`, each fills a word."""
+        words = params.count if broadcast else ceil_div(params.count, self.config.lanes)
+        place = self.params_at(space, range(first, first + words))
+        _, load = self.table(key, "scales", params.in_rows(params.count))
+        self.a.emit("load", **load, destination=place, space=space, broadcast=broadcast)
+        return place
 
-    def pieces(self, op: g.Op, columns: range, multiple: int = 1) -> Iterator[tuple[range, Fields]]:
-        """Cut `columns` into pieces whose constants fit the scale memory, and load each in turn."""
+    def pieces(
+        self, op: g.Op, columns: range, multiple: int, most: int | None = None
+    ) -> Iterator[tuple[range, Fields]]:
+        """Cut `columns` into pieces whose parameters fit their memory, and load each in turn.
+
+        A piece's size is a `multiple`. With it come the fields that use its parameters.
+        """
         banned = None
         if op.name == g.LOGITS and self.banned:
             banned = np.isin(np.arange(self.graph.channels[op.name]), self.banned).astype(np.int8)
-        params, size = RequantParams.of(op, self.config, banned), len(columns)
-        if params.count > 1:
-            self.need_scale_words(multiple)
-            size = max(self.config.scale_depth // multiple, 1) * multiple
+        params, size = RequantParams.of(op, self.config, banned), most or len(columns)
+        space = Space.REQUANT_PARAMS if isinstance(op, g.Linear) else Space.VECTOR_PARAMS
+        shared, lanes = params.count == 1, self.config.lanes
+        if not shared:
+            size = min(size, len(self.buffers.room(space, words=ceil_div(multiple, lanes))) * lanes)
+        size = len(columns) if size >= len(columns) else size // multiple * multiple
         for start in range(columns.start, columns.stop, size):
             piece = range(start, min(start + size, columns.stop))
-            yield piece, self.load_requant_params(op, params, piece)
+            key, part = (
+                (op.name, params)
+                if shared
+                else ((op.name, piece), params.at(slice(start, piece.stop)))
+            )
+            yield piece, {"params": self.load_params(key, part, space, shared), "broadcast": shared}
 
-    def head_width(self, name: str) -> int | None:
-        """For queries whose heads do not fill whole words of the operand memory: their width."""
-        for attention in self.attentions.values():
-            if attention.scores.inputs[0] == name:
-                width = self.graph.channels[name] // attention.scores.heads
-                return width if width % self.config.array.rows else None
-        return None
 
-    def groups(self, name: str, width: int | None = None) -> list[range]:
-        """The runs of a result's columns that lie together wherever it is."""
-        columns = self.graph.channels[name]
-        size = width or self.head_width(name) or columns
-        return [range(start, start + size) for start in range(0, columns, size)]
+def source(buffer: Buffer, column: int = 0) -> Fields:
+    """The fields that read a block's rows."""
+    return {"rows": SIZE, "source": buffer.at(column), "source_pitch": buffer.pitch}
 
-    def source(self, buffer: Buffer, column: int = 0) -> Fields:
-        pitch = self.buffers.pitch[buffer.space]
-        return {"rows": Operand(SIZE), "source": buffer.at(column), "source_pitch": pitch}
 
-    def destination(self, buffer: Buffer, column: int = 0) -> Fields:
-        pitch = self.buffers.pitch[buffer.space]
-        return {"destination": buffer.at(column), "pitch": pitch, "space": buffer.space}
-
-    def row_offset(self, space: Space) -> Value:
-        """From the first row of a scratchpad memory to the row of `each_row`."""
-        return self.a.linear(0, (Operand(ROW), self.buffers.pitch[space]))
-
-    @contextmanager
-    def each_row(self) -> Iterator[None]:
-        self.a.release()
-        with self.a.loop(ROW, Operand(SIZE)):
-            yield
-
-    def entry(self, *names: str) -> list[Value]:
-        """Read what the host says about the row of `each_row`."""
-        rows = max(self.capacity.source_tokens, self.capacity.hypotheses)
-        entries = self.host_region("entries", rows * ENTRY_BYTES)
-        row = self.a.linear(entries, (Operand(FIRST), ENTRY_BYTES), (Operand(ROW), ENTRY_BYTES))
-        return [self.a.read(plus(row, 4 * Entry._fields.index(name))) for name in names]
-
-    def cache(self, name: str) -> Cache | None:
-        """The cache that a result goes to, if it is some attention's keys or values."""
-        attention = next((t for t in self.attentions.values() if name in (t.keys, t.values)), None)
-        if attention is None:
-            return None
-        slots, tokens = self.capacity.hypotheses, self.capacity.steps
-        if attention.scores.cross:
-            slots, tokens = self.capacity.sentences, self.capacity.source_tokens
-        elif self.graph.entry_point_of(name).one_sequence:
-            slots, tokens = 1, self.capacity.source_tokens
-        heads, code_format = attention.scores.heads, self.graph.ops[name].out
-        width = self.graph.channels[name] // heads
-        cache = Cache(self.config, code_format, name == attention.values, heads, width, tokens)
-        size = slots * cache.slot_bytes
-        return replace(cache, address=self.memory.region(name, f"{name}/cache", size, Kind.SCRATCH))
+def destination(buffer: Buffer, column: int = 0) -> Fields:
+    return {"destination": buffer.at(column), "pitch": buffer.pitch, "space": buffer.space}
 
 
 def out_fields(out: Format) -> Fields:

@@ -1,185 +1,188 @@
 """The instructions of each operation but attention, for one block of rows."""
 
-from hwsim.compiler import packing
-from hwsim.compiler.assembler import FIRST, ROW, SECOND_ARGUMENT, SIZE, Value, plus
+from hwsim.compiler.assembler import FIRST, SIZE, Fields, Place, Value
 from hwsim.compiler.buffers import Buffer
-from hwsim.compiler.emitter import Emitter, Fields, out_fields
+from hwsim.compiler.emitter import Emitter, destination, out_fields, source
 from hwsim.compiler.memory_map import Kind
 from hwsim.compiler.packing import RequantParams
 from hwsim.ir import graph as g
 from hwsim.ir.formats import LOGIT_BITS, Format
-from hwsim_rtl.accelerator.config import MAX_ELEMENTS
+from hwsim_rtl.accelerator.config import BANKS, MAX_ELEMENTS
 from hwsim_rtl.arithmetic import ceil_div
-from hwsim_rtl.isa import Operand, Space
+from hwsim_rtl.isa import Space
 from hwsim_rtl.units.norm import mean_factor
 
 LOGIT_BYTES = LOGIT_BITS // 8
-
-
-def position(e: Emitter) -> Value:
-    """The position of the row of `each_row`. A decoder's rows are all at the same one."""
-    return Operand(SECOND_ARGUMENT) if e.decoding else e.a.linear(Operand(FIRST), (Operand(ROW), 1))
+# The most tokens whose parameters are loaded in order to get at those of one.
+_TOKENS_PER_LOAD = 16
 
 
 def gather(e: Emitter, op: g.Gather, out: Buffer) -> None:
-    """Pick each row's codes from their strip, and rescale them with their column's parameters."""
-    a, lines, table_format = e.a, e.config.array.columns, op.table_format
-    entries, columns = op.table.shape
-    table, stride = e.matrix(op.table, table_format.bits, range(entries), Kind.TABLE)
-    params, codes = RequantParams.of(op, e.config), e.buffers.take(Space.VECTORS, columns)
-    group = min(lines, params.count)
-    group_bytes = packing.padded_bytes(group * params.bits, e.config)
-    size = ceil_div(params.count, group) * group_bytes
-    scales = e.constant(
-        (op.name, 0), "scales", size, lambda: params.pack(group, group_bytes), Kind.TABLE
-    )
-    e.need_scale_words(group)
-    with e.each_row():
-        index = e.entry("token")[0] if op.inputs == (g.TOKENS,) else position(e)
-        strip = a.quotient(index, lines)
-        line = a.linear(index, (strip, -lines))
-        a.emit(
-            "gather",
-            address=a.linear(table, (strip, stride)),
-            index=line,
-            columns=columns,
-            bits=table_format.bits,
-            signed=table_format.signed,
-            destination=codes.at(),
-        )
-        address = a.linear(scales, (strip, group_bytes)) if params.count > 1 else scales
-        a.emit(
-            "load", address=address, columns=group, bits=params.bits, signed=1, space=Space.SCALES
-        )
+    """Pick each row's codes out of their strip, and rescale them with their token's parameters."""
+    a, c, columns = e.a, e.config, op.table.shape[1]
+    padded = ceil_div(columns, c.array.rows) * c.array.rows
+    room = e.buffers.room(Space.VECTORS, words=e.buffers.row_words(Space.VECTORS, padded))
+    codes = e.buffers.lay_out(Space.VECTORS, room.start, 1, padded)
+    params = RequantParams.of(op, c)
+    group = min(max(c.bus_bits // params.bits, 1), _TOKENS_PER_LOAD, params.count)
+    table, load = e.table(op.name, "scales", params.in_rows(group), Kind.SELDOM_READ)
+    loaded = e.params_at(Space.VECTOR_PARAMS, range(group))
+    with e.segments(most=1) as segment:
+        index = segment.entry("token") if op.inputs == (g.TOKENS,) else segment.position()
+        with a.scope():
+            _read_line(e, op, index, codes)
+        own: Value = 0
+        if params.count > 1:
+            row = a.quotient(index, group)
+            load["address"] = Place(
+                a.linear(0, (row, table.size // ceil_div(params.count, group))), table
+            )
+            own = a.linear(0, (index, c.lanes), (row, -group * c.lanes))
+        a.emit("load", **load, destination=loaded, space=Space.VECTOR_PARAMS, broadcast=1)
         a.emit(
             "rescale",
             source=codes.at(),
             columns=columns,
-            zero=table_format.zero,
-            scales=line if params.count > 1 else 0,
+            zero=op.table_format.zero,
+            params=loaded._replace(value=own),
             broadcast=1,
-            destination=plus(e.row_offset(out.space), out.at()),
+            destination=out.at(0, a.linear(0, (segment.row, out.pitch))),
             space=out.space,
             **out_fields(op.out),
         )
-    e.buffers.free(codes)
 
 
-def product_fields(e: Emitter, op: g.Linear | g.HeadProduct, left: Format) -> Fields:
+def _read_line(e: Emitter, op: g.Gather, index: Value, codes: Buffer) -> None:
+    """Lines of whole words are read by themselves. Otherwise the gather unit takes the strip."""
+    a, array, columns, bits = e.a, e.config.array, op.table.shape[1], op.table_format.bits
+    table, strip_bytes = e.matrix(op.table, bits, Kind.SELDOM_READ)
+    strip = a.quotient(index, array.columns)
+    fields: Fields = {"bits": bits, "signed": op.table_format.signed, "destination": codes.at()}
+    if array.rows * bits % e.config.bus_bits:
+        line = a.linear(index, (strip, -array.columns))
+        address = Place(a.linear(0, (strip, strip_bytes)), table)
+        a.emit("gather", **fields, address=address, index=line, columns=columns)
+        return
+    line_bytes = array.rows * bits // 8
+    tile_bytes = array.columns * line_bytes
+    address = Place(a.linear(0, (index, line_bytes), (strip, strip_bytes - tile_bytes)), table)
+    fields |= {"rows": ceil_div(columns, array.rows), "columns": array.rows, "pitch": array.rows}
+    a.emit("load", **fields, address=address, stride=tile_bytes)
+
+
+def product_fields(e: Emitter, op: g.Product, left: Format) -> Fields:
     bits = min(op.accumulator_bits, e.config.array.accumulator_bits)
-    formats = {"source_signed": left.signed, "zero": left.zero, **out_fields(op.out)}
+    formats: Fields = {"source_signed": left.signed, "zero": left.zero, **out_fields(op.out)}
     return {"accumulator_bits": bits, **formats}
 
 
-def row_scale_entry(e: Emitter, slot: range) -> int:
-    return slot.start * e.config.array.block_rows
-
-
-def linear(e: Emitter, op: g.Linear, out: Buffer | None) -> None:
-    """Without `out`, these are the logits, which go to the argmax and to the host."""
-    a, (x,), (outputs, inputs) = e.a, op.inputs, op.weight.shape
-    w, strip_outputs = op.weight_format, e.config.array.columns
-    fields = {**e.source(e.held[x]), **product_fields(e, op, e.graph.ops[x].out), "inputs": inputs}
-    fields |= {"bits": w.bits, "signed": w.signed, "second_zero": w.zero}
+def _multiply_piece(e: Emitter, op: g.Linear, out: Buffer, piece: range, params: Fields) -> None:
+    c, (x,), w = e.config, op.inputs, op.weight_format
+    matrix, stride = e.matrix(op.weight, w.bits)
+    fields = {**source(e.held[x]), **destination(out, piece.start), **params}
+    fields |= product_fields(e, op, e.graph.ops[x].out)
     if x in e.row_scales:
-        fields |= {"row_scaled": 1, "row_scales": row_scale_entry(e, e.row_scales[x])}
-    for group in e.groups(op.name):
-        matrix, stride = e.matrix(op.weight, w.bits, group)
-        for piece, scales in e.pieces(op, group, strip_outputs):
-            address = matrix + (piece.start - group.start) // strip_outputs * stride
-            part = {**fields, **scales, "address": address, "stride": stride, "columns": len(piece)}
-            if out:
-                a.emit("matmul", **part, **e.destination(out, piece.start))
-                continue
-            logits = e.host_region("logits", e.capacity.hypotheses * outputs * LOGIT_BYTES)
-            earlier = (
-                (Operand(FIRST), outputs * LOGIT_BYTES),
-                (Operand(SIZE), piece.start * LOGIT_BYTES),
-            )
-            a.emit("logits", **part, index=piece.start, target=a.linear(logits, *earlier))
-            a.release()
-    if not out:
-        target = a.linear(
-            e.host_region("argmax_out", 4 * e.capacity.hypotheses), (Operand(FIRST), 4)
-        )
-        a.emit("argmax", rows=Operand(SIZE), target=target, row_stride=4)
+        fields |= {"row_scaled": 1, "row_scales": e.row_scales[x]}
+    e.a.emit(
+        "matmul",
+        **fields,
+        address=Place(piece.start // c.array.columns * stride, matrix),
+        stride=stride,
+        wide=stride % c.wide_bytes == 0,
+        bits=w.bits,
+        signed=w.signed,
+        second_zero=w.zero,
+        columns=len(piece),
+        inputs=op.weight.shape[1],
+    )
+
+
+def linear(e: Emitter, op: g.Linear, out: Buffer, columns: range) -> None:
+    for piece, params in e.pieces(op, columns, e.config.array.columns):
+        _multiply_piece(e, op, out, piece, params)
+
+
+def logits(e: Emitter, op: g.Linear) -> None:
+    """While one piece is multiplied, the one before goes to the argmax and to the host."""
+    a, c, buffers, tokens = e.a, e.config, e.buffers, len(op.weight)
+    room = buffers.room(
+        Space.VECTORS, 2 * BANKS * buffers.row_words(Space.VECTORS, c.array.columns)
+    )
+    assert room.start == 0, "the logits need both banks of the vectors"
+    half = len(room) // BANKS // 2
+    region = e.host_region("logits", tokens * LOGIT_BYTES)
+    pieces = e.pieces(op, range(tokens), c.array.columns, most=half // buffers.rows * c.lanes)
+    for n, (piece, params) in enumerate(pieces):
+        out = buffers.lay_out(Space.LOGITS, n % 2 * half, buffers.rows, len(piece))
+        out = out.from_column(piece.start)
+        _multiply_piece(e, op, out, piece, params)
+        whole_beats = len(piece) // c.bus_lanes * c.bus_lanes
+        for part, single in ((piece[:whole_beats], False), (piece[whole_beats:], True)):
+            if part:
+                target = a.linear(part.start * LOGIT_BYTES, (FIRST, tokens * LOGIT_BYTES))
+                fields = {**source(out, part.start), "columns": len(part), "single": single}
+                fields |= {"target": Place(target, region), "stride": tokens * LOGIT_BYTES}
+                a.emit("logits", **fields, index=part.start)
+    target = a.linear(0, (FIRST, 4))
+    a.emit("argmax", rows=SIZE, target=Place(target, e.host_region("argmax_out", 4)))
 
 
 def _row_fields(e: Emitter, op: g.Op, out: Buffer, columns: range) -> Fields:
     """What the row-by-row instructions share, for some of the columns."""
     (x, *others), formats = (e.held[name] for name in op.inputs), e.graph.input_formats(op)
-    fields = {**e.source(x, columns.start), **e.destination(out, columns.start)}
+    fields = {**source(x, columns.start), **destination(out, columns.start)}
     fields |= {"columns": len(columns), "zero": formats[0].zero, **out_fields(op.out)}
-    for second in others:
-        fields |= {"second": (second.at() - x.at()) % MAX_ELEMENTS, "second_zero": formats[1].zero}
+    for y in others:
+        offset = (y.address(columns.start) - x.address(columns.start)) % MAX_ELEMENTS
+        fields |= {"second": y.at()._replace(value=offset), "second_zero": formats[1].zero}
+        fields["same_bank"] = e.buffers.share_a_bank(x, y)
     return fields
 
 
-def _scaled(e: Emitter, name: str, op: g.Op, out: Buffer, **fields: Value) -> None:
-    for piece, scales in e.pieces(op, range(e.graph.channels[op.name])):
-        e.a.emit(name, **_row_fields(e, op, out, piece), **scales, **fields)
+def scaled(e: Emitter, name: str, op: g.Op, out: Buffer, columns: range, **fields: Value) -> None:
+    """An instruction that ends in each column's own parameters."""
+    for piece, params in e.pieces(op, columns, e.config.lanes):
+        e.a.emit(name, **_row_fields(e, op, out, piece), **params, **fields)
 
 
-def rescale(e: Emitter, op: g.Rescale, out: Buffer) -> None:
-    _scaled(e, "rescale", op, out)
-
-
-def multiply(e: Emitter, op: g.Multiply, out: Buffer) -> None:
-    _scaled(e, "multiply", op, out)
-
-
-def activation(e: Emitter, op: g.Activation, out: Buffer) -> None:
+def activation(e: Emitter, op: g.Activation, out: Buffer, columns: range) -> None:
     bits = e.config.activation.knot_bits
-    e.load_table(
-        Space.SEGMENTS, op.table, [(op.table[None, :-1], bits), (op.table[None, 1:], bits)]
+    knots = [(op.table[None, :-1], bits), (op.table[None, 1:], bits)]
+    e.load_table(Space.SEGMENTS, op.table, knots)
+    scaled(
+        e, "activate", op, out, columns, segments=len(op.table) - 1, table_shift=op.segment_shift
     )
-    _scaled(e, "activate", op, out, segments=len(op.table) - 1, table_shift=op.segment_shift)
 
 
-def add(e: Emitter, op: g.Add, out: Buffer) -> None:
+def add(e: Emitter, op: g.Add, out: Buffer, columns: range) -> None:
     shifts = {"left_shift": op.left_shift, "right_shift": op.right_shift, "shift": op.shift}
-    e.a.emit("add", **_row_fields(e, op, out, range(e.graph.channels[op.name])), **shifts)
+    e.a.emit("add", **_row_fields(e, op, out, columns), **shifts)
 
 
-def norm(e: Emitter, op: g.Norm, out: Buffer) -> None:
-    columns = range(e.graph.channels[op.name])
-    [(_, scales)] = e.pieces(op, columns, len(columns))
-    fields = {"centred": op.centred, "epsilon": op.epsilon, "factor": mean_factor(len(columns))}
-    e.a.emit("norm", **_row_fields(e, op, out, columns), **scales, **fields)
+def norm(e: Emitter, op: g.Norm, out: Buffer, columns: range) -> None:
+    [(_, params)] = e.pieces(op, columns, len(columns))
+    fields = {"centered": op.centred, "epsilon": op.epsilon, "factor": mean_factor(len(columns))}
+    e.a.emit("norm", **_row_fields(e, op, out, columns), **params, **fields)
 
 
-def token_range(e: Emitter, op: g.TokenRange, out: Buffer) -> None:
-    slot = e.row_scales[op.name] = e.buffers.row_scales.take(1)
-    fields = _row_fields(e, op, out, range(e.graph.channels[op.name]))
+def token_range(e: Emitter, op: g.TokenRange, out: Buffer, columns: range) -> None:
+    e.row_scales[op.name] = e.buffers.take_row_scales()
+    fields = _row_fields(e, op, out, columns)
     del fields["zero"]
     fields |= {"factor": op.multiplier, "shift": op.shift, "code_shift": op.code_shift}
-    e.a.emit("range", **fields, row_scales=row_scale_entry(e, slot))
+    e.a.emit("range", **fields, row_scales=e.row_scales[op.name])
 
 
-def rotate(e: Emitter, op: g.Hadamard, out: Buffer) -> None:
-    """A fast Hadamard transform whose rounds are all alike, so that each is two instructions.
-
-    A round puts the sums of neighbours in the first half of the row, and their differences in the
-    second. In the end, output `m` of block `b` is at `m * blocks + b`.
-    """
-    columns = e.graph.channels[op.name]
-    half, blocks = columns // 2, columns // op.block
+def hadamard(e: Emitter, op: g.Hadamard, out: Buffer, columns: range) -> None:
+    """A fast transform, whose rounds go to and fro between two spare buffers."""
     x, zero = e.held[op.inputs[0]], e.graph.input_formats(op)[0].zero
-    spares = [e.buffers.take(Space.VECTORS, columns) for _ in range(2)]
+    spares = [e.buffers.take(Space.VECTORS, len(columns)) for _ in range(2)]
     for turn in range(op.block.bit_length() - 1):
-        fields = {**e.source(x), "columns": half, "skip": 1, "second": 1, "zero": zero}
-        fields |= {"second_zero": zero, **out_fields(Format(e.config.code_bits))}
+        fields = {**source(x), "columns": len(columns), "zero": zero, "second_zero": zero}
         x, zero = spares[turn % 2], 0
-        for subtract in (0, 1):
-            e.a.emit("add", **fields, **e.destination(x, subtract * half), subtract=subtract)
-    for group in e.groups(op.name, op.block if op.block > 1 else None):
-        for piece, scales in e.pieces(op, group):
-            block, m = divmod(piece.start, op.block)
-            fields = {
-                **e.source(x, m * blocks + block),
-                **e.destination(out, piece.start),
-                **scales,
-            }
-            fields |= {"columns": len(piece), "skip": blocks - 1 if op.block > 1 else 0}
-            e.a.emit("rescale", **fields, zero=zero, **out_fields(op.out))
+        fields |= {**destination(x), **out_fields(Format(e.config.elementwise.code_bits))}
+        e.a.emit("add", **fields, distance=1 << turn, same_bank=1)
+    for piece, params in e.pieces(op, columns, e.config.lanes):
+        fields = {**source(x, piece.start), **destination(out, piece.start), **params}
+        e.a.emit("rescale", **fields, columns=len(piece), zero=zero, **out_fields(op.out))
     e.buffers.free(*spares)

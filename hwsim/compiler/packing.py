@@ -22,6 +22,12 @@ def padded_bytes(bits: int, config: AcceleratorConfig) -> int:
     return ceil_div(bits, config.bus_bits) * config.bus_bytes
 
 
+def in_whole_bytes(fields: Sequence[Field]) -> list[Field]:
+    """With the last field, which is signed, widened so that `load` can unpack an entry."""
+    *lower, (values, bits) = fields
+    return [*lower, (values, bits + -sum(bits for _, bits in fields) % 8)]
+
+
 def pack_rows(fields: Sequence[Field], row_bytes: int) -> bytes:
     """Each field is `[rows, entries]`. An entry's fields lie together, and rows are padded."""
     rows, entries = fields[0][0].shape
@@ -36,6 +42,8 @@ def pack_rows(fields: Sequence[Field], row_bytes: int) -> bytes:
 
 
 def _bits(values: g.Array, bits: int) -> g.Array:
+    if bits > 64:
+        return np.concatenate([_bits(values, 64), _bits(values >> 63, bits - 64)], axis=-1)
     size = next(size for size in (1, 2, 4, 8) if 8 * size >= bits)
     octets = np.ascontiguousarray(values, f"<i{size}").view(np.uint8)
     return np.unpackbits(octets, bitorder="little").reshape(*values.shape, -1)[..., :bits]
@@ -82,15 +90,18 @@ class RequantParams:
 
     @property
     def bits(self) -> int:
-        return sum(bits for _, bits in self.fields)
+        """The width of a set in memory."""
+        return sum(bits for _, bits in in_whole_bytes(self.fields))
 
-    def part(self, columns: range) -> "RequantParams":
-        return RequantParams(
-            tuple((v[columns.start : columns.stop], bits) for v, bits in self.fields)
-        )
+    def at(self, columns: g.Array | slice) -> "RequantParams":
+        """The sets of some columns. A shared one is repeated for each."""
+        chosen = columns if self.count > 1 else np.zeros_like(columns)
+        return RequantParams(tuple((values[chosen], bits) for values, bits in self.fields))
 
-    def pack(self, group: int, row_bytes: int) -> bytes:
-        """In rows of `group` sets."""
+    def in_rows(self, group: int) -> list[Field]:
+        """The fields of a table with rows of `group` sets."""
         spare = -self.count % group
-        rows = [(np.pad(v, (0, spare)).reshape(-1, group), bits) for v, bits in self.fields]
-        return pack_rows(rows, row_bytes)
+        return [
+            ((np.pad(values, (0, spare)) if spare else values).reshape(-1, group), bits)
+            for values, bits in self.fields
+        ]

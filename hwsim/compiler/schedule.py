@@ -1,13 +1,18 @@
 """Cuts an entry point into stages, each of which can run on one block of rows after another."""
 
+from collections import defaultdict
 from dataclasses import dataclass
+from functools import cached_property
 
 from hwsim.ir import graph as g
+
+# Operations that run together, on one piece of their columns after another.
+Chain = tuple[g.Op, ...]
 
 
 @dataclass(frozen=True)
 class Attention:
-    """Scores, softmax and context run together, head by head, so only one head's are ever held."""
+    """Scores, softmax and context run together, so only a few heads' or rows' are ever held."""
 
     scores: g.Scores
     softmax: g.Softmax
@@ -15,6 +20,11 @@ class Attention:
     # The operations that make the keys and values: any `append` is looked through.
     keys: str
     values: str
+    width: int
+
+    @property
+    def queries(self) -> str:
+        return self.scores.inputs[0]
 
 
 def attentions(graph: g.Graph) -> dict[str, Attention]:
@@ -31,25 +41,88 @@ def attentions(graph: g.Graph) -> dict[str, Attention]:
             scores = graph.ops[softmax.inputs[0]]
             assert isinstance(softmax, g.Softmax) and isinstance(scores, g.Scores)
             keys, values = maker(scores.inputs[1]), maker(context.inputs[1])
-            found[context.name] = Attention(scores, softmax, context, keys, values)
+            width = graph.channels[context.name] // context.heads
+            found[context.name] = Attention(scores, softmax, context, keys, values, width)
     return found
 
 
-def row_inputs(op: g.Op, by_context: dict[str, Attention]) -> tuple[str, ...]:
-    """The results of which `op` reads only the row that it is making."""
-    if isinstance(op, g.Context):
-        return by_context[op.name].scores.inputs[:1]
-    return () if isinstance(op, g.Gather) else op.inputs
+@dataclass(frozen=True)
+class Schedule:
+    """With `appends_late`, a row's key and value join their caches only as its attention begins."""
 
+    entry_point: g.EntryPoint[g.Op]
+    attentions: dict[str, Attention]
+    appends_late: bool
 
-def stages(ops: tuple[g.Op, ...], by_context: dict[str, Attention], cut: bool) -> list[list[g.Op]]:
-    """With `cut`, an attention waits for a new stage: it needs the keys of every block of rows."""
-    made: list[list[g.Op]] = [[]]
-    for op in ops:
-        if cut and isinstance(op, g.Context):
-            attention = by_context[op.name]
-            if any(earlier.name in (attention.keys, attention.values) for earlier in made[-1]):
-                made.append([])
-        if not isinstance(op, g.Scores | g.Softmax | g.Append):
-            made[-1].append(op)
-    return made
+    def row_inputs(self, op: g.Op) -> tuple[str, ...]:
+        """The results of which `op` reads only the rows that it is making."""
+        if not isinstance(op, g.Context):
+            return () if isinstance(op, g.Gather) else op.inputs
+        attention = self.attentions[op.name]
+        if self.appends_late and not op.cross:
+            return attention.queries, attention.keys, attention.values
+        return (attention.queries,)
+
+    @cached_property
+    def ops(self) -> list[g.Op]:
+        """Without those that are compiled with their attention."""
+        return [
+            op for op in self.entry_point.ops if not isinstance(op, g.Scores | g.Softmax | g.Append)
+        ]
+
+    @cached_property
+    def readers(self) -> dict[str, list[g.Op]]:
+        readers: dict[str, list[g.Op]] = defaultdict(list)
+        for op in self.ops:
+            for name in self.row_inputs(op):
+                readers[name].append(op)
+        return readers
+
+    @cached_property
+    def stage_of(self) -> dict[str, int]:
+        """An attention that is not causal waits for a new stage: it needs every block's keys."""
+        stages: dict[str, int] = {}
+        stage = 0
+        for op in self.ops:
+            if isinstance(op, g.Context) and not self.attentions[op.name].softmax.causal:
+                attention = self.attentions[op.name]
+                if stage in (stages.get(attention.keys), stages.get(attention.values)):
+                    stage += 1
+            stages[op.name] = stage
+        return stages
+
+    @cached_property
+    def stages(self) -> list[list[Chain]]:
+        stages: list[list[Chain]] = [[] for _ in range(max(self.stage_of.values()) + 1)]
+        position = 0
+        while position < len(self.ops):
+            chain = self._chain(self.ops[position : position + 4])
+            stages[self.stage_of[chain[0].name]].append(chain)
+            position += len(chain)
+        return stages
+
+    def _chain(self, ops: list[g.Op]) -> Chain:
+        """A product with its table activation and any gate, or else the first operation alone."""
+
+        def feeds(op: g.Op, reader: g.Op) -> bool:
+            return self.readers[op.name] == [reader]
+
+        match ops:
+            case [
+                g.Linear() as up,
+                g.Activation() as act,
+                g.Linear() as gate,
+                g.Multiply() as both,
+            ] if feeds(up, act) and feeds(act, both) and feeds(gate, both):
+                return up, act, gate, both
+            case [g.Linear() as up, g.Activation() as act, *_] if feeds(up, act):
+                return up, act
+        return (ops[0],)
+
+    def scratch_key(self, name: str, last_reader: str) -> tuple[object, ...]:
+        """What waits in memory for just the next stage can share its room with every other stage."""
+        stage = self.stage_of[name]
+        if self.stage_of[last_reader] != stage + 1:
+            return (name,)
+        ends = [op.name for op in self.ops if self.stage_of[op.name] == stage]
+        return stage % 2, ends[::-1].index(name)

@@ -1,6 +1,5 @@
 """Counting and pricing together, for a checkpoint and text or for a config alone."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -292,9 +291,7 @@ def _cost(
     def activity(entry_point: str) -> Activity:
         ops, steps = layout.graph.entry_points[entry_point].ops, workload.steps[entry_point]
         bound = roofline.roofline_cycles(layout, ops, steps, machine)
-        units = timing.parts[entry_point].units if timing.parts else {}
-        busy = Counter({unit: movement.cycles for unit, movement in units.items()})
-        return Activity(count_work(layout, ops, steps), timing.totals[entry_point], bound, busy)
+        return Activity(count_work(layout, ops, steps), timing.totals[entry_point], bound)
 
     return Estimate(
         name=name,

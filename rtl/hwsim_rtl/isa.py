@@ -1,34 +1,48 @@
 """The instruction set. These two tables give the encoder, the disassembler and the decoder.
 
+The sequencer runs the scalar instructions itself, and hands each of the others, in order, to its
+*engine*. An instruction starts once that engine, and each that it names in `wait`, is idle. Nothing
+else keeps two instructions apart. One with no rows does nothing.
+
 An *operand* is a register plus a constant; register 0 is always 0. A field that an instruction
-does not have reads as its default. Addresses from `WEIGHT_SRAM_BASE` up are in the on-chip weight
-SRAM, and the rest are offsets into the image in main memory.
+does not have reads as its default.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from enum import IntEnum
+from enum import IntEnum, IntFlag
 from typing import NamedTuple
 
 from hwsim_rtl.arithmetic import SHIFT_BITS, ZERO_BITS
 
-VERSION = 1
+VERSION = 2
 INSTRUCTION_BITS = 512
 OPCODE_BITS = 6
 REGISTER_BITS = 4
 # The host sets registers 1 to 3 before it starts a program.
 ARGUMENTS = 3
-WEIGHT_SRAM_BASE = 1 << 31
+# What the host says about a row is an entry of four 32-bit words.
+ENTRY_BYTES = 16
+
+
+class Engine(IntFlag):
+    """The three that work at the same time."""
+
+    STREAM = 1
+    VECTOR = 2
+    STORE = 4
 
 
 class Space(IntEnum):
-    """The memories that a result can go to."""
+    """The on-chip memories. A logit takes the same place in both banks of the vectors."""
 
     VECTORS = 0
     OPERANDS = 1
-    SCALES = 2
-    EXPONENTIALS = 3
-    SEGMENTS = 4
+    LOGITS = 2
+    REQUANT_PARAMS = 3
+    VECTOR_PARAMS = 4
+    EXPONENTIALS = 5
+    SEGMENTS = 6
 
 
 class Operand(NamedTuple):
@@ -46,36 +60,44 @@ class Field:
 
     @property
     def encoded_bits(self) -> int:
-        return self.bits + REGISTER_BITS * self.is_operand
+        return self.bits + (REGISTER_BITS if self.is_operand else 0)
+
+
+def _listed(names: type[IntEnum] | type[IntFlag]) -> str:
+    return ", ".join(name.lower() for name in names.__members__)
 
 
 FIELDS = {
-    "address": Field(32, "The byte to read from, on a bus word unless it is a `read`", True),
+    "wait": Field(len(Engine), f"The engines that must be idle. From bit 0: {_listed(Engine)}"),
+    "address": Field(32, "The byte to read from, on a bus word", True),
     "target": Field(32, "The byte to write to", True),
     "rows": Field(24, "Rows", True, default=1),
     "columns": Field(24, "Results in each row", True, default=1),
     "inputs": Field(16, "The length of each dot product", True, default=1),
-    "source": Field(24, "The first element to read, in the operand memory for a product", True),
+    "source": Field(24, "The first element to read, in the operands for a product", True),
     "destination": Field(24, "The first element to write", True),
-    "scales": Field(16, "The first word of requantizer parameters in the scale memory", True),
-    "index": Field(24, "A token, a position or a line of a strip", True),
+    "params": Field(16, "The first record of the engine's parameters", True),
+    "index": Field(24, "A token, a position, a row or a line of a strip", True),
     "epsilon": Field(62, "The norm's epsilon"),
-    "stride": Field(32, "Bytes from one row or strip to the next, where they are read"),
-    "row_stride": Field(32, "Bytes from one row to the next, where they are written"),
-    "run_stride": Field(32, "Bytes from one run to the next"),
+    "stride": Field(32, "Bytes from one row or strip to the next"),
+    "group_stride": Field(32, "Bytes from one group, or one row's own matrix, to the next"),
+    "tile_stride": Field(32, "Bytes from one tile of a strip to the next, if they lie apart"),
     "factor": Field(32, "A multiplier"),
     "zero": Field(ZERO_BITS, "The source's zero point", signed=True),
     "second_zero": Field(ZERO_BITS, "The second operand's zero point", signed=True),
     "out_zero": Field(ZERO_BITS, "The results' zero point", signed=True),
     "source_pitch": Field(24, "Elements from one row of the source to the next"),
     "pitch": Field(24, "Elements from one row of the destination to the next"),
+    "group_pitch": Field(24, "Elements from one group of the source to the next"),
     "second": Field(24, "Elements from the source to the second operand, modulo 2^24"),
-    "run": Field(16, "Codes in each run", default=1),
-    "skip": Field(16, "Elements to pass over after each one that is read"),
+    "step": Field(16, "Rows in each turn of a loop", default=1),
+    "groups": Field(16, "Groups", default=1),
+    "distance": Field(16, "Unless 0, a power of two: element n meets element n xor distance"),
+    "params_pitch": Field(16, "Records from one row's position biases to the next row's"),
     "segments": Field(13, "Segments of the activation table"),
-    "row_scales": Field(12, "The first entry in the row-scale memory"),
+    "row_scales": Field(13, "The first entry in the row-scale memory"),
     "reach": Field(12, "The furthest offset that has a position bias of its own"),
-    "bits": Field(11, "The width of a code in main memory", default=1),
+    "bits": Field(8, "The width of a code in main memory", default=8),
     "out_bits": Field(6, "The results' width"),
     "accumulator_bits": Field(6, "The width at which sums wrap"),
     "sum_bits": Field(6, "The width at which the sum of exponentials saturates"),
@@ -87,72 +109,101 @@ FIELDS = {
     "fraction_bits": Field(4, "Fraction bits of a score"),
     "result": Field(REGISTER_BITS, "The register to write"),
     "size": Field(REGISTER_BITS, "The register that gets the size of this turn of a loop"),
-    "space": Field(3, "The memory of the destination: " + ", ".join(s.name.lower() for s in Space)),
+    "space": Field(3, f"The destination's memory, or a store's source: {_listed(Space)}"),
+    "from_sram": Field(1, "The address is in the weight SRAM"),
+    "to_sram": Field(1, "The target is in the weight SRAM"),
+    "wide": Field(1, "Read all banks of the weight SRAM at once. Each strip begins in bank 0"),
     "signed": Field(1, "Whether the codes in main memory are signed"),
     "source_signed": Field(1, "Whether the activations are signed"),
     "out_signed": Field(1, "Whether the results are signed"),
-    "broadcast": Field(1, "One set of requantizer parameters serves every column"),
+    "broadcast": Field(
+        1, "One word of parameters serves a row. A load fills a word with each code"
+    ),
     "row_scaled": Field(1, "Apply a row scale"),
-    "transposed": Field(1, "Tiles go input by input"),
-    "subtract": Field(1, "Subtract the second operand"),
-    "centred": Field(1, "LayerNorm, not RMSNorm"),
+    "transposed": Field(1, "Tiles go input by input, and end with the last input"),
+    "heads": Field(1, "The rows are the heads of one query, each with its own matrix or biases"),
+    "same_bank": Field(1, "The two operands share a bank, and are read in turn"),
+    "single": Field(1, "Take one element a cycle, so that rows may begin at any lane"),
+    "joined": Field(1, "The rows of a group follow one another without a gap"),
+    "centered": Field(1, "LayerNorm, not RMSNorm"),
     "causal": Field(1, "Mask the keys after the query's position"),
-    "biased": Field(1, "Add a position bias, from the scale memory"),
+    "biased": Field(1, "Add a position bias, from the vector parameters"),
 }
 
 
 @dataclass(frozen=True)
 class Opcode:
+    """`engines` must be idle for it to start. Unless its `unit` is the sequencer, they run it."""
+
     code: int
+    engines: Engine
     unit: str
     meaning: str
     fields: tuple[str, ...]
 
 
-_TO = "destination pitch space"
+_NONE, _STREAM, _VECTOR, _STORE = Engine(0), *Engine
+_FROM, _TO = "address from_sram bits signed", "destination pitch space"
 _OUT = "out_bits out_signed out_zero"
-_ROWS = f"rows columns source source_pitch {_TO}"
-_SCALES = "scales broadcast"
-_PRODUCT = (
-    "address stride bits signed second_zero rows columns inputs source source_pitch source_signed "
-    f"zero accumulator_bits {_SCALES} row_scaled row_scales {_OUT}"
-)
-_LOOP = "rows run result size"
+_SOURCE = "rows columns source source_pitch"
+_ROWS = f"{_SOURCE} {_TO}"
+_PAIR = f"{_ROWS} zero second second_zero same_bank {_OUT}"
+_PARAMS = "params broadcast"
+_LOOP = "rows step result size address"
 _TABLE = [
-    ("halt", "sequencer", "Stop, and raise the interrupt", ""),
-    ("compute", "sequencer", "result = address + (index * factor >> shift)",
+    ("halt", ~_NONE, "sequencer", "Stop, and raise the interrupt", ""),
+    ("compute", _NONE, "sequencer", "result = address + (index * factor >> shift)",
      "result address index factor shift"),
-    ("read", "sequencer", "result = the 32-bit word at address", "result address"),
-    ("loop", "sequencer", "Begin a loop over rows, run at a time: result = 0", _LOOP),
-    ("repeat", "sequencer", "If index < rows: result = index, and go to address",
-     f"{_LOOP} index address"),
-    ("load", "dma", "Unpack rows of codes into an on-chip memory",
-     f"address stride bits signed rows columns {_TO}"),
-    ("store", "dma", "Pack rows of vectors into runs: the cache append",
-     "rows columns source source_pitch target row_stride run run_stride bits"),
-    ("copy", "dma", "Copy rows of bus words", "address stride rows columns target row_stride"),
-    ("gather", "gather", "Unpack line index of one strip of a table",
-     "address bits signed columns index destination"),
-    ("matmul", "array", "linear, scores or context", f"{_PRODUCT} transposed {_TO}"),
-    ("logits", "array", "A product for tokens from index on, to the argmax and to target",
-     f"{_PRODUCT} index target"),
-    ("argmax", "argmax", "Write each row's best token, in 32 bits", "rows target row_stride"),
-    ("rescale", "elementwise", "rescale", f"{_ROWS} skip zero {_SCALES} {_OUT}"),
-    ("add", "elementwise", "add, or a butterfly of rotate",
-     f"{_ROWS} skip second zero second_zero left_shift right_shift shift subtract {_OUT}"),
-    ("multiply", "elementwise", "multiply", f"{_ROWS} second zero second_zero {_SCALES} {_OUT}"),
-    ("activate", "activation", "activation", f"{_ROWS} zero segments table_shift {_SCALES} {_OUT}"),
-    ("norm", "norm", "norm", f"{_ROWS} zero centred factor epsilon {_SCALES} {_OUT}"),
-    ("softmax", "softmax", "softmax, for queries from position index on",
-     f"{_ROWS} index causal biased reach scales fraction_bits table_shift sum_bits row_scales"),
-    ("range", "token_range", "token_range", f"{_ROWS} factor shift code_shift row_scales {_OUT}"),
+    ("minimum", _NONE, "sequencer", "result = the smaller of address and target",
+     "result address target"),
+    ("fetch", _STREAM, "sequencer", "Bring a block's entries from address to the entry memory",
+     "address"),
+    ("read", _NONE, "sequencer", "result = the fetched 32-bit word at address + 16 * index",
+     "result address index"),
+    ("loop", _NONE, "sequencer", "Begin a loop whose repeat is at address: result = 0", _LOOP),
+    ("repeat", _NONE, "sequencer", "If index < rows: result = index, and go to address",
+     f"{_LOOP} index"),
+    ("load", _STREAM, "dma", "Unpack rows of codes into an on-chip memory",
+     f"{_FROM} stride rows columns {_TO} broadcast"),
+    ("gather", _STREAM, "gather", "Unpack line index of one strip of a table",
+     f"{_FROM} columns index destination"),
+    ("matmul", _STREAM, "array", "linear, scores or context",
+     f"{_FROM} wide stride group_stride tile_stride transposed heads second_zero {_ROWS} inputs "
+     f"source_signed zero accumulator_bits {_PARAMS} row_scaled row_scales {_OUT}"),
+    ("copy", _STREAM | _STORE, "dma", "Copy rows of bus words",
+     "address from_sram stride rows columns target to_sram group_stride"),
+    ("store", _STORE, "dma", "Pack groups of rows of codes: the cache append",
+     f"{_SOURCE} space single groups group_pitch bits target to_sram stride group_stride joined"),
+    ("logits", _STORE, "argmax", "Send the logits of tokens from index on to the argmax and target",
+     f"{_SOURCE} single index target stride"),
+    ("argmax", _STORE, "argmax", "Write each row's best token, in 32 bits", "rows target"),
+    ("move", _VECTOR, "dma", "Copy rows of vectors", f"{_ROWS} single"),
+    ("rescale", _VECTOR, "elementwise", "rescale", f"{_ROWS} zero {_PARAMS} {_OUT}"),
+    ("add", _VECTOR, "elementwise", "add, or one round of a Hadamard transform",
+     f"{_PAIR} distance left_shift right_shift shift"),
+    ("multiply", _VECTOR, "elementwise", "multiply", f"{_PAIR} {_PARAMS}"),
+    ("activate", _VECTOR, "activation", "activation",
+     f"{_ROWS} zero segments table_shift {_PARAMS} {_OUT}"),
+    ("norm", _VECTOR, "norm", "norm", f"{_ROWS} zero centered factor epsilon {_PARAMS} {_OUT}"),
+    ("softmax", _VECTOR, "softmax", "softmax, for queries from position index on",
+     f"{_ROWS} index heads causal biased reach params params_pitch fraction_bits table_shift "
+     "sum_bits row_scales"),
+    ("range", _VECTOR, "token_range", "token_range",
+     f"{_ROWS} factor shift code_shift row_scales {_OUT}"),
 ]  # fmt: skip
 # Opcode 0 is illegal, so a jump into cleared memory stops at once.
 OPCODES = {
-    name: Opcode(code, unit, meaning, tuple(fields.split()))
-    for code, (name, unit, meaning, fields) in enumerate(_TABLE, start=1)
+    name: Opcode(code, engines, unit, meaning, ("wait", *fields.split()))
+    for code, (name, engines, unit, meaning, fields) in enumerate(_TABLE, start=1)
 }
 _NAMES = {opcode.code: name for name, opcode in OPCODES.items()}
+# The units that the engines keep busy.
+UNITS = tuple(dict.fromkeys(each.unit for each in OPCODES.values() if each.unit != "sequencer"))
+
+
+def run_by(engine: Engine) -> list[str]:
+    """The names of an engine's instructions."""
+    return [n for n, each in OPCODES.items() if engine in each.engines and each.unit in UNITS]
 
 
 def _lay_out() -> dict[str, int]:
@@ -218,6 +269,8 @@ def disassemble(word: int) -> str:
         register, constant = value if isinstance(value, Operand) else (0, value)
         if key == "space" and constant < len(Space):
             return Space(constant).name.lower()
+        if key == "wait":
+            return "+".join(str(engine.name).lower() for engine in Engine(constant))
         number = f"{constant:#x}" if key in ("address", "target") else str(constant)
         if not register:
             return number

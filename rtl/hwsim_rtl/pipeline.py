@@ -154,6 +154,11 @@ def fired(port: Any) -> Value:
     return port.valid & port.ready
 
 
+def join(m: Module, source: Any, sink: Any) -> None:
+    """Connect the handshake of two streams whose payloads are wired apart."""
+    m.d.comb += [sink.valid.eq(source.valid), source.ready.eq(sink.ready)]
+
+
 def stream_of(**fields: Any) -> stream.Signature:
     """A stream whose payload has these fields."""
     return stream.Signature(data.StructLayout(fields))

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-
-import numpy as np
+from typing import Any
 
 from hwsim.backends.decoding import Output
 from hwsim.backends.guards import check_forced, check_search
@@ -11,9 +10,9 @@ from hwsim.backends.rtl.harness import build_harness, simulated_device
 from hwsim.backends.rtl.host import Host
 from hwsim.circuit.top_level import make_circuit
 from hwsim.compiler import compile_graph
-from hwsim.compiler.emitter import Entry
+from hwsim.compiler.segments import Entry
 from hwsim.design import Design, Machine
-from hwsim.ir.checkpoint import MAX_STEPS, Checkpoint
+from hwsim.ir.checkpoint import Checkpoint
 from hwsim.ir.graph import Array
 
 
@@ -49,7 +48,7 @@ class RtlBackend:
     ) -> list[Output]:
         check_search(self._checkpoint, sources)
         generation, graph, outputs = self._checkpoint.generation, self._checkpoint.graph, []
-        with self._booted(beam, MAX_STEPS) as host:
+        with self._booted(beam=beam) as host:
             for first in range(0, len(sources), self._batch):
                 batch = sources[first : first + self._batch]
                 outputs += host.search(
@@ -61,20 +60,16 @@ class RtlBackend:
 
     def forced_logits(self, source: Sequence[int], decoder_tokens: Sequence[int]) -> Array:
         check_forced(self._checkpoint.graph, source, decoder_tokens)
-        rows = []
-        with self._booted(1, len(decoder_tokens)) as host:
+        with self._booted(steps=len(decoder_tokens), prefill=True) as host:
             host.encode(source, 0)
-            for position, token in enumerate(decoder_tokens):
-                host.decode([Entry(token, source_tokens=len(source))], position, keep_logits=True)
-                rows.append(host.logits(1))
-        return np.concatenate(rows)
+            entries = [Entry(token, source_tokens=len(source)) for token in decoder_tokens]
+            host.prefill(entries, 0, keep_logits=True)
+            return host.logits(len(entries))
 
     @contextmanager
-    def _booted(self, beam: int, steps: int) -> Iterator[Host]:
+    def _booted(self, **room: Any) -> Iterator[Host]:
         graph, banned = self._checkpoint.graph, self._checkpoint.generation.banned
-        executable = compile_graph(
-            graph, self._design, banned=banned, batch=self._batch, beam=beam, steps=steps
-        )
+        executable = compile_graph(graph, self._design, banned=banned, batch=self._batch, **room)
         with simulated_device(self._harness, executable) as device:
             self.counters = device.counters
             host = Host(executable, device)

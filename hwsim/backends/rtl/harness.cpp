@@ -4,15 +4,18 @@
 //   w OFFSET VALUE    writes a register
 //   r OFFSET 0        reads a register
 //   t LIMIT 0         runs until the interrupt, or for LIMIT cycles, and gives the cycles
+//   s PERCENT SEED    from now on, stalls each channel of the memory this often, at random
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <deque>
+#include <random>
 
 #include "Vaccelerator.h"
 
@@ -25,6 +28,12 @@ struct Burst {
     unsigned words;
 };
 
+constexpr unsigned WORD_BYTES = sizeof(Vaccelerator::m_axi_rdata);
+
+struct Beat {
+    uint8_t data[WORD_BYTES], strobes[sizeof(Vaccelerator::m_axi_wstrb)];
+};
+
 struct Response {
     uint64_t due;
     uint8_t code;
@@ -34,26 +43,52 @@ struct Harness {
     Vaccelerator* top;
     uint8_t* memory;
     uint64_t size, latency, cycle = 0;
-    std::deque<Burst> reads{};
+    std::deque<Burst> reads{}, writes{};
+    std::deque<Beat> beats{};
     std::deque<Response> responses{};
+    uint8_t write_code = OKAY;
+    unsigned stall_percent = 0;
+    std::mt19937 random{};
+    bool stalled[5] = {};
 
-    static constexpr unsigned WORD_BYTES = sizeof(Vaccelerator::m_axi_rdata);
-
-    // The accelerator offers a write's address and data together, and always takes answers.
-    void take_requests() {
-        if (top->m_axi_arvalid)
-            reads.push_back({cycle + latency, top->m_axi_araddr, top->m_axi_arlen + 1u});
-        if (!top->m_axi_awvalid) return;
-        const bool mapped = uint64_t{top->m_axi_awaddr} + WORD_BYTES <= size;
-        const auto* data = reinterpret_cast<const uint8_t*>(&top->m_axi_wdata);
-        const auto* strobes = reinterpret_cast<const uint8_t*>(&top->m_axi_wstrb);
-        for (unsigned n = 0; mapped && n < WORD_BYTES; ++n)
-            if (strobes[n / 8] >> n % 8 & 1) memory[top->m_axi_awaddr + n] = data[n];
-        responses.push_back({cycle + latency, mapped ? OKAY : DECODE_ERROR});
+    // A stall lasts for some cycles, so that queues fill up.
+    void choose_stalls() {
+        for (bool& channel : stalled)
+            if (random() % 8 == 0) channel = random() % 100 < stall_percent;
+        top->m_axi_arready = !stalled[0];
+        top->m_axi_awready = !stalled[1];
+        top->m_axi_wready = !stalled[2];
     }
 
+    void take_requests() {
+        if (top->m_axi_arvalid && top->m_axi_arready)
+            reads.push_back({cycle + latency, top->m_axi_araddr, top->m_axi_arlen + 1u});
+        if (top->m_axi_awvalid && top->m_axi_awready)
+            writes.push_back({0, top->m_axi_awaddr, top->m_axi_awlen + 1u});
+        if (top->m_axi_wvalid && top->m_axi_wready) {
+            Beat& beat = beats.emplace_back();
+            std::memcpy(beat.data, &top->m_axi_wdata, sizeof beat.data);
+            std::memcpy(beat.strobes, &top->m_axi_wstrb, sizeof beat.strobes);
+        }
+        for (; !writes.empty() && !beats.empty(); beats.pop_front()) write_beat();
+    }
+
+    void write_beat() {
+        Burst& burst = writes.front();
+        const Beat& beat = beats.front();
+        if (burst.address + WORD_BYTES > size) write_code = DECODE_ERROR;
+        for (unsigned n = 0; write_code == OKAY && n < WORD_BYTES; ++n)
+            if (beat.strobes[n / 8] >> n % 8 & 1) memory[burst.address + n] = beat.data[n];
+        burst.address += WORD_BYTES;
+        if (--burst.words > 0) return;
+        responses.push_back({cycle + latency, write_code});
+        write_code = OKAY;
+        writes.pop_front();
+    }
+
+    // The accelerator always takes answers.
     void give_answers() {
-        top->m_axi_rvalid = !reads.empty() && reads.front().due <= cycle;
+        top->m_axi_rvalid = !stalled[3] && !reads.empty() && reads.front().due <= cycle;
         if (top->m_axi_rvalid) {
             Burst& burst = reads.front();
             const bool mapped = burst.address + WORD_BYTES <= size;
@@ -64,7 +99,7 @@ struct Harness {
             burst.address += WORD_BYTES;
             if (--burst.words == 0) reads.pop_front();
         }
-        top->m_axi_bvalid = !responses.empty() && responses.front().due <= cycle;
+        top->m_axi_bvalid = !stalled[4] && !responses.empty() && responses.front().due <= cycle;
         if (top->m_axi_bvalid) {
             top->m_axi_bresp = responses.front().code;
             responses.pop_front();
@@ -73,9 +108,18 @@ struct Harness {
 
     // No output depends combinationally on an input, so outputs can be read before the inputs move.
     void tick() {
+        if (stall_percent) choose_stalls();
         take_requests();
         give_answers();
         clock();
+    }
+
+    unsigned stall(unsigned percent, unsigned seed) {
+        stall_percent = percent;
+        random.seed(seed);
+        std::fill(std::begin(stalled), std::end(stalled), false);
+        top->m_axi_arready = top->m_axi_awready = top->m_axi_wready = 1;
+        return percent;
     }
 
     void clock() {
@@ -89,7 +133,7 @@ struct Harness {
     void reset() {
         top->s_axil_awvalid = top->s_axil_wvalid = top->s_axil_arvalid = 0;
         top->s_axil_bready = top->s_axil_rready = 1;
-        top->m_axi_arready = top->m_axi_awready = top->m_axi_wready = 1;
+        stall(0, 0);
         top->m_axi_rid = top->m_axi_bid = 0;
         top->m_axi_rvalid = top->m_axi_bvalid = 0;
         for (const bool active : {true, false}) {
@@ -149,6 +193,7 @@ int main(int argc, char** argv) {
     while (std::scanf(" %c %u %u", &command, &first, &second) == 3) {
         const unsigned answer = command == 'w'   ? h.write(first, second)
                                 : command == 'r' ? h.read(first)
+                                : command == 's' ? h.stall(first, second)
                                                  : h.wait(first);
         std::printf("%u\n", answer);
         std::fflush(stdout);

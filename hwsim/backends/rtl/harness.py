@@ -113,6 +113,10 @@ class SimulatedDevice:
     def read(self, address: int, size: int) -> bytes:
         return self._memory[address : address + size].tobytes()
 
+    def stall(self, percent: int, seed: int = 0) -> None:
+        """From now on, each channel of the memory stalls at random for this share of the time."""
+        self._ask("s", percent, seed)
+
     def set(self, register: str, value: int) -> None:
         self._ask("w", registers.OFFSETS[register], value)
 

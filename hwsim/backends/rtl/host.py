@@ -6,8 +6,8 @@ from typing import Protocol
 import numpy as np
 
 from hwsim.backends.decoding import Output, Search
-from hwsim.compiler.emitter import Entry
 from hwsim.compiler.executable import Executable
+from hwsim.compiler.segments import Entry
 from hwsim.ir.checkpoint import Generation
 from hwsim.ir.graph import Array
 
@@ -34,6 +34,18 @@ class Host:
         self._write_entries([Entry(token) for token in source])
         self.device.run("encode", (len(source), sentence_slot), False)
 
+    def encode_batch(self, sources: Sequence[Sequence[int]]) -> None:
+        """Encode the sources into the slots from 0 on, in one pass over the weights."""
+        if len(sources) == 1:
+            return self.encode(sources[0], 0)
+        entries = [
+            Entry(token, position, slot, len(source))
+            for slot, source in enumerate(sources)
+            for position, token in enumerate(source)
+        ]
+        self._write_entries(entries)
+        self.device.run("encode_batch", (len(entries),), False)
+
     def fork(self, tokens: int, parent_slot: int, child_slot: int) -> None:
         self.device.run("fork", (tokens, parent_slot, child_slot), False)
 
@@ -41,18 +53,21 @@ class Host:
         self._write_entries(entries)
         self.device.run("decode", (len(entries), position), keep_logits)
 
+    def prefill(self, entries: Sequence[Entry], position: int, keep_logits: bool) -> None:
+        """Decode successive tokens of one hypothesis, from `position` on."""
+        self._write_entries(entries)
+        self.device.run("prefill", (len(entries), position), keep_logits)
+
     def argmax_out(self, rows: int) -> Array:
         return np.frombuffer(
             self.device.read(self.executable.address_of("argmax_out"), 4 * rows), "<u4"
         )
 
     def logits(self, rows: int) -> Array:
-        """`[rows, vocabulary]`. In memory, each block of rows goes token by token."""
-        vocabulary, block = self.executable.vocabulary, self.executable.block_rows
-        content = self.device.read(self.executable.address_of("logits"), 4 * rows * vocabulary)
-        ends = range(block * vocabulary, rows * vocabulary, block * vocabulary)
-        blocks = np.split(np.frombuffer(content, "<i4"), ends)
-        return np.concatenate([part.reshape(vocabulary, -1).T for part in blocks])
+        """`[rows, vocabulary]`."""
+        size = 4 * rows * self.executable.vocabulary
+        content = self.device.read(self.executable.address_of("logits"), size)
+        return np.frombuffer(content, "<i4").reshape(rows, -1)
 
     def search(
         self,
@@ -64,8 +79,7 @@ class Host:
     ) -> list[Output]:
         """Translate one batch. Its sentences step together, and each leaves when it is finished."""
         searches = [Search(generation, len(source), beam, hash_logits) for source in sources]
-        for slot, source in enumerate(sources):
-            self.encode(source, slot)
+        self.encode_batch(sources)
         slots = [[n * beam] for n in range(len(sources))]
         while live := [(n, search) for n, search in enumerate(searches) if search.live]:
             position, entries = live[0][1].steps, []

@@ -30,6 +30,8 @@ class Movement(Additive):
     dram_bytes: int
     array_weights: int = 0
     array_results: int = 0
+    # The cycles in which each unit works, where there is a program to count. They overlap.
+    busy_cycles: Counter[str] = field(default_factory=Counter)
 
 
 class Parts(NamedTuple):
@@ -53,5 +55,3 @@ class Activity(Additive):
     work: Work
     movement: Movement
     roofline_cycles: int
-    # The cycles in which each unit works, where there is a program to count.
-    busy_cycles: Counter[str] = field(default_factory=Counter)

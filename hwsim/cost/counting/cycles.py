@@ -1,7 +1,7 @@
 """Counts cycles and traffic from the compiled programs. They equal the RTL's counters."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -11,6 +11,8 @@ from hwsim.cost.counting.activity import Movement, Parts, Timing
 from hwsim.cost.counting.programs import Breakdown, Counts, count_runs, total
 from hwsim.cost.counting.workload import Decoded, Workload
 from hwsim.ir.graph import DECODE_STEP, ENCODE
+from hwsim_rtl import isa
+from hwsim_rtl.accelerator import AcceleratorConfig
 from hwsim_rtl.arithmetic import ceil_div
 
 BASIS = "exact for the compiled program on fixed-latency memory"
@@ -25,7 +27,7 @@ def count_workload(
     The one boot counts with the encoder, and the forks of the beams with the decoder.
     """
     sentences, width = workload.sentences, executable.capacity.hypotheses
-    steps, lengths, forks = [], [], []
+    batches, steps, lengths, forks = [], [], [], []
     for first in range(0, len(sentences), workload.batch):
         group = sentences[first : first + workload.batch]
         live = np.zeros((max(len(sentence.live) for sentence in group), len(group)), np.int64)
@@ -34,17 +36,20 @@ def count_workload(
             forks.append(_fork_positions(sentence))
         rows = live.sum(axis=1)
         steps.append(np.stack([rows, np.arange(len(rows))], axis=1))
-        sources = np.tile([sentence.source_tokens for sentence in group], len(live))
+        batches.append([sentence.source_tokens for sentence in group])
+        sources = np.tile(batches[-1], len(live))
         lengths.append(np.zeros((len(live), width), np.int64))
         lengths[-1][np.arange(width) < rows[:, None]] = np.repeat(sources, live.ravel())
 
     # Slots change only addresses, so every run is given slot 0.
-    encodes = np.array([[sentence.source_tokens] for sentence in sentences])
-    decodes = np.concatenate(steps), np.concatenate(lengths)
+    decodes = np.concatenate(steps), {"source_tokens": np.concatenate(lengths)}
     return {
         ENCODE: [
             count_runs(executable, "boot", np.zeros((1, 0), np.int64)),
-            count_runs(executable, "encode", encodes),
+            count_runs(
+                executable, "encode", np.array([each for each in batches if len(each) == 1])
+            ),
+            _count_batches(executable, [each for each in batches if len(each) > 1]),
         ],
         DECODE_STEP: [
             count_runs(executable, "decode", *decodes, keep_logits),
@@ -53,11 +58,23 @@ def count_workload(
     }
 
 
+def _count_batches(executable: Executable, batches: Sequence[Sequence[int]]) -> Breakdown:
+    """`encode_batch`, on sources of these lengths."""
+    rows = np.array([[sum(batch)] for batch in batches], np.int64)
+    positions, lengths = np.zeros((2, len(batches), rows.max(initial=0)), np.int64)
+    for run, batch in enumerate(batches):
+        positions[run, : sum(batch)] = np.concatenate([np.arange(length) for length in batch])
+        lengths[run, : sum(batch)] = np.repeat(batch, batch)
+    entries = {"cache_slot": positions, "source_tokens": lengths}
+    return count_runs(executable, "encode_batch", rows, entries)
+
+
 def timing(executable: Executable, workload: Workload) -> Timing:
     """Only a beam search needs the logits in memory. Greedy search reads the argmax results."""
     runs = count_workload(executable, workload, keep_logits=workload.beam > 1)
-    totals = {name: movement_of(total(breakdowns)) for name, breakdowns in runs.items()}
-    return Timing(BASIS, totals, {name: _parts(breakdowns) for name, breakdowns in runs.items()})
+    c = executable.config
+    totals = {name: movement_of(total(breakdowns), c) for name, breakdowns in runs.items()}
+    return Timing(BASIS, totals, {name: _parts(breakdowns, c) for name, breakdowns in runs.items()})
 
 
 def _fork_positions(sentence: Decoded) -> np.ndarray:
@@ -65,24 +82,36 @@ def _fork_positions(sentence: Decoded) -> np.ndarray:
     return np.repeat(np.arange(len(forks)), forks)
 
 
-def movement_of(counts: Counts) -> Movement:
+def movement_of(counts: Counts, c: AcceleratorConfig) -> Movement:
+    widths = {
+        "vectors": c.code_bits,
+        "operands": c.array.activation_bits,
+        "requant_params": c.requant_params_bits,
+        "vector_params": c.vector_params_bits,
+        "weight_sram": 8,
+    }
+
+    def sram_bytes(access: str) -> int:
+        return ceil_div(sum(counts[f"{name}_{access}"] * bits for name, bits in widths.items()), 8)
+
     return Movement(
-        cycles=counts.cycles,
-        sram_read_bytes=ceil_div(counts.sram_read_bits, 8),
-        sram_write_bytes=ceil_div(counts.sram_written_bits, 8),
-        dram_bytes=counts.read_bytes + counts.written_bytes,
-        array_weights=counts.array_weights,
-        array_results=counts.array_results,
+        cycles=counts["cycles"],
+        sram_read_bytes=sram_bytes("reads"),
+        sram_write_bytes=sram_bytes("writes"),
+        dram_bytes=counts["read_bytes"] + counts["written_bytes"],
+        array_weights=counts["array_weights"],
+        array_results=counts["array_results"],
+        busy_cycles=Counter({unit: counts[f"{unit}_busy"] for unit in isa.UNITS}),
     )
 
 
-def _parts(breakdowns: Sequence[Breakdown]) -> Parts:
+def _parts(breakdowns: Sequence[Breakdown], c: AcceleratorConfig) -> Parts:
     def grouped(name_of: Callable[[str, str], str]) -> dict[str, Movement]:
         groups: dict[str, Counts] = defaultdict(Counts)
         for breakdown in breakdowns:
             for key, counts in breakdown.items():
-                groups[name_of(*key)] += counts
-        return {name: movement_of(counts) for name, counts in groups.items()}
+                groups[name_of(*key)].update(counts)
+        return {name: movement_of(counts, c) for name, counts in groups.items()}
 
     return Parts(layers=grouped(lambda op, _: _layer(op)), units=grouped(lambda _, unit: unit))
 

@@ -5,6 +5,10 @@ from typing import NamedTuple
 from hwsim.ir.formats import Format
 from hwsim_rtl import ArrayConfig, RequantizerConfig
 from hwsim_rtl.accelerator import AcceleratorConfig
+from hwsim_rtl.accelerator.axi import ADDRESS_BITS
+from hwsim_rtl.accelerator.burst_writer import QUEUE_WORDS
+from hwsim_rtl.accelerator.config import BANKS, BURST_WORDS, WINDOW_INSTRUCTIONS
+from hwsim_rtl.accelerator.registers import COUNTERS
 from hwsim_rtl.arithmetic import CODE_BITS, SHIFT_BITS
 from hwsim_rtl.array import OUTPUTS_BITS
 from hwsim_rtl.isa import INSTRUCTION_BITS, OPCODES
@@ -29,14 +33,19 @@ class Memory(NamedTuple):
     bits: int
     copies: int = 1
 
+    @property
+    def total_bits(self) -> int:
+        return self.words * self.bits * self.copies
+
 
 def main_memories(c: AcceleratorConfig) -> list[Memory]:
-    """The four that share `sram_kib`."""
+    """Those that share `sram_kib`."""
     return [
-        Memory("scratchpad", c.vector_depth, c.code_bits),
-        Memory("scratchpad", c.operand_depth, c.array.rows * c.array.activation_bits),
-        Memory("scratchpad", c.scale_depth, c.requant_bits),
-        Memory("dma", c.store_depth, c.bus_bits),
+        Memory("scratchpad", c.vector_depth, c.lanes * c.code_bits, BANKS),
+        Memory("scratchpad", c.operand_depth, c.array.rows * c.array.activation_bits, BANKS),
+        Memory("scratchpad", c.requant_params_depth, c.lanes * c.requant_params_bits),
+        Memory("scratchpad", c.vector_params_depth, c.vector_params_bits, c.lanes),
+        Memory("dma", c.weight_sram_depth, c.bus_bits, c.weight_banks),
     ]
 
 
@@ -55,6 +64,10 @@ def memories(c: AcceleratorConfig) -> list[Memory]:
         *main_memories(c),
         sum_memory(a),
         read_queue(c),
+        Memory("dma", QUEUE_WORDS, c.bus_bits + c.bus_bytes),
+        Memory("dma", QUEUE_WORDS, ADDRESS_BITS + (BURST_WORDS - 1).bit_length()),
+        Memory("sequencer", WINDOW_INSTRUCTIONS, INSTRUCTION_BITS),
+        Memory("sequencer", c.entry_depth, c.bus_bits),
         Memory("scratchpad", c.row_scale_slots * a.block_rows, a.row_multiplier_bits + SHIFT_BITS),
         Memory("activation", 1 << c.activation.index_bits, 2 * c.activation.knot_bits),
         Memory("softmax", 1 << c.softmax.index_bits, c.softmax.exponential_bits),
@@ -81,7 +94,7 @@ def unit_gates(c: AcceleratorConfig) -> dict[str, Terms]:
     norm, softmax, activation = c.norm, c.softmax, c.activation
     n, stage = norm.norm_bits, REGISTER + ADDER
     lane_bits = a.weight_lanes * c.stored_weight_bits
-    beat_bits = max(lane_bits, c.element_bits, bus)
+    beat_bits = max(lane_bits, c.bus_lanes * c.load_widths[-1], bus)
     logic = {
         "elementwise": x * x * PRODUCT
         + x * 6 * SHIFTER
@@ -96,16 +109,31 @@ def unit_gates(c: AcceleratorConfig) -> dict[str, Terms]:
         "gather": c.gather.lanes * a.weight_bits * (REGISTER + MUX) + 60 * stage,
         "append": bus * (2 * REGISTER + 2 * SHIFTER) + 200 * stage,
         "argmax": 2 * CODE_BITS * 2 * stage,
-        "unpacker": (beat_bits + bus) * (2 * REGISTER + 2 * SHIFTER),
-        "scratchpad": (c.requant_bits + a.rows * a.activation_bits + 4 * x + 300) * stage,
-        "dma": bus * 3 * MUX + 300 * stage,
+        "unpacker": (beat_bits + 8 * c.wide_bytes) * (2 * REGISTER + 2 * SHIFTER),
+        "scratchpad": (14 * c.lanes * x + 6 * a.rows * a.activation_bits) * MUX + 200 * stage,
+        "dma": bus * (3 * REGISTER + (c.weight_banks + 3) * MUX) + 600 * stage,
         "sequencer": INSTRUCTION_BITS * (2 * REGISTER + 8 * MUX) + 1000 * PRODUCT,
-        "control": 600 * stage,
-        "datapath": lane_bits * c.stored_weight_bits * MUX / 2 + bus * 2 * MUX + 600 * PRODUCT,
+        "control": (400 + 50 * len(COUNTERS)) * stage,
+        "datapath": _engine_gates(c),
     }
     if c.token_range:
         logic["token_range"] = token_range_gates(c.token_range)
     return {"array": array_gates(a), **{unit: {"gates": gates} for unit, gates in logic.items()}}
+
+
+def _engine_gates(c: AcceleratorConfig) -> float:
+    """The three engines without their units: jobs, loops, and the registers and muxes of beats."""
+    a, stage = c.array, REGISTER + ADDER
+    jobs = 1200 * (REGISTER + MUX) + 1200 * stage + 900 * PRODUCT
+    weights = a.weight_lanes * c.stored_weight_bits**2 * MUX / 2
+    # What is read waits in a register and in a skid buffer, and what is written in a register.
+    read_bits = (
+        c.requant_params_bits + c.vector_params_bits + 2 * c.code_bits + c.softmax.score_bits
+    )
+    lane = read_bits * 2 * (REGISTER + MUX) + (CODE_BITS + c.code_bits) * (REGISTER + 3 * MUX)
+    bus_lane = (sum(c.load_widths) + sum(c.store_widths)) * MUX + 3 * CODE_BITS * (REGISTER + MUX)
+    activations = a.rows * a.activation_bits * (REGISTER + 3 * MUX)
+    return jobs + weights + c.lanes * lane + c.bus_lanes * bus_lane + activations
 
 
 def token_range_gates(c: TokenRangeConfig) -> float:

@@ -1,50 +1,70 @@
 """Counts a program's cycles and traffic without running it, for many runs at once.
 
 Registers are arrays with an element for each run. A loop's body is walked once, with an element
-for each turn of each run, so the work does not grow with the number of rows or steps.
+for each turn of each run, so the work does not grow with the number of rows or steps. That is
+exact because each turn of a compiled loop begins and ends with the engines that it uses idle.
 """
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import astuple, dataclass, replace
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from hwsim.compiler.assembler import Instruction
-from hwsim.compiler.emitter import ENTRY_BYTES, Entry
-from hwsim.compiler.executable import Executable
+from hwsim.compiler import Executable
+from hwsim.compiler.linking import Instruction, Program
+from hwsim.compiler.segments import Entry
 from hwsim.ir.graph import Array
-from hwsim.ir.ops.counts import Additive
 from hwsim_rtl import isa
-from hwsim_rtl.accelerator import AcceleratorConfig, timing
-from hwsim_rtl.accelerator.instruction import PAIRS, PRODUCTS, ROW_BY_ROW
+from hwsim_rtl.accelerator import registers, sequencer, timing
+from hwsim_rtl.accelerator.config import WINDOW_INSTRUCTIONS
 from hwsim_rtl.arithmetic import ceil_div
+from hwsim_rtl.isa import Engine
 
-
-@dataclass(frozen=True)
-class Counts(Additive):
-    """The first four are the RTL's counters. The bits are those of the SRAM's four memories.
-
-    The array's weights are counted each time that they are loaded, without their padding.
-    """
-
-    cycles: int = 0
-    stalls: int = 0
-    read_bytes: int = 0
-    written_bytes: int = 0
-    sram_read_bits: int = 0
-    sram_written_bits: int = 0
-    array_weights: int = 0
-    array_results: int = 0
-
-    @property
-    def counters(self) -> tuple[int, ...]:
-        return astuple(self)[:4]
-
-
-# By the name of an operation, and the unit that works.
+# By the names of `registers.COUNTERS`. Beside those, `array_weights` counts each weight each time
+# that it is loaded, without padding, and `array_results` each result.
+Counts = Counter[str]
+# By the name of an operation, and a unit. A cycle goes to what the sequencer is waiting for in it.
 Breakdown = dict[tuple[str, str], Counts]
+
+_SCALARS = ("compute", "minimum", "read")
+
+
+def count_runs(
+    executable: Executable,
+    program: str,
+    arguments: Array,
+    entries: Mapping[str, Array] | None = None,
+    keep_logits: bool = False,
+) -> Breakdown:
+    """The cost of starting `program` once for each row of `arguments`.
+
+    `entries` has `[run, row]` for those fields of the host's entries that affect the cost:
+    `source_tokens`, and in `encode_batch` the positions, which are in `cache_slot`.
+    """
+    if not len(arguments):
+        return {}
+    entries = entries or {}
+    runs, weight = np.unique(np.hstack([arguments, *entries.values()]), axis=0, return_counts=True)
+    widths = [arguments.shape[1], *(each.shape[1] for each in entries.values())]
+    given, *fields, _ = np.hsplit(runs, np.cumsum(widths))
+    turns = _Turns(np.arange(len(runs)), weight, dict(enumerate(given.T, start=1)))
+    words = {Entry._fields.index(name): each for name, each in zip(entries, fields, strict=True)}
+    return _Counter(executable, executable.programs[program], words, keep_logits).count(turns)
+
+
+def total(breakdowns: Sequence[Breakdown]) -> Counts:
+    summed = Counts()
+    for breakdown in breakdowns:
+        for counts in breakdown.values():
+            summed.update(counts)
+    return summed
+
+
+def counters(counts: Counts) -> dict[str, int]:
+    """What the RTL's counters read."""
+    return {name: counts[name] for name in registers.COUNTERS}
 
 
 @dataclass
@@ -59,144 +79,189 @@ class _Turns:
         value = instruction.fields.get(key, isa.FIELDS[key].default)
         if not isinstance(value, isa.Operand):
             return int(value)
-        return self.registers.get(value.register, 0) + value.constant
+        held = self.registers.get(value.register, 0)
+        return held + value.constant if value.constant else held
 
     def total(self, each: Any) -> int:
         return int(self.weight @ each if np.ndim(each) else self.weight.sum() * each)
 
+    def take(self, chosen: Array | slice) -> "_Turns":
+        registers = {n: v[chosen] if np.ndim(v) else v for n, v in self.registers.items()}
+        return _Turns(self.run[chosen], self.weight[chosen], registers)
 
-def count_runs(
-    executable: Executable,
-    program: str,
-    arguments: Array,
-    source_tokens: Array | None = None,
-    keep_logits: bool = False,
-) -> Breakdown:
-    """The cost of starting `program` once for each row of `arguments`.
-
-    `source_tokens[run, row]` is that field of the host's entries. No other one affects a cost.
-    """
-    if not len(arguments):
-        return {}
-    lengths = np.zeros((len(arguments), 1), np.int64) if source_tokens is None else source_tokens
-    runs, weight = np.unique(np.hstack([arguments, lengths]), axis=0, return_counts=True)
-    given, lengths = np.hsplit(runs, [arguments.shape[1]])
-    turns = _Turns(np.arange(len(runs)), weight, dict(enumerate(given.T, start=1)))
-    counter = _Counter(executable, lengths, keep_logits)
-    counter.walk(iter(executable.programs[program].instructions), turns)
-    return dict(counter.breakdown)
+    def at(self, loop: Instruction, parent: Array, first: Array) -> "_Turns":
+        """The turns of `loop` that begin at the rows `first`, each within its `parent`."""
+        turns = self.take(parent)
+        size = np.minimum(turns.value(loop, "rows") - first, turns.value(loop, "step"))
+        turns.registers |= {turns.value(loop, "size"): size, turns.value(loop, "result"): first}
+        turns.registers.pop(0, None)
+        return turns
 
 
-def total(breakdowns: Sequence[Breakdown]) -> Counts:
-    return sum((counts for each in breakdowns for counts in each.values()), Counts())
+class _Timeline:
+    """A `Clock` that remembers whose instruction each engine has, and the work that it has seen."""
+
+    def __init__(self, turns: _Turns) -> None:
+        self.turns, self.clock = turns, timing.Clock()
+        self.owners: dict[Engine, tuple[str, str]] = {}
+        self.known: dict[Any, tuple[Any, ...]] = {}
 
 
 class _Counter:
-    def __init__(self, executable: Executable, source_tokens: Array, keep_logits: bool) -> None:
-        self.config, self.source_tokens, self.keep_logits = (
-            executable.config,
-            source_tokens,
-            keep_logits,
-        )
-        self.entries = executable.address_of("entries")
+    def __init__(
+        self, executable: Executable, program: Program, words: dict[int, Array], keep_logits: bool
+    ) -> None:
+        self.config, self.program, self.words = executable.config, program, words
+        self.entries, self.keep_logits = executable.address_of("entries"), keep_logits
+        self.window = sequencer.Window(self.config)
         self.breakdown: Breakdown = defaultdict(Counts)
 
-    def walk(self, instructions: Iterator[Instruction], turns: _Turns) -> None:
-        """Count up to the end of the program, or of the loop that `turns` belong to."""
-        # Heads differ only in their addresses, so most costs have been worked out before.
-        known: dict[Any, Counts] = {}
-        for each in instructions:
-            self.breakdown[each.label, "sequencer"] += self._fetch(turns.total(1))
-            key = _cost_key(each)
-            if key not in known:
-                known[key] = self._work(each, turns)
-            self.breakdown[each.label, isa.OPCODES[each.name].unit] += known[key]
-            if each.name == "repeat":
-                return
-            if each.name == "loop":
-                self.walk(instructions, _turns_of(each, turns))
-            elif each.name in ("compute", "read"):
-                turns.registers[turns.value(each, "result")] = self._scalar(each, turns)
-                known.clear()
+    def count(self, turns: _Turns) -> Breakdown:
+        self._walk(range(len(self.program.instructions)), _Timeline(turns))
+        return dict(self.breakdown)
 
-    def _fetch(self, times: int) -> Counts:
-        c = self.config
-        stalls = timing.first_word_cycles(c) - 1
-        return Counts(times * timing.fetch_cycles(c), times * stalls, times * c.instruction_bytes)
+    def _walk(self, numbers: range, line: _Timeline) -> None:
+        n = numbers.start
+        while n in numbers:
+            each = self.program.instructions[n]
+            self._refill(n, line)
+            opcode = isa.OPCODES[each.name]
+            for engine in Engine(line.turns.value(each, "wait")) | opcode.engines:
+                self._wait(engine, line)
+            if opcode.unit in isa.UNITS:
+                self._issue(each, line)
+            elif each.name in _SCALARS:
+                self._run_scalar(each, line.turns)
+            self._spend(each, sequencer.work(self.config, each.name), line)
+            n = self._loop(n, line) if each.name == "loop" else n + 1
 
-    def _scalar(self, each: Instruction, turns: _Turns) -> Any:
-        address = turns.value(each, "address")
-        if each.name == "compute":
-            product = turns.value(each, "index") * turns.value(each, "factor")
-            return (address + (product >> turns.value(each, "shift"))) & 0xFFFFFFFF
-        row, offset = np.divmod(address - self.entries, ENTRY_BYTES)
-        is_length = np.all(offset == 4 * Entry._fields.index("source_tokens"))
-        return self.source_tokens[turns.run, row] if is_length else 0
+    def _refill(self, n: int, line: _Timeline) -> None:
+        if self.window.misses(self.program.address + n * self.config.instruction_bytes):
+            self._wait(Engine.STREAM, line)
+            self._spend(self.program.instructions[n], sequencer.work(self.config, None), line)
 
-    def _work(self, each: Instruction, turns: _Turns) -> Counts:
+    def _wait(self, engine: Engine, line: _Timeline) -> None:
+        if engine in line.owners:
+            delay = line.turns.total(line.clock.wait(engine))
+            self.breakdown[line.owners.pop(engine)]["cycles"] += delay
+
+    def _spend(self, each: Instruction, work: timing.Work, line: _Timeline) -> None:
+        """The sequencer's own part of an instruction."""
+        line.clock.advance(work.cycles)
+        times, counts = line.turns.total(1), self.breakdown[each.label, "sequencer"]
+        for name, count in (("cycles", work.cycles), *work.counts.items()):
+            counts[name] += times * count
+
+    def _issue(self, each: Instruction, line: _Timeline) -> None:
+        # Layers and heads differ only in their addresses, so most work has been seen before.
+        sizes = [each.fields.get(key) for key in timing.SIZES]
+        held = [
+            line.turns.registers.get(size.register)
+            for size in sizes
+            if isinstance(size, isa.Operand)
+        ]
+        key = each.name, *sizes, *map(id, held), *map(each.fields.get, timing.MODES)
+        if key not in line.known:
+            line.known[key] = *self._work(each, line.turns), held
+        cycles, counts, _ = line.known[key]
+        owner = each.label, isa.OPCODES[each.name].unit
+        self.breakdown[owner].update(counts)
+        for engine, busy in cycles.items():
+            line.clock.occupy(engine, busy)
+            line.owners[engine] = owner
+
+    def _work(self, each: Instruction, turns: _Turns) -> tuple[dict[Engine, Any], Counts]:
+        """Each engine's cycles in each turn, and the counts of all turns together."""
         sizes = {key: turns.value(each, key) for key in timing.SIZES}
-        from_sram, to_sram = _on_chip(each, "address"), _on_chip(each, "target")
-        work = timing.work(self.config, each.name, sizes, from_sram)
-        if each.name == "logits" and not self.keep_logits:
-            work = work._replace(written_bytes=0)
-        cycles, read, written = map(turns.total, work)
-        stalls = turns.total(timing.first_word_cycles(self.config, from_sram) - 1) if read else 0
-        read_bits, written_bits = map(turns.total, _scratchpad_bits(self.config, each, sizes))
-        outputs = sizes["columns"] * (each.name in PRODUCTS)
-        return Counts(
-            cycles=cycles,
-            stalls=stalls,
-            read_bytes=0 if from_sram else read,
-            written_bytes=0 if to_sram else written,
-            sram_read_bits=read_bits + 8 * read * from_sram,
-            sram_written_bits=written_bits + 8 * written * to_sram,
-            array_weights=turns.total(outputs * sizes["inputs"]),
-            array_results=turns.total(outputs * sizes["rows"]),
+        runs, sizes["rows"] = sizes["rows"] > 0, np.maximum(sizes["rows"], 1)
+        works = timing.work(self.config, each.name, {**each.fields, **sizes}, self.keep_logits)
+        counts = Counts()
+        for work in works.values():
+            busy = {f"{isa.OPCODES[each.name].unit}_busy": work.cycles}
+            counts.update(
+                {n: turns.total(count * runs) for n, count in (work.counts | busy).items()}
+            )
+        if each.name == "matmul":
+            matrices = sizes["rows"] if each.fields.get("heads") else 1
+            counts["array_weights"] = turns.total(matrices * sizes["columns"] * sizes["inputs"])
+            counts["array_results"] = turns.total(sizes["rows"] * sizes["columns"])
+        return {engine: work.cycles * runs for engine, work in works.items()}, counts
+
+    def _run_scalar(self, each: Instruction, turns: _Turns) -> None:
+        i = {key: turns.value(each, key) for key in isa.OPCODES[each.name].fields}
+        if each.name != "read":
+            turns.registers[i["result"]] = sequencer.scalar_result(each.name, i)
+            return
+        address = each.fields["address"]
+        assert isinstance(address, isa.Operand)
+        word, row = (
+            address.constant // 4,
+            (i["address"] - self.entries) // isa.ENTRY_BYTES + i["index"],
         )
+        turns.registers[i["result"]] = self.words[word][turns.run, row] if word in self.words else 0
 
+    def _loop(self, n: int, line: _Timeline) -> int:
+        """Count all turns of the loop at `n`. Returns the number of the instruction after it."""
+        loop, outer = self.program.instructions[n], line.turns
+        repeat = outer.value(loop, "address")
+        numbers = range(n + 1, (repeat - self.program.address) // self.config.instruction_bytes + 1)
+        self.window.begin_loop(repeat)
+        if len(numbers) <= WINDOW_INSTRUCTIONS:
+            # Such a body is fetched once at most. A longer one is fetched again in each turn.
+            self._refill(numbers.start, line)
+        body = self.program.instructions[numbers.start : numbers.stop]
+        parent, first = self._turns_of(loop, body, outer)
+        turns, alike = self._distinct(body, outer.at(loop, parent, first))
+        inner = _Timeline(turns)
+        self._walk(numbers, inner)
+        cycles = np.broadcast_to(inner.clock.now, turns.run.shape)[alike]
+        line.clock.advance(np.add.reduceat(cycles, np.flatnonzero(first == 0)))
+        return numbers.stop
 
-def _on_chip(each: Instruction, key: str) -> bool:
-    """A register only ever adds an offset within a region, so the constant tells."""
-    value = each.fields.get(key, 0)
-    return (value.constant if isinstance(value, isa.Operand) else value) >= isa.WEIGHT_SRAM_BASE
+    def _turns_of(
+        self, loop: Instruction, body: Sequence[Instruction], outer: _Turns
+    ) -> tuple[Array, Array]:
+        """For each turn, in order: which of the `outer` turns it belongs to, and its first row."""
+        rows, step = (
+            np.broadcast_to(outer.value(loop, "rows"), outer.run.shape),
+            outer.value(loop, "step"),
+        )
+        if body[-1].fields["index"] == isa.Operand(outer.value(loop, "result"), step):
+            counts = ceil_div(rows, step)
+            parent = np.repeat(np.arange(len(counts)), counts)
+            return parent, (np.arange(len(parent)) - (counts.cumsum() - counts)[parent]) * step
+        # Each turn works out where the next one begins.
+        parent, first, found = np.arange(len(rows)), np.zeros_like(rows), []
+        while len(parent):
+            found.append((parent, first))
+            turns = outer.at(loop, parent, first)
+            self._sizes_in(body, turns)
+            following = turns.value(body[-1], "index")
+            parent, first = (each[following < rows[parent]] for each in (parent, following))
+        parent, first = map(np.concatenate, zip(*found, strict=True))
+        order = np.argsort(parent, kind="stable")
+        return parent[order], first[order]
 
+    def _sizes_in(self, body: Sequence[Instruction], turns: _Turns) -> list[Array]:
+        """Run the scalar instructions of a body without loops. Returns the sizes that vary."""
+        sizes = {}
+        for each in body[:-1]:
+            if each.name in _SCALARS:
+                self._run_scalar(each, turns)
+            for size in map(each.fields.get, timing.SIZES):
+                if isinstance(size, isa.Operand) and np.ndim(
+                    held := turns.registers.get(size.register, 0)
+                ):
+                    sizes[id(held)] = held
+        return list(sizes.values())
 
-def _cost_key(each: Instruction) -> tuple[Any, ...]:
-    fields = (each.fields.get(key) for key in (*timing.SIZES, "space", "biased"))
-    return each.name, _on_chip(each, "address"), _on_chip(each, "target"), *fields
-
-
-def _turns_of(loop: Instruction, outer: _Turns) -> _Turns:
-    rows, step = (
-        np.broadcast_to(outer.value(loop, "rows"), outer.run.shape),
-        outer.value(loop, "run"),
-    )
-    counts = ceil_div(rows, step)
-    parent = np.repeat(np.arange(len(counts)), counts)
-    first = (np.arange(len(parent)) - (counts.cumsum() - counts)[parent]) * step
-    registers = {n: v[parent] if np.ndim(v) else v for n, v in outer.registers.items()}
-    registers[outer.value(loop, "result")] = first
-    registers[outer.value(loop, "size")] = np.minimum(rows[parent] - first, step)
-    registers[0] = 0
-    return replace(outer, run=outer.run[parent], weight=outer.weight[parent], registers=registers)
-
-
-def _scratchpad_bits(c: AcceleratorConfig, each: Instruction, sizes: Any) -> tuple[Any, Any]:
-    """The bits that an instruction reads from the scratchpad, and those that it writes."""
-    a, name, elements = c.array, each.name, sizes["rows"] * sizes["columns"]
-    widths: dict[Any, int] = {
-        isa.Space.VECTORS: c.code_bits,
-        isa.Space.OPERANDS: a.activation_bits,
-        isa.Space.SCALES: c.requant_bits,
-    }
-    has_results = "destination" in isa.OPCODES[name].fields
-    written = elements * widths.get(each.fields.get("space", 0), 0) * has_results
-    if name in PRODUCTS:
-        strips, tiles = ceil_div(sizes["columns"], a.columns), ceil_div(sizes["inputs"], a.rows)
-        words = strips * tiles * sizes["rows"]
-        return words * a.rows * a.activation_bits + sizes["columns"] * c.requant_bits, written
-    if name not in (*ROW_BY_ROW, "store"):
-        return 0, written
-    codes = 1 + (name in (*PAIRS, "norm", "softmax", "range")) + sizes["centred"]
-    scale_words = ("broadcast" in isa.OPCODES[name].fields) + 2 * bool(each.fields.get("biased"))
-    return elements * (codes * c.code_bits + scale_words * c.requant_bits), written
+    def _distinct(self, body: Sequence[Instruction], turns: _Turns) -> tuple[_Turns, Array]:
+        """One turn for all that cost the same, and for each turn which of those stands for it."""
+        if any(each.name == "loop" for each in body):
+            return turns, np.arange(len(turns.run))
+        sizes = self._sizes_in(body, turns.take(slice(None))) or [np.zeros_like(turns.run)]
+        key = np.ravel_multi_index(sizes, [size.max() + 1 for size in sizes])
+        _, chosen, alike = np.unique(key, return_index=True, return_inverse=True)
+        distinct = turns.take(chosen)
+        distinct.weight = np.bincount(alike, turns.weight).astype(np.int64)
+        return distinct, alike

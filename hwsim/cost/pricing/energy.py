@@ -70,12 +70,14 @@ def price_on_chip(activity: Activity, technology: Characterized, chip: Chip) -> 
         results=movement.array_results,
     )
     # The float model has no program, and is taken to multiply all the time.
-    busy_cycles = activity.busy_cycles or {"array": movement.cycles}
+    busy_cycles = movement.busy_cycles or {"array": movement.cycles}
     others_mm2 = {unit: mm2 for unit, mm2 in chip.logic_mm2.items() if unit != "array"}
     leakage_mw = logic.leakage_mw_per_mm2 * sum(others_mm2.values())
-    units_pj = leakage_mw * movement.cycles * clock_ns + sum(
-        cycles * priced(others_mm2, logic.cycle_pj_per_mm2[working])
-        for working, cycles in busy_cycles.items()
+    # Every cycle costs as much as one in which only the sequencer works. Each busy unit adds to it.
+    cycle_pj = {unit: priced(others_mm2, prices) for unit, prices in logic.cycle_pj_per_mm2.items()}
+    idle_pj = cycle_pj["sequencer"]
+    units_pj = (leakage_mw * clock_ns + idle_pj) * movement.cycles + sum(
+        cycles * max(cycle_pj[unit] - idle_pj, 0) for unit, cycles in busy_cycles.items()
     )
     return Energy(
         mac_pj=technology.array_pj(array, use, clock_ns) + _float_pj(work.array, technology),
@@ -90,12 +92,12 @@ def _macros_pj(movement: Movement, technology: Characterized, chip: Chip) -> flo
         macro = technology.sram.macro(memory.words, memory.bits)
         return 8 * (read_bytes * macro.read_pj + written_bytes * macro.write_pj) / memory.bits
 
-    # Traffic is counted for the four main memories together, and shared out by their sizes.
+    # Traffic is counted for the main memories together, and shared out by their sizes.
     main = gate_counts.main_memories(chip.config)
     main_pj = sum(
-        m.words * m.bits * traffic_pj(m, movement.sram_read_bytes, movement.sram_write_bytes)
+        m.total_bits * traffic_pj(m, movement.sram_read_bytes, movement.sram_write_bytes)
         for m in main
-    ) / sum(m.words * m.bits for m in main)
+    ) / sum(m.total_bits for m in main)
     queue = gate_counts.read_queue(chip.config)
     leakage_mw = sum(
         m.copies * technology.sram.macro(m.words, m.bits).leakage_mw

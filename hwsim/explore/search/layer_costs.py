@@ -1,6 +1,6 @@
 """What each layer costs at each width."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from itertools import chain
 
@@ -78,16 +78,17 @@ def _energy_by_operation(
     executable = compile_graph(graph, design, batch=workload.batch, beam=workload.beam)
     runs = count_workload(executable, workload, keep_logits=workload.beam > 1)
     counts: dict[str, Counts] = defaultdict(Counts)
-    busy: dict[str, Counter[str]] = defaultdict(Counter)
     for breakdown in chain(*runs.values()):
-        for (name, unit), part in breakdown.items():
-            counts[name] += part
-            busy[name][unit] += part.cycles
+        for (name, _), part in breakdown.items():
+            counts[name].update(part)
     layout, chip = Layout(graph, design.numerics), size_chip(design, technology, graph)
 
     def energy(op: g.Op, steps: Steps) -> Energy:
-        work, movement = count_work(layout, (op,), steps), movement_of(counts[op.name])
-        activity = Activity(work, movement, 0, busy[op.name])
+        work, movement = (
+            count_work(layout, (op,), steps),
+            movement_of(counts[op.name], executable.config),
+        )
+        activity = Activity(work, movement, 0)
         return price_activity(activity, technology, design.machine, chip)
 
     entries = graph.entry_points.items()

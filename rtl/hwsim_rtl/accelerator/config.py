@@ -9,10 +9,11 @@ from amaranth.lib import data
 
 from hwsim_rtl.arithmetic import CODE_BITS, ceil_div, check_range
 from hwsim_rtl.array import ArrayConfig
-from hwsim_rtl.isa import INSTRUCTION_BITS
+from hwsim_rtl.isa import ENTRY_BYTES, INSTRUCTION_BITS
 from hwsim_rtl.units import (
     ActivationConfig,
     AppendConfig,
+    ArgmaxConfig,
     ElementwiseConfig,
     GatherConfig,
     NormConfig,
@@ -21,13 +22,18 @@ from hwsim_rtl.units import (
 )
 
 BURST_WORDS = 16
-# An instruction addresses elements with 24 bits, and words of the scale memory with 16.
+WINDOW_INSTRUCTIONS = 64
+# The vectors and the operands each have so many banks, one after the other in their addresses.
+BANKS = 2
+# An instruction addresses elements with 24 bits, and records with 16.
 MAX_ELEMENTS = 1 << 24
-MAX_REQUANT_PARAMS = 1 << 16
+MAX_PARAMS = 1 << 16
+# The lower half of a logit. The upper one also tells whether the token is banned.
+HALF_LOGIT_BITS = CODE_BITS // 2
 
 
 def requant_layout(fields: dict[str, Any]) -> data.StructLayout:
-    """A column's requantizer parameters in the scale memory. The bias is last, so it can be cut."""
+    """A column's parameters. The bias is last, so a record can be cut short."""
     return data.StructLayout({"banned": 1, **fields})
 
 
@@ -43,80 +49,131 @@ def queue_words(latency_cycles: int) -> int:
 
 @dataclass(frozen=True, kw_only=True)
 class AcceleratorConfig:
-    """The depths are in words, and `store_depth` is that of the weight SRAM.
+    """The array and the units all have the same lanes and `block_rows`.
 
-    Reads stream without a gap from memory of `latency_cycles`.
+    A depth is the words in each bank. Reads stream without a gap from memory of `latency_cycles`.
     """
 
-    array: ArrayConfig = ArrayConfig()
-    elementwise: ElementwiseConfig = ElementwiseConfig()
-    activation: ActivationConfig = ActivationConfig()
-    norm: NormConfig = NormConfig()
-    softmax: SoftmaxConfig = SoftmaxConfig()
+    array: ArrayConfig = ArrayConfig(lanes=1)
+    elementwise: ElementwiseConfig = ElementwiseConfig(lanes=1, block_rows=32)
+    activation: ActivationConfig = ActivationConfig(lanes=1, block_rows=32)
+    norm: NormConfig = NormConfig(lanes=1, block_rows=32)
+    softmax: SoftmaxConfig = SoftmaxConfig(lanes=1, block_rows=32)
     token_range: TokenRangeConfig | None = None
     bus_bits: int = 128
     latency_cycles: int = 20
-    vector_depth: int = 49152
-    operand_depth: int = 5120
-    scale_depth: int = 2048
-    store_depth: int = 2048
+    vector_depth: int = 24576
+    operand_depth: int = 2560
+    requant_params_depth: int = 1024
+    vector_params_depth: int = 1024
+    weight_sram_depth: int = 1024
 
     def __post_init__(self) -> None:
         check_range("latency_cycles", self.latency_cycles, 1, 1000)
         row_bits = self.array.row_multiplier_bits
         check_range("the softmax's reciprocal_bits", self.softmax.reciprocal_bits, 2, row_bits)
-        check_range("vector_depth", self.vector_depth, 2, MAX_ELEMENTS)
-        check_range("operand_depth", self.operand_depth, 2, MAX_ELEMENTS >> self.lane_bits)
-        check_range("scale_depth", self.scale_depth, 2, MAX_REQUANT_PARAMS)
-        check_range("store_depth", self.store_depth, 2, (1 << 30) // self.bus_bytes)
+        for name, most in self.most_words.items():
+            check_range(name, getattr(self, name), 2, most)
 
     @property
+    def most_words(self) -> dict[str, int]:
+        """The greatest depths that an instruction can address."""
+        return {
+            "vector_depth": MAX_ELEMENTS // BANKS // self.lanes,
+            "operand_depth": MAX_ELEMENTS // BANKS // self.operand_pitch,
+            "requant_params_depth": MAX_PARAMS // self.lanes,
+            "vector_params_depth": MAX_PARAMS // self.lanes,
+            "weight_sram_depth": (1 << 30) // self.wide_bytes,
+        }
+
+    @property
+    def lanes(self) -> int:
+        return self.array.lanes or 1
+
+    @property
+    def bus_lanes(self) -> int:
+        """The codes that are loaded or stored in a cycle. Those of 32 bits fill no more than a word."""
+        return min(self.lanes, self.bus_bits // CODE_BITS)
+
+    @property
+    def block_rows(self) -> int:
+        return self.array.block_rows
+
+    @cached_property
     def append(self) -> AppendConfig:
         return AppendConfig(bus_bits=self.bus_bits)
 
     @cached_property
+    def argmax(self) -> ArgmaxConfig:
+        return ArgmaxConfig(block_rows=self.block_rows, lanes=self.bus_lanes)
+
+    @cached_property
     def gather(self) -> GatherConfig:
         a = self.array
-        lanes = math.gcd(a.rows, a.weight_lanes)
-        return GatherConfig(rows=a.rows, columns=a.columns, lanes=lanes, weight_bits=a.weight_bits)
+        return GatherConfig(
+            rows=a.rows,
+            columns=a.columns,
+            lanes=math.gcd(a.rows, a.weight_lanes),
+            weight_bits=a.weight_bits,
+            result_lanes=self.bus_lanes,
+        )
 
     @property
     def bus_bytes(self) -> int:
         return self.append.bus_bits // 8
 
+    @cached_property
+    def weight_banks(self) -> int:
+        """The weight SRAM's banks, each a bus word wide. Together they fill the array's lanes."""
+        words = ceil_div(self.array.weight_lanes * self.array.weight_bits, self.bus_bits)
+        return 1 << (words - 1).bit_length()
+
+    @property
+    def wide_bytes(self) -> int:
+        """A word of every bank of the weight SRAM."""
+        return self.weight_banks * self.bus_bytes
+
     @property
     def code_bits(self) -> int:
-        """The width of the vector memory, whose codes are signed."""
-        return self.elementwise.code_bits
+        """The width of a lane of the vectors, whose codes are signed."""
+        return max(self.elementwise.code_bits, HALF_LOGIT_BITS + 1)
 
     @property
-    def lane_bits(self) -> int:
-        """An element of the operand memory is at `word << lane_bits | lane`."""
-        return (self.array.rows - 1).bit_length()
+    def operand_pitch(self) -> int:
+        """The addresses in a word of the operands. The array's rows need not be a power of two."""
+        return 1 << (self.array.rows - 1).bit_length()
 
     @cached_property
-    def requant_bits(self) -> int:
-        """The width of the scale memory."""
-        units = (self.array, self.elementwise, self.activation)
-        layouts = [*(unit.requantizer.fields for unit in units), self.norm.fields]
-        return max(self.softmax.score_bits, *(requant_layout(fields).size for fields in layouts))
+    def requant_params_bits(self) -> int:
+        return requant_layout(self.array.requantizer.fields).size
 
-    @property
-    def element_bits(self) -> int:
-        """The widest element that `load` can unpack."""
-        return max(self.requant_bits, 2 * self.activation.knot_bits, CODE_BITS)
+    @cached_property
+    def vector_params_bits(self) -> int:
+        units = (self.elementwise.requantizer, self.activation.requantizer, self.norm)
+        return max(self.softmax.score_bits, *(requant_layout(unit.fields).size for unit in units))
 
-    @property
+    @cached_property
     def stored_weight_bits(self) -> int:
         """The widest weight, key or value in main memory."""
-        return max(
-            cache_bits(self.array.weight_bits, n) for n in (self.array.rows, self.array.columns)
-        )
+        a = self.array
+        return max(cache_bits(a.weight_bits, line) for line in (a.rows, a.columns))
+
+    @cached_property
+    def load_widths(self) -> list[int]:
+        """The widths that `load` unpacks: any that the array takes, and beyond them whole bytes."""
+        records = self.requant_params_bits, self.vector_params_bits
+        widest = max(*records, 2 * self.activation.knot_bits, HALF_LOGIT_BITS + self.code_bits)
+        narrow = range(2, max(self.stored_weight_bits, self.array.activation_bits) + 1)
+        return sorted({*narrow, *range(8, widest + 8, 8)})
+
+    @property
+    def store_widths(self) -> list[int]:
+        return [bits for bits in self.load_widths if bits <= CODE_BITS]
 
     @property
     def row_scale_slots(self) -> int:
-        """How many blocks of row scales there is room for."""
-        return 4 if self.token_range else 1
+        """How many blocks of row scales there is room for. An attention takes two."""
+        return 5 if self.token_range else 2
 
     @property
     def instruction_words(self) -> int:
@@ -125,6 +182,20 @@ class AcceleratorConfig:
     @property
     def instruction_bytes(self) -> int:
         return self.instruction_words * self.bus_bytes
+
+    @property
+    def window_bytes(self) -> int:
+        """The instructions that the sequencer fetches at once."""
+        return WINDOW_INSTRUCTIONS * self.instruction_bytes
+
+    @property
+    def entry_words(self) -> int:
+        """The bus words that hold a block's entries, wherever in a word the first one begins."""
+        return ceil_div(self.block_rows * ENTRY_BYTES, self.bus_bytes) + 1
+
+    @property
+    def entry_depth(self) -> int:
+        return 1 << (self.entry_words - 1).bit_length()
 
     @property
     def queue_words(self) -> int:

@@ -18,6 +18,7 @@ from hwsim_rtl.accelerator.registers import (
 )
 
 COUNTER_BITS = 48
+INCREMENT_BITS = 18
 COMMAND = wiring.Signature(
     {
         "start": Out(1),
@@ -49,7 +50,7 @@ class Control(wiring.Component):
                 "base": Out(axi.ADDRESS_BITS),
                 "keep_logits": Out(1),
                 "interrupt": Out(1),
-                **{name: In(8) for name in COUNTERS},
+                **{name: In(INCREMENT_BITS) for name in COUNTERS},
             }
         )
 

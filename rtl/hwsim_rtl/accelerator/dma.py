@@ -1,37 +1,61 @@
-"""Moves bus words to and from main memory and the weight SRAM."""
+"""Reads bus words from main memory or the weight SRAM."""
 
 from typing import Any
 
-from amaranth import Module, Mux, Signal, Value
-from amaranth.lib import stream, wiring
+from amaranth import Module, Mux, Signal
+from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from hwsim_rtl.accelerator import axi
 from hwsim_rtl.accelerator.config import BURST_WORDS, AcceleratorConfig
+from hwsim_rtl.accelerator.loops import Loops
 from hwsim_rtl.accelerator.queue import Queue
-from hwsim_rtl.arithmetic import total
-from hwsim_rtl.pipeline import Pipeline, assign, fired, hold_job, stream_of, with_registered_ready
-from hwsim_rtl.ram import Ram
-from hwsim_rtl.units.append import ADDRESS_BITS, COUNT_BITS, write_stream
-from hwsim_rtl.verilog import place
+from hwsim_rtl.accelerator.weight_sram import read_port
+from hwsim_rtl.array import GROUPS_BITS, TILES_BITS
+from hwsim_rtl.pipeline import assign, fired, stream_of
+from hwsim_rtl.units.append import COUNT_BITS
 
-WORDS_BITS = 30
-# Cycles from a read's job to its first word, beyond the memory's latency. The weight SRAM's is 1.
-READ_OVERHEAD = 3
+LENGTH_BITS = 30
+# For each group, each strip and each tile there is a segment, which begins on a word. Those of a
+# group's last strip have a length of their own.
+SEGMENTS = data.StructLayout(
+    {
+        "groups": GROUPS_BITS,
+        "strips": COUNT_BITS,
+        "tiles": TILES_BITS,
+        "length": LENGTH_BITS,
+        "last_length": LENGTH_BITS,
+    }
+)
+# The lengths count bus words, or with `wide` words of all the weight SRAM's banks.
+READ = data.StructLayout(
+    {
+        "segments": SEGMENTS,
+        **dict.fromkeys(("address", "group_stride", "stride", "tile_stride"), axi.ADDRESS_BITS),
+        "from_sram": 1,
+        "wide": 1,
+    }
+)
 
 
-def read_stream() -> stream.Signature:
-    """`segments` stretches of `words` words, `stride` bytes apart."""
-    return stream_of(
-        address=ADDRESS_BITS, stride=ADDRESS_BITS, segments=COUNT_BITS, words=WORDS_BITS
-    )
+def first_word_cycles(config: AcceleratorConfig, from_sram: bool = False) -> int:
+    """From `start` to the first word. After it, a word comes in every cycle."""
+    return 3 if from_sram else 4 + config.latency_cycles
+
+
+def read_counts(
+    config: AcceleratorConfig, read_bytes: Any, from_sram: bool = False
+) -> dict[str, Any]:
+    """What one read adds to the counters."""
+    stalls = first_word_cycles(config, from_sram) - 1
+    return {"stalls": stalls, "weight_sram_reads" if from_sram else "read_bytes": read_bytes}
 
 
 class Dma(wiring.Component):
-    """An AXI4 master. An address with its top bit set goes to the weight SRAM instead.
+    """`read` must hold still from `start` until its last word has left.
 
-    Reads run ahead of their consumer in bursts that never cross 16 words, and only as far as the
-    queue has room, so the read channel is never held up. Writes are single words, and are posted.
+    Over AXI4 it runs ahead of its consumer in bursts that never cross 16 words, and only as far as
+    its queue has room, so the read channel is never held up.
     """
 
     def __init__(self, config: AcceleratorConfig) -> None:
@@ -39,115 +63,83 @@ class Dma(wiring.Component):
         super().__init__(
             {
                 "base": In(axi.ADDRESS_BITS),
-                "reads": In(read_stream()),
-                "words": Out(stream_of(data=c.bus_bits)),
-                "writes": In(write_stream(c.bus_bits)),
-                "axi": Out(axi.full(c.bus_bits)),
-                "reading": Out(1),
-                "writing": Out(1),
+                "start": In(1),
+                "read": In(READ),
+                "words": Out(stream_of(data=8 * c.wide_bytes)),
+                "axi": Out(axi.reading(c.bus_bits)),
+                "sram": Out(read_port(c)),
+                "stalled": Out(1),
                 "error": Out(1),
                 "read_bytes": Out(range(c.bus_bytes + 1)),
-                "written_bytes": Out(range(c.bus_bytes + 1)),
             }
         )
 
     def elaborate(self, platform: Any) -> Module:
-        m, c, bus = Module(), self.config, self.axi
-        weight_sram = place(m, "weight_sram", Ram(c.store_depth, c.bus_bits, c.bus_bytes), platform)
-        constants = {"size": self._byte_bits, "burst": axi.INCREMENTING, "cache": axi.NORMAL_MEMORY}
-        for channel in ("ar", "aw"):
-            assign(m, bus, **{channel + name: value for name, value in constants.items()})
-        assign(m, bus, rready=1, bready=1, wlast=1)
-        self._read(m, weight_sram)
-        self._write(m, weight_sram)
-        m.d.sync += [
-            self.error.eq(Mux(bus.rvalid, bus.rresp[1], 0) | Mux(bus.bvalid, bus.bresp[1], 0)),
-            self.read_bytes.eq(Mux(bus.rvalid, c.bus_bytes, 0)),
-        ]
-        return m
+        m, c, bus, read, segments = Module(), self.config, self.axi, self.read, self.read.segments
+        byte_bits = (c.bus_bytes - 1).bit_length()
+        next_segment = Signal()
+        lengths = {"group": segments.groups, "strip": segments.strips, "tile": segments.tiles}
+        loops = Loops(m, "segment", self.start, next_segment, **lengths)
+        # From here on, addresses count words.
+        strides = {"group": read.group_stride, "strip": read.stride, "tile": read.tile_stride}
+        segment_start = loops.address(
+            "start",
+            axi.ADDRESS_BITS - byte_bits,
+            read.address[byte_bits:],
+            **{level: stride[byte_bits:] for level, stride in strides.items()},
+        )
 
-    @property
-    def _byte_bits(self) -> int:
-        return (self.config.bus_bytes - 1).bit_length()
-
-    def _read(self, m: Module, weight_sram: Ram) -> None:
-        c, bus = self.config, self.axi
-        m.submodules.read_queue = queue = Queue(self.words.signature, c.queue_words)
-        wiring.connect(m, queue.o, wiring.flipped(self.words))
-        done = Signal()
-        job, busy = hold_job(m, self.reads, done)
-        # These count words, not bytes.
-        segment_start = Signal(ADDRESS_BITS - self._byte_bits, reset_less=True)
-        word = Signal.like(segment_start, reset_less=True)
-        words_left = Signal(WORDS_BITS, reset_less=True)
-        segments_left = Signal(COUNT_BITS, reset_less=True)
-        promised = Signal(range(c.queue_words + 1))
-
-        on_chip = job.address[-1]
-        to_boundary = BURST_WORDS - word[: (BURST_WORDS - 1).bit_length()]
+        # A segment is asked for in bursts, or from the weight SRAM word by word.
+        asking = Signal()
+        granted = Signal()
+        word = Signal.like(segment_start, name="word", reset_less=True)
+        words_left = Signal(LENGTH_BITS, reset_less=True)
         longest = Signal(range(BURST_WORDS + 1))
-        m.d.comb += longest.eq(Mux(on_chip, 1, to_boundary))
+        to_boundary = BURST_WORDS - word[: (BURST_WORDS - 1).bit_length()]
         few_left = words_left[: len(longest)]
         last_burst = ~words_left[len(longest) :].any() & (few_left <= longest)
         length = Mux(last_burst, few_left, longest)
-        asking = busy & (promised <= c.queue_words - BURST_WORDS)
-        granted = asking & (on_chip | bus.arready)
-        address = self.base + word * c.bus_bytes
-        assign(m, bus, arvalid=asking & ~on_chip, araddr=address, arlen=length - 1)
-        assign(m, weight_sram, read_enable=asking & on_chip, read_address=word)
-        m.d.sync += promised.eq(promised + Mux(granted, length, 0) - fired(self.words))
-
-        def begin_segment(start: Value, segments: Value, words: Value) -> None:
-            m.d.sync += [segment_start.eq(start), word.eq(start)]
-            m.d.sync += [segments_left.eq(segments), words_left.eq(words)]
-
-        with m.If(fired(self.reads)):
-            new = self.reads.payload
-            begin_segment(new.address[self._byte_bits :], new.segments, new.words)
-        with m.Elif(granted & last_burst):
-            start = segment_start + job.stride[self._byte_bits :]
-            begin_segment(start, segments_left - 1, job.words)
-            m.d.comb += done.eq(segments_left == 1)
+        m.d.comb += [
+            longest.eq(Mux(read.from_sram, 1, to_boundary)),
+            next_segment.eq(~asking | (granted & last_burst)),
+        ]
+        with m.If(next_segment):
+            m.d.sync += asking.eq(loops.active)
+        with m.If(loops.step):
+            words = Mux(loops.last["strip"], segments.last_length, segments.length)
+            m.d.sync += [word.eq(segment_start), words_left.eq(words)]
         with m.Elif(granted):
-            m.d.sync += [word.eq(word + longest), words_left.eq(words_left - longest)]
+            m.d.sync += word.eq(word + Mux(read.wide, c.weight_banks, longest))
+            m.d.sync += words_left.eq(words_left - longest)
 
-        from_sram = Signal()
-        m.d.sync += from_sram.eq(weight_sram.read_enable)
+        m.submodules.read_queue = queue = Queue(stream_of(data=c.bus_bits), c.queue_words)
+        promised = Signal(range(c.queue_words + 1))
+        has_room = promised <= c.queue_words - BURST_WORDS
+        assign(m, bus, **axi.burst_constants("ar", c.bus_bytes), rready=1, arlen=length - 1)
+        assign(m, bus, arvalid=asking & ~read.from_sram & has_room)
+        assign(m, bus, araddr=self.base + word * c.bus_bytes)
+        assign(m, queue.i, valid=bus.rvalid, payload=bus.rdata)
+        requested = bus.arvalid & bus.arready
+        m.d.sync += promised.eq(promised + Mux(requested, length, 0) - fired(queue.o))
+
+        sram_valid = Signal()
+        sram_free = ~sram_valid | self.words.ready
+        assign(
+            m, self.sram, enable=asking & read.from_sram & sram_free, address=word, wide=read.wide
+        )
+        m.d.sync += sram_valid.eq(self.sram.enable | ~sram_free)
+
+        low = Mux(sram_valid, self.sram.data[: c.bus_bits], queue.o.payload.data)
         m.d.comb += [
-            queue.i.valid.eq(from_sram | bus.rvalid),
-            queue.i.payload.data.eq(Mux(from_sram, weight_sram.read_data, bus.rdata)),
-            self.reading.eq(busy | (promised != 0)),
+            granted.eq(requested | self.sram.enable),
+            self.words.valid.eq(sram_valid | queue.o.valid),
+            self.words.payload.data.eq(self.sram.data),
+            self.words.payload.data[: c.bus_bits].eq(low),
+            queue.o.ready.eq(self.words.ready),
         ]
-
-    def _write(self, m: Module, weight_sram: Ram) -> None:
-        bus = self.axi
-        advance = Signal(name="write_advance")
-        waiting = with_registered_ready(m, self.writes, "waiting")
-        m.d.comb += waiting.ready.eq(advance)
-        with Pipeline(m, waiting.valid, advance) as p:
-            p.step(write=Value.cast(waiting.payload))
-            valid, write = p.valid, waiting.payload.shape()(p.write)
-        on_chip = write.address[-1]
-        sram_strobes = Mux(valid & on_chip, write.strobes, 0)
-        assign(m, weight_sram, write_enable=sram_strobes, write_data=write.data)
-        m.d.comb += weight_sram.write_address.eq(write.address[self._byte_bits :])
-
-        address_sent = Signal()
-        data_sent = Signal()
-        unanswered = Signal((self.config.latency_cycles + 4).bit_length() + 1)
-        offering = valid & ~on_chip & ~unanswered[-1]
-        assign(m, bus, awvalid=offering & ~address_sent, awaddr=self.base + write.address)
-        assign(m, bus, wvalid=offering & ~data_sent, wdata=write.data, wstrb=write.strobes)
-        address_done = offering & (address_sent | bus.awready)
-        data_done = offering & (data_sent | bus.wready)
-        sent = address_done & data_done
         m.d.sync += [
-            address_sent.eq(address_done & ~sent),
-            data_sent.eq(data_done & ~sent),
-            unanswered.eq(unanswered + sent - bus.bvalid),
-            self.written_bytes.eq(Mux(sent, total(list(write.strobes)), 0)),
+            self.stalled.eq((loops.active | asking | (promised != 0)) & ~self.words.valid),
+            self.error.eq(Mux(bus.rvalid, bus.rresp[1], 0)),
+            self.read_bytes.eq(Mux(bus.rvalid, c.bus_bytes, 0)),
         ]
-        m.d.comb += [
-            advance.eq(~valid | sent | on_chip),
-            self.writing.eq(valid | (unanswered != 0)),
-        ]
+        return m

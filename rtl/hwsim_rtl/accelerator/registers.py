@@ -7,12 +7,25 @@ START, KEEP_LOGITS = 1, 2
 STATUS_BITS = ("busy", "done", "illegal", "bus_error")
 BUSY, DONE, ILLEGAL, BUS_ERROR = (1 << bit for bit in range(len(STATUS_BITS)))
 
+# The on-chip memories whose accesses are counted, and what an access is.
+MEMORIES = {
+    "vectors": "Codes",
+    "operands": "Codes",
+    "requant_params": "Records",
+    "vector_params": "Records",
+    "weight_sram": "Bytes",
+}
 COUNTERS = {
     "cycles": "Cycles",
     "stalls": "Cycles spent waiting for a word from memory",
     "read_bytes": "Bytes read over AXI",
     "written_bytes": "Bytes written over AXI",
+    **{f"{name}_reads": f"{what} read from `{name}`" for name, what in MEMORIES.items()},
+    **{f"{name}_writes": f"{what} written to `{name}`" for name, what in MEMORIES.items()},
+    **{f"{unit}_busy": f"Cycles of the engines on instructions of `{unit}`" for unit in isa.UNITS},
 }
+# Those that depend on how quickly memory answers.
+TIMED_COUNTERS = ("cycles", "stalls", *(f"{unit}_busy" for unit in isa.UNITS))
 # Each is 32 bits wide. Only an idle accelerator takes writes, and it ignores their strobes.
 REGISTERS = {
     "version": ("r", f"The instruction set's version, {isa.VERSION}"),
@@ -28,7 +41,7 @@ REGISTERS = {
     },
     "instruction": (
         "r",
-        "The offset of the instruction under way, or at which the program stopped",
+        "The offset of the next instruction to start, or of that at which the program stopped",
     ),
     **{
         f"{name}_{half}": ("r", f"{meaning} since the start: the {half} word")

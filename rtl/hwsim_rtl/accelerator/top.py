@@ -2,16 +2,25 @@
 
 from typing import Any
 
-from amaranth import Module, Mux
+from amaranth import Cat, Module, Mux
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
+from hwsim_rtl import isa
 from hwsim_rtl.accelerator import axi
+from hwsim_rtl.accelerator.burst_writer import BurstWriter
 from hwsim_rtl.accelerator.config import AcceleratorConfig
 from hwsim_rtl.accelerator.control import Control
-from hwsim_rtl.accelerator.datapath import Datapath
 from hwsim_rtl.accelerator.dma import Dma
+from hwsim_rtl.accelerator.engine import is_one_of
+from hwsim_rtl.accelerator.registers import MEMORIES
+from hwsim_rtl.accelerator.scratchpad import Scratchpad
 from hwsim_rtl.accelerator.sequencer import Sequencer
+from hwsim_rtl.accelerator.store_engine import StoreEngine
+from hwsim_rtl.accelerator.stream_engine import StreamEngine
+from hwsim_rtl.accelerator.vector_engine import VectorEngine
+from hwsim_rtl.accelerator.weight_sram import WeightSram
+from hwsim_rtl.arithmetic import total
 from hwsim_rtl.pipeline import assign
 
 
@@ -27,30 +36,62 @@ class Accelerator(wiring.Component):
         super().__init__({**ports, "irq": Out(1)})
 
     def elaborate(self, platform: Any) -> Module:
-        m = Module()
+        m, c = Module(), self.config
         m.submodules.control = control = Control(self._identifier)
-        m.submodules.sequencer = sequencer = Sequencer(self.config)
-        m.submodules.datapath = datapath = Datapath(self.config)
-        m.submodules.dma = dma = Dma(self.config)
+        m.submodules.sequencer = sequencer = Sequencer(c)
+        m.submodules.stream_engine = stream = StreamEngine(c)
+        m.submodules.vector_engine = vector = VectorEngine(c)
+        m.submodules.store_engine = store = StoreEngine(c)
+        m.submodules.scratchpad = scratchpad = Scratchpad(c)
+        m.submodules.weight_sram = sram = WeightSram(c)
+        m.submodules.dma = dma = Dma(c)
+        m.submodules.burst_writer = writer = BurstWriter(c)
+        engines: list[Any] = [stream, vector, store]
+
         wiring.connect(m, wiring.flipped(self.s_axil), control.axi)
-        wiring.connect(m, dma.axi, wiring.flipped(self.m_axi))
         wiring.connect(m, control.command, sequencer.command)
         wiring.connect(m, sequencer.state, control.state)
-        wiring.connect(m, sequencer.instruction, datapath.instruction)
-        wiring.connect(m, datapath.writes, dma.writes)
-        m.d.comb += [self.irq.eq(control.interrupt), dma.base.eq(control.base)]
-        busy = datapath.busy | dma.reading
-        assign(m, sequencer, writing=dma.writing, bus_error=dma.error, busy=busy)
-        assign(m, datapath, settling=sequencer.settling, issue=sequencer.issue)
-        m.d.comb += datapath.keep_logits.eq(control.keep_logits)
+        wiring.connect(m, sequencer.instruction, *(engine.instruction for engine in engines))
+        m.d.comb += [
+            self.irq.eq(control.interrupt),
+            Cat(engine.issue for engine in engines).eq(sequencer.issue),
+            sequencer.busy.eq(Cat(engine.busy for engine in engines)),
+            sequencer.bus_error.eq(dma.error | writer.error),
+        ]
+        wiring.connect(m, stream.table, vector.table)
+        wiring.connect(m, stream.copied, store.copied)
+        m.d.comb += stream.storing.eq(store.busy)
+        for name in (
+            f"{memory}_{side}" for memory in Scratchpad.PORTS for side in ("readers", "writers")
+        ):
+            users = [port for engine in engines for port in getattr(engine, name, ())]
+            for user, port in zip(users, getattr(scratchpad, name), strict=True):
+                wiring.connect(m, user, port)
 
-        # Only one of the two reads at a time, and the DMA is idle whenever either begins.
-        for reader, chosen in ((sequencer, sequencer.has_bus), (datapath, ~sequencer.has_bus)):
+        # The sequencer reads only while the stream engine is idle.
+        for reader, chosen in ((sequencer, sequencer.has_bus), (stream, ~sequencer.has_bus)):
             assign(m, reader.words, payload=dma.words.payload, valid=dma.words.valid & chosen)
-        read = Mux(sequencer.has_bus, sequencer.reads.payload, datapath.reads.payload)
-        assign(m, dma.reads, valid=sequencer.reads.valid | datapath.reads.valid, payload=read)
-        m.d.comb += dma.words.ready.eq(sequencer.has_bus | datapath.words.ready)
+        m.d.comb += dma.words.ready.eq(sequencer.has_bus | stream.words.ready)
+        assign(m, dma, base=control.base, start=sequencer.start_read | stream.start_read)
+        assign(m, dma, read=Mux(sequencer.has_bus, sequencer.read, stream.read))
+        wiring.connect(m, dma.sram, sram.reader)
 
-        assign(m, control, cycles=sequencer.state.busy, stalls=dma.reading & ~dma.words.valid)
-        assign(m, control, read_bytes=dma.read_bytes, written_bytes=dma.written_bytes)
+        wiring.connect(m, store.words, writer.words)
+        wiring.connect(m, writer.sram, sram.writer)
+        assign(m, writer, base=control.base, open=store.packing, to_sram=store.to_sram)
+        assign(m, store, writing=writer.busy, keep_logits=control.keep_logits)
+        for half in (dma.axi, writer.axi):
+            for name, member in half.signature.members.items():
+                inner, outer = getattr(half, name), getattr(self.m_axi, name)
+                m.d.comb += outer.eq(inner) if member.flow == Out else inner.eq(outer)
+
+        assign(m, control, cycles=sequencer.state.busy, stalls=dma.stalled)
+        assign(m, control, read_bytes=dma.read_bytes, written_bytes=writer.written_bytes)
+        for name in (f"{memory}_{access}" for memory in MEMORIES for access in ("reads", "writes")):
+            counted = sram if name.startswith("weight_sram") else scratchpad
+            m.d.comb += getattr(control, name).eq(getattr(counted, name))
+        for unit in isa.UNITS:
+            names = [name for name, opcode in isa.OPCODES.items() if opcode.unit == unit]
+            working = [engine.busy & is_one_of(engine, *names) for engine in engines]
+            m.d.sync += getattr(control, f"{unit}_busy").eq(total(working))
         return m

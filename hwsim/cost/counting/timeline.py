@@ -1,0 +1,68 @@
+"""When each instruction of one run starts and ends."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from hwsim.compiler import Executable
+from hwsim.compiler.execution import Step
+from hwsim.compiler.segments import Entry
+from hwsim_rtl import isa
+from hwsim_rtl.accelerator import AcceleratorConfig, sequencer, timing
+from hwsim_rtl.isa import Engine
+
+
+class Span(NamedTuple):
+    """The cycles from `start` up to `end`, in which an engine works on the instruction at `address`.
+
+    `engine` is `stream`, `vector`, `store` or `sequencer`. The sequencer has spans for its own
+    instructions, and for a `refill` of its window. `counts` is what it adds to the RTL's counters.
+    """
+
+    engine: str
+    name: str
+    address: int
+    start: int
+    end: int
+    counts: dict[str, int]
+
+
+def timeline(
+    executable: Executable,
+    program: str,
+    arguments: Sequence[int] = (),
+    entries: Sequence[Entry] = (),
+    keep_logits: bool = False,
+) -> list[Span]:
+    """In the order of their starts. The last is `halt`, whose `end` is the run's cycles."""
+    return list(
+        spans(executable.config, executable.follow(program, arguments, entries), keep_logits)
+    )
+
+
+def spans(config: AcceleratorConfig, steps: Iterable[Step], keep_logits: bool) -> Iterator[Span]:
+    clock = timing.Clock()
+
+    def sequence(name: str | None, address: int) -> Span:
+        work, start = sequencer.work(config, name), clock.now
+        clock.advance(work.cycles)
+        return Span("sequencer", name or "refill", address, start, clock.now, work.counts)
+
+    for address, name, fields, missed in steps:
+        if missed:
+            clock.wait(Engine.STREAM)
+            yield sequence(None, address)
+        opcode = isa.OPCODES[name]
+        for engine in Engine(fields["wait"]) | opcode.engines:
+            clock.wait(engine)
+        if opcode.unit not in isa.UNITS:
+            yield sequence(name, address)
+            continue
+        for engine, work in (
+            timing.work(config, name, fields, keep_logits).items() if fields["rows"] else ()
+        ):
+            start, counts = (
+                clock.occupy(engine, work.cycles),
+                work.counts | {f"{opcode.unit}_busy": work.cycles},
+            )
+            yield Span(str(engine.name).lower(), name, address, start, start + work.cycles, counts)
+        sequence(name, address)

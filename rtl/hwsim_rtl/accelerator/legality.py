@@ -1,0 +1,37 @@
+"""The instructions that the sequencer refuses."""
+
+from typing import Any
+
+from amaranth import Cat, Value
+
+from hwsim_rtl import isa
+from hwsim_rtl.accelerator.config import AcceleratorConfig
+from hwsim_rtl.accelerator.engine import is_one_of
+from hwsim_rtl.array import GROUPS_BITS, OUTPUTS_BITS
+from hwsim_rtl.units.rows import COLUMNS_BITS
+
+
+def is_legal(c: AcceleratorConfig, i: Any) -> Value:
+    """Whether the instruction exists, and asks for nothing that could leave a unit waiting."""
+    built = [name for name in isa.OPCODES if name != "range" or c.token_range]
+    row_by_row = isa.run_by(isa.Engine.VECTOR)
+    limits = {
+        (*row_by_row, "matmul", "store", "logits", "argmax"): i.rows <= c.block_rows,
+        (*row_by_row, "gather"): i.columns < 1 << COLUMNS_BITS,
+        ("matmul", "gather"): (i.bits >= 2) & (i.bits <= c.stored_weight_bits),
+        ("matmul",): Cat(
+            i.columns < 1 << OUTPUTS_BITS,
+            ~i.heads | (i.rows < 1 << GROUPS_BITS),
+            ~i.wide | i.from_sram,
+            ~i.transposed | (i.tile_stride == 0),
+        ).all(),
+        ("gather",): i.index < c.array.columns,
+        ("load",): i.bits.matches(*c.load_widths),
+        ("store",): i.bits.matches(*c.store_widths),
+    }
+    return Cat(
+        is_one_of(i, *built),
+        i.space < len(isa.Space),
+        *(size.any() for size in (i.columns, i.inputs, i.step, i.groups)),
+        *(~is_one_of(i, *names) | holds for names, holds in limits.items()),
+    ).all()
