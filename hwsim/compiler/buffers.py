@@ -8,7 +8,7 @@ from hwsim_rtl.accelerator.config import BANKS, AcceleratorConfig
 from hwsim_rtl.arithmetic import ceil_div
 from hwsim_rtl.isa import Space
 
-# While a program is only being measured, each memory is taken to have this many words.
+# While a program is only being measured, the vectors and the operands have this many words.
 _PLENTY = 1 << 24
 
 
@@ -105,7 +105,8 @@ class Buffers:
         self.needs = Needs()
 
     def _capacity(self, space: Space) -> int:
-        return _PLENTY if self._measuring else capacity(self._config, space)
+        holds_rows = space in (Space.VECTORS, Space.OPERANDS)
+        return _PLENTY if self._measuring and holds_rows else capacity(self._config, space)
 
     def row_words(self, space: Space, columns: int) -> int:
         c = self._config
@@ -137,7 +138,7 @@ class Buffers:
         """The words between the two ends, until the next `take`: at least as many as asked for."""
         bottom, top = (self._ends[space, from_top].extent for from_top in (False, True))
         self.needs.demands.add((space, bottom + top + words_per_row, words))
-        return range(bottom * self.rows, self._capacity(space) - top * self.rows)
+        return range(bottom * self.rows, max(self._capacity(space) - top * self.rows, words))
 
     def take_row_scales(self) -> Place:
         slot = self._row_scales.take(1)
