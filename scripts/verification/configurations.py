@@ -59,10 +59,13 @@ def cases() -> Iterator[Case]:
         for widths in (_NARROW, _WIDE):
             settings = widths | {"rounding": next(roundings), "token_ranges": True}
             yield Case(top, settings, next(resets))
+    for top in ("array", *(unit for unit in UNITS if unit != "append")):
+        yield Case(top, {"array": "8x24", "lanes": 8, "token_ranges": True, "max_dot_length": 512})
 
     yield Case("accelerator", {"bits": 6, "array": "3x2", "bus_bits": 64, **_SMALL}, "async_low")
 
     yield Case("accelerator", {"bits": 4, "array": "2x2", "token_ranges": True}, checker="proof")
+    yield Case("array", {"bits": 4, "array": "4x4", "lanes": 4}, checker="proof")
     for bits, shape in ((2, "1x1"), (16, "2x2")):
         settings = {"bits": bits, "array": shape, "rounding": next(roundings)}
         yield Case("array", settings, "async_low", "proof")

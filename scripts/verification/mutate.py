@@ -42,7 +42,7 @@ SETTINGS |= {"table_index_bits": 4, "activation_table_bits": 4, "max_dot_length"
 SETTINGS |= {"bus_bits": 64, "sram_kib": 8, "dram_latency_cycles": 3}
 OUTCOMES = ("caught", "proved equivalent", "argued equivalent", "missed")
 _REASONS = Path(__file__).with_name("equivalent.toml")
-_UNIT_MODULE = re.compile(rf"_(array|column|ram|tokenrange|{'|'.join(UNITS)})(_|$)")
+_UNIT_MODULE = re.compile(rf"_(array|column|repeater|ram|tokenrange|{'|'.join(UNITS)})(_|$)")
 
 
 @dataclass(frozen=True)
