@@ -106,7 +106,8 @@ def test_explore_widths(follow):
     outputs = follow("tutorial-widths.md")
     page = Path("out/widths/report.html").read_text(encoding="utf-8")
     assert all(name in page for name in ("w4a4", "w8a8", "w6a6-floor-8x8"))
-    assert len(output_of(outputs, "hwsim translate").splitlines()) == len(DEVELOPMENT)
+    assert len(output_of(outputs, "hwsim translate").splitlines()) == 4
+    assert Path("out/wmt14/report.html").is_file()
     assert Path("out/search/report.html").is_file()
 
 
