@@ -1,7 +1,7 @@
 """Runs the tutorials and the Python page from top to bottom, as a reader would.
 
-A tiny model stands in for t5-small, and a few sentences for WMT. A `text` block must be in the
-output of the block before it.
+A tiny model stands in for t5-small, and a few sentences for WMT and for the built-in samples.
+A `text` block must be in the output of the block before it.
 """
 
 import ast
@@ -19,13 +19,15 @@ import pytest
 from sacrebleu.dataset import DATASETS
 
 from hwsim.cli import main
+from hwsim.quantization.calibration import text as calibration_text
 from hwsim.report import figures
+from hwsim.tasks.translation import testset
 from tests.docs.pages import ROOT, blocks, hwsim_commands, prose, statements
 from tests.tiny_models import tiny_folder
 
 DEVELOPMENT = ["Rain fell.", "It is late.", "She won."]
 TEST = ["Snow fell.", "He left."]
-SHORT_FILES = {"dev.en": DEVELOPMENT, "test.en": TEST, "test.de": TEST}
+BUILT_IN = {"calibration.en": DEVELOPMENT, "news.en": TEST, "news.de": TEST}
 # Verilator takes half a minute to build it. equivalence/test_rtl_accelerator.py runs this command.
 SLOW = "--backend rtl"
 
@@ -37,8 +39,10 @@ def follow(tmp_path, monkeypatch, capsys):
     shutil.copytree(ROOT / "examples", work / "examples")
     # A folder is preferred to a download of the same name.
     shutil.copytree(tiny_folder("t5"), work / "google-t5" / "t5-small")
-    for name, lines in SHORT_FILES.items():
-        write_lines(work / name, lines)
+    for name, lines in BUILT_IN.items():
+        write_lines(tmp_path / name, lines)
+    monkeypatch.setattr(calibration_text, "_SAMPLE", tmp_path / "calibration.en")
+    monkeypatch.setattr(testset, "_SAMPLE", tmp_path)
     for name, lines in (("wmt13", DEVELOPMENT), ("wmt14/full", TEST)):
         monkeypatch.setattr(DATASETS[name], "_outdir", str(corpora / name))
         for field in DATASETS[name].fieldnames("en-de"):
@@ -48,7 +52,8 @@ def follow(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(work)
     # Drawing would take longer than all else, and the report's own tests do it.
     blank = figures.Drawing({"svg": b"<svg/>"}, [])
-    monkeypatch.setattr(figures, "draw_all", lambda _: dict.fromkeys(figures._FIGURES, blank))
+    drawn = set(figures._FIGURES) - {"trials", "sensitivity"}  # Only a search has these two.
+    monkeypatch.setattr(figures, "draw_all", lambda _: dict.fromkeys(drawn, blank))
 
     def command(statement):
         """`hwsim` runs in this process, which has already imported PyTorch."""
@@ -131,6 +136,7 @@ def test_python_and_what_a_notebook_shows(follow):
         "hwsim.translate(": r"Translation\(translations=\[[^][]*\], decode_seconds=[^][]*\)",
         "hwsim.estimate(": r"<Estimate w6a6-8x4: .* MB; a token takes [\d,]+ cycles and .*>",
         "hwsim.sweep(": r"(?s).*\n\| w4a4-8x4 .*",
+        "hwsim.trace(": r"(?s).*encoder\.0\.ffn\.up.*",
         "hwsim.verify(": r"PASS: 0 of \d+ comparisons .*",
         "hwsim.synthesize(": r"(?s)argmax on Lattice iCE40.*LUTs.*",
         "hwsim.compare(": r"PASS: 0 of \d+ values differ in encoder.0.ffn.up",
