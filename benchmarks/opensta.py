@@ -23,7 +23,7 @@ from hwsim.design import Design
 from hwsim.synthesis import exports
 from hwsim.synthesis.asic import scaled_srams
 from hwsim.synthesis.cells import Cell
-from hwsim.synthesis.closure import close_timing
+from hwsim.synthesis.gate_level import close_timing
 from hwsim.synthesis.liberty_syntax import parse
 from hwsim.synthesis.library import load_library, read_liberty
 from hwsim.synthesis.netlist import HIGH, LOW

@@ -18,7 +18,7 @@ from .quantization.qat.options import Learning as Learning
 from .quantization.quantizer import quantize as quantize
 from .report.rendering import write_report as write_report
 from .results.records import load_results as load_results
-from .synthesis.characterization import characterise as characterise
+from .synthesis.characterization.characterise import characterise as characterise
 from .synthesis.synthesize import synthesize as synthesize
 from .tasks.translation.tracing import trace as trace
 from .tasks.translation.translate import translate as translate

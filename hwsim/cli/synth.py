@@ -151,7 +151,7 @@ def run_synth(arguments: options.Arguments) -> int:
 
 
 def run_characterise(arguments: options.Arguments) -> int:
-    from hwsim.synthesis.characterization import characterise
+    from hwsim.synthesis.characterization.characterise import characterise
 
     technology = characterise(
         arguments.liberty,

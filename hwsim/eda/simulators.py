@@ -9,7 +9,7 @@ import tempfile
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -109,65 +109,51 @@ class Bench:
     simulator: str
     sources: Sources
     module: str
-    parameters: Mapping[str, int | str] | None = None
+    parameters: Mapping[str, int | str] = field(default_factory=dict)
 
     def run(self, vectors: dict[str, Any]) -> dict[str, Any]:
+        """Replay `vectors`. Returns the bench's report."""
         with tempfile.TemporaryDirectory(prefix="hwsim-") as work:
-            return self._simulate(vectors, Path(work), waves=False)[0]
+            return self._simulate(vectors, Path(work), waves=False)
 
-    def record(self, vectors: dict[str, Any], folder: Path) -> Path | None:
-        """Run a failure again, and leave its waveform. Waveforms are too slow for every run."""
+    def record(self, vectors: dict[str, Any]) -> dict[str, bytes]:
+        """Run a failure again, for its waveform by name. Waveforms are too slow for every run."""
         with tempfile.TemporaryDirectory(prefix="hwsim-") as work:
-            _, waveform = self._simulate(vectors, Path(work), waves=True)
-            kept = folder / f"mismatch{waveform.suffix}"
-            return Path(shutil.copy(waveform, kept)) if waveform.exists() else None
+            self._simulate(vectors, Path(work), waves=True)
+            waveforms = Path(work).glob(_WAVEFORMS[self.simulator])
+            return {f"mismatch{path.suffix}": path.read_bytes() for path in waveforms}
 
-    def _simulate(self, vectors: dict[str, Any], work: Path, waves: bool) -> tuple[Any, Path]:
-        return simulate(
-            self.simulator, self.sources, self.module, vectors, work, waves, self.parameters
-        )
-
-
-def simulate(
-    simulator: str,
-    verilog: str | Sources,
-    module: str,
-    vectors: dict[str, Any],
-    work: Path,
-    waves: bool = False,
-    parameters: Mapping[str, int | str] | None = None,
-) -> tuple[dict[str, Any], Path]:
-    """Replay `vectors` in the empty folder `work`. Returns the report and the waveform's path."""
-    if not IDENTIFIER.fullmatch(module):
-        raise InputError(f"{module!r} is no Verilog name: use letters, digits, _ and $")
-    sources = Sources(verilog) if isinstance(verilog, str) else verilog
-    values = {name: _literal(name, value) for name, value in (parameters or {}).items()}
-    work.mkdir(parents=True, exist_ok=True)
-    (work / _SOURCE).write_text(sources.text, encoding="utf-8")
-    (work / "vectors.json").write_text(json.dumps(vectors), encoding="utf-8")
-    runner = get_runner(simulator)
-    runner.log.disabled = True
-    common: dict[str, Any] = {"hdl_toplevel": module, "build_dir": work, "waves": waves}
-    common["log_file"] = work / _LOG
-    try:
-        if simulator == "icarus":
-            _build_icarus(runner, values, common)
-        else:
-            _build_verilator(work, module, values, waves)
-    except (RuntimeError, subprocess.CalledProcessError) as error:
-        cause = _first_error(work, sources)
-        message = f"{simulator} cannot build the Verilog: {cause}"
-        if simulator == "icarus":
-            cure = "give --simulator verilator" if has_verilator() else _CURES["verilator"]
-            message += f"; if this is SystemVerilog that Icarus lacks, use Verilator: {cure}"
-        raise BuildError(message, cause) from error
-    _test(runner, vectors["bench"], work, common)
-    if not (work / "report.json").exists():
-        raise InputError(f"the bench could not drive {module}: {_first_error(work, sources)}")
-    report = json.loads((work / "report.json").read_text(encoding="utf-8"))
-    if "refusal" in report:
-        raise PortError(report["refusal"])
-    return report, work / _WAVEFORMS[simulator]
+    def _simulate(self, vectors: dict[str, Any], work: Path, waves: bool) -> dict[str, Any]:
+        module = self.module
+        if not IDENTIFIER.fullmatch(module):
+            raise InputError(f"{module!r} is no Verilog name: use letters, digits, _ and $")
+        values = {name: _literal(name, value) for name, value in self.parameters.items()}
+        (work / _SOURCE).write_text(self.sources.text, encoding="utf-8")
+        (work / "vectors.json").write_text(json.dumps(vectors), encoding="utf-8")
+        runner = get_runner(self.simulator)
+        runner.log.disabled = True
+        common: dict[str, Any] = {"hdl_toplevel": module, "build_dir": work, "waves": waves}
+        common["log_file"] = work / _LOG
+        try:
+            if self.simulator == "icarus":
+                _build_icarus(runner, values, common)
+            else:
+                _build_verilator(work, module, values, waves)
+        except (RuntimeError, subprocess.CalledProcessError) as error:
+            cause = _first_error(work, self.sources)
+            message = f"{self.simulator} cannot build the Verilog: {cause}"
+            if self.simulator == "icarus":
+                cure = "give --simulator verilator" if has_verilator() else _CURES["verilator"]
+                message += f"; if this is SystemVerilog that Icarus lacks, use Verilator: {cure}"
+            raise BuildError(message, cause) from error
+        _test(runner, vectors["bench"], work, common)
+        if not (work / "report.json").exists():
+            cause = _first_error(work, self.sources)
+            raise InputError(f"the bench could not drive {module}: {cause}")
+        report: dict[str, Any] = json.loads((work / "report.json").read_bytes())
+        if "refusal" in report:
+            raise PortError(report["refusal"])
+        return report
 
 
 def _literal(name: str, value: int | str) -> str:

@@ -58,22 +58,22 @@ def typed_path(folder: Path, text: str) -> Path:
 
 
 def _lines(path: Path, folders: list[Path], within: tuple[Path, ...]) -> Iterator[tuple[str, str]]:
+    """Each line and its origin, with the included files in place. `within` are including this."""
     text, start, line = _text(path), 0, 1
-    for found in (*_INCLUDE.finditer(text), None):
-        included = None
-        if found:
-            places = (typed_path(folder, found[1]) for folder in (path.parent, *folders))
-            included = found[1] and next((place for place in places if place.is_file()), None)
-            # One that is missing may be under an `ifdef. If not, the simulator will say so.
-            if not included:
-                continue
-        part = text[start : found.start() if found else None].split("\n")
-        yield from ((each, f"{path}:{line + n}") for n, each in enumerate(part))
-        if found and included:
-            start, line = found.end(), line + len(part) - 1
+    within = (*within, path.resolve())
+    for found in _INCLUDE.finditer(text):
+        if not found[1]:
+            continue
+        places = (typed_path(folder, found[1]) for folder in (path.parent, *folders))
+        # One that is missing may be under an `ifdef. If not, the simulator will say so.
+        if included := next(filter(Path.is_file, places), None):
+            before = text[start : found.start()].split("\n")
+            yield from ((each, f"{path}:{n}") for n, each in enumerate(before, line))
+            start, line = found.end(), line + len(before) - 1
             # Headers may include each other, behind guards.
-            if included.resolve() not in (*within, path.resolve()):
-                yield from _lines(included, folders, (*within, path.resolve()))
+            if included.resolve() not in within:
+                yield from _lines(included, folders, within)
+    yield from ((each, f"{path}:{n}") for n, each in enumerate(text[start:].split("\n"), line))
 
 
 def _text(path: Path) -> str:

@@ -1,4 +1,4 @@
-"""The accelerator's folder: what a physical-design team and a driver's author need."""
+"""The files that `generate` writes: what a physical-design team and a driver's author need."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,9 +6,8 @@ from typing import Any
 from hwsim.circuit.top_level import Circuit
 from hwsim.compiler import Executable, compile_graph
 from hwsim.compiler.emitter import Entry
-from hwsim.export.rendering import render
+from hwsim.files.templates import load_template
 from hwsim.ir.checkpoint import Checkpoint
-from hwsim.verification.stimulus.accelerator import self_test_scripts, vector_runs
 from hwsim_rtl import isa
 from hwsim_rtl.accelerator import registers
 
@@ -18,10 +17,26 @@ Files = dict[str, str | bytearray]
 _ACTIONS = ("poke", "peek", "set", "get", "wait", "reset")
 
 
-def hand_off_files(
+def circuit_files(circuit: Circuit, checkpoint: Checkpoint | None, batch: int, beam: int) -> Files:
+    """Each file's content, by its path in the folder."""
+    files: Files = {"design.toml": circuit.design.to_toml()}
+    if circuit.top == "accelerator":
+        return files | accelerator_files(circuit, checkpoint, batch, beam)
+    page = render("array.md" if circuit.top == "array" else "unit.md", circuit)
+    return files | {f"{circuit.module}.v": circuit.text, "README.md": page}
+
+
+def render(name: str, circuit: Circuit, **values: Any) -> str:
+    template = load_template(__package__, f"{name}.jinja")
+    return template.render(
+        circuit=circuit, config=circuit.config, verilog=circuit.verilog, **values
+    )
+
+
+def accelerator_files(
     circuit: Circuit, checkpoint: Checkpoint | None, batch: int, beam: int, seed: int = 0
 ) -> Files:
-    """Each file's content, by its path in the folder. `seed` chooses the bench's models."""
+    """The accelerator's folder. `seed` chooses the bench's models."""
     executable = None
     files: Files = {}
     if checkpoint:
@@ -51,6 +66,9 @@ def c_header(circuit: Circuit, checkpoint: Checkpoint | None, executable: Execut
 
 def _bench_files(circuit: Circuit, seed: int) -> Files:
     """The self-test that `verify` runs under cocotb, for a simulator alone."""
+    # The self-test needs PyTorch, which the other top levels should not wait for.
+    from hwsim.verification.stimulus.accelerator import self_test_scripts, vector_runs
+
     runs = vector_runs(self_test_scripts(circuit, seed), seed)
     memory = bytearray(runs[-1]["base"] + runs[-1]["memory_bytes"])
     for run in runs:
@@ -78,9 +96,8 @@ def _steps(run: dict[str, Any]) -> Iterator[tuple[str, int, int, str]]:
         if do in ("poke", "peek"):
             words = action.get("words") or [word for row in action["values"] for word in row]
             note = action.get("element", "").partition(":")[0]
-            yield from (
-                (do, run["base"] + address + 4 * n, word, note) for n, word in enumerate(words)
-            )
+            for n, word in enumerate(words):
+                yield do, run["base"] + address + 4 * n, word, note
         else:
             yield do, address, action.get("cycles", action.get("value")), action.get("element", "")
         if do == "reset":

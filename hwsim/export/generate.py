@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from hwsim.circuit.top_level import Circuit, make_circuit
+from hwsim.circuit.top_level import make_circuit
 from hwsim.design import Design
 from hwsim.errors import InputError
-from hwsim.export.rendering import render
+from hwsim.export.deliverables import circuit_files
 from hwsim.files import output_folder
 from hwsim.ir.checkpoint import Checkpoint, as_checkpoint
 
@@ -38,17 +38,3 @@ def generate(
     with output_folder(out, "generate") as folder:
         folder.replace_all(circuit_files(circuit, checkpoint, batch, beam))
     return folder.root / f"{circuit.module}.v"
-
-
-def circuit_files(
-    circuit: Circuit, checkpoint: Checkpoint | None, batch: int = 1, beam: int = 1
-) -> dict[str, str | bytearray]:
-    """Each file's content, by its path in the folder."""
-    files: dict[str, str | bytearray] = {"design.toml": circuit.design.to_toml()}
-    if circuit.top == "accelerator":
-        # The self-test needs PyTorch, which the other top levels should not wait for.
-        from hwsim.export.deliverables import hand_off_files
-
-        return files | hand_off_files(circuit, checkpoint, batch, beam)
-    page = render("array.md" if circuit.top == "array" else "unit.md", circuit)
-    return files | {f"{circuit.module}.v": circuit.text, "README.md": page}

@@ -63,7 +63,9 @@ def _timing(number: int, cell: Cell, pin: int) -> str:
     """The worst of the pin's arcs at each point."""
     arcs = [arc for arc in cell.arcs if arc.pin == pin]
     inverts = {arc.pin_edge != arc.output_edge for arc in arcs}
-    sense = "non" if len(inverts) > 1 else "negative" if True in inverts else "positive"
+    sense = "non"
+    if len(inverts) == 1:
+        sense = "negative" if True in inverts else "positive"
     down, across, _ = cell.arcs[0].delay
     text = f'timing () {{ related_pin : "i{pin}"; timing_sense : {sense}_unate;\n'
     for edge, word in ((RISE, "rise"), (FALL, "fall")):

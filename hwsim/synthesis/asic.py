@@ -41,8 +41,8 @@ class Run:
     # For the array: each layer in a block of rows, and then with one row.
     blocks: list[Job] = field(default_factory=list)
     single_rows: list[Job] = field(default_factory=list)
-    # For the accelerator: the cycles of each working unit, those of the stimulus before others.
-    working: dict[str, Switching] = field(default_factory=dict)
+    # For the accelerator: the cycles of each busy unit, those of the stimulus before others.
+    by_busy_unit: dict[str, Switching] = field(default_factory=dict)
 
 
 def scaling_to(library: Library) -> Scaling:
@@ -104,10 +104,10 @@ def exercise(
         return exercise_array(mapped, layers, observer)
     if circuit.top == "accelerator":
         tested = mapped.self_test()
-        working, macs = mapped.first_product(checkpoint, observer)
+        measured, macs = mapped.first_product(checkpoint, observer)
         model = checkpoint.origin.get("model") if checkpoint else "a random T5 of width 256"
         words = f"one token in {model}, up to the end of the encoder's first product"
-        return Run(words, together(working.values()), macs, working=tested | working)
+        return Run(words, together(measured.values()), macs, by_busy_unit=tested | measured)
     return _exercise_unit(mapped, checkpoint, observer)
 
 

@@ -43,7 +43,7 @@ class GateDevice(SimulatedDevice):
         self._words: deque[tuple[int, int, bool]] = deque()
         self._answers: deque[int] = deque()
         self._spent: dict[str, Switching] = {}
-        self._working, self._since = _FETCHING, simulator.switching()
+        self._busy_unit, self._since = _FETCHING, simulator.switching()
         self._next_unit = (-1, _FETCHING)
 
         host, bus = self._host, self._bus
@@ -55,17 +55,17 @@ class GateDevice(SimulatedDevice):
         reset(simulator)
 
     def take_spent(self) -> dict[str, Switching]:
-        """What has happened since the last call, by the unit that was working."""
-        self._hand_over(self._working)
+        """What has happened since the last call, by the unit that was busy."""
+        self._hand_over(self._busy_unit)
         spent, self._spent = self._spent, {}
         return spent
 
     def _hand_over(self, unit: str) -> None:
         now = self._simulator.switching()
         if (part := now - self._since).cycles:
-            before = self._spent.get(self._working)
-            self._spent[self._working] = before + part if before else part
-        self._working, self._since = unit, now
+            before = self._spent.get(self._busy_unit)
+            self._spent[self._busy_unit] = before + part if before else part
+        self._busy_unit, self._since = unit, now
 
     def _ask(self, command: str, first: int, second: int = 0) -> int:
         host = self._host
@@ -112,7 +112,7 @@ class GateDevice(SimulatedDevice):
             self._words.popleft()
         if bus.bvalid.value:
             self._answers.popleft()
-        if now == self._next_unit[0] and self._next_unit[1] != self._working:
+        if now == self._next_unit[0] and self._next_unit[1] != self._busy_unit:
             self._hand_over(self._next_unit[1])
         if bus.arvalid.value:
             address, last = bus.araddr.value, bus.arlen.value
@@ -122,12 +122,13 @@ class GateDevice(SimulatedDevice):
         if bus.awvalid.value:
             word, strobes = self._memory[bus.awaddr.value :][:size], bus.wstrb.value
             for n, byte in enumerate(bus.wdata.value.to_bytes(size, "little")[: len(word)]):
-                word[n] = byte if strobes >> n & 1 else word[n]
+                if strobes >> n & 1:
+                    word[n] = byte
             self._answers.append(due)
 
     def _fetch(self, instruction: Instruction) -> None:
         self.on_fetch(instruction)
-        if self._working != _FETCHING:
+        if self._busy_unit != _FETCHING:
             self._hand_over(_FETCHING)
         # The fetch began a little before its request reached the bus.
         began = self._simulator.cycle - _request_cycles(self._config)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property, reduce
 from operator import add
 from typing import Any
@@ -19,16 +19,20 @@ from hwsim.cost.technologies.sram import SramTable
 from hwsim.ir.checkpoint import Checkpoint
 from hwsim.synthesis import stream_bench
 from hwsim.synthesis.bus_bench import GateDevice
-from hwsim.synthesis.closure import close_timing
+from hwsim.synthesis.flattening import flatten
 from hwsim.synthesis.library import Library
+from hwsim.synthesis.mapping import EFFORTS, Mapper, split
 from hwsim.synthesis.power import PowerModel, Switching, UnitEnergies
 from hwsim.synthesis.simulator import Observer, Simulator
-from hwsim.verification.check import Mismatch, RtlCheck
-from hwsim.verification.stimulus import make_vectors, real_tensors, vectors
+from hwsim.synthesis.timing import Timing
+from hwsim.verification.stimulus import real_tensors, vectors
+from hwsim.verification.stimulus.bench_vectors import make_vectors
 from hwsim.verification.stimulus.products import Product, array_job
 from hwsim.verification.stimulus.script import translation_script
+from hwsim.verification.verdict import RtlCheck
 from hwsim_rtl.accelerator.instruction import PRODUCTS
 from hwsim_rtl.benches.files import Scoreboard
+from hwsim_rtl.verilog import Verilog
 
 # Any token of the miniature models that is not special.
 _MINIATURE_TOKEN = 2
@@ -42,6 +46,29 @@ class Target:
     srams: SramTable
     clock_ns: float | None = None
     threads: int | None = None
+
+
+def close_timing(
+    verilog: Verilog, library: Library, srams: SramTable, clock_ns: float | None, threads: int
+) -> Timing:
+    """Map for the least area, and then speed up the modules that miss the clock.
+
+    `Timing.netlist` is the first netlist that meets `clock_ns`, or else the fastest.
+    """
+    modules, mapper = split(verilog), Mapper(library, clock_ns, threads)
+    efforts = dict.fromkeys(modules, 0)
+    parts = mapper.map(modules, efforts)
+    best = timing = Timing(flatten(verilog, modules, parts, library), srams)
+    while clock_ns is not None and timing.period_ns > clock_ns:
+        late = sorted(timing.late_modules(clock_ns))
+        raised = {name: efforts[name] + 1 for name in late if efforts[name] + 1 < len(EFFORTS)}
+        if not raised:
+            break
+        efforts |= raised
+        parts |= mapper.map(modules, raised)
+        timing = Timing(flatten(verilog, modules, parts, library), srams)
+        best = min(best, timing, key=lambda each: each.period_ns)
+    return best
 
 
 class _ProductDone(Exception):
@@ -71,9 +98,7 @@ class MappedCircuit:
     @property
     def check(self) -> RtlCheck:
         """All that has been compared with the golden model so far."""
-        board, first = self._board, self._board.first_mismatch
-        mismatch = Mismatch(first["element"], first["expected"], first["actual"]) if first else None
-        return RtlCheck("gates", board.compared, board.mismatches, board.configuration, mismatch)
+        return RtlCheck.of("gates", asdict(self._board))
 
     def play(self, run: dict[str, Any], observer: Observer | None = None) -> Switching:
         """One run of a vector file."""
@@ -91,7 +116,7 @@ class MappedCircuit:
         return self.play(run, observer)
 
     def self_test(self) -> dict[str, Switching]:
-        """The accelerator translates with a miniature T5. Returns each working unit's cycles."""
+        """The accelerator translates with a miniature T5. Returns each busy unit's cycles."""
         checkpoint = self._miniature()
         source = [_MINIATURE_TOKEN, _MINIATURE_TOKEN + 1]
         executable = self._compile(checkpoint, source_tokens=len(source))
@@ -105,7 +130,7 @@ class MappedCircuit:
     ) -> tuple[dict[str, Switching], int]:
         """The accelerator takes one token to the end of the encoder's first matrix product.
 
-        Returns each working unit's cycles, and the MACs. Nothing has left the chip by then.
+        Returns each busy unit's cycles, and the MACs. Nothing has left the chip by then.
         """
         token = real_tensors.source_tokens(checkpoint)[-2:][0] if checkpoint else _MINIATURE_TOKEN
         executable = self._compile(checkpoint or self._miniature(d_model=256, d_kv=128), 1)

@@ -6,7 +6,7 @@ from typing import Any
 from tabulate import tabulate
 
 from hwsim.synthesis.timing import Path
-from hwsim.verification.check import RtlCheck
+from hwsim.verification.verdict import RtlCheck
 
 FORMAT = 1
 CAVEAT = (

@@ -130,7 +130,7 @@ def array_use(product: Product, cycles: int) -> ArrayUse:
         cycles=cycles,
         macs=macs,
         partial_products=macs * product.x_format.bits * product.weight_format.bits,
-        rectified_macs=macs * is_rectified(product.x_format),
+        rectified_macs=macs if is_rectified(product.x_format) else 0,
         weights=product.weight.size,
         results=rows * len(product.weight),
     )

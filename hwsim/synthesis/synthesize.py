@@ -14,7 +14,7 @@ from hwsim.eda.yosys import require_yosys
 from hwsim.errors import InputError
 from hwsim.files import output_folder
 from hwsim.ir.checkpoint import Checkpoint, as_checkpoint
-from hwsim.synthesis.fpga import FpgaSynthesis, synthesize_fpga
+from hwsim.synthesis.fpga.flow import FpgaSynthesis, synthesize_fpga
 from hwsim.synthesis.library import Paths, load_library
 
 if TYPE_CHECKING:
@@ -57,6 +57,7 @@ def synthesize(
         raise InputError("a waveform needs a folder: add --out")
     if threads is not None and threads < 1:
         raise InputError(f"threads cannot be {threads}: give a whole number from 1 up")
+    check_clock(clock_ns)
     checkpoint = None if checkpoint is None else as_checkpoint(checkpoint)
     circuit = make_circuit(design, top, checkpoint)
     require_yosys()
@@ -67,7 +68,6 @@ def synthesize(
                 circuit, str(fpga), clock_ns=clock_ns, route=route, folder=folder
             )
         srams = None if technology is None else _srams_of(technology)
-        check_clock(clock_ns)
         library = load_library(liberty, dont_use)
         # The golden model needs PyTorch, which a bad file or an FPGA should not wait for.
         from hwsim.synthesis import asic

@@ -3,7 +3,7 @@
 import json
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,53 +18,12 @@ from hwsim.eda.sources import Sources, read_sources
 from hwsim.errors import InputError, require_extra
 from hwsim.files import output_folder
 from hwsim.ir.checkpoint import Checkpoint, as_checkpoint
+from hwsim.verification.verdict import RtlCheck
 from hwsim_rtl.benches.files import Scoreboard
 
 Files = str | Path | Sequence[str | Path]
 
 _VECTORS = "vectors.json"
-
-
-@dataclass(frozen=True)
-class Mismatch:
-    """`actual` is text where the hardware gave X bits, or nothing."""
-
-    element: str
-    expected: Any
-    actual: Any
-
-    def __str__(self) -> str:
-        return f"{self.element}: expected {self.expected}, got {self.actual}"
-
-
-@dataclass(frozen=True)
-class RtlCheck:
-    """The outcome of `verify`. `configuration` is the hash in the Verilog and the vectors."""
-
-    simulator: str
-    compared: int
-    mismatches: int
-    configuration: str
-    first_mismatch: Mismatch | None = None
-    waveform: Path | None = None
-
-    @property
-    def passed(self) -> bool:
-        """A check that compared nothing has not passed."""
-        return self.compared > 0 and self.mismatches == 0
-
-    def to_dict(self) -> dict[str, Any]:
-        return {**asdict(self), "waveform": self.waveform and str(self.waveform)}
-
-    def __str__(self) -> str:
-        lines = [
-            f"{'PASS' if self.passed else 'FAIL'}: {self.mismatches} of {self.compared} "
-            f"comparisons differ under {self.simulator} (configuration {self.configuration})"
-        ]
-        lines += [f"first mismatch: {self.first_mismatch}"] * bool(self.first_mismatch)
-        return "\n".join(lines + [f"waveform: {self.waveform}"] * bool(self.waveform))
-
-    __repr__ = __str__
 
 
 def verify(
@@ -93,12 +52,12 @@ def verify(
     if whole_model:
         require_verilator()
         compile_graph(whole_model.graph, circuit.design)
-    files = listed(verilog)
-    sources, module = (
-        _read_module(circuit, files) if files else (Sources(circuit.text), circuit.module)
-    )
+    if files := listed(verilog):
+        sources, module = _read_module(circuit, files)
+    else:
+        sources, module = Sources(circuit.text), circuit.module
     # The golden model needs PyTorch, which `generate` should not wait for.
-    from hwsim.verification.stimulus import make_vectors
+    from hwsim.verification.stimulus.bench_vectors import make_vectors
 
     if top == "accelerator":
         progress.note(f"translating on two miniature models under {first_simulator}")
@@ -125,15 +84,8 @@ def _with_sentence(
     cycles = sum(action.get("cycles", 0) for action in script.actions)
     with simulated_device(harness, script.executable, cycles) as device:
         device.play(script.actions, board)
-    first = board.first_mismatch
-    return replace(
-        check,
-        compared=check.compared + board.compared,
-        mismatches=board.mismatches,
-        first_mismatch=Mismatch(first["element"], first["expected"], first["actual"])
-        if first
-        else None,
-    )
+    sentence = RtlCheck.of(check.simulator, asdict(board))
+    return replace(sentence, compared=check.compared + sentence.compared)
 
 
 def replay(
@@ -147,26 +99,24 @@ def replay(
     """Run a vector file's bench. Refuses Verilog that was made for another configuration."""
     sources = Sources(verilog) if isinstance(verilog, str) else verilog
     _check_configuration(sources.text, vectors["configuration"], "the Verilog")
-    bench = Bench(simulator, sources, module, parameters)
+    bench = Bench(simulator, sources, module, parameters or {})
     report = bench.run(vectors)
-    check = RtlCheck(simulator, report["compared"], report["mismatches"], report["configuration"])
-    if not (first := report["first_mismatch"]):
+    check = RtlCheck.of(simulator, report)
+    if not check.first_mismatch:
         return check
-    to_failure = {**vectors, "runs": vectors["runs"][: first.pop("run") + 1]}
+    to_failure = {**vectors, "runs": vectors["runs"][: report["first_mismatch"]["run"] + 1]}
     waveform = keep_evidence(bench, to_failure, out, {_VECTORS: json.dumps(vectors)})
-    return replace(check, first_mismatch=Mismatch(**first), waveform=waveform)
+    return replace(check, waveform=waveform)
 
 
 def keep_evidence(
     bench: Bench, failure: dict[str, Any], out: str | Path | None, files: Mapping[str, str]
 ) -> Path | None:
     """Leave `files` and the waveform of the vectors `failure` in `out`. Returns the waveform."""
-    with tempfile.TemporaryDirectory(prefix="hwsim-") as work:
-        waveform = bench.record(failure, Path(work))
-        recorded = {waveform.name: waveform.read_bytes()} if waveform else {}
+    waveforms = bench.record(failure)
     with output_folder(out or tempfile.mkdtemp(prefix="hwsim-mismatch-"), "verify") as folder:
-        folder.replace_all({**files, **recorded})
-    return waveform and folder.root / waveform.name
+        folder.replace_all({**files, **waveforms})
+    return next((folder.root / name for name in waveforms), None)
 
 
 def check_options(seed: int, out: str | Path | None) -> None:
@@ -178,7 +128,9 @@ def check_options(seed: int, out: str | Path | None) -> None:
 
 
 def listed(files: Files | None) -> list[Path]:
-    return [Path(file) for file in ([files] if isinstance(files, str | Path) else files or ())]
+    if isinstance(files, str | Path):
+        return [Path(files)]
+    return [Path(file) for file in files or ()]
 
 
 def untimed(vectors: dict[str, Any], sources: Sources) -> dict[str, Any]:

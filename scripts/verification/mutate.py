@@ -23,15 +23,14 @@ from equivalence import proved_equivalent
 from faults import Fault, all_faults
 from tabulate import tabulate
 
-import hwsim_rtl.benches
 from hwsim import progress
 from hwsim.cache import cached_json, fingerprint
 from hwsim.circuit.top_level import UNITS, Circuit, make_circuit
 from hwsim.design import Design
 from hwsim.eda.simulators import Bench, require_simulator
 from hwsim.eda.sources import Sources
-from hwsim.export.deliverables import hand_off_files
-from hwsim.verification.stimulus import make_vectors
+from hwsim.export.deliverables import accelerator_files
+from hwsim.verification.stimulus.bench_vectors import make_vectors
 from hwsim_rtl.arithmetic import ceil_div
 
 FORMAT = 1
@@ -79,10 +78,7 @@ def benches(top: str) -> Callable[[str], bool]:
     """Whether Verilog passes `hwsim verify`, and for an accelerator its folder's bench as well."""
     circuit, simulator = circuit_of(top), require_simulator("icarus")
     vectors = make_vectors(circuit, None, seed=0)
-    folder = hand_off_files(circuit, None, 1, 1) if top == "accelerator" else None
-
-    bench_code = sorted(Path(hwsim_rtl.benches.__file__).parent.glob("*.py"))
-    key = fingerprint(vectors, repr(folder), *(path.read_bytes() for path in bench_code))
+    folder = accelerator_files(circuit, None, 1, 1) if top == "accelerator" else None
 
     def simulate(verilog: str) -> bool:
         if folder and not _passes_plain_bench(verilog, folder):
@@ -90,7 +86,7 @@ def benches(top: str) -> Callable[[str], bool]:
         return not Bench(simulator, Sources(verilog), circuit.module).run(vectors)["mismatches"]
 
     def passes(verilog: str) -> bool:
-        return cached_json("mutation", fingerprint(key, verilog), lambda: simulate(verilog))
+        return cached_json("mutation", fingerprint(top, verilog), lambda: simulate(verilog))
 
     if not passes(circuit.text):
         sys.exit(f"the {top} fails with no fault planted")
@@ -154,7 +150,8 @@ def page(trials: Sequence[Trial], command: str) -> str:
         columns = 5 if outcome == "argued equivalent" else 4
         headers = ("Top", "Line", "Was", "Fault", "Reason")[:columns]
         table = tabulate([row[:columns] for row in rows], headers, "pipe")
-        parts += [f"## {outcome.capitalize()}", table] * bool(rows)
+        if rows:
+            parts += [f"## {outcome.capitalize()}", table]
     return "\n\n".join(parts) + "\n"
 
 

@@ -23,8 +23,8 @@ from hwsim.cost.counting.cycles import count_workload
 from hwsim.cost.counting.workload import decoded_as, schedule
 from hwsim.export.deliverables import c_header
 from hwsim.verification.check import replay, verify
-from hwsim.verification.stimulus import vector_file
 from hwsim.verification.stimulus.accelerator import vector_runs
+from hwsim.verification.stimulus.bench_vectors import vector_file
 from hwsim.verification.stimulus.script import translation_script
 from hwsim_rtl import isa
 from hwsim_rtl.benches.files import Scoreboard

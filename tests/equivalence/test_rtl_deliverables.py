@@ -15,7 +15,7 @@ from hwsim.circuit.top_level import make_circuit
 from hwsim.cli import main
 from hwsim.design import Design
 from hwsim.design.numerics import ROUNDING_MODES
-from hwsim.export.deliverables import hand_off_files
+from hwsim.export.deliverables import accelerator_files
 from hwsim_rtl.verilog import RESETS
 from tests.tiny_models import tiny_checkpoint
 
@@ -74,7 +74,7 @@ def random_settings(seed):
 def test_bits_and_counters_on_random_machines_widths_and_shapes(seed, tmp_path):
     design = Design().with_settings(random_settings(seed))
     circuit = make_circuit(design, "accelerator", reset=RESETS[seed % len(RESETS)])
-    for name, content in hand_off_files(circuit, None, 1, 1, seed).items():
+    for name, content in accelerator_files(circuit, None, 1, 1, seed).items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
     assert re.match(r"PASS: \d{3} comparisons", run_bench(tmp_path).stdout)

@@ -5,10 +5,11 @@ import pytest
 from hwsim.circuit.top_level import make_circuit
 from hwsim.design import Design, Numerics
 from hwsim.design.numerics import ROUNDING_MODES
-from hwsim.eda.simulators import simulate
+from hwsim.eda.simulators import Bench
+from hwsim.eda.sources import Sources
 from hwsim.export.generate import generate
 from hwsim.verification.check import verify
-from hwsim.verification.stimulus import make_vectors
+from hwsim.verification.stimulus.bench_vectors import make_vectors
 from hwsim.verification.stimulus.rows import ROW_UNITS
 from tests.tiny_models import tiny_checkpoint
 
@@ -38,15 +39,13 @@ def test_random_and_corner_rows(top, rounding, values):
 
 
 @pytest.mark.parametrize("top", ROW_UNITS)
-def test_a_unit_that_breaks_ties_the_wrong_way_fails(top, tmp_path):
+def test_a_unit_that_breaks_ties_the_wrong_way_fails(top):
     settings = {"token_ranges": True, "table_index_bits": 3}
     wanted, built = (
         make_circuit(Design().with_settings({**settings, "rounding": rounding}), top)
         for rounding in ("half_even", "half_up")
     )
-    report, _ = simulate(
-        "icarus", built.text, built.module, make_vectors(wanted, None, 0), tmp_path
-    )
+    report = Bench("icarus", Sources(built.text), built.module).run(make_vectors(wanted, None, 0))
     assert 0 < report["mismatches"] < report["compared"] / 2
 
 

@@ -12,7 +12,7 @@ from hwsim.verification.formal.netlist import read_netlist
 from hwsim.verification.formal.outcome import Deadline
 from hwsim.verification.formal.simulation import Simulation
 from hwsim.verification.formal.terms import Terms
-from hwsim.verification.stimulus import make_vectors
+from hwsim.verification.stimulus.bench_vectors import make_vectors
 from hwsim_rtl.benches.player import Stalls
 from tests.tiny_library import liberty
 

@@ -100,20 +100,20 @@ def _area_prices(measured: Measured) -> dict[str, Terms]:
 
 
 def _cycle_prices(accelerators: Sequence[Point]) -> dict[str, Terms]:
-    def price(record: Record, working: str, unit: str) -> float:
+    def price(record: Record, busy: str, unit: str) -> float:
         spent = record["cycle_pj"]
-        if "token_range" not in spent and "token_range" in (working, unit):
+        if "token_range" not in spent and "token_range" in (busy, unit):
             if unit in ("token_range", _LIKE_TOKEN_RANGE):
-                working, unit = (unit if working == unit else "sequencer"), _LIKE_TOKEN_RANGE
-            working = working.replace("token_range", _LIKE_TOKEN_RANGE)
-        return float(spent[working][unit] / record["units"][unit]["logic_area_um2"] * 1e6)
+                busy, unit = (unit if busy == unit else "sequencer"), _LIKE_TOKEN_RANGE
+            busy = busy.replace("token_range", _LIKE_TOKEN_RANGE)
+        return float(spent[busy][unit] / record["units"][unit]["logic_area_um2"] * 1e6)
 
     return {
-        working: {
-            unit: _short(max(fmean(price(record, working, unit) for _, record in accelerators), 0))
+        busy: {
+            unit: _short(max(fmean(price(record, busy, unit) for _, record in accelerators), 0))
             for unit in gate_counts.OTHER_UNITS
         }
-        for working in gate_counts.BUSY_UNITS
+        for busy in gate_counts.BUSY_UNITS
     }
 
 

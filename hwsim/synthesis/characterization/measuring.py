@@ -128,7 +128,7 @@ class Measurer:
             run, n = asic.exercise(mapped, checkpoint), mapped.netlist
             cycle_pj = {
                 unit: (mapped.energies(part).dynamic_logic / part.cycles).tolist()
-                for unit, part in run.working.items()
+                for unit, part in run.by_busy_unit.items()
             }
             sizes = {(m.words, m.bits) for m in gate_counts.main_memories(circuit.config)}
             main = [sram for sram in n.srams if (sram.memory.depth, sram.memory.width) in sizes]

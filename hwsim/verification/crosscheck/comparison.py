@@ -5,7 +5,7 @@ import math
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
@@ -18,7 +18,6 @@ from hwsim.files import prefix_errors
 from hwsim.ir.formats import Tensor
 from hwsim.ir.graph import Array
 from hwsim.progress import abridged, counted
-from hwsim.verification.check import Mismatch
 from hwsim.verification.crosscheck.arrangements import Fit
 from hwsim.verification.crosscheck.cases import RAW_SUFFIX, Case
 from hwsim.verification.crosscheck.diagnosis import Diagnosis, diagnose
@@ -30,6 +29,7 @@ from hwsim.verification.crosscheck.dumps import (
     from_file,
 )
 from hwsim.verification.crosscheck.vector_files import ARRAY_FILE_ERRORS, read_folder
+from hwsim.verification.verdict import Mismatch, Verdict
 
 _MAX_SPARE_VALUES = 20_000_000
 
@@ -42,8 +42,8 @@ class _Archived:
     member: zipfile.ZipInfo
 
 
-@dataclass(frozen=True)
-class Comparison:
+@dataclass(frozen=True, repr=False)
+class Comparison(Verdict):
     """The outcome of `compare`. `operations` are those of the dump, in the order of execution."""
 
     operations: tuple[str, ...]
@@ -54,29 +54,15 @@ class Comparison:
     diagnosis: Diagnosis
     notes: tuple[str, ...] = ()
 
-    @property
-    def passed(self) -> bool:
-        return self.compared > 0 and self.mismatches == 0
-
-    def to_dict(self) -> dict[str, Any]:
-        content = asdict(self)
-        diagnosis = content.pop("diagnosis")
-        return content | diagnosis
-
     def __str__(self) -> str:
         where = counted(len(self.operations), "operation")
         if len(self.operations) == 1:
             where = self.operations[0]
         elif self.differing:
             where = f"{len(self.differing)} of {where}"
-        verdict = "PASS" if self.passed else "FAIL"
-        lines = [f"{verdict}: {self.mismatches} of {self.compared} values differ in {where}"]
-        if self.first_mismatch:
-            lines.append(f"first mismatch: {self.first_mismatch}")
-        lines += self.diagnosis.lines(several=len(self.operations) > 1)
-        return "\n".join([*lines, *(f"note: {note}" for note in self.notes)])
-
-    __repr__ = __str__
+        explained = self.diagnosis.lines(several=len(self.operations) > 1)
+        notes = (f"note: {note}" for note in self.notes)
+        return self._text(f"values differ in {where}", *explained, *notes)
 
 
 def compare(
@@ -151,7 +137,9 @@ def _first_mismatch(case: Case, fit: Fit) -> Mismatch:
     if not fit.differing.any():
         return Mismatch(f"{case.name}, after its end", "nothing", counted(fit.surplus, "value"))
     n = int(fit.differing.argmax())
-    actual = "nothing" if fit.missing[n] else "X" if fit.unknown[n] else int(fit.actual[n])
+    actual: int | str = int(fit.actual[n])
+    if fit.missing[n] or fit.unknown[n]:
+        actual = "nothing" if fit.missing[n] else "X"
     index = tuple(map(int, np.unravel_index(n, codes.shape)))
     return Mismatch(f"{case.name}, {case.element(index)}", int(codes[index]), actual)
 

@@ -1,8 +1,7 @@
 """`verify_module`: a user's own MAC array under cocotb, through a port map."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -23,13 +22,14 @@ from hwsim.ir.checkpoint import Checkpoint, as_checkpoint
 from hwsim.verification import check as ours
 from hwsim.verification.crosscheck.diagnosis import Diagnosis
 from hwsim.verification.crosscheck.module_runs import diagnose_report, up_to_failure, vector_file
+from hwsim.verification.verdict import Mismatch, Verdict
 from hwsim_rtl.benches.files import PortMapError
 from hwsim_rtl.benches.portmap import PortMap
 from hwsim_rtl.benches.tiling import with_lane_counts
 
 
-@dataclass(frozen=True)
-class ModuleCheck:
+@dataclass(frozen=True, repr=False)
+class ModuleCheck(Verdict):
     """The outcome of `verify_module`. `scope` says what the module was checked on."""
 
     module: str
@@ -37,33 +37,14 @@ class ModuleCheck:
     simulator: str
     compared: int
     mismatches: int
-    first_mismatch: ours.Mismatch | None = None
+    first_mismatch: Mismatch | None = None
     diagnosis: Diagnosis = Diagnosis()
     waveform: Path | None = None
 
-    @property
-    def passed(self) -> bool:
-        return self.compared > 0 and self.mismatches == 0
-
-    def to_dict(self) -> dict[str, Any]:
-        content = {**asdict(self), "waveform": self.waveform and str(self.waveform)}
-        diagnosis = content.pop("diagnosis")
-        return content | diagnosis
-
     def __str__(self) -> str:
-        lines = [
-            f"{'PASS' if self.passed else 'FAIL'}: {self.mismatches} of {self.compared} "
-            f"comparisons differ for {self.module} under {self.simulator}",
-            f"checked on: {self.scope}",
-        ]
-        if self.first_mismatch:
-            lines.append(f"first mismatch: {self.first_mismatch}")
-        lines += self.diagnosis.lines(several=True)
-        if self.waveform:
-            lines.append(f"waveform: {self.waveform}")
-        return "\n".join(lines)
-
-    __repr__ = __str__
+        headline = f"comparisons differ for {self.module} under {self.simulator}"
+        explained = self.diagnosis.lines(several=True)
+        return self._text(f"{headline}\nchecked on: {self.scope}", *explained)
 
 
 def verify_module(
@@ -90,7 +71,7 @@ def verify_module(
         content, folder, name = dict(ports), Path(), "the port map"
     else:
         content, folder, name = read_toml(ports, "port map"), Path(ports).parent, str(ports)
-    with _prefix_errors(name):
+    try:
         given = PortMap.from_dict(content)
         design = _sized(design, given)
         bench = _bench(given, folder, ours.listed(verilog), require_simulator(simulator))
@@ -102,12 +83,6 @@ def verify_module(
             raise PortMapError(f'only dataflow = "hwsim" goes with --top {top}')
         check = partial(check, design=design, checkpoint=checkpoint, out=out, seed=seed)
         return run_with_fallback(lambda name: check(replace(bench, simulator=name)), simulator)
-
-
-@contextmanager
-def _prefix_errors(name: str) -> Iterator[None]:
-    try:
-        yield
     except (PortMapError, PortError) as error:
         raise InputError(f"{name}: {error}") from error
 
@@ -183,16 +158,14 @@ def _check_array(
         f"{limits.max_inputs} products, {'raw' if ports.is_raw else result} results"
     )
     counts = report["compared"], report["mismatches"]
-    check = ModuleCheck(bench.module, scope, bench.simulator, *counts)
+    check = ModuleCheck(bench.module, scope, bench.simulator, *counts, Mismatch.first_of(report))
     if not (first := report["first_mismatch"]):
         return check
-    failed = first.pop("run")
+    failed = first["run"]
     diagnosis = diagnose_report(report, vectors["runs"][failed], cases, ports)
     again = up_to_failure(vectors, failed, first["element"])
     waveform = ours.keep_evidence(bench, again, out, {})
-    return replace(
-        check, first_mismatch=ours.Mismatch(**first), diagnosis=diagnosis, waveform=waveform
-    )
+    return replace(check, diagnosis=diagnosis, waveform=waveform)
 
 
 def _check_our_ports(
@@ -210,17 +183,13 @@ def _check_our_ports(
     circuit = make_circuit(design, top, checkpoint)
     if unknown := set(ports.names) - {port.name for port in circuit.verilog.ports}:
         raise PortMapError(f"our {top} has no port {min(unknown)}: see hwsim generate's README.md")
-    from hwsim.verification.stimulus import make_vectors
+    from hwsim.verification.stimulus.bench_vectors import make_vectors
 
     names = {"clk": ports.clock, "rst": ports.reset, **ports.names}
     vectors = {**make_vectors(circuit, checkpoint, seed), "names": names, "tie": ports.tie}
+    vectors = ours.untimed(vectors, bench.sources)
     check = ours.replay(
-        ours.untimed(vectors, bench.sources),
-        bench.sources,
-        bench.module,
-        bench.simulator,
-        out,
-        bench.parameters,
+        vectors, bench.sources, bench.module, bench.simulator, out, bench.parameters
     )
     scope = f"the streams of our {top}, as {design.name}"
     counts = check.compared, check.mismatches, check.first_mismatch

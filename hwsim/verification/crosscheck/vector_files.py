@@ -12,11 +12,11 @@ from tokenize import TokenError
 from typing import Any
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from hwsim import progress
 from hwsim.errors import InputError
 from hwsim.files import OutputFolder, check_format, prefix_errors, read_json
+from hwsim.files.templates import load_template
 from hwsim.ir import graph as g
 from hwsim.ir.formats import Format, Tensor
 from hwsim.verification.crosscheck.cases import Case, operand_names
@@ -78,9 +78,9 @@ def write_folder(
     for name, tensor in progress.track(tensors.items(), "writing vectors", "file"):
         with folder.writing(name) as draft:
             _write_hex(draft, arrays[tensor["array"]], tensor["bits"])
-    rounding = about["numerics"]["rounding"]
+    bench, rounding = load_template(__package__, f"{BENCH}.jinja"), about["numerics"]["rounding"]
     for name, operation in benches.items():
-        folder.write(name, _bench().render(operation=operation, rounding=rounding))
+        folder.write(name, bench.render(operation=operation, rounding=rounding))
     # The arrays come last, so that `compare` refuses a folder that was never finished.
     with folder.writing(ARRAYS) as draft:
         np.savez(draft, **arrays)  # type: ignore[arg-type]
@@ -124,9 +124,8 @@ def _tensors(case: Case) -> Iterator[tuple[str, g.Array, Format, str]]:
     for role, value in op.constants.items():
         if isinstance(value, np.ndarray):
             if role in ("bias", "multiplier", "shift", "gain"):
-                value = np.broadcast_to(
-                    value, len(op.table) if isinstance(op, g.Gather) else columns
-                )
+                length = len(op.table) if isinstance(op, g.Gather) else columns
+                value = np.broadcast_to(value, length)
             yield role, value, getattr(op, f"{role}_format", _STORED_AS.get(role, _WORD)), ""
     if case.accumulators is not None:
         yield "accumulators", case.accumulators, _WIDE, ""
@@ -168,15 +167,3 @@ def _write_hex(path: Path, codes: g.Array, bits: int) -> None:
             for place in range(digits):
                 lines[:, digits - 1 - place] = _DIGITS[(words >> 4 * place).astype(np.uint8) & 15]
             file.write(lines.data)
-
-
-@cache
-def _bench() -> Any:
-    environment = Environment(
-        loader=PackageLoader("hwsim.verification.crosscheck"),
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    return environment.get_template(f"{BENCH}.jinja")

@@ -3,17 +3,17 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.resources import files
 from itertools import product
 from typing import Any
 
 from hwsim.circuit.top_level import Circuit
 from hwsim.design.numerics import ROUNDING_MODES
 from hwsim.ir.formats import LOGIT_BITS
-from hwsim.verification.formal.netlist import read_netlist
+from hwsim.verification.formal.netlist import Netlist, read_netlist
 from hwsim.verification.formal.outcome import Counterexample, Deadline, Undecided
 from hwsim.verification.formal.simulation import Simulation, Transfer
 from hwsim.verification.formal.solver import can_be_set, find
-from hwsim.verification.formal.specification import specified
 from hwsim.verification.formal.terms import FALSE, TRUE, Bit, Terms, Word, constant, resized
 from hwsim_rtl.units import elementwise
 
@@ -22,6 +22,8 @@ _SCALE = ("row_multiplier", "row_shift", "bias", "multiplier", "shift")
 _AS_LOGITS = {"out_bits": LOGIT_BITS, "out_signed": 1, "out_zero": 0}
 _UNSCALED = {"row_multiplier": 1, "row_shift": 0, "bias": 0, "multiplier": 1, "shift": 0}
 _ZERO = constant(0)
+# Yosys takes seconds over each module of specification.v, and several proofs share one.
+_netlists: dict[str, Netlist] = {}
 
 
 @dataclass(frozen=True)
@@ -126,7 +128,7 @@ class Prover:
         zeros = {"x_zero": x_zero, "weight_zero": weight_zero}
 
         def wanted(i: int, j: int) -> tuple[dict[str, Any], Word, Bit]:
-            first, total = c.rows * step, starts[j]
+            first, total = c.rows if step else 0, starts[j]
             for code, weight in zip(x[i][first:], weights[j][first:], strict=True):
                 total, _ = self._specified("mac_step", sum=total, x=code, weight=weight, **zeros)
             inputs = {"partial_sum": starts[j], "x": x[i][first:], "weight": weights[j][first:]}
@@ -148,12 +150,13 @@ class Prover:
         job: dict[str, Word | int] = {"rows": rows, "outputs": outputs, "tiles": 2}
         job |= {"transposed": transposed, **_AS_LOGITS}
         job |= {"activation_signed": signs[0], "weight_signed": signs[1], "accumulator_bits": bits}
-        job |= {"activation_zero": x_zero, "weight_zero": weight_zero} if c.zero_points else {}
+        if c.zero_points:
+            job |= {"activation_zero": x_zero, "weight_zero": weight_zero}
         halves = (slice(c.rows), slice(c.rows, None))
         tiles = [[column[half] for column in weights] for half in halves]
-        lines = [
-            line for tile in tiles for line in (zip(*tile, strict=True) if transposed else tile)
-        ]
+        if transposed:
+            tiles = [list(map(list, zip(*tile, strict=True))) for tile in tiles]
+        lines = [line for tile in tiles for line in tile]
         streams: dict[str, list[Transfer]] = {
             "job": [job],
             "weights": _packed([w for line in lines for w in line], c.weight_lanes, c.weight_bits),
@@ -223,3 +226,17 @@ def _packed(codes: Sequence[Word], lanes: int, bits: int) -> list[Transfer]:
     flat = [bit for code in codes for bit in resized(code, bits)]
     size = lanes * bits
     return [{"codes": tuple(flat[at : at + size])} for at in range(0, len(flat), size)]
+
+
+def specified(
+    function: str, inputs: dict[str, Word], terms: Terms, deadline: Deadline
+) -> tuple[Word, Bit]:
+    """The value of a module of specification.v, and whether its inputs are legal."""
+    if function not in _netlists:
+        text = files(__package__).joinpath("specification.v").read_text(encoding="utf-8")
+        _netlists[function] = read_netlist(text, function, deadline)
+    netlist = _netlists[function]
+    simulation = Simulation(netlist, terms, deadline)
+    simulation.drive(inputs)
+    legal = simulation.read("legal")[0] if "legal" in netlist.ports else TRUE
+    return simulation.read("y"), legal

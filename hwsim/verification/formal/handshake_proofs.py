@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
 from hwsim.circuit.top_level import Circuit
+from hwsim.files.templates import load_template
 from hwsim.verification.formal.engines import gates, search
 from hwsim.verification.formal.outcome import Counterexample, Deadline, Undecided
 from hwsim_rtl.verilog import Port
@@ -75,11 +74,9 @@ def check_streams(
     """The cycles after a reset that were checked, and the shortest breach of a rule in them."""
     streams = _streams(circuit)
     flags = [name for stream in streams for name in (stream.valid, stream.ready)]
-    flags += ["results_last"] if rules.shape else []
-    templates = Environment(
-        loader=PackageLoader(__package__, "."), undefined=StrictUndefined, trim_blocks=True
-    )
-    monitor = templates.get_template("monitor.v.jinja").render(
+    if rules.shape:
+        flags.append("results_last")
+    monitor = load_template(__package__, "monitor.v.jinja").render(
         module=circuit.module,
         active_low="input rst_n" in verilog,
         ports=[port for port in circuit.verilog.ports if port.name not in ("clk", "rst", "rst_n")],
@@ -98,7 +95,7 @@ def check_streams(
     if breach := search(blif, depth + 1, deadline, ignored=[last]):
         cycles = range(1, breach.cycles)
         trace = {
-            name: "".join("01"[(f"seen_{name}", at) in breach.ones] for at in cycles)
+            name: "".join("1" if (f"seen_{name}", at) in breach.ones else "0" for at in cycles)
             for name in flags
         }
         rule = list(rules.breaches)[breach.output]

@@ -85,7 +85,8 @@ class FormalCheck:
         for proof in self.proofs:
             if proof.status != "proved":
                 lines.append(f"\n{proof.name}: {proof.counterexample or proof.reason}")
-        verdict = "PASS" if self.passed else "FAIL" if self.count("refuted") else "UNPROVED"
+        failure = "FAIL" if self.count("refuted") else "UNPROVED"
+        verdict = "PASS" if self.passed else failure
         lines.append(
             f"\n{verdict}: {self.count('proved')} of {len(self.proofs)} proved by Yosys "
             f"{self.yosys} (configuration {self.configuration})"

@@ -79,8 +79,9 @@ def _of_design(
     if circuit.top == "array":
         tops += ["elementwise"]
     elif circuit.top == "accelerator":
-        absent = () if design.numerics.token_ranges else ("token_range",)
-        tops = ["array", *(unit for unit in UNITS if unit not in absent)]
+        tops = ["array", *UNITS]
+        if not design.numerics.token_ranges:
+            tops.remove("token_range")
     for top in tops:
         unit = make_circuit(design, top, checkpoint)
         yield from _of_unit(unit, unit.text, depth)
@@ -110,10 +111,8 @@ def _of_unit(circuit: Circuit, text: str, depth: int | None) -> Iterator[tuple[s
     if circuit.top == "elementwise":
         scope = f"all inputs: {c.code_bits}-bit codes, {c.requantizer.rounding}"
         yield "saturating adder", partial(_arithmetic, Prover.adder, circuit, text, scope)
-    yield (
-        f"handshakes of {circuit.top}",
-        partial(_streams, circuit, text, offer_rules(circuit), depth),
-    )
+    offers = offer_rules(circuit)
+    yield f"handshakes of {circuit.top}", partial(_streams, circuit, text, offers, depth)
     if rules := result_rules(circuit):
         yield f"result count of {circuit.top}", partial(_streams, circuit, text, rules, depth)
 

@@ -23,11 +23,8 @@ def _constants(
 ) -> tuple[g.Array, g.Array, g.Array]:
     """A bias, multiplier and shift that keep most results inside `out`, or that make many ties."""
     if ties:
-        return (
-            rng.integers(-3, 4, columns),
-            np.ones(columns, np.int64),
-            rng.integers(3, size=columns),
-        )
+        bias, shift = rng.integers(-3, 4, columns), rng.integers(3, size=columns)
+        return bias, np.ones(columns, np.int64), shift
     bias_peak = min(peak, 1 << config.bias_bits - 1)
     largest = min((1 << config.multiplier_bits) - 1, INTERMEDIATE_LIMIT // (2 * peak + 1))
     shift = (peak * largest).bit_length() - out.bits + rng.integers(-1, 2, columns)
@@ -44,16 +41,12 @@ def _cases(
     """
     for n, columns in enumerate(_COLUMNS):
         ties = n in (4, 5)
-        out = (
-            Format(LOGIT_BITS)
-            if n == 3
-            else random_format(rng, 3 if ties else int(rng.integers(4, 25)))
-        )
+        out = Format(LOGIT_BITS)
+        if n != 3:
+            out = random_format(rng, 3 if ties else int(rng.integers(4, 25)))
         plain = Format(min(3 if ties else 24, code_bits))
-        formats = [
-            replace(plain, zero=int(random_codes(rng, plain, ())) * (n % 3 == 0))
-            for _ in range(count)
-        ]
+        zeros = [int(random_codes(rng, plain, ())) for _ in range(count)]
+        formats = [replace(plain, zero=zero) if n % 3 == 0 else plain for zero in zeros]
         yield columns, ties, out, [(random_codes(rng, each, columns), each) for each in formats]
 
 
@@ -66,9 +59,8 @@ def elementwise_rows(config: Any, rng: Rng) -> Iterator[Row]:
     for n, (columns, ties, out, inputs) in enumerate(_cases(rng, config.code_bits, 2)):
         left, right = map(int, rng.integers(2 if ties else 36, size=2))
         shift = 1 + n % 2 if ties else max(max(left, right) + inputs[0][1].bits - out.bits, 0)
-        yield Row(
-            g.Add(f"add of {columns}", (), out, left, right, shift), inputs, subtract=n % 3 == 1
-        )
+        op = g.Add(f"add of {columns}", (), out, left, right, shift)
+        yield Row(op, inputs, subtract=n % 3 == 1)
 
 
 def activation_rows(config: Any, rng: Rng) -> Iterator[Row]:
@@ -77,12 +69,13 @@ def activation_rows(config: Any, rng: Rng) -> Iterator[Row]:
     knots[:4], knots[-1] = rng.integers(-3, 4, 4), 0
     for n, (columns, ties, out, inputs) in enumerate(_cases(rng, config.code_bits)):
         x_format = inputs[0][1]
-        shift = 1 if ties else max(x_format.bits - segments.bit_length() - n % 2, 0) * (n != 7)
+        shift = 1 if ties else max(x_format.bits - segments.bit_length() - n % 2, 0)
+        if n == 7:
+            shift = 0
         peak = x_format.peak + int(np.abs(knots).max())
         constants = _constants(rng, columns, peak, config.requantizer, out, ties)
-        yield Row(
-            g.Activation(f"activation of {columns}", (), out, *constants, knots, shift), inputs
-        )
+        op = g.Activation(f"activation of {columns}", (), out, *constants, knots, shift)
+        yield Row(op, inputs)
 
 
 def norm_rows(config: Any, rng: Rng) -> Iterator[Row]:
@@ -96,18 +89,11 @@ def norm_rows(config: Any, rng: Rng) -> Iterator[Row]:
         shift = np.clip(2 * bits + 4 - out.bits + rng.integers(-1, 2, columns), 0, MAX_SHIFT)
         if ties:
             # Without a gain, each bias reaches the rounding as it is.
-            gain, bias, shift = (
-                0 * gain,
-                rng.integers(-18, 18, columns),
-                rng.integers(3, size=columns),
-            )
+            gain = np.zeros_like(gain)
+            bias, shift = rng.integers(-18, 18, columns), rng.integers(3, size=columns)
         epsilon = 1 << 61 if n == 7 else int(rng.integers(1, 1000))
-        yield Row(
-            g.Norm(
-                f"norm {n}, of {columns}", (), out, gain, bias, shift, n % 2 == 0, epsilon, bits
-            ),
-            inputs,
-        )
+        constants = gain, bias, shift, n % 2 == 0, epsilon, bits
+        yield Row(g.Norm(f"norm {n}, of {columns}", (), out, *constants), inputs)
 
 
 def softmax_rows(config: Any, rng: Rng) -> Iterator[Row]:
@@ -119,35 +105,17 @@ def softmax_rows(config: Any, rng: Rng) -> Iterator[Row]:
     table[0], table[len(table) // 2] = largest - (2 << table_shift), largest
 
     def row(name: str, codes: g.Array, fraction_bits: int, sum_bits: int = 32, **more: Any) -> Row:
-        op = g.Softmax(
-            name,
-            (),
-            out,
-            table,
-            None,
-            False,
-            fraction_bits,
-            table_shift,
-            sum_bits,
-            config.reciprocal_bits,
-        )
+        constants = fraction_bits, table_shift, sum_bits, config.reciprocal_bits
+        op = g.Softmax(name, (), out, table, None, False, *constants)
         return Row(op, [(codes, scores)], **more)
 
     for n, columns in enumerate(_COLUMNS):
         fraction_bits = int(rng.integers(config.index_bits + 1))
         near = scores if n == 3 else Format(min(fraction_bits + 3, scores.bits))
-        more = {
-            "bias": random_codes(rng, near, columns),
-            "masked": rng.random(columns) < 0.3 * (n % 2),
-        }
-        sum_bits = out.bits if n == 5 else 32
-        yield row(
-            f"softmax of {columns}",
-            random_codes(rng, near, columns),
-            fraction_bits,
-            sum_bits,
-            **more,
-        )
+        bias = random_codes(rng, near, columns)
+        masked = rng.random(columns) < (0.3 if n % 2 else 0)
+        codes, sum_bits = random_codes(rng, near, columns), out.bits if n == 5 else 32
+        yield row(f"softmax of {columns}", codes, fraction_bits, sum_bits, bias=bias, masked=masked)
     yield row("ties", -np.arange(8), 1)
     yield row("one dominant score", np.array([scores.lowest, scores.highest, 0]), 0)
     yield row("512 equal scores", np.full(512, scores.lowest), 0)
@@ -161,7 +129,7 @@ def token_range_rows(config: Any, rng: Rng) -> Iterator[Row]:
         code_shift = 1 if ties else max(x_format.bits - out.bits - 6, 0)
         constants = multiplier, shift, code_shift, config.reciprocal_bits
         op = g.TokenRange(f"token range of {columns}", (), replace(out, zero=0), *constants)
-        yield Row(op, [(codes * (n != 2), replace(x_format, zero=0))])
+        yield Row(op, [(0 * codes if n == 2 else codes, replace(x_format, zero=0))])
     # A step of 1 has an odd reciprocal, so odd multiples of half its unit make ties.
     bits, x_format = config.reciprocal_bits, Format(min(config.code_bits, 24))
     codes = np.clip(np.arange(-4, 5) << bits - 1, x_format.lowest, x_format.highest)
@@ -180,14 +148,12 @@ ROW_UNITS: dict[str, tuple[Callable[[Any, Rng], Iterator[Row]], Any]] = {
 def real_rows(top: str, trace: Trace, rng: Rng) -> Iterator[Row]:
     """A row of each kind of operation that the unit serves, from a real sentence."""
     for op in one_of_each_kind(trace.graph, ROW_UNITS[top][1], rng):
-        codes, more = [trace.codes[name] for name in op.inputs], {}
+        codes, bias = [trace.codes[name] for name in op.inputs], None
         if isinstance(op, g.Softmax):
             # The last query of the first head. It sees every key.
             codes = [codes[0][0]]
             if op.position_bias is not None:
                 reach, keys = op.position_bias.shape[1] // 2, codes[0].shape[1]
-                more = {
-                    "bias": op.position_bias[0, np.maximum(np.arange(1 - keys, 1), -reach) + reach]
-                }
+                bias = op.position_bias[0, np.maximum(np.arange(1 - keys, 1), -reach) + reach]
         inputs = zip((each[-1] for each in codes), trace.graph.input_formats(op), strict=True)
-        yield Row(op, list(inputs), **more)
+        yield Row(op, list(inputs), bias)

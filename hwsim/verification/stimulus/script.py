@@ -60,10 +60,8 @@ def translation_script(
         recorder.provoke_faults()
     host, capacity = Host(executable, recorder), executable.capacity
     host.boot()
-    beam, fraction_bits = (
-        capacity.hypotheses // capacity.sentences,
-        checkpoint.graph.logit_fraction_bits,
-    )
+    beam = capacity.hypotheses // capacity.sentences
+    fraction_bits = checkpoint.graph.logit_fraction_bits
     host.search(sources, checkpoint.generation, fraction_bits, beam, hash_logits=True)
     return Script(recorder.name, executable, recorder.actions)
 
@@ -90,7 +88,7 @@ def _illegal(config: AcceleratorConfig) -> Iterator[tuple[str, int]]:
 
 class _Recorder:
     def __init__(self, checkpoint: Checkpoint, executable: Executable) -> None:
-        self.name = self._doing = str(checkpoint.origin.get("model"))
+        self.name = self._step = str(checkpoint.origin.get("model"))
         self.actions: list[Action] = []
         self._executable, self._model = executable, golden_model(checkpoint)
         self._allowed = torch.ones(executable.vocabulary, dtype=torch.bool)
@@ -117,7 +115,7 @@ class _Recorder:
         return content
 
     def run(self, program: str, arguments: Sequence[int], keep_logits: bool) -> None:
-        self._doing = f"{self.name}, {program}({', '.join(map(str, arguments))})"
+        self._step = f"{self.name}, {program}({', '.join(map(str, arguments))})"
         self._compute(program, arguments)
         lengths = np.array([[entry.source_tokens for entry in self._entries] or [0]])
         given = np.array([arguments], np.int64)
@@ -143,40 +141,38 @@ class _Recorder:
 
     def provoke_faults(self) -> None:
         """Each stops the program with its own status, and leaves the accelerator fit for more."""
-        size = self._executable.config.instruction_bytes
+        config = self._executable.config
+        size, latency = config.instruction_bytes, config.latency_cycles
         faults = {
-            **{name: (word, registers.ILLEGAL) for name, word in _illegal(self._executable.config)},
+            **{name: (word, registers.ILLEGAL) for name, word in _illegal(config)},
             "an unmapped read": (isa.encode("load", {"address": _UNMAPPED}), registers.BUS_ERROR),
             "an unmapped write": (isa.encode("copy", {"target": _UNMAPPED}), registers.BUS_ERROR),
         }
         spare = self._executable.memory.memory_bytes
-        for self._doing, (instruction, status) in faults.items():
+        for name, (instruction, status) in faults.items():
+            self._step = name
             program = b"".join(
                 word.to_bytes(size, "little") for word in (instruction, isa.encode("halt", {}))
             )
             words = np.frombuffer(program, "<u4").tolist()
             self.actions.append({"do": "poke", "address": spare, "words": words})
             self._start(spare)
-            self.actions.append(
-                {"do": "wait", "cycles": 4 * self._executable.config.latency_cycles + 100}
-            )
+            self.actions.append({"do": "wait", "cycles": 4 * latency + 100})
             self.get("status", registers.DONE | status)
-            self.get("instruction", spare + size * (status == registers.BUS_ERROR))
-        self._doing = "after the status is cleared"
+            self.get("instruction", spare + size if status == registers.BUS_ERROR else spare)
+        self._step = "after the status is cleared"
         self._set("status", 0)
         self.get("status", 0)
 
-        self._doing = "a reset in the middle of encode"
+        self._step = "a reset in the middle of encode"
         self.write(self._executable.address_of("entries"), bytes(4 * len(Entry._fields)))
         self._start(self._executable.programs["encode"].address, (1, 0))
-        self.actions.append(
-            {"do": "reset", "cycles": 12 * self._executable.config.latency_cycles + 200}
-        )
+        self.actions.append({"do": "reset", "cycles": 12 * latency + 200})
         self.get("status", 0)
 
     def get(self, register: str, value: int, timed: bool = False) -> None:
         """Expect a register's value. A `timed` one holds only with memory of fixed latency."""
-        expected = {"value": value, "element": f"{self._doing}: {register}", "timed": timed}
+        expected = {"value": value, "element": f"{self._step}: {register}", "timed": timed}
         self.actions.append({"do": "get", "address": registers.OFFSETS[register], **expected})
 
     def _compute(self, program: str, arguments: Sequence[int]) -> None:
@@ -200,9 +196,9 @@ class _Recorder:
         self._set("program", address)
         for n, value in enumerate(arguments, start=1):
             self._set(f"argument_{n}", value)
-        self._set("control", registers.START | registers.KEEP_LOGITS * keep_logits)
+        self._set("control", registers.START | (registers.KEEP_LOGITS if keep_logits else 0))
 
     def _peek(self, address: int, values: np.ndarray, element: str) -> bytes:
-        expected = {"values": values.tolist(), "element": f"{self._doing}: {element}"}
+        expected = {"values": values.tolist(), "element": f"{self._step}: {element}"}
         self.actions.append({"do": "peek", "address": address, **expected})
         return values.astype("<i4").tobytes()

@@ -30,7 +30,9 @@ _TIES = 64
 def _operand(rng: Rng, bits: int, columns: int, zero_point: bool = True) -> tuple[g.Array, Format]:
     """Codes at any distance from their zero point."""
     plain = Format(bits)
-    zero = int(any_length(rng, min(bits, 25) - 1, signed=True)) * zero_point
+    zero = int(any_length(rng, min(bits, 25) - 1, signed=True))
+    if not zero_point:
+        zero = 0
     codes = zero + any_length(rng, bits, columns, signed=True)
     return np.clip(codes, plain.lowest, plain.highest), replace(plain, zero=zero)
 
@@ -62,7 +64,9 @@ def elementwise_rows(config: Any, rng: Rng) -> Iterator[list[Row]]:
         rows.append(Row(kind(f"wide {kind.kind} {n}", (), out, *constants), inputs))
     for n in range(24):
         out, bits = wide_format(rng, n), _width(rng, n, config.code_bits)
-        left = int(rng.integers(LONGEST - bits + 1)) * (n % 5 > 0)
+        left = int(rng.integers(LONGEST - bits + 1))
+        if n % 5 == 0:
+            left = 0
         right = int(np.clip(left + rng.integers(-12, 13), 0, LONGEST - bits))
         [shift] = shifts_for(rng, np.array([1 << max(left, right) + bits]), out).tolist()
         inputs = [_operand(rng, bits, 4) for _ in range(2)]
@@ -97,7 +101,8 @@ def norm_rows(config: Any, rng: Rng) -> Iterator[list[Row]]:
     for n, columns in enumerate((259, 6, 6, 6, 6, 6, 2, 2, 2, 4)):
         # In short rows of short codes, the mean and the normalized values make ties.
         width = config.code_bits if columns > 4 else min(config.code_bits, 6)
-        out, (codes, of) = wide_format(rng, n * (columns > 4)), _operand(rng, width, columns)
+        out = wide_format(rng, n) if columns > 4 else _LOGITS
+        codes, of = _operand(rng, width, columns)
         gain = np.maximum(any_length(rng, bits, columns, signed=True), 1 - (1 << bits))
         bias = any_length(rng, min(config.bias_bits - 1, LONGEST), columns, signed=True) >> 4 * n
         shift = shifts_for(rng, (np.abs(gain) << bits + 4) + np.abs(bias), out)

@@ -60,9 +60,9 @@ class Bench:
         self.reset_port.value = self.active
         await RisingEdge(dut.clk)
         await FallingEdge(dut.clk)
-        timing = dut.clk, self.reset_port, bool(self.active)
-        self.host = AxiLiteMaster(AxiLiteBus.from_prefix(dut, "s_axil"), *timing)
-        slave = AxiSlave(AxiBus.from_prefix(dut, "m_axi"), *timing[:2], self.memory, timing[2])
+        clk, reset, level = dut.clk, self.reset_port, bool(self.active)
+        self.host = AxiLiteMaster(AxiLiteBus.from_prefix(dut, "s_axil"), clk, reset, level)
+        slave = AxiSlave(AxiBus.from_prefix(dut, "m_axi"), clk, reset, self.memory, level)
         await FallingEdge(dut.clk)
         self.reset_port.value = 1 - self.active
         channels = [
@@ -126,7 +126,8 @@ async def replay(dut: Any) -> None:
     await bench.power_up()
     ending: str | None = "X bits on a bus, or a breach of the protocol"
     try:
-        for board.run, run in enumerate(vectors["runs"]):
+        for number, run in enumerate(vectors["runs"]):
+            board.run = number
             await bench.play(run)
         ending = None
     except Hang:

@@ -81,7 +81,8 @@ async def replay(dut: Any) -> None:
             Wires(dut, [name]).write(level)
         bench = Bench(Renamed(dut, vectors.get("names", {})), board)
         await bench.reset(vectors["runs"][0])
-        for board.run, run in enumerate(vectors["runs"]):
+        for number, run in enumerate(vectors["runs"]):
+            board.run = number
             for cycles in run["resets_after"]:
                 await bench.play(run, stop_after=cycles)
                 await bench.reset(run)

@@ -14,7 +14,7 @@ from hwsim.cli import main
 from hwsim.synthesis import asic, gate_level, stimulus
 from hwsim.synthesis.library import FAN_OUT, load_library
 from hwsim.verification.check import replay
-from hwsim.verification.stimulus import make_vectors
+from hwsim.verification.stimulus.bench_vectors import make_vectors
 from tests.tiny_library import GATES, MODELS, liberty
 
 SETTINGS = {"bits": 3, "array": "2x2", "multiplier_bits": 2, "reciprocal_bits": 2}

@@ -5,14 +5,14 @@ import pytest
 import hwsim
 from hwsim import Design
 from hwsim.cli import main
-from hwsim.synthesis import fpga
+from hwsim.synthesis.fpga import families, routing
 
 SETTINGS = {"bits": 8, "array": "2x1", "multiplier_bits": 1, "reciprocal_bits": 2}
 SETTINGS |= {"max_dot_length": 16, "zero_points": False}
 DESIGN = Design().with_settings(SETTINGS)
 
 
-@pytest.mark.parametrize("family", fpga.FAMILIES)
+@pytest.mark.parametrize("family", families.FAMILIES)
 def test_multipliers_land_in_dsps_and_memories_in_block_ram(family):
     found = hwsim.synthesize(DESIGN, fpga=family, route=False)
     # Two multipliers, and one column's memories of partial sums and of results.
@@ -34,6 +34,6 @@ def test_an_ecp5_is_routed_and_a_missed_clock_is_reported(tmp_path, capsys):
 
 
 def test_a_design_that_does_not_fit_is_counted_and_not_routed(monkeypatch):
-    monkeypatch.setitem(fpga.CAPACITY, "block_rams", 0)
+    monkeypatch.setitem(routing.CAPACITY, "block_rams", 0)
     found = hwsim.synthesize(DESIGN, top="argmax", fpga="ecp5")
     assert found.routing is None and "block RAMs of 0" in found.not_routed

@@ -8,7 +8,7 @@ import pytest
 import hwsim
 from hwsim import Design
 from hwsim.circuit.top_level import make_circuit
-from hwsim.export.rendering import render
+from hwsim.export.deliverables import render
 from tests.tiny_library import NANO, PICO, Units, liberty
 
 DESIGN = Design().with_settings({"bits": 3, "array": "2x2", "clock_mhz": 250})

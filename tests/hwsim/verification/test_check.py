@@ -12,7 +12,7 @@ from hwsim.eda import simulators
 from hwsim.errors import InputError
 from hwsim.export.generate import generate
 from hwsim.verification.check import replay, verify
-from hwsim.verification.stimulus import make_vectors
+from hwsim.verification.stimulus.bench_vectors import make_vectors
 
 SETTINGS = {"bits": "w5a7", "kv_bits": 5, "array": "2x2", "max_dot_length": 512}
 OPTIONS = [f"--set={key}={value}" for key, value in SETTINGS.items()]
@@ -30,12 +30,12 @@ def replay_runs(vectors, runs, out, text=None):
 
 
 def test_verilator_gets_what_icarus_cannot_build(tmp_path, monkeypatch):
-    def simulate(simulator, *arguments, real=simulators.simulate):
-        if simulator == "verilator":  # Its build takes a minute, and test_module.py runs one.
-            raise NotImplementedError(simulator)
-        return real(simulator, *arguments)
+    def run(bench, vectors, real=simulators.Bench.run):
+        if bench.simulator == "verilator":  # Its build takes a minute, and test_module.py runs one.
+            raise NotImplementedError(bench.simulator)
+        return real(bench, vectors)
 
-    monkeypatch.setattr(simulators, "simulate", simulate)
+    monkeypatch.setattr(simulators.Bench, "run", run)
     # Icarus has no unpacked unions.
     text = CIRCUIT.text.replace("endmodule", "union { int p; int q; } unused; endmodule")
     (tmp_path / "mine.sv").write_text(text)

@@ -26,7 +26,7 @@ DESIGN = Design().with_settings({"bits": 6, "max_dot_length": 40})
 @pytest.fixture
 def check(tmp_path, monkeypatch):
     # A waveform takes one more simulation, and the example's test has one.
-    monkeypatch.setattr(Bench, "record", lambda *_: None)
+    monkeypatch.setattr(Bench, "record", lambda *_: {})
 
     def check(top, design=DESIGN, **changes):
         return verify_module(design, port_map(top, **changes), verilog=VERILOG, out=tmp_path)

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 import hwsim_golden as golden
 from hwsim.design.numerics import ROUNDING_MODES
 from hwsim.verification.formal import polynomials
+from hwsim.verification.formal.arithmetic_proofs import specified
 from hwsim.verification.formal.outcome import Deadline
 from hwsim.verification.formal.solver import can_be_set, evaluate, find
-from hwsim.verification.formal.specification import specified
 from hwsim.verification.formal.terms import FALSE, Terms, as_word, constant, resized, value_of
 
 OPERATORS = {"+": add, "-": sub, "*": mul}
