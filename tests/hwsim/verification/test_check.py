@@ -130,6 +130,7 @@ def test_a_missing_simulator_fails(tmp_path, monkeypatch, capsys):
     assert "apt install iverilog" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("name", ["README.md", "design.toml", "hwsim_array.v"])
 def test_generate_keeps_a_file_that_is_not_its_own(name, tmp_path):
     (tmp_path / name).write_text("mine")
     with pytest.raises(InputError, match="would be lost"):
