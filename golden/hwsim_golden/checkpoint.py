@@ -15,6 +15,13 @@ FORMAT = 1
 MAX_DEPTH = 100  # far beyond any real manifest, and far short of Python's recursion limit
 Record = TypeVar("Record", Architecture, Format, Generation)
 
+# The features that a checkpoint of release 0.1.0 lacks, and what each family stands for.
+_IMPLIED = ("norm", "norm_place", "positions", "embedding_norm")
+_FAMILIES = {
+    "t5": ("rms", "before", "relative_bias", False),
+    "marian": ("layer", "after", "table", False),
+    "bart": ("layer", "after", "table", True),
+}
 _REQUANTIZE = ("bias", "multiplier", "shift")
 # For each kind of operation: its arrays, and its other constants.
 _CONSTANTS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
@@ -89,7 +96,7 @@ def _read(manifest: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Checkpo
         if operation["name"] in operations:
             raise ValueError(f"two operations are named {operation['name']}")
         operations[operation["name"]] = operation
-    architecture = _record(Architecture, manifest["architecture"])
+    architecture = _architecture(manifest["architecture"])
     _check_wiring(architecture, operations)
 
     constants = {}
@@ -102,6 +109,16 @@ def _read(manifest: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Checkpo
             raise ValueError(f"{name}: {error}") from error
     generation = _record(Generation, manifest["generation"])
     return Checkpoint(architecture, generation, fraction_bits, constants)
+
+
+def _architecture(entries: Mapping[str, Any]) -> Architecture:
+    if any(feature in entries for feature in _IMPLIED):
+        return _record(Architecture, entries)
+    family = entries["family"]
+    if family not in _FAMILIES:
+        raise ValueError(f"an architecture of the family {family!r} needs {', '.join(_IMPLIED)}")
+    implied = dict(zip(_IMPLIED, _FAMILIES[family], strict=True))
+    return _record(Architecture, {**entries, **implied})
 
 
 def _check_wiring(architecture: Architecture, operations: Mapping[str, Mapping[str, Any]]) -> None:
@@ -121,6 +138,11 @@ def _check_wiring(architecture: Architecture, operations: Mapping[str, Mapping[s
                 raise ValueError(f"{name} must have the format of {source}")
         if kind == "context" and not inputs[0].endswith(".softmax"):
             raise ValueError(f"{inputs[0]} would lose the softmax's row scale")
+        if name.endswith(".self.softmax") and architecture.positions == "relative_bias":
+            if operations[name].get("position_bias") is None:
+                raise ValueError(f"{name} has no position_bias, but the wiring needs one")
+        elif kind == "softmax" and operations[name].get("position_bias") is not None:
+            raise ValueError(f"{name} has a position_bias, but the wiring has none")
         unused.discard(name)
         return name
 

@@ -1,10 +1,9 @@
 """The "Decoding" section of docs/numerics.md: greedy search and beam search in integers."""
 
-import sys
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from math import inf, isqrt
 from typing import Generic, Literal, TypeVar
 
 import torch
@@ -32,8 +31,8 @@ class Generation:
     def __post_init__(self) -> None:
         penalty, stopping = self.length_penalty, self.early_stopping
         is_number = isinstance(penalty, int | float) and not isinstance(penalty, bool)
-        if not (is_number and abs(penalty) <= sys.float_info.max):
-            raise ValueError(f"length_penalty must be a finite number, not {penalty!r}")
+        if not (is_number and -100 <= penalty <= 100):
+            raise ValueError(f"length_penalty must be a number from -100 to 100, not {penalty!r}")
         if not isinstance(stopping, bool) and stopping != "never":
             raise ValueError(f'early_stopping must be true, false or "never", not {stopping!r}')
 
@@ -48,14 +47,8 @@ class Generation:
         return ~torch.isin(tokens, integers(self.banned))
 
     def merit(self, score: int, tokens: int) -> float:
-        """score / tokens^length_penalty in double precision. No score is positive."""
-        try:
-            divisor: float = float(tokens) ** self.length_penalty
-        except OverflowError:
-            divisor = inf
-        if divisor == 0:
-            return -inf if score else 0.0
-        return score / divisor
+        """score / tokens^length_penalty in double precision."""
+        return score / math.pow(tokens, self.length_penalty)
 
 
 @dataclass(frozen=True)
@@ -175,5 +168,5 @@ def _powers_of_two() -> Tensor:
     """floor(2^(30 - n / 256)) for each n below 256: eight square roots make a 256th root."""
     powers = [1 << (30 * 256 - n) for n in range(256)]
     for _ in range(8):
-        powers = [isqrt(power) for power in powers]
+        powers = [math.isqrt(power) for power in powers]
     return integers(powers)

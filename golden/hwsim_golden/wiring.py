@@ -1,4 +1,4 @@
-"""The "Wiring" section of docs/numerics.md: which operation reads which, in each family."""
+"""The "Wiring" section of docs/numerics.md: which operation reads which, given the features."""
 
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
@@ -6,22 +6,32 @@ from typing import Generic, TypeVar
 
 V = TypeVar("V")
 
-FAMILIES = ("t5", "marian", "bart")
-FEED_FORWARDS = ("relu", "table", "gated")
+CHOICES = {
+    "norm": ("layer", "rms"),
+    "norm_place": ("before", "after"),
+    "positions": ("table", "relative_bias"),
+    "feed_forward": ("relu", "table", "gated"),
+}
 STAGES = (("_rotate", "rotate"), ("_range", "token_range"))
 
 
 @dataclass(frozen=True)
 class Architecture:
-    family: str
     encoder_layers: int
     decoder_layers: int
+    norm: str
+    norm_place: str
+    positions: str
+    embedding_norm: bool
     feed_forward: str
 
     def __post_init__(self) -> None:
-        for choice, known in ((self.family, FAMILIES), (self.feed_forward, FEED_FORWARDS)):
+        for feature, known in CHOICES.items():
+            choice = getattr(self, feature)
             if choice not in known:
-                raise ValueError(f"the architecture has {choice!r}, not one of {', '.join(known)}")
+                raise ValueError(f"{feature} must be one of {', '.join(known)}, not {choice!r}")
+        if not isinstance(self.embedding_norm, bool):
+            raise ValueError(f"embedding_norm must be true or false, not {self.embedding_norm!r}")
 
 
 @dataclass(frozen=True)
@@ -63,28 +73,30 @@ class Wiring(Generic[V]):
         return result
 
     def _norm(self, name: str, x: V) -> V:
-        return self._run(name, "norm", x, centred=self.architecture.family != "t5")
+        return self._run(name, "norm", x, centred=self.architecture.norm == "layer")
 
     def _embed(self, side: str, tokens: V, positions: V) -> V:
         x = self._run(f"{side}.embed", "gather", tokens)
         x = self._run(f"{side}.embed_scale", "rescale", x)
-        if self.architecture.family != "t5":
+        if self.architecture.positions == "table":
             position = self._run(f"{side}.position", "gather", positions)
             x = self._run(f"{side}.embed_add", "add", x, position)
-        if self.architecture.family == "bart":
+        if self.architecture.embedding_norm:
             x = self._norm(f"{side}.embed_norm", x)
         return x
 
     def _enter(self, name: str, x: V) -> V:
         """From the residual stream to the input of a product."""
-        if self.architecture.family == "t5":
+        if self.architecture.norm_place == "before":
             return self._norm(name, x)
         return self._run(name, "rescale", x)
 
     def _join(self, sublayer: str, x: V, body: V) -> V:
         """From a sublayer's body back to the residual stream."""
         x = self._run(f"{sublayer}.add", "add", x, self._run(f"{sublayer}.out", "linear", body))
-        return x if self.architecture.family == "t5" else self._norm(f"{sublayer}.norm", x)
+        if self.architecture.norm_place == "after":
+            x = self._norm(f"{sublayer}.norm", x)
+        return x
 
     def _keys_and_values(self, sublayer: str, source: V) -> tuple[V, V]:
         k = self._run(f"{sublayer}.k", "linear", source)

@@ -1,6 +1,7 @@
 """Whole models, on tiny random checkpoints that are built here from docs/numerics.md."""
 
 import ast
+import itertools
 import json
 import sys
 from pathlib import Path
@@ -16,13 +17,25 @@ WIDTH, VOCABULARY, MAX_LENGTH = 8, 11, 6
 SOURCE, TARGET = [4, 9, 2, 1], [0, 7, 3]
 CODES = {"bits": 8, "signed": True, "zero": 0}
 OFFSET_CODES = {"bits": 8, "signed": False, "zero": 120}
+FEATURES = ("norm", "norm_place", "positions", "embedding_norm")
+FAMILIES = {
+    "t5": ("rms", "before", "relative_bias", False),
+    "marian": ("layer", "after", "table", False),
+    "bart": ("layer", "after", "table", True),
+}
+MIXES = list(
+    itertools.product(
+        ("layer", "rms"), ("before", "after"), ("table", "relative_bias"), (False, True)
+    )
+)
 
 
 class Tiny:
     """A checkpoint that computes each operation on SOURCE and TARGET as it is declared."""
 
-    def __init__(self, family, feed_forward, layers=1, stages=False):
-        self.family, self.feed_forward, self.stages = family, feed_forward, stages
+    def __init__(self, family, feed_forward, layers=1, stages=False, features=None):
+        self.features = dict(zip(FEATURES, features or FAMILIES[family], strict=True))
+        self.feed_forward, self.stages = feed_forward, stages
         self.random = torch.Generator().manual_seed(0)
         self.operations, self.tensors, self.codes, self.row_scales = {}, {}, {}, {}
         memory = self.stack("encoder", SOURCE, layers, None)
@@ -34,6 +47,7 @@ class Tiny:
         self.manifest = {
             "format": 1,
             "architecture": {"family": family, "feed_forward": feed_forward}
+            | self.features
             | {"encoder_layers": layers, "decoder_layers": layers},
             "generation": {"start": 0, "end": 1, "banned": [0, 1], "forced_first": 5}
             | {"max_length": MAX_LENGTH},
@@ -89,12 +103,14 @@ class Tiny:
 
     def norm(self, name, x):
         affine = {"gain": self.draw(WIDTH), "bias": self.draw(WIDTH), "shift": [11]}
-        return self.op(
-            name, "norm", x, centred=self.family != "t5", epsilon=1, norm_bits=8, **affine
-        )
+        centred = self.features["norm"] == "layer"
+        return self.op(name, "norm", x, centred=centred, epsilon=1, norm_bits=8, **affine)
 
     def enter(self, name, x):
-        x = self.norm(name, x) if self.family == "t5" else self.scaled(name, "rescale", x)
+        if self.features["norm_place"] == "before":
+            x = self.norm(name, x)
+        else:
+            x = self.scaled(name, "rescale", x)
         if not self.stages:
             return x
         x = self.scaled(f"{name}_rotate", "rotate", x, shift=3, block=4, out=CODES)
@@ -116,7 +132,9 @@ class Tiny:
         )
         exponential = {"table": [255, 214, 180, 152], "fraction_bits": 2, "table_shift": 0}
         exponential |= {"sum_bits": 16, "reciprocal_bits": 8, "out": {**CODES, "signed": False}}
-        bias = self.draw(2, 3) // 16 if self.family == "t5" and p.endswith("self") else None
+        bias = None
+        if self.features["positions"] == "relative_bias" and p.endswith("self"):
+            bias = self.draw(2, 3) // 16
         s = self.op(f"{p}.softmax", "softmax", s, causal=causal, position_bias=bias, **exponential)
         return self.op(f"{p}.context", "context", s, v, multiplier=[3], shift=[1], **product)
 
@@ -132,10 +150,10 @@ class Tiny:
     def stack(self, side, tokens, layers, memory):
         x = self.gather(f"{side}.embed", tokens, VOCABULARY)
         x = self.scaled(f"{side}.embed_scale", "rescale", x)
-        if self.family != "t5":
+        if self.features["positions"] == "table":
             position = self.gather(f"{side}.position", list(range(len(tokens))), MAX_LENGTH)
             x = self.add(f"{side}.embed_add", x, position)
-        if self.family == "bart":
+        if self.features["embedding_norm"]:
             x = self.norm(f"{side}.embed_norm", x)
         for n in range(layers):
             for sublayer in ("self", "cross", "ffn") if memory else ("self", "ffn"):
@@ -148,7 +166,7 @@ class Tiny:
                     else self.attention(p, entered, source)
                 )
                 x = self.add(f"{p}.add", x, self.linear(f"{p}.out", body))
-                if self.family != "t5":
+                if self.features["norm_place"] == "after":
                     x = self.norm(f"{p}.norm", x)
         return self.enter(f"{side}.final", x)
 
@@ -169,6 +187,39 @@ def test_every_operation_is_wired_as_the_page_says(tiny):
         assert len(codes.unique()) > 2, f"{name} is too flat to show a miswiring"
         assert torch.equal(trace[name], codes), name
     assert trace["decoder.0.cross.softmax"].shape == (2, len(TARGET), len(SOURCE))
+
+
+@pytest.mark.parametrize("features", MIXES, ids=str)
+@pytest.mark.parametrize("family", ["t5", "any text"])
+def test_the_features_mix_freely_whatever_the_family(family, features):
+    tiny = Tiny(family, "gated", features=features)
+    trace = tiny.model().trace(SOURCE, TARGET)
+    assert trace.keys() == tiny.codes.keys()
+    for name, codes in tiny.codes.items():
+        assert torch.equal(trace[name], codes), name
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_without_features_the_family_stands_for_them(family):
+    tiny = Tiny(family, "relu")
+    for feature in FEATURES:
+        del tiny.manifest["architecture"][feature]
+    assert torch.equal(tiny.model().trace(SOURCE, TARGET)["logits"], tiny.codes["logits"])
+    tiny.manifest["architecture"]["family"] = "pegasus"
+    with pytest.raises(golden.CheckpointError, match="'pegasus' needs norm"):
+        tiny.model()
+
+
+@pytest.mark.parametrize("feature", [*FEATURES, "feed_forward"])
+def test_an_unlisted_or_missing_feature_is_refused(feature):
+    tiny = Tiny("t5", "relu")
+    for value in ("other", None, 0, []):
+        tiny.manifest["architecture"][feature] = value
+        with pytest.raises(golden.CheckpointError, match=f"{feature} must be"):
+            tiny.model()
+    del tiny.manifest["architecture"][feature]
+    with pytest.raises(golden.CheckpointError, match=f"lacks '{feature}'"):
+        tiny.model()
 
 
 def test_row_scales(tiny):
@@ -203,7 +254,8 @@ def test_searches_follow_the_logits():
 def test_a_file_loads_whatever_its_inputs_and_order(tmp_path):
     tiny, path = Tiny("marian", "relu"), tmp_path / "petit modèle.safetensors"
     for operation in tiny.operations.values():
-        operation["inputs"] = ["tokens"]
+        operation.update(inputs=["tokens"], cross=True, has_bias=False)
+    tiny.manifest["entry_points"] = []
     tiny.manifest["encode"].reverse()
     save_file(tiny.tensors, path, metadata={"hwsim": json.dumps(tiny.manifest)})
     assert torch.equal(golden.load(path).trace(SOURCE, TARGET)["logits"], tiny.codes["logits"])
@@ -219,6 +271,9 @@ def test_a_file_loads_whatever_its_inputs_and_order(tmp_path):
         ("bart", "decoder.embed_norm", {"centred": False}, "wiring says True"),
         ("t5", "decoder.0.self.softmax", {"causal": False}, "causal = False"),
         ("t5", "decoder.0.cross.softmax", {"causal": True}, "causal = True"),
+        ("t5", "encoder.0.self.softmax", {"position_bias": None}, "has no position_bias"),
+        ("t5", "decoder.0.cross.softmax", {"position_bias": "x"}, "has a position_bias"),
+        ("bart", "decoder.0.self.softmax", {"position_bias": "x"}, "has a position_bias"),
         ("marian", "encoder.final", {"op": "norm"}, "wiring says 'rescale'"),
         ("t5", "logits", {"name": "head"}, "needs the linear logits"),
         ("t5", "logits", {"name": "decoder.final"}, "two operations"),
@@ -262,7 +317,7 @@ def test_optional_keys_are_read_and_unneeded_ones_ignored():
 
 @pytest.mark.parametrize(
     ("key", "value"),
-    [("length_penalty", value) for value in ("1", None, True, float("nan"), float("inf"), 2**1024)]
+    [("length_penalty", value) for value in ("1", None, True, float("nan"), 100.5, -101, 2**1024)]
     + [("early_stopping", value) for value in ("always", None, 1)],
     ids=lambda value: str(value)[:14],
 )

@@ -100,11 +100,25 @@ def test_a_beam_needs_an_allowed_token():
 
 @pytest.mark.parametrize(
     ("penalty", "merit"),
-    [(1, -3), (0, -12), (0.5, -6), (2, -0.75), (-1, -48), (1000, 0), (-1000, -math.inf)],
+    [
+        (1, -3),
+        (0, -12),
+        (0.5, -6),
+        (2, -0.75),
+        (-1, -48),
+        (100, -12 / 2**200),
+        (-100, -12 * 2**200),
+    ],
 )
 def test_merit(penalty, merit):
     generation = replace(PLAIN, length_penalty=penalty)
     assert (generation.merit(-12, 4), generation.merit(0, 4)) == (merit, 0)
+
+
+@pytest.mark.parametrize("penalty", [-100, 100])
+def test_the_extreme_penalties_neither_overflow_nor_underflow(penalty):
+    generation = replace(PLAIN, length_penalty=penalty)
+    assert -math.inf < generation.merit(-(2**62), 256) < generation.merit(-1, 256) < 0
 
 
 @pytest.mark.parametrize(("penalty", "result"), [(0, [END]), (1, [END]), (2, [2, END])])
