@@ -11,10 +11,11 @@ import time
 import numpy as np
 
 from hwsim import Design, generate
-from hwsim.cost.counting.workload import Decoded, schedule
+from hwsim.cost.counting.workload import schedule
 from hwsim.cost.estimate import integer_cost
 from hwsim.cost.technologies.loading import load_technology
 from hwsim.defaults import MODEL
+from hwsim.tasks.task import Decoded
 
 SENTENCES = 3003
 

@@ -16,8 +16,8 @@ from .ir.checkpoint import load_checkpoint as load_checkpoint
 from .models.loading import load_model as load_model
 from .quantization.qat.options import Learning as Learning
 from .quantization.quantizer import quantize as quantize
+from .report.notebook import load_results as load_results
 from .report.rendering import write_report as write_report
-from .results.records import load_results as load_results
 from .synthesis.characterization.characterise import characterise as characterise
 from .synthesis.synthesize import synthesize as synthesize
 from .tasks.translation.tracing import trace as trace

@@ -61,11 +61,11 @@ def run(arguments: options.Arguments) -> int:
         raise InputError("give either a CHECKPOINT and text, or --model to cost a config alone")
     with output_folder(arguments.out, "estimate") if arguments.out else nullcontext() as out:
         costs = [_from_text(arguments)] if arguments.checkpoint else _from_config(arguments)
-        record = estimates.joined([cost.to_dict() for cost in costs])
+        record = estimates.joined([cost.record() for cost in costs])
         if out:
             estimates.save(record, out)
     if arguments.json:
-        options.print_json(record)
+        options.print_json(record.to_dict())
     else:
         print(estimates.as_text(record))
     return options.DONE

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from hwsim.cli import options
 
 if TYPE_CHECKING:
-    from hwsim.results.records import Results
+    from hwsim.report.notebook import ResultsDict
 
 
 def add_run_options(parser: argparse.ArgumentParser, folder: str) -> None:
@@ -41,17 +41,18 @@ def common_arguments(arguments: options.Arguments) -> dict[str, Any]:
     }
 
 
-def finish(results: Results, arguments: options.Arguments) -> int:
+def finish(results: ResultsDict, arguments: options.Arguments) -> int:
     """Print the results, and return the exit status."""
     from hwsim import progress
     from hwsim.report.terminal import print_results
+    from hwsim.results.folder import point_folder
 
     if arguments.json:
         options.print_json(results)
     else:
-        print_results(results)
-    if results.get("chosen"):
-        files = (arguments.out / results["points"][0]["checkpoint"]).parent
+        print_results(results.record)
+    if results.record.chosen:
+        files = arguments.out / point_folder(results.record.chosen)
         progress.note(f"The design file, the checkpoint and the Verilog are in {files}")
     progress.note(f"The report is {arguments.out / 'report.html'}")
     if results.mismatched:

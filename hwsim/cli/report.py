@@ -31,6 +31,7 @@ def run(arguments: options.Arguments) -> int:
     from hwsim.report.rendering import write_report
     from hwsim.report.terminal import print_results
 
-    print_results(write_report(arguments.results, arguments.out, overwrite=arguments.overwrite))
+    results = write_report(arguments.results, arguments.out, overwrite=arguments.overwrite)
+    print_results(results.record)
     progress.note(f"The report is {arguments.out / 'report.html'}")
     return options.DONE

@@ -13,7 +13,7 @@ from hwsim.cost.counting.activity import Activity, Movement, Parts, Timing
 from hwsim.cost.counting.footprint import Footprint, measure
 from hwsim.cost.counting.operations import count_work
 from hwsim.cost.counting.tensor_sizes import Layout, float32_layout
-from hwsim.cost.counting.workload import Decoded, Workload, decoded_in, schedule
+from hwsim.cost.counting.workload import Workload, schedule
 from hwsim.cost.pricing.chip import Chip, size_chip
 from hwsim.cost.pricing.energy import Energy, price_activity
 from hwsim.cost.technologies.loading import Technology, load_technology
@@ -23,10 +23,14 @@ from hwsim.design.numerics import MAX_OPERAND_BITS
 from hwsim.errors import InputError
 from hwsim.ir import graph as g
 from hwsim.ir.checkpoint import MAX_STEPS, Checkpoint, as_checkpoint
+from hwsim.results.costs import Costs, EstimateRecord, MachineRecord, Part, Phase, PhaseParts
+from hwsim.tasks.task import Decoded
 from hwsim.tasks.translation.translate import translate
 from hwsim_rtl.arithmetic import ceil_div
 
 FORMAT = 1
+# These give the float model's own structure: the uniform scheme neither unties nor adds a matrix.
+FLOAT_NUMERICS = Numerics(scheme="uniform")
 _PHASES = {g.ENCODE: "encoder", g.DECODE_STEP: "decoder"}
 _AREA_KEYS = ("area_mm2", "logic_area_mm2", "sram_area_mm2", "area_basis")
 
@@ -82,65 +86,76 @@ class Estimate:
     def energy_pj(self) -> float:
         return self.energy.total_pj
 
-    def figures(self) -> dict[str, Any]:
-        """The costs, under the keys that docs/cost.md lists."""
+    def figures(self) -> Costs:
         footprint, energy, tokens = self.footprint, self.energy, self.workload.tokens
         seconds = self.cycles / (self.chip.clock_mhz * 1e6)
         batches = ceil_div(len(self.workload.sentences), self.workload.batch)
         operations = 2 * (self.encoder.work.macs + self.decoder.work.macs)
-        return {
-            "tokens": tokens,
-            "weight_bytes": footprint.weight_bytes,
-            "matrix_bytes": footprint.matrix_bytes,
-            "scale_bytes": footprint.scale_bytes,
-            "kv_cache_bytes": footprint.kv_cache_bytes,
-            "peak_activation_bytes": footprint.peak_activation_bytes,
-            "ideal_compression": 32 / footprint.mean_weight_bits,
-            "cycles_basis": self.basis,
-            "cycles": self.cycles,
-            "roofline_cycles": self.roofline_cycles,
-            "cycles_per_token": self.cycles / tokens,
-            "tokens_per_second": self.chip.clock_mhz * 1e6 * tokens / self.cycles,
-            "clock_mhz": self.chip.clock_mhz,
-            "clock_basis": self.chip.clock_basis,
-            "latency_ms": 1e3 * seconds / batches,
+        return Costs(
+            tokens=tokens,
+            weight_bytes=footprint.weight_bytes,
+            matrix_bytes=footprint.matrix_bytes,
+            scale_bytes=footprint.scale_bytes,
+            kv_cache_bytes=footprint.kv_cache_bytes,
+            peak_activation_bytes=footprint.peak_activation_bytes,
+            ideal_compression=32 / footprint.mean_weight_bits,
+            cycles_basis=self.basis,
+            cycles=self.cycles,
+            roofline_cycles=self.roofline_cycles,
+            cycles_per_token=self.cycles / tokens,
+            tokens_per_second=self.chip.clock_mhz * 1e6 * tokens / self.cycles,
+            clock_mhz=self.chip.clock_mhz,
+            clock_basis=self.chip.clock_basis,
+            latency_ms=1e3 * seconds / batches,
             **self._area(),
-            "dram_bytes": self.dram_bytes,
-            "energy_pj": energy.total_pj,
-            "onchip_energy_pj": energy.onchip_pj,
-            "energy_pj_per_token": energy.total_pj / tokens,
-            "onchip_energy_pj_per_token": energy.onchip_pj / tokens,
-            **{
-                f"{part.removesuffix('_pj')}_energy_pj_per_token": pj / tokens
-                for part, pj in vars(energy).items()
-            },
-            "joules_per_token": energy.total_pj / tokens / 1e12,
-            "tops_per_watt": operations / energy.total_pj,
-            "onchip_tops_per_watt": operations / energy.onchip_pj,
-            "encoder": self._phase(self.encoder),
-            "decoder": self._phase(self.decoder),
-        }
+            dram_bytes=self.dram_bytes,
+            energy_pj=energy.total_pj,
+            onchip_energy_pj=energy.onchip_pj,
+            energy_pj_per_token=energy.total_pj / tokens,
+            onchip_energy_pj_per_token=energy.onchip_pj / tokens,
+            mac_energy_pj_per_token=energy.mac_pj / tokens,
+            logic_energy_pj_per_token=energy.logic_pj / tokens,
+            sram_energy_pj_per_token=energy.sram_pj / tokens,
+            dram_energy_pj_per_token=energy.dram_pj / tokens,
+            joules_per_token=energy.total_pj / tokens / 1e12,
+            tops_per_watt=operations / energy.total_pj,
+            onchip_tops_per_watt=operations / energy.onchip_pj,
+            encoder=self._phase(self.encoder),
+            decoder=self._phase(self.decoder),
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """What `hwsim estimate --json` prints."""
-        sentences, float32 = self.workload.sentences, self.float32
-        compression = float32 and float32.footprint.weight_bytes / self.footprint.weight_bytes
+        return self.record().to_dict()
+
+    def record(self) -> EstimateRecord:
+        sentences, costs = self.workload.sentences, self.figures()
+        float32 = self.float32.figures() if self.float32 else None
+        return EstimateRecord(
+            format=FORMAT,
+            model=self.model,
+            name=self.name,
+            sentences=len(sentences),
+            source_tokens=sum(sentence.source_tokens for sentence in sentences),
+            capped=self.capped,
+            beam=self.workload.beam,
+            batch=self.workload.batch,
+            technology=self.technology.name,
+            technology_note=getattr(self.technology, "note", None),
+            machine=MachineRecord(**asdict(self.machine)),
+            **costs.stated(),
+            breakdown=self.breakdown(),
+            compression=float32.weight_bytes / costs.weight_bytes if float32 else None,
+            float32=float32,
+        )
+
+    def breakdown(self) -> dict[str, PhaseParts]:
+        def listed(movements: dict[str, Movement]) -> dict[str, Part]:
+            return {n: Part(cycles=m.cycles, dram_bytes=m.dram_bytes) for n, m in movements.items()}
+
         return {
-            "format": FORMAT,
-            "model": self.model,
-            "name": self.name,
-            "sentences": len(sentences),
-            "source_tokens": sum(sentence.source_tokens for sentence in sentences),
-            "capped": self.capped,
-            "beam": self.workload.beam,
-            "batch": self.workload.batch,
-            "technology": self.technology.name,
-            "technology_note": getattr(self.technology, "note", None),
-            "machine": asdict(self.machine),
-            **self.figures(),
-            "breakdown": self._breakdown(),
-            "compression": compression,
-            "float32": float32 and float32.figures(),
+            _PHASES[name]: PhaseParts(layers=listed(parts.layers), units=listed(parts.units))
+            for name, parts in (self.parts or {}).items()
         }
 
     def _price(self, activity: Activity) -> Energy:
@@ -151,27 +166,16 @@ class Estimate:
         area["area_by_unit_mm2"] = self.chip.units_mm2
         return dict.fromkeys(area) if self.encoder.work.array.float_multiplies else area
 
-    def _breakdown(self) -> dict[str, Any]:
-        def listed(movements: dict[str, Movement]) -> dict[str, Any]:
-            return {
-                n: {"cycles": m.cycles, "dram_bytes": m.dram_bytes} for n, m in movements.items()
-            }
-
-        return {
-            _PHASES[name]: {"layers": listed(parts.layers), "units": listed(parts.units)}
-            for name, parts in (self.parts or {}).items()
-        }
-
-    def _phase(self, activity: Activity) -> dict[str, Any]:
+    def _phase(self, activity: Activity) -> Phase:
         multipliers = self.machine.rows * self.machine.columns
         macs, cycles = activity.work.macs, activity.movement.cycles
-        return {
-            "cycles": cycles,
-            "macs": macs,
-            "utilisation": macs / (cycles * multipliers),
-            "dram_bytes": activity.movement.dram_bytes,
-            "energy_pj": self._price(activity).total_pj,
-        }
+        return Phase(
+            cycles=cycles,
+            macs=macs,
+            utilisation=macs / (cycles * multipliers),
+            dram_bytes=activity.movement.dram_bytes,
+            energy_pj=self._price(activity).total_pj,
+        )
 
 
 def estimate(
@@ -188,7 +192,7 @@ def estimate(
     design = Design(checkpoint.numerics, machine or Machine())
     check_fit(checkpoint.graph, design, batch, beam)
     translation = translate(checkpoint, sentences, beam=beam)
-    workload = schedule(decoded_in(translation), batch)
+    workload = schedule(translation.decoded, batch)
     parameters = checkpoint.origin.get("parameters")
     return replace(
         integer_cost(checkpoint.graph, design, workload, prices, checkpoint.generation.banned),
@@ -222,19 +226,13 @@ def estimate_config(
     # The start token takes the decoder's first position.
     if max(source_tokens, output_tokens + 1) > graph.max_tokens:
         raise InputError(f"this model has only {graph.max_tokens} positions: give fewer tokens")
+    float_graph = shape_only_graph(model, FLOAT_NUMERICS)
     return replace(
         integer_cost(graph, design, workload, prices),
         basis=cycle_model.STAND_IN_BASIS,
         model=Path(model).resolve().name if Path(model).exists() else str(model),
-        float32=float32_cost(float_shape_only_graph(model), design.machine, workload, prices),
+        float32=float32_cost(float_graph, design.machine, workload, prices),
     )
-
-
-def float_shape_only_graph(model: str | Path) -> g.Graph:
-    """The float model's own structure: the uniform scheme neither unties nor adds a matrix."""
-    from hwsim.quantization.shape_only import shape_only_graph
-
-    return shape_only_graph(model, Numerics(scheme="uniform"))
 
 
 def integer_cost(

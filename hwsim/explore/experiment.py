@@ -1,204 +1,186 @@
-"""Measures the float model and each design on one set of sentences, and writes their files."""
+"""Measures the float model and each design on one set of examples, and writes their files."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, fields
 from functools import cached_property, partial
 from operator import call
-from typing import Any, Literal
+from typing import Any
 
 from hwsim import progress
 from hwsim.cache import cached_json, fingerprint
-from hwsim.cost.counting.workload import Decoded, Workload, schedule
-from hwsim.cost.estimate import Estimate, float32_cost, integer_cost
-from hwsim.cost.technologies.loading import Technology
+from hwsim.cost.counting.workload import Workload, schedule
+from hwsim.cost.estimate import FLOAT_NUMERICS, Estimate, float32_cost, integer_cost
 from hwsim.design import Design, Machine
-from hwsim.explore import preflight, provenance
-from hwsim.explore.runner import Decoding, Runner
-from hwsim.files import OutputFolder
-from hwsim.ir import graph as g
+from hwsim.explore.study import Study
 from hwsim.ir.checkpoint import Checkpoint
-from hwsim.models.baseline import FloatTranslation
-from hwsim.results.folder import FLOAT_TRANSLATIONS, point_folder
+from hwsim.results import folder, records
+from hwsim.results.costs import Costs, MachineRecord
+from hwsim.results.records import Point, Role, Scored, Trial
 from hwsim.results.warnings import failure
-from hwsim.tasks.translation.bleu import Score, Scorer, bleu_delta
-from hwsim.tasks.translation.changes import describe_changes
-from hwsim.tasks.translation.testset import TestSet
-
-_BESIDE_EACH_POINT = (
-    "weight_bytes",
-    "cycles_per_token",
-    "energy_pj_per_token",
-    "onchip_energy_pj_per_token",
-)
+from hwsim.tasks.metric import Statistics
+from hwsim.tasks.task import Run, TestSet
 
 
 @dataclass(frozen=True, eq=False)
 class Experiment:
-    """All that the points of a sweep share. Its methods give the records of results.json."""
+    """Its methods give the rows of results.json. A sweep has one, and a search one for each set."""
 
-    runner: Runner
-    float_graph: g.Graph
-    testset: TestSet
-    scorer: Scorer
-    technology: Technology
-    beam: int
-    batch: int
-    out: OutputFolder
-    role: Literal["test", "development"] = "test"
+    study: Study
+    data: TestSet
+    set: records.SetRole = "test"
 
-    def measure_float(self, machine: Machine) -> dict[str, Any]:
-        return {
-            "set": self.role,
-            "bleu": self._float_score.bleu,
-            "chrf": self._float_score.chrf,
-            "capped": self._baseline.capped,
-            "machine": asdict(machine),
-            **self._float_cost(machine).figures(),
-            "translations": FLOAT_TRANSLATIONS,
-        }
+    @property
+    def float_score(self) -> float:
+        return self.study.task.metric.score(self._float_scores[0])
+
+    @cached_property
+    def float_workload(self) -> Workload:
+        return schedule(self._float_run.decoded, self.study.setup.batch)
 
     def check_float(self) -> bool:
         """Say what float32 scores, and whether that is enough to compare designs by."""
-        bleu, name = self._float_score.bleu, self.testset.name
-        progress.note(f"float32: BLEU {bleu:.2f} on {name}")
-        if warning := failure(bleu, name, self.runner.model.pair):
+        metric, score, name = self.study.task.metric, self.float_score, self.data.name
+        progress.note(f"float32: {metric.name} {metric.text(score)} on {name}")
+        if warning := failure(self.study.setup, score, name):
             progress.note(f"warning: {warning}")
         return warning is None
 
+    def float_row(self, machine: Machine) -> Scored:
+        further: dict[str, Any] = self._float_scores[1]
+        return Scored(
+            set=self.set,
+            score=self.float_score,
+            capped=self._float_run.capped,
+            machine=MachineRecord(**asdict(machine)),
+            outputs=folder.FLOAT_OUTPUTS,
+            **further,
+            **self._float_costs(machine).stated(),
+        )
+
     def write_float(self) -> None:
-        self.out.write(FLOAT_TRANSLATIONS, _as_lines(self._baseline.translations))
+        self.study.out.write(folder.FLOAT_OUTPUTS, _as_lines(self._float_run.outputs))
 
     def quality(self, checkpoint: Checkpoint) -> dict[str, Any]:
-        """BLEU, and its change from float32's. It writes no file."""
-        decoding = self._translate(checkpoint)
-        return {"set": self.role, **self._score(decoding.translations), "capped": decoding.capped}
+        """The fields of a `Trial` that hold its scores, and their change from float32's."""
+        task, outputs = self.study.task, self._run(checkpoint).outputs
+
+        def compute() -> dict[str, Any]:
+            statistics, further = task.score(self.data, outputs)
+            score = task.metric.score(statistics)
+            interval = task.metric.interval(statistics, self._float_scores[0])
+            delta = score - self.float_score
+            return {"score": score, "delta": delta, "interval": interval, **further}
+
+        key = fingerprint(repr(task), outputs, self._float_run.outputs, self.data.references)
+        return dict(cached_json("scores", key, compute))
+
+    def cost(self, design: Design, checkpoint: Checkpoint) -> Estimate:
+        """For the lengths that this checkpoint really decodes."""
+        workload, banned = self.workload(checkpoint), checkpoint.generation.banned
+        return integer_cost(checkpoint.graph, design, workload, self.study.technology, banned)
 
     def workload(self, checkpoint: Checkpoint) -> Workload:
-        return schedule(self._translate(checkpoint).decoded, self.batch)
+        return schedule(self._run(checkpoint).decoded, self.study.setup.batch)
 
-    def measure(
-        self, name: str, design: Design, checkpoint: Checkpoint | None = None
-    ) -> dict[str, Any]:
-        """Everything about one point. Its files go into a folder of its own."""
-        runner, sources = self.runner, self.testset.sources
-        checkpoint = checkpoint or runner.quantize(design.numerics)
+    def trial(
+        self, design: Design, checkpoint: Checkpoint, costs: Costs, kl: float, role: Role | None
+    ) -> Trial:
+        """It writes no file. Only a search gives a `role`."""
+        numerics = design.numerics
+        trial = Trial(
+            name=self.study.name_of(design),
+            set=self.set,
+            **self.quality(checkpoint),
+            capped=self._run(checkpoint).capped,
+            kl=kl,
+            **costs.stated(),
+            numerics={**asdict(numerics), "widths": dict(numerics.widths)},
+            machine=MachineRecord(**asdict(design.machine.fitted(numerics))),
+        )
+        if role is None:
+            return trial
+        verdict = self.study.setup.goal.verdict(trial.interval)
+        return trial.replace(role=role, verdict=verdict, memory_bytes=costs.model_and_cache_bytes)
+
+    def point(self, design: Design, role: Role | None) -> Point:
+        """Everything about one design. Its files go into a folder of its own."""
+        study, runner, sources = self.study, self.study.runner, self.data.sources
+        checkpoint = runner.quantize(design.numerics)
         steps: list[Callable[[], Any]] = [
-            partial(self._translate, checkpoint),
+            partial(self._run, checkpoint),
             partial(runner.divergence, checkpoint, sources),
             partial(runner.diagnose, checkpoint, sources),
             partial(runner.check_rtl, checkpoint, design),
         ]
-        decoding, kl, diagnostics, verilog = runner.map(call, steps)
-        workload = self.workload(checkpoint)
-        banned = checkpoint.generation.banned
-        estimate = integer_cost(checkpoint.graph, design, workload, self.technology, banned)
-        cost = estimate.figures()
-        float_cost = self._float_cost(design.machine).figures()
+        run, kl, diagnostics, verilog = runner.map(call, steps)
+        estimate = self.cost(design, checkpoint)
+        trial = self.trial(design, checkpoint, estimate.figures(), kl, role)
 
-        folder = point_folder(name)
-        files = {
-            "translations": f"{folder}/translations.txt",
-            "checkpoint": f"{folder}/checkpoint.safetensors",
-        }
+        own = folder.point_folder(trial.name)
+        outputs_file = folder.outputs_file(trial.name, study.task)
+        checkpoint_file = f"{own}/checkpoint.safetensors"
         contents = {
-            files["translations"]: _as_lines(decoding.translations),
-            files["checkpoint"]: checkpoint.to_bytes(),
-            f"{folder}/design.toml": design.to_toml(),
-            **{f"{folder}/rtl/{name}": content for name, content in verilog.files.items()},
+            outputs_file: _as_lines(run.outputs),
+            checkpoint_file: checkpoint.to_bytes(),
+            f"{own}/design.toml": design.to_toml(),
+            **{f"{own}/rtl/{name}": content for name, content in verilog.files.items()},
         }
-        self.out.replace_all(contents, under=f"{folder}/")
+        study.out.replace_all(contents, under=f"{own}/")
 
-        numerics, products = design.numerics, _columns(diagnostics.products)
-        return {
-            "name": name,
-            "scheme": numerics.scheme,
-            "weight_bits": numerics.weight_bits,
-            "activation_bits": numerics.activation_bits,
-            "residual_bits": numerics.residual_bits,
-            "accumulator_bits": max(products["accumulator_bits"]),
-            **self.quality(checkpoint),
-            "kl": kl,
-            **describe_changes(self.testset, self._baseline.translations, decoding.translations),
-            "overflows": sum(products["overflows"]),
-            "compression": float_cost["weight_bytes"] / cost["weight_bytes"],
-            **cost,
-            "breakdown": estimate.to_dict()["breakdown"],
-            "float32": {key: float_cost[key] for key in _BESIDE_EACH_POINT},
-            **verilog.record(f"{folder}/rtl"),
-            **files,
-            "checkpoint_sha256": checkpoint.digest,
-            "numerics": {**asdict(numerics), "widths": dict(numerics.widths)},
-            "machine": asdict(design.machine.fitted(numerics)),
-            "diagnostics": {
-                "sentences": diagnostics.sentences,
-                "products": products,
-                "tensors": _columns(diagnostics.tensors),
-            },
-            **self._recipe,
-            "leaked": self._leaked,
-        }
-
-    def _translate(self, checkpoint: Checkpoint) -> Decoding:
-        return self.runner.translate(checkpoint, self.testset.sources, self.beam)
-
-    def _score(self, translations: list[str]) -> Any:
-        def compute() -> dict[str, Any]:
-            score = self.scorer.score(translations)
-            change = bleu_delta(score, self._float_score)
-            return {
-                "bleu": score.bleu,
-                "bleu_delta": change.delta,
-                "bleu_delta_ci": change.interval,
-                "chrf": score.chrf,
-            }
-
-        texts = (translations, self._baseline.translations, self.testset.references)
-        key = fingerprint(self.scorer.bleu_signature, *texts)
-        return cached_json("scores", key, compute)
-
-    def _float_cost(self, machine: Machine) -> Estimate:
-        parameters = self.runner.model.parameters
-        return float32_cost(
-            self.float_graph, machine, self.float_workload, self.technology, parameters
+        float32 = self._float_costs(design.machine)
+        beside = float32.model_dump(include={*records.FloatCosts.model_fields})
+        products = records.Products(**_columns(diagnostics.products))
+        return Point(
+            **trial.stated(),
+            scheme=design.numerics.scheme,
+            weight_bits=design.numerics.weight_bits,
+            activation_bits=design.numerics.activation_bits,
+            residual_bits=design.numerics.residual_bits,
+            accumulator_bits=max(products.accumulator_bits),
+            **study.task.compare(self.data, self._float_run.outputs, run.outputs),
+            overflows=sum(products.overflows),
+            compression=float32.weight_bytes / trial.weight_bytes,
+            breakdown=estimate.breakdown(),
+            float32=records.FloatCosts(**beside),
+            **verilog.record(f"{own}/rtl"),
+            outputs=outputs_file,
+            checkpoint=checkpoint_file,
+            checkpoint_sha256=checkpoint.digest,
+            diagnostics=records.DiagnosticsRecord(
+                sentences=diagnostics.sentences,
+                products=products,
+                tensors=records.Tensors(**_columns(diagnostics.tensors)),
+            ),
+            **study.recipe.stated(),
+            leaked=study.leaked,
         )
 
-    @cached_property
-    def _recipe(self) -> dict[str, Any]:
-        runner = self.runner
-        language = runner.model.source_language
-        return provenance.describe_recipe(runner.calibration, runner.learning, language)
+    def _run(self, checkpoint: Checkpoint) -> Run:
+        return self.study.runner.run(self.study.task, checkpoint, self.data.sources)
 
     @cached_property
-    def _leaked(self) -> int:
-        """A search may calibrate on its development set."""
-        runner, sources = self.runner, self.testset.sources if self.role == "test" else []
-        return preflight.leaked_sentences(
-            runner.model, sources, runner.calibration, runner.learning
-        )
+    def _float_run(self) -> Run:
+        return self.study.runner.run_float(self.study.task, self.data.sources)
 
     @cached_property
-    def _baseline(self) -> FloatTranslation:
-        return self.runner.translate_float(self.testset.sources, self.beam)
+    def _float_scores(self) -> tuple[Statistics, dict[str, float]]:
+        return self.study.task.score(self.data, self._float_run.outputs)
 
-    @cached_property
-    def _float_score(self) -> Score:
-        return self.scorer.score(self._baseline.translations)
-
-    @cached_property
-    def float_workload(self) -> Workload:
-        lengths = zip(self._baseline.source_lengths, self._baseline.output_lengths, strict=True)
-        return schedule([Decoded.from_lengths(*pair, self.beam) for pair in lengths], self.batch)
+    def _float_costs(self, machine: Machine) -> Costs:
+        graph, study = self.study.graph_of(FLOAT_NUMERICS), self.study
+        workload, parameters = self.float_workload, study.setup.parameters
+        return float32_cost(graph, machine, workload, study.technology, parameters).figures()
 
 
-def _as_lines(lines: Sequence[str]) -> str:
-    return "".join(f"{line}\n" for line in lines)
+def _as_lines(outputs: Sequence[Any]) -> str:
+    return "".join(f"{output}\n" for output in outputs)
 
 
-def _columns(records: Sequence[Any]) -> dict[str, list[Any]]:
-    """Records as one list for each field, with reals cut to four digits to keep the file small."""
+def _columns(rows: Sequence[Any]) -> dict[str, list[Any]]:
+    """Dataclasses as one list for each field. Reals are cut to four digits, for a small file."""
 
     def short(value: Any) -> Any:
         return float(f"{value:.4g}") if isinstance(value, float) else value
 
-    names = [column.name for column in fields(records[0])]
-    return {name: [short(getattr(record, name)) for record in records] for name in names}
+    names = [column.name for column in fields(rows[0])]
+    return {name: [short(getattr(row, name)) for row in rows] for name in names}

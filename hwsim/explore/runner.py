@@ -3,31 +3,21 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from hwsim.cache import cached_json, fingerprint
-from hwsim.cost.counting.workload import Decoded, decoded_in
 from hwsim.design import Design, Numerics
 from hwsim.explore import rtl_check
 from hwsim.explore.diagnostics import Diagnostics, diagnose
 from hwsim.explore.divergence import divergence
 from hwsim.ir.checkpoint import Checkpoint
-from hwsim.models.baseline import FloatTranslation, translate_float
 from hwsim.models.loading import Model
 from hwsim.quantization.qat.options import Learning
 from hwsim.quantization.quantizer import quantize
-from hwsim.tasks.translation.translate import translate
+from hwsim.tasks.task import Run, Task
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-
-class Decoding(NamedTuple):
-    """A checkpoint's translations, the steps that each took, and how many were cut off."""
-
-    translations: list[str]
-    decoded: list[Decoded]
-    capped: int
 
 
 @dataclass(eq=False)
@@ -52,16 +42,14 @@ class Runner:
     def quantize(self, numerics: Numerics) -> Checkpoint:
         return quantize(self.model, numerics, calibration=self.calibration, learning=self.learning)
 
-    def translate_float(self, sentences: Sequence[str], beam: int = 1) -> FloatTranslation:
-        return translate_float(self.model, sentences, beam)
+    def run_float(self, task: Task, sources: Sequence[str]) -> Run:
+        return task.run_float(self.model, sources, None)
 
-    def translate(
-        self, checkpoint: Checkpoint, sentences: Sequence[str], beam: int = 1
-    ) -> Decoding:
-        key = fingerprint(checkpoint.digest, sentences, beam)
-        found = cached_json("translations", key, lambda: self._decode(checkpoint, sentences, beam))
-        decoded = [Decoded(*sentence) for sentence in found["decoded"]]
-        return Decoding(found["translations"], decoded, found["capped"])
+    def run(self, task: Task, checkpoint: Checkpoint, sources: Sequence[str]) -> Run:
+        key = fingerprint(checkpoint.digest, sources, repr(task))
+        return Run.joined(
+            cached_json("outputs", key, lambda: self._runs(task, checkpoint, sources))
+        )
 
     def divergence(self, checkpoint: Checkpoint, sentences: Sequence[str]) -> float:
         return divergence(self.model, checkpoint, sentences)
@@ -72,8 +60,6 @@ class Runner:
     def check_rtl(self, checkpoint: Checkpoint, design: Design) -> rtl_check.CheckedVerilog:
         return rtl_check.generate_and_check(design, checkpoint)
 
-    def _decode(
-        self, checkpoint: Checkpoint, sentences: Sequence[str], beam: int
-    ) -> dict[str, Any]:
-        result = translate(checkpoint, sentences, beam=beam)
-        return Decoding(result.translations, decoded_in(result), result.capped)._asdict()
+    def _runs(self, task: Task, checkpoint: Checkpoint, sources: Sequence[str]) -> list[Run]:
+        """Those of consecutive shards of the sources. On one machine there is only one."""
+        return [task.run(checkpoint, sources, "fast")]

@@ -3,13 +3,15 @@
 import csv
 import io
 import re
+from itertools import chain
 from typing import Any
 
 from hwsim.report import tables
 from hwsim.report.notes import notes, subject
-from hwsim.report.points import with_float
+from hwsim.report.points import in_order, with_float
 from hwsim.report.recommendation import recommendation
-from hwsim.report.tables import Record, Table, build
+from hwsim.report.tables import Table, build
+from hwsim.results.records import Results
 from hwsim.results.warnings import warnings
 
 _FLATTENED = ("encoder", "decoder", "rtl_check", "numerics", "machine", "calibration")
@@ -23,32 +25,35 @@ def markdown(*blocks: str | Table) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def as_markdown(results: Record) -> str:
-    shown = (build(columns, with_float(results)) for columns in (tables.SUMMARY, tables.CHIP))
+def as_markdown(results: Results) -> str:
+    rows = with_float(results)
+    shown = build(tables.summary(results.metric), rows), build(tables.CHIP, rows)
     warned = (f"Warning: {warning}" for warning in warnings(results))
     return markdown(recommendation(results), *warned, subject(results), *shown, *notes(results))
 
 
-def as_csv(results: Record) -> str:
+def as_csv(results: Results) -> str:
     """Every single figure of every row, unrounded, under its key in results.json."""
-    warned = " ".join(warnings(results))
+    warned, delta = " ".join(warnings(results)), f"{results.metric.key}_delta"
+    content = results.replace(points=in_order(results)).to_dict()
 
-    def flat(row: Record) -> dict[str, Any]:
-        cells: dict[str, Any] = {}
+    def flat(row: dict[str, Any]) -> dict[str, Any]:
+        cells = {"name": row.get("name", "float32")}
         for key, value in row.items():
-            if key == "bleu_delta_ci":
-                cells.update(zip(("bleu_delta_low", "bleu_delta_high"), value, strict=False))
+            if key == f"{delta}_ci":
+                cells.update(zip((f"{delta}_low", f"{delta}_high"), value, strict=True))
             elif key in _FLATTENED:
                 cells.update({f"{key}.{inner}": item for inner, item in value.items()})
             elif key != "label":
                 cells[key] = value
-        cells.update(model=results["model"], pair=results["pair"])
-        cells.update(testset=results["testset"]["name"], caveat=results["testset"]["caveat"])
+        cells.update(model=results.model, pair=results.pair)
+        cells.update(testset=results.testset.name, caveat=results.testset.caveat)
         cells.update(warnings=warned)
         return {key: _cell(v) for key, v in cells.items() if isinstance(v, int | float | str)}
 
-    rows = [flat(row) for row in with_float(results)]
-    headers = list(dict.fromkeys(key for row in (*rows[1:], rows[0]) for key in row))
+    rows = [flat(row) for row in (content["float"], *content["points"])]
+    first = ["name", results.metric.key, delta, f"{delta}_low", f"{delta}_high", "kl"]
+    headers = list(dict.fromkeys(chain(first, *rows[1:], rows[0])))
     text = io.StringIO()
     writer = csv.DictWriter(text, headers, lineterminator="\n")
     writer.writeheader()

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from hwsim.report.notes import notes, subject
 from hwsim.report.points import with_float
-from hwsim.report.tables import Column, Record, build
+from hwsim.report.tables import Column, build
+from hwsim.results.records import Results
 from hwsim.results.warnings import notices, warnings
 
 # A longer name takes further lines, as each word of a header does, to leave room for the figures.
@@ -19,7 +20,7 @@ _SYMBOLS = str.maketrans(
 )
 
 
-def as_latex(results: Record, columns: Sequence[Column]) -> str:
+def as_latex(results: Results, columns: Sequence[Column]) -> str:
     """The notes are comments, for the author to put into a caption. Warnings are typeset too."""
     table = build(columns, with_float(results))
     comments = (subject(results), *notes(results), *warnings(results))

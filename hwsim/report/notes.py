@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 
 from hwsim.progress import counted
 from hwsim.report.points import short_names, with_float
-from hwsim.report.tables import Record
+from hwsim.results.costs import Row
+from hwsim.results.records import Results, TechnologyRecord
 from hwsim.results.warnings import notices
 
 _MACHINE = "{rows}x{columns} multipliers, {sram_kib:,} KiB of SRAM and a {bus_bits}-bit bus"
@@ -21,65 +22,64 @@ def decoding(beam: int) -> str:
     return "greedy" if beam == 1 else f"beam {beam}"
 
 
-def subject(results: Record, development: bool = False) -> str:
+def subject(results: Results, development: bool = False) -> str:
     """What the points were measured on, or else a search's trials, in one line."""
-    if development:
-        data = results["search"]["development"]
-    else:
-        data = {**results["testset"], "sentences": results["sentences"]}
-    chosen_on = development or results["float"].get("set") == "development"
-    role = "development set " if chosen_on else "test set " * ("search" in results)
-    return (
-        f"{results['model']}, {results['pair']}, {role}{data['name']} "
-        f"({counted(data['sentences'], 'sentence')}), {decoding(results['beam'])}"
-    )
+    name, count = results.testset.name, results.sentences
+    if results.search and development:
+        name, count = results.search.development.name, results.search.development.sentences
+    if development or results.float32.set == "development":
+        name = f"development set {name}"
+    elif results.search:
+        name = f"test set {name}"
+    data = f"{name} ({counted(count, results.task_type.example_noun)})"
+    return ", ".join(filter(None, (results.model, results.pair, data, decoding(results.beam))))
 
 
-def caption(results: Record) -> str:
+def caption(results: Results) -> str:
     """The subject and the warnings, for a figure, which will be shown away from the page."""
     return ". ".join([subject(results), *(notice.headline for notice in notices(results))])
 
 
-def cost_note(points: Iterable[Record], batch: int, technology: str) -> str:
+def cost_note(points: Iterable[Row], batch: int, technology: str) -> str:
     return (
         f"Cycles and traffic: {distinct(points, 'cycles_basis')}, at batch {batch}; "
         f"for float32, a roofline estimate.\nEnergy: estimated for {technology}."
     )
 
 
-def chip_note(points: Sequence[Record]) -> str:
+def chip_note(points: Sequence[Row]) -> str:
     area, clock = (distinct(points, f"{figure}_basis") for figure in ("area", "clock"))
     if not area:
         return "These results have no area, and their clock is assumed."
     return f"The area is {area}. The clock is {clock}."
 
 
-def machine_note(rows: Sequence[Record]) -> str:
+def machine_note(rows: Sequence[Row]) -> str:
     """The machine of the first row, which is float32's."""
-    first, *others = (_MACHINE.format_map(row["machine"]) for row in rows)
+    first, *others = (_MACHINE.format_map(row.machine.to_dict()) for row in rows)
     if set(others) <= {first}:
         return f"The machine has {first}."
     return f"The machines differ, as the designs' names show. That of float32 has {first}."
 
 
-def sources(technology: Record) -> dict[str, str]:
+def sources(technology: TechnologyRecord) -> dict[str, str]:
     """The node and the source of each part's figures. A scaled table's source gives the rule."""
-    found = {}
+    found, stated = {}, technology.to_dict()
     for part, keys in _ENTRIES.items():
-        entries = [technology[key] for key in keys if key in technology]
+        entries = [stated[key] for key in keys if key in stated]
         nodes = [f"{entry['node_nm']:g} nm: " for entry in entries if "node_nm" in entry]
-        found[part] = "".join(nodes) + distinct(entries, "source")
+        found[part] = "".join(nodes) + _listed(entry.get("source") for entry in entries)
     return {part: source for part, source in found.items() if source}
 
 
-def notes(results: Record) -> list[str]:
-    points, technology = results["points"], results["technology"]
-    names = {point["name"] for point in points}
+def notes(results: Results) -> list[str]:
+    points, technology = results.points, results.technology
+    names = {point.name for point in points}
     lines = [
-        results["testset"]["caveat"],
-        f"BLEU: {results['bleu_signature']}",
-        "Cut off: the translations that reached the length limit.",
-        cost_note(points, results["batch"], technology["name"]),
+        results.testset.caveat,
+        results.bleu_signature and f"BLEU: {results.bleu_signature}",
+        f"Cut off: the {results.task_type.outputs_noun} that reached the length limit.",
+        cost_note(points, results.batch, technology.name),
         *(f"{part} figures: {source}." for part, source in sources(technology).items()),
         chip_note(points),
         machine_note(with_float(results)),
@@ -88,5 +88,9 @@ def notes(results: Record) -> list[str]:
     return list(filter(None, lines))
 
 
-def distinct(records: Iterable[Record], key: str) -> str:
-    return "; ".join(dict.fromkeys(filter(None, (record.get(key) for record in records))))
+def distinct(rows: Iterable[Row], key: str) -> str:
+    return _listed(getattr(row, key) for row in rows)
+
+
+def _listed(texts: Iterable[str | None]) -> str:
+    return "; ".join(dict.fromkeys(filter(None, texts)))

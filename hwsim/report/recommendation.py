@@ -1,72 +1,141 @@
-"""The one sentence that a report opens with."""
+"""The one sentence that a report opens with. A search's is written once, and stored."""
+
+from collections.abc import Sequence
 
 from hwsim.report.points import in_order
-from hwsim.report.tables import Record, figure, interval
-from hwsim.results.schema import passed
+from hwsim.report.tables import figure
+from hwsim.results.costs import Costs
+from hwsim.results.goal import Goal, excess
+from hwsim.results.records import Point, Results, Trial
 from hwsim.results.warnings import failure_in
+from hwsim.tasks.metric import Metric
 
-# A sweep is given no budget. A search is, and writes its own sentence.
-SWEEP_BLEU_LOSS = 0.5
-# A handful of sentences may all come out as in float32, which gives an interval of no width.
-FEWEST_SENTENCES = 100
-FAILED = "No design is recommended, because float32 itself has failed to translate."
+# A handful of examples may all come out as in float32, which gives an interval of no width.
+FEWEST_EXAMPLES = 100
+UNFINISHED = "The search has not finished: run the same command again."
+_FAILED = "No design is recommended, because float32 itself has failed at the task."
+_VERDICTS = {
+    "met": "meets the budget of {:g}",
+    "unresolved": "leaves the budget of {:g} unresolved",
+    "failed": "fails the budget of {:g}",
+}
 
 
-def bleu_budget(results: Record) -> float:
-    return float(results["search"]["max_bleu_loss"]) if "search" in results else SWEEP_BLEU_LOSS
-
-
-def recommended(results: Record) -> Record | None:
+def recommended(results: Results) -> Point | None:
     """A search's choice, or a sweep's least energy with its whole interval inside the budget."""
     if failure_in(results):
         return None
-    points = in_order(results)
-    if "search" in results:
-        return next((point for point in points if point["name"] == results.get("chosen")), None)
+    points, goal = in_order(results), results.goal
+    if results.search:
+        return next((point for point in points if point.name == results.chosen), None)
     if _objection(results):
         return None
-    sound = [p for p in points if passed(p["rtl_check"]) and _lowest(p) >= -SWEEP_BLEU_LOSS]
-    return min(sound, key=lambda point: point["energy_pj_per_token"], default=None)
+    sound = [p for p in points if p.rtl_check.passed and goal.verdict(p.interval) == "met"]
+    return min(sound, key=goal.amount, default=None)
 
 
-def recommendation(results: Record) -> str:
+def recommendation(results: Results) -> str:
     if failure_in(results):
-        return FAILED
-    if "search" in results:
-        return str(results["search"]["recommendation"])
+        return _FAILED
+    if results.search:
+        return results.search.recommendation
     if objection := _objection(results):
         return f"No design is recommended, because {objection}."
-    best, testset = recommended(results), results["testset"]["name"]
+    best, goal, metric = recommended(results), results.goal, results.metric
+    budget, testset = f"{goal.max_loss:g} {metric.name}", results.testset.name
     if best is None:
-        sound = [point for point in in_order(results) if passed(point["rtl_check"])]
-        nearest = max(sound, key=_lowest)
+        sound = [point for point in in_order(results) if point.rtl_check.passed]
+        nearest = min(sound, key=lambda point: max(map(metric.loss, point.interval)))
         return (
             f"No design is recommended: none that passed its RTL check is shown to lose at most "
-            f"{SWEEP_BLEU_LOSS:g} BLEU on {testset}, and the nearest, {nearest['label']}, changes "
-            f"it by {_change(nearest)}."
+            f"{budget} on {testset}, and the nearest, {nearest.label}, changes it by "
+            f"{_change(nearest, metric)}."
         )
-    energy_pj = best["energy_pj_per_token"]
+    share = best.energy_pj_per_token / best.float32.energy_pj_per_token
     return (
-        f"Build {best['label']}, which needs the least energy of the swept designs within "
-        f"{SWEEP_BLEU_LOSS:g} BLEU of float32: {figure(energy_pj / 1e6)} µJ a token, "
-        f"{energy_pj / best['float32']['energy_pj_per_token']:.2f} of float32's, for a change of "
-        f"{_change(best)} on {testset}."
+        f"Build {best.label}, which needs the least energy of the swept designs within {budget} of "
+        f"float32: {_amount(best, goal)}, {share:.2f} of float32's, for a change of "
+        f"{_change(best, metric)} on {testset}."
     )
 
 
-def _objection(results: Record) -> str | None:
-    if results["testset"]["caveat"]:
+def for_choice(results: Results, chosen: Point, baseline: Point) -> str:
+    """A search's sentence about two points that were scored on the same set."""
+    goal, metric, machine = results.goal, results.metric, chosen.machine
+    doubts = []
+    if not chosen.rtl_check.passed:
+        doubts.append("its Verilog differs from the golden model")
+    if excess(chosen, goal.limits):
+        doubts.append("its latency there is over the limit")
+    if results.sentences < FEWEST_EXAMPLES:
+        doubts.append(f"a set of {results.sentences} is too small to rely on")
+    verdict, where = goal.verdict(chosen.interval), results.testset.name
+    if chosen.set != "test":
+        where += ", the set that it was chosen on,"
+    opening = "The search chose" if doubts or verdict == "failed" else "Build"
+    ending = f"; but {', and '.join(doubts)}." if doubts else "."
+    return (
+        f"{opening} a {machine.rows}x{machine.columns} array of "
+        f"{machine.max_weight_bits}x{machine.max_activation_bits}-bit multipliers with "
+        f"{machine.sram_kib:,} KiB of SRAM and a {machine.bus_bits}-bit bus, for weights of "
+        f"{32 / chosen.ideal_compression:.1f} bits on average: it needs {_amount(chosen, goal)}, "
+        f"{goal.amount(chosen) / goal.amount(baseline):.2f} of the {goal.objective.noun} of "
+        f"unified {baseline.weight_bits} bits, and on {where} it changes {metric.name} by "
+        f"{_change(chosen, metric)}, which {_VERDICTS[verdict].format(goal.max_loss)}{ending}"
+    )
+
+
+def for_no_choice(results: Results, trials: Sequence[Trial]) -> str:
+    """Why none of a search's trials, which all have the held settings, will do."""
+    if failure_in(results):
+        return _FAILED
+    if results.search and results.search.development.caveat:
+        return (
+            "No design is recommended, because the built-in sample is model-written and too small "
+            "to decide on: give --devset, or --dev-source and --dev-reference."
+        )
+    goal, metric = results.goal, results.metric
+    if within := [trial for trial in trials if not excess(trial, goal.limits)]:
+        best = min(within, key=lambda trial: metric.loss(trial.delta))
+        which = "within the limits" if goal.limits else "that was tried"
+        return (
+            f"No design is recommended: the best {which} changes {metric.name} by "
+            f"{_change(best, metric)} on the development set, and the budget is {goal.max_loss:g}."
+        )
+    nearest = min(trials, key=lambda trial: excess(trial, goal.limits))
+    return (
+        "No design is recommended: none that was tried keeps to the limits, and the nearest has "
+        f"{nearest.area_mm2:.3g} mm² and a latency of {nearest.latency_ms:.3g} ms."
+    )
+
+
+def progress_line(row: Trial, goal: Goal) -> str:
+    metric = goal.metric
+    line = (
+        f"{row.name} on the {row.set} set: {metric.name} {metric.text(row.score)}, a change of "
+        f"{_change(row, metric)}, KL {row.kl:.2g}, {_amount(row, goal)}"
+    )
+    if row.verdict:
+        line += f"; it {_VERDICTS[row.verdict].format(goal.max_loss)}"
+    if isinstance(row, Point):
+        line += f"; the RTL {'equals' if row.rtl_check.passed else 'DIFFERS FROM'} the golden model"
+    return line
+
+
+def _objection(results: Results) -> str | None:
+    if results.testset.caveat:
         return "the built-in sample is too small to decide on: sweep a real test set"
-    if results["sentences"] < FEWEST_SENTENCES:
-        return f"deciding takes at least {FEWEST_SENTENCES} sentences: sweep a larger test set"
-    if not any(passed(point["rtl_check"]) for point in results["points"]):
+    if results.sentences < FEWEST_EXAMPLES:
+        examples = f"{FEWEST_EXAMPLES} {results.task_type.example_noun}s"
+        return f"deciding takes at least {examples}: sweep a larger test set"
+    if not any(point.rtl_check.passed for point in results.points):
         return "none has passed its RTL check"
     return None
 
 
-def _lowest(point: Record) -> float:
-    return float(point["bleu_delta_ci"][0])
+def _amount(costs: Costs, goal: Goal) -> str:
+    return f"{figure(goal.amount(costs) / goal.objective.scale)} {goal.objective.unit}"
 
 
-def _change(point: Record) -> str:
-    return f"{point['bleu_delta']:+z.2f} ({interval(point)})"
+def _change(row: Trial, metric: Metric) -> str:
+    return f"{metric.delta_text(row.delta)} ({metric.delta_text(*row.interval)})"

@@ -14,6 +14,8 @@ def compared(first: str, second: str) -> tuple[list[Phrase], list[Phrase]]:
     before, after = first.split(), second.split()
     old, new = [], []
     for kind, a, b, c, d in SequenceMatcher(None, before, after, autojunk=False).get_opcodes():
-        old += [Phrase(" ".join(before[a:b]), kind != "equal")] * (a < b)
-        new += [Phrase(" ".join(after[c:d]), kind != "equal")] * (c < d)
+        if a < b:
+            old.append(Phrase(" ".join(before[a:b]), kind != "equal"))
+        if c < d:
+            new.append(Phrase(" ".join(after[c:d]), kind != "equal"))
     return old, new

@@ -1,14 +1,16 @@
 """The tables of a report. Each is built once, as text cells, for every format."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from tabulate import tabulate
 
-from hwsim.results.schema import passed
+from hwsim.results.costs import Row
+from hwsim.results.records import Point
+from hwsim.tasks.metric import Metric
 
-Record = Mapping[str, Any]
-Column = tuple[str, Callable[[Record], str]]
+# A header, and what gives a row's cell. That is empty if the row has no such figure.
+Column = tuple[str, Callable[[Any], str]]
 
 TIMES = "\N{MULTIPLICATION SIGN}"
 ENERGY_PARTS = {"mac": "MAC", "logic": "Other logic", "sram": "SRAM", "dram": "DRAM"}
@@ -41,26 +43,20 @@ def figure(value: float | None, digits: int = 3) -> str:
     return f"{value:,.{max(digits - 1 - exponent, 0)}f}"
 
 
+def _column(header: str, key: str, show: Callable[[Any], str] = str) -> Column:
+    return header, lambda row: "" if (value := getattr(row, key, None)) is None else show(value)
+
+
 def _scaled(header: str, key: str, unit: float = 1) -> Column:
-    return header, lambda row: "" if row.get(key) is None else figure(row[key] / unit)
+    return _column(header, key, lambda value: figure(value / unit))
 
 
 def _fixed(header: str, key: str, spec: str = "") -> Column:
-    return header, lambda row: format(row[key], spec) if key in row else ""
+    return _column(header, key, lambda value: format(value, spec))
 
 
-def interval(row: Record) -> str:
-    return "{:+z.2f} to {:+z.2f}".format(*row["bleu_delta_ci"]) if "bleu_delta_ci" in row else ""
-
-
-def _verdict(row: Record) -> str:
-    if "rtl_check" not in row:
-        return ""
-    return "equal" if passed(row["rtl_check"]) else "MISMATCH"
-
-
-def _wide_bits(row: Record) -> str:
-    return f"{row['residual_bits']}/{row['accumulator_bits']}" if "residual_bits" in row else ""
+def _wide_bits(row: Row) -> str:
+    return f"{row.residual_bits}/{row.accumulator_bits}" if isinstance(row, Point) else ""
 
 
 def _times(ratio: float) -> str:
@@ -68,39 +64,45 @@ def _times(ratio: float) -> str:
 
 
 def _saving(header: str, key: str) -> Column:
-    def ratio(row: Record) -> str:
-        return _times(row["float32"][key] / row[key]) if row.get("float32") else ""
+    def ratio(row: Row) -> str:
+        float32 = getattr(row, "float32", None)
+        return _times(getattr(float32, key) / getattr(row, key)) if float32 else ""
 
     return header, ratio
 
 
-def _clock(row: Record) -> str:
-    """The first release had no timing, and took the machine's clock as given."""
-    return figure(row.get("clock_mhz") or row["machine"]["clock_mhz"])
+def _kl(header: str, key: str) -> Column:
+    return _column(header, key, lambda kl: figure(kl, 2))
+
+
+def _scores(metric: Metric) -> list[Column]:
+    return [
+        _column(metric.name, "score", metric.text),
+        _column(f"Δ{metric.name}", "delta", metric.delta_text),
+        _column("95% interval", "interval", lambda ends: metric.delta_text(*ends)),
+        _column("Budget", "verdict"),
+    ]
 
 
 def _phase(name: str) -> list[Column]:
     return [
-        (f"{name.title()} cycles", lambda row: f"{row[name]['cycles'] / row['tokens']:,.0f}"),
-        ("Array busy", lambda row: f"{row[name]['utilisation']:.1%}"),
+        (f"{name.title()} cycles", lambda row: f"{row.phases[name].cycles / row.tokens:,.0f}"),
+        ("Array busy", lambda row: f"{row.phases[name].utilisation:.1%}"),
     ]
 
 
-NAME: Column = ("Point", lambda row: row.get("label", row["name"]))
-_BLEU = [_fixed("BLEU", "bleu", ".2f"), _fixed("ΔBLEU", "bleu_delta", "+z.2f")]
-_INTERVAL: Column = ("95% interval", interval)
-_KL: Column = ("KL", lambda row: figure(row.get("kl"), 2))
+NAME: Column = ("Point", lambda row: row.label or row.name)
+_KL = _kl("KL", "kl")
 _CYCLES = _fixed("Cycles/token", "cycles_per_token", ",.0f")
-_RTL: Column = ("RTL", _verdict)
+_RTL = _column("RTL", "rtl_check", lambda check: "equal" if check.passed else "MISMATCH")
 _SIZE = _scaled("Model MB", "weight_bytes", 1e6)
 _COMPRESSION: list[Column] = [
     _saving("Compression", "weight_bytes"),
-    ("Ideal", lambda row: _times(row["ideal_compression"]) if row.get("float32") else ""),
+    ("Ideal", lambda row: _times(row.ideal_compression) if hasattr(row, "float32") else ""),
 ]
 _KV_CACHE = _scaled("KV cache kB", "kv_cache_bytes", 1e3)
 _AREA = _scaled("Area mm²", "area_mm2")
 _CUT_OFF = _fixed("Cut off", "capped", ",")
-_BUDGET = _fixed("Budget", "verdict")
 _LATENCY = _scaled("Latency ms", "latency_ms")
 _ENERGIES = [
     _scaled("µJ/token", "energy_pj_per_token", 1e6),
@@ -108,76 +110,24 @@ _ENERGIES = [
 ]
 _PER_TOKEN = [_CYCLES, *_ENERGIES]
 
-SUMMARY = [
-    NAME,
-    ("Res./acc. bits", _wide_bits),
-    *_BLEU,
-    _INTERVAL,
-    _BUDGET,
-    _KL,
-    _CUT_OFF,
-    _SIZE,
-    *_PER_TOKEN,
-    _AREA,
-    _RTL,
-]
 COSTS = [NAME, _SIZE, *_COMPRESSION, _KV_CACHE, *_PER_TOKEN]
-QUALITY = [
-    NAME,
-    *_BLEU,
-    _INTERVAL,
-    _BUDGET,
-    _fixed("chrF", "chrf", ".2f"),
-    _KL,
-    _fixed("Changed", "changed", ","),
-    _CUT_OFF,
-]
-CHIP = [
+CHIP: list[Column] = [
     NAME,
     _AREA,
     _scaled("Logic mm²", "logic_area_mm2"),
     _scaled("SRAM mm²", "sram_area_mm2"),
-    ("Clock MHz", _clock),
+    ("Clock MHz", lambda row: figure(row.clock_mhz or row.machine.clock_mhz)),
     _LATENCY,
     _scaled("Tokens/s", "tokens_per_second"),
     _scaled("J/token", "energy_pj_per_token", 1e12),
     _scaled("TOPS/W", "tops_per_watt"),
     _scaled("On-chip TOPS/W", "onchip_tops_per_watt"),
 ]
-TRIALS: list[Column] = [
-    NAME,
-    *_BLEU,
-    _INTERVAL,
-    _BUDGET,
-    _KL,
-    ("Predicted KL", lambda row: figure(row["predicted_kl"], 2)),
-    _CUT_OFF,
-    _SIZE,
-    *_ENERGIES,
-    _AREA,
-    _LATENCY,
-]
 INTERNAL_WIDTHS: list[Column] = [
     _fixed("Setting", "setting"),
     _fixed("Default", "default"),
     _fixed("Chosen", "chosen"),
-    ("KL that it adds", _KL[1]),
-]
-# What the page shows when the pointer rests on a point of a figure.
-DETAILS = [
-    NAME,
-    *_BLEU,
-    _INTERVAL,
-    _BUDGET,
-    _KL,
-    _CUT_OFF,
-    *_ENERGIES,
-    _SIZE,
-    _KV_CACHE,
-    _AREA,
-    _LATENCY,
-    ("Array", lambda row: "{rows}x{columns}".format_map(row["machine"])),
-    ("SRAM KiB", lambda row: f"{row['machine']['sram_kib']:,}"),
+    _kl("KL that it adds", "kl"),
 ]
 MEMORY: list[Column] = [
     NAME,
@@ -194,13 +144,12 @@ ENERGY = [
     _scaled("Total", "energy_pj_per_token", 1e6),
     _saving("Saving", "energy_pj_per_token"),
 ]
-SPEED = [NAME, _CYCLES, *_phase("encoder"), *_phase("decoder")]
 DATAPATH: list[Column] = [
     NAME,
     _fixed("Residual bits", "residual_bits"),
     _fixed("Accumulator bits", "accumulator_bits"),
     _fixed("Overflows", "overflows", ","),
-    ("Values compared", lambda row: f"{row['rtl_check']['compared']:,}"),
+    ("Values compared", lambda row: f"{row.rtl_check.compared:,}"),
     _RTL,
 ]
 PRODUCTS = [
@@ -215,20 +164,42 @@ TENSORS: list[Column] = [
     _fixed("Tensor", "name"),
     _fixed("Kind", "kind"),
     _fixed("Bits", "bits"),
-    ("Lowest", lambda row: figure(row["lowest"])),
-    ("Highest", lambda row: figure(row["highest"])),
-    ("SNR dB", lambda row: "" if row["snr_db"] is None else f"{row['snr_db']:.1f}"),
-    ("Saturated %", lambda row: figure(100 * (row["saturated_share"] or 0), 2)),
+    _scaled("Lowest", "lowest"),
+    _scaled("Highest", "highest"),
+    _fixed("SNR dB", "snr_db", ".1f"),
+    ("Saturated %", lambda row: figure(100 * (row.saturated_share or 0), 2)),
 ]
 
 
-def build(columns: Sequence[Column], rows: Iterable[Record]) -> Table:
+def summary(metric: Metric) -> list[Column]:
+    bits: Column = ("Res./acc. bits", _wide_bits)
+    return [NAME, bits, *_scores(metric), _KL, _CUT_OFF, _SIZE, *_PER_TOKEN, _AREA, _RTL]
+
+
+def quality(metric: Metric) -> list[Column]:
+    chrf, changed = _fixed("chrF", "chrf", ".2f"), _fixed("Changed", "changed", ",")
+    return [NAME, *_scores(metric), chrf, _KL, changed, _CUT_OFF]
+
+
+def trials(metric: Metric) -> list[Column]:
+    kls = _KL, _kl("Predicted KL", "predicted_kl")
+    return [NAME, *_scores(metric), *kls, _CUT_OFF, _SIZE, *_ENERGIES, _AREA, _LATENCY]
+
+
+def details(metric: Metric) -> list[Column]:
+    """What the page shows when the pointer rests on a point of a figure."""
+    costs = *_ENERGIES, _SIZE, _KV_CACHE, _AREA, _LATENCY
+    array = _column("Array", "machine", lambda machine: f"{machine.rows}x{machine.columns}")
+    sram = _column("SRAM KiB", "machine", lambda machine: f"{machine.sram_kib:,}")
+    return [NAME, *_scores(metric), _KL, _CUT_OFF, *costs, array, sram]
+
+
+def speed(rows: Sequence[Row]) -> list[Column]:
+    return [NAME, _CYCLES, *(column for name in rows[0].phases for column in _phase(name))]
+
+
+def build(columns: Sequence[Column], rows: Iterable[Any]) -> Table:
     """A column that no row has a value for is left out."""
     cells = [[cell(row) for _, cell in columns] for row in rows]
     kept = [n for n in range(len(columns)) if not cells or any(row[n] for row in cells)]
     return Table([columns[n][0] for n in kept], [[row[n] for n in kept] for row in cells])
-
-
-def records(columns: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
-    """One record for each row of a table that is stored by column."""
-    return [dict(zip(columns, row, strict=False)) for row in zip(*columns.values(), strict=False)]

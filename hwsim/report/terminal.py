@@ -1,21 +1,40 @@
-"""Results as plain text, for standard output."""
+"""Results as plain text, for standard output. Each table is followed by what its terms mean."""
+
+from collections.abc import Sequence
+from textwrap import fill
 
 from hwsim.report import tables
 from hwsim.report.notes import notes, subject
-from hwsim.report.points import with_float
+from hwsim.report.points import in_order, with_float
 from hwsim.report.recommendation import recommendation
-from hwsim.report.tables import Record
+from hwsim.results.costs import Row
+from hwsim.results.records import Results
 from hwsim.results.warnings import warnings
 
+_COLUMNS = 100
 
-def print_results(results: Record) -> None:
+
+def print_results(results: Results) -> None:
     """The recommendation comes last, where a terminal leaves it in view."""
-    rows = with_float(results)
+    rows, metric = with_float(results), results.metric
+    terms = (
+        f"w4a8 means 4-bit weights and 8-bit activations. Δ{metric.name}: the change from float32, "
+        "which may be chance if its interval takes in 0. KL: how far the output probabilities "
+        "are from float32's, in nats a token."
+    )
+    if any(point.changed is not None for point in results.points):
+        terms += f" Changed: {results.task_type.outputs_noun} that differ from float32's."
+    if results.search:
+        terms += f" Budget: met if the whole interval loses at most {results.goal.max_loss:g}."
     paragraphs = (
         subject(results),
-        tables.build(tables.QUALITY, rows).text(),
+        explained(tables.build(tables.quality(metric), rows), terms),
         *cost_tables(rows),
-        tables.build(tables.DATAPATH, rows[1:]).text(),
+        explained(
+            tables.build(tables.DATAPATH, in_order(results)),
+            "Residual: the sum that runs from layer to layer. Overflows: of accumulators, on a "
+            "sample. RTL: the simulated array's outputs, compared exactly with the golden model's.",
+        ),
         "\n".join(notes(results)),
         *(f"Warning: {warning}" for warning in warnings(results)),
         recommendation(results),
@@ -23,7 +42,30 @@ def print_results(results: Record) -> None:
     print(*paragraphs, sep="\n\n")
 
 
-def cost_tables(rows: list[Record]) -> list[str]:
-    energy = [("µJ/token", tables.NAME[1]), *tables.ENERGY[1:]]
-    shown = (tables.MEMORY, tables.SPEED, energy, tables.CHIP)
-    return [tables.build(columns, rows).text() for columns in shown]
+def cost_tables(rows: Sequence[Row]) -> list[str]:
+    return [
+        explained(
+            tables.build(tables.MEMORY, rows),
+            "Scales: multipliers, biases and look-up tables. Compression: against float32; the "
+            "ideal leaves out the scales. The KV cache and the activations are at their largest.",
+        ),
+        explained(
+            tables.build(tables.speed(rows), rows),
+            "Cycles are per generated token. Array busy: the share of the multipliers' cycles that "
+            "do useful work.",
+        ),
+        explained(
+            tables.build(tables.ENERGY, rows),
+            "Energy in µJ per generated token. MAC: the multiply-accumulate array. On-chip: all "
+            "but DRAM. Saving: float32's total over this one.",
+        ),
+        explained(
+            tables.build(tables.CHIP, rows),
+            "Latency: the mean time of a batch. TOPS/W: 10¹² operations a joule, with a "
+            "multiply-accumulate as two.",
+        ),
+    ]
+
+
+def explained(table: tables.Table, terms: str) -> str:
+    return f"{table.text()}\n{fill(terms, _COLUMNS, initial_indent='  ', subsequent_indent='  ')}"

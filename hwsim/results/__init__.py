@@ -1,1 +1,1 @@
-"""results.json: its records, how several are merged, and the folder that holds them."""
+"""The records of results.json and estimate.json, how results join, and their folder."""

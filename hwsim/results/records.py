@@ -1,135 +1,276 @@
-"""results.json: reading it, writing it, and joining several. docs/sweep.md gives its keys."""
+"""The records of results.json. docs/sweep.md and docs/search.md explain each key."""
 
-import json
-import math
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
+from types import SimpleNamespace
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, AliasChoices, Field
 
 from hwsim.errors import InputError
-from hwsim.report import exports
-from hwsim.results.schema import first_fault, passed
-from hwsim.results.warnings import warnings
+from hwsim.results.costs import PhaseParts, Record, Row
+from hwsim.results.goal import Goal
+from hwsim.tasks.metric import Metric, Verdict
+from hwsim.tasks.registry import TASKS
+from hwsim.tasks.task import Task
 
 FORMAT = 1
-FILE_NAME = "results.json"
-_QUESTION = ("minimize", "max_bleu_loss", "max_area_mm2", "max_latency_ms", "held")
+SetRole = Literal["test", "development"]
+Role = Literal["baseline", "finalist", "chosen"]
 
 
-class Results(dict[str, Any]):
-    """The content of a results.json. A notebook shows it as a table."""
+def _key_in(task: type[Task], pattern: str) -> str:
+    return pattern.replace("<metric>", task.metric.key).replace("<outputs>", task.outputs_noun)
+
+
+def _named_by_task(pattern: str, **options: Any) -> Any:
+    """A field whose key depends on the task: `<metric>_delta` is translation's `bleu_delta`."""
+    keys = AliasChoices(*(_key_in(task, pattern) for task in TASKS.values()))
+    return Field(validation_alias=keys, serialization_alias=pattern, **options)
+
+
+def _known_task(name: str) -> str:
+    if name not in TASKS:
+        raise InputError(f"this release does not know {name!r}; upgrade hwsim")
+    return name
+
+
+class HashedFile(Record):
+    """A name and a hash stand for a user's text, of which no path or line is kept."""
+
+    name: str
+    sha256: str
+
+
+class DataRecord(HashedFile):
+    caveat: str | None
+
+
+class LearningRecord(Record):
+    text: list[HashedFile]
+    targets: list[HashedFile]
+
+
+class Recipe(Record):
+    """How a point was quantized."""
+
+    calibration: HashedFile
+    learning: LearningRecord | None = None
+
+
+class RtlCheck(Record):
+    simulator: str
+    compared: int
+    mismatches: int
+    first_mismatch: dict[str, Any] | None = None
+    waveform: str | None = None
 
     @property
-    def mismatched(self) -> list[str]:
-        """The names of the points whose RTL check failed."""
-        return [point["name"] for point in self["points"] if not passed(point["rtl_check"])]
-
-    def __repr__(self) -> str:
-        return f"<Results of {self['model']}: {', '.join(p['name'] for p in self['points'])}>"
-
-    def _repr_markdown_(self) -> str:
-        return exports.as_markdown(self)
+    def passed(self) -> bool:
+        """A check that compared nothing has not passed."""
+        return self.compared > 0 and self.mismatches == 0
 
 
-def load_results(path: str | Path) -> Results:
-    """Read a results.json, or the one in a folder."""
-    path = results_file(path)
-    try:
-        # NaN and Infinity, which another program may have saved, are null in our own files.
-        content = json.loads(path.read_text(encoding="utf-8-sig"), parse_constant=lambda _: None)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}; check the path") from error
-    except ValueError as error:
-        raise InputError(f"{path} is not UTF-8 JSON ({error}): give a run's {FILE_NAME}") from error
-    found = content.get("format") if isinstance(content, dict) else None
-    if type(found) is int and found > FORMAT:
-        raise InputError(
-            f"{path} has results format {found}, and this release reads format {FORMAT}: "
-            "upgrade hwsim"
-        )
-    if fault := "format" if found != FORMAT else first_fault(content):
-        raise InputError(f"{path} has no valid {fault}: give a {FILE_NAME} that hwsim wrote")
-    return Results(content)
+class Columns(Record):
+    """A table that is stored as one list for each field, to keep the file small."""
+
+    name: list[str]
+
+    def rows(self) -> list[SimpleNamespace]:
+        keys = type(self).model_fields
+        rows = zip(*(getattr(self, key) for key in keys), strict=False)
+        return [SimpleNamespace(**dict(zip(keys, row, strict=True))) for row in rows]
 
 
-def results_file(path: str | Path) -> Path:
-    path = Path(path).expanduser()
-    return path / FILE_NAME if path.is_dir() else path
+class Products(Columns):
+    accumulator_bits: list[int]
+    worst_case_bits: list[int]
+    provable_bits: list[int]
+    observed_bits: list[int]
+    overflows: list[int]
 
 
-def to_json(value: Any, indent: str = "") -> str:
-    """JSON with a key on each line and a list of numbers on one. What is not finite is null."""
-    inner = indent + " "
-    if isinstance(value, Mapping) and value:
-        lines = (f"{inner}{to_json(key)}: {to_json(item, inner)}" for key, item in value.items())
-        return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
-    if isinstance(value, list | tuple):
-        separator = ", " if value and isinstance(value[0], Mapping) else ","
-        return "[" + separator.join(to_json(item, indent) for item in value) + "]"
-    if isinstance(value, float) and not math.isfinite(value):
-        return "null"
-    return json.dumps(value, ensure_ascii=False)
+class Tensors(Columns):
+    kind: list[str]
+    bits: list[int]
+    lowest: list[float | None]
+    highest: list[float | None]
+    snr_db: list[float | None]
+    saturated_share: list[float | None]
 
 
-def conflict(old: Mapping[str, Any], new: Mapping[str, Any]) -> str | None:
-    """Why a run cannot go on in a folder that holds `old`, if it cannot."""
-    if ("search" in old) != ("search" in new):
-        return "a search's recommendation" if "search" in old else "a sweep's points"
-    return incompatibility(old, new)
+class DiagnosticsRecord(Record):
+    sentences: int
+    products: Products
+    tensors: Tensors
 
 
-def incompatibility(first: Mapping[str, Any], second: Mapping[str, Any]) -> str | None:
-    """Why the points of two results cannot stand in one table, if they cannot."""
-    ours, theirs = _conditions(first), _conditions(second)
-    for condition, value in ours.items():
-        if theirs[condition] != value:
-            return f"another {condition}"
-    if "search" in first and "search" in second and _question(first) != _question(second):
-        return "a search for another goal, or on another development set"
-    recipes = {point["name"]: _recipe(point) for point in first["points"]}
-    for point in second["points"]:
-        if recipes.get(point["name"], _recipe(point)) != _recipe(point):
-            return f"a {point['name']} that was calibrated or learned in another way"
-    return None
+class ChangedSentence(Record):
+    number: int
+    similarity: float
+    chrf_delta: float
+    source: str
+    reference: str
+    float32: str
+    translation: str
 
 
-def merge(first: Results, second: Results) -> Results:
-    """The points of both, which must not conflict. Where both have a value, the second's holds."""
-    points = {point["name"]: point for point in (*first["points"], *second["points"])}
-    versions: dict[str, dict[str, None]] = {}
-    for tool, listed in (*first["tools"].items(), *second["tools"].items()):
-        versions.setdefault(tool, {}).update(dict.fromkeys(str(listed).split(", ")))
-    tools = {tool: ", ".join(seen) for tool, seen in versions.items()}
-    merged = Results(second, tools=tools, points=list(points.values()))
-    return Results(merged, warnings=warnings(merged))
+class FloatCosts(Record):
+    """Those of float32 on a point's own machine."""
+
+    weight_bytes: int
+    cycles_per_token: float
+    energy_pj_per_token: float
+    onchip_energy_pj_per_token: float
 
 
-def published(results: Results) -> Results:
-    """The results away from the run's other files: with no path, and no text of the test set."""
-    gone = dict.fromkeys(("translations", "checkpoint", "verilog", "changed_sentences"))
-    points = [
-        {**point, **gone, "rtl_check": {**point["rtl_check"], "waveform": None}}
-        for point in results["points"]
-    ]
-    return Results(results, float={**results["float"], "translations": None}, points=points)
+class Scored(Row):
+    set: SetRole = "test"
+    score: float = _named_by_task("<metric>")
+    chrf: float | None = None
+    # The path of the file that has them, one on each line.
+    outputs: str | None = _named_by_task("<outputs>", default=None)
 
 
-def _conditions(results: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        "language pair": results["pair"],
-        "model": results["model_sha256"],
-        "test set": results["testset"]["sha256"],
-        "BLEU signature": results["bleu_signature"],
-        "beam width": results["beam"],
-        "batch size": results["batch"],
-        "technology": results["technology"],
-    }
+class Trial(Scored):
+    """A design, scored and costed on one set."""
+
+    # It is also a folder's name and a spreadsheet's cell.
+    name: str = Field(pattern=r"^\w[\w.+-]*$", description="a name such as w8a8")
+    delta: float = _named_by_task("<metric>_delta")
+    interval: list[float] = _named_by_task("<metric>_delta_ci", min_length=2, max_length=2)
+    kl: float
+    numerics: dict[str, Any]
+    # Only a search gives these.
+    role: Role | None = None
+    verdict: Verdict | None = None
+    predicted_kl: float | None = None
+    memory_bytes: int | None = None
 
 
-def _question(results: Mapping[str, Any]) -> list[Any]:
-    search = results["search"]
-    return [*map(search.get, _QUESTION), search.get("development", {}).get("sha256")]
+class Point(Recipe, Trial):
+    """A design whose RTL was checked too, and whose files were written."""
+
+    scheme: str = Field(pattern=r"^\w+$", description="a word such as tuned")
+    weight_bits: int
+    activation_bits: int
+    residual_bits: int
+    accumulator_bits: int
+    overflows: int
+    compression: float
+    breakdown: dict[str, PhaseParts] | None = None
+    float32: FloatCosts
+    rtl_check: RtlCheck
+    verilog: str | None = None
+    checkpoint: str | None = None
+    checkpoint_sha256: str | None = None
+    diagnostics: DiagnosticsRecord
+    leaked: int | None = None
+    changed: int | None = None
+    changed_sentences: list[ChangedSentence] | None = None
 
 
-def _recipe(point: Mapping[str, Any]) -> Any:
-    return point["calibration"]["sha256"], point.get("learning")
+class InternalWidth(Record):
+    """`kl` is what narrowing the setting adds."""
+
+    setting: str
+    default: int
+    chosen: int
+    kl: float
+
+
+class Sensitivity(Record):
+    sentences: int
+    widths: list[str]
+    layers: list[str]
+    kl: list[list[float | None]]
+    chosen: list[str] | None = None
+
+
+class Question(Record):
+    """What a search is asked."""
+
+    max_loss: float = _named_by_task("max_<metric>_loss")
+    minimize: str
+    max_area_mm2: float | None = None
+    max_latency_ms: float | None = None
+    held: dict[str, Any]
+    development: DataRecord
+
+
+class Development(DataRecord):
+    sentences: int
+    score: float = _named_by_task("<metric>")
+
+
+class Search(Question):
+    development: Development
+    verdict: Verdict | None = None
+    recommendation: str
+    baseline: str | None = None
+    best_unified: str | None = None
+    internal_widths: list[InternalWidth]
+    trials: list[Trial]
+    sensitivity: Sensitivity
+
+
+class TechnologyRecord(Record):
+    """Its other keys are the entries of the technology file."""
+
+    name: str
+    note: str | None = None
+
+
+class Setup(Record):
+    """What is known before anything is measured."""
+
+    format: int
+    task: Annotated[str, AfterValidator(_known_task)] = "translation"
+    model: str
+    model_revision: str | None
+    model_sha256: str
+    parameters: int
+    pair: str | None = None
+    testset: DataRecord
+    sentences: int
+    unknown_tokens: int | None = None
+    beam: int
+    batch: int
+    bleu_signature: str | None = None
+    chrf_signature: str | None = None
+    technology: TechnologyRecord
+    tools: dict[str, str]
+    search: Question | None = None
+
+    @property
+    def task_type(self) -> type[Task]:
+        return TASKS[self.task]
+
+    @property
+    def metric(self) -> Metric:
+        return self.task_type.metric
+
+    @property
+    def goal(self) -> Goal:
+        """A sweep is given none, and takes the least energy within the metric's default budget."""
+        if not (asked := self.search):
+            return Goal(self.metric, self.metric.default_max_loss)
+        limits = asked.max_area_mm2, asked.max_latency_ms
+        return Goal(self.metric, asked.max_loss, asked.minimize, *limits)
+
+
+class Results(Setup):
+    search: Search | None = None
+    chosen: str | None = None
+    float32: Scored = Field(validation_alias="float", serialization_alias="float")
+    points: list[Point]
+    warnings: list[str] = Field(default_factory=list)
+
+    def to_dict(self) -> dict[str, Any]:
+        content = super().to_dict()
+        records = [content["float"], *content["points"]]
+        if search := content.get("search"):
+            records += [search, search["development"], *search["trials"]]
+        for record in records:
+            renamed = {_key_in(self.task_type, key): value for key, value in record.items()}
+            record.clear()
+            record.update(renamed)
+        return content

@@ -1,14 +1,11 @@
 """What a reader must know before relying on a run. Every view of the results shows these."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from hwsim.progress import counted
-
-Record = Mapping[str, Any]
-
-# References in another language, or shifted by a line, score from 0 to about 3.
-LOWEST_PLAUSIBLE_BLEU = 5.0
+from hwsim.results.costs import Row
+from hwsim.results.records import HashedFile, Point, Results, Setup
 
 
 class Notice(NamedTuple):
@@ -21,29 +18,29 @@ class Notice(NamedTuple):
         return f"{self.headline}: {self.detail}."
 
 
-def failure(bleu: float, testset: str, pair: str) -> Notice | None:
-    """The warning for a float32 score so low that the run says nothing about any design."""
-    if bleu >= LOWEST_PLAUSIBLE_BLEU:
+def failure(setup: Setup, score: float, testset: str) -> Notice | None:
+    """The warning for a float32 score so bad that the run says nothing about any design."""
+    metric = setup.metric
+    if metric.is_plausible(score):
         return None
+    only = "only" if metric.higher_is_better else "as much as"
+    shown = f"{metric.text(score)} {metric.name}"
     return Notice(
-        f"The run has failed, since float32 itself scores only {bleu:.2f} BLEU",
-        f"check that the sources and references of {testset} are in the languages of --pair "
-        f"{pair}, that they are not swapped, that they match line for line, and that the model "
-        "was trained for this pair",
+        f"The run has failed, since float32 itself scores {only} {shown}",
+        setup.task_type.failure_advice.format(testset=testset, pair=setup.pair),
     )
 
 
-def failure_in(results: Record) -> Notice | None:
+def failure_in(results: Results) -> Notice | None:
     """A search has failed if it has on either of its sets."""
-    scored = [{**results["testset"], "bleu": results["float"]["bleu"]}]
-    if "search" in results:
-        scored.append(results["search"]["development"])
-    worst = min(scored, key=lambda testset: testset["bleu"])
-    return failure(worst["bleu"], worst["name"], results["pair"])
+    scores = [(results.float32.score, results.testset.name)]
+    if results.search:
+        scores.append((results.search.development.score, results.search.development.name))
+    return failure(results, *max(scores, key=lambda scored: results.metric.loss(scored[0])))
 
 
-def cut_off(rows: Sequence[Record], sentences: int) -> Notice | None:
-    counts = ", ".join(f"{row['capped']:,} by {row['name']}" for row in rows if row.get("capped"))
+def cut_off(rows: Sequence[Row], sentences: int) -> Notice | None:
+    counts = ", ".join(f"{row.capped:,} by {row.name}" for row in rows if row.capped)
     if not counts:
         return None
     return Notice(
@@ -52,11 +49,11 @@ def cut_off(rows: Sequence[Record], sentences: int) -> Notice | None:
     )
 
 
-def notices(results: Record) -> list[Notice]:
-    points = results["points"]
+def notices(results: Results) -> list[Notice]:
+    points = results.points
     found = (
         failure_in(results),
-        cut_off([{**results["float"], "name": "float32"}, *points], results["sentences"]),
+        cut_off([results.float32, *points], results.sentences),
         *_different_texts(points),
         _leak(points),
         _unknown_tokens(results),
@@ -64,22 +61,22 @@ def notices(results: Record) -> list[Notice]:
     return [notice for notice in found if notice]
 
 
-def warnings(results: Record) -> list[str]:
+def warnings(results: Results) -> list[str]:
     """The notices as results.json holds them."""
     return list(map(str, notices(results)))
 
 
-def _different_texts(points: Sequence[Record]) -> Iterator[Notice]:
-    calibrated = {point["name"]: [point["calibration"]] for point in points}
+def _different_texts(points: Sequence[Point]) -> Iterator[Notice]:
+    calibrated = {point.name: [point.calibration] for point in points}
     learned = {
-        point["name"]: [*(learning["text"] or [point["calibration"]]), *learning["targets"]]
+        point.name: [*(learning.text or [point.calibration]), *learning.targets]
         for point in points
-        if (learning := point.get("learning"))
+        if (learning := point.learning)
     }
     for verb, files_of in (("were calibrated", calibrated), ("learned", learned)):
         groups: dict[tuple[str, ...], list[str]] = {}
         for name, files in files_of.items():
-            groups.setdefault(tuple(file["sha256"] for file in files), []).append(name)
+            groups.setdefault(tuple(file.sha256 for file in files), []).append(name)
         if len(groups) > 1:
             uses = (f"{', '.join(g)} on {_named(files_of[g[0]])}" for g in groups.values())
             yield Notice(
@@ -88,13 +85,13 @@ def _different_texts(points: Sequence[Record]) -> Iterator[Notice]:
             )
 
 
-def _named(files: Sequence[Record]) -> str:
+def _named(files: Sequence[HashedFile]) -> str:
     """With its hash, since two texts may have had one name."""
-    return " and ".join(f"{file['name']} (hash {file['sha256'][:8]})" for file in files)
+    return " and ".join(f"{file.name} (hash {file.sha256[:8]})" for file in files)
 
 
-def _leak(points: Sequence[Record]) -> Notice | None:
-    counts = ", ".join(f"{p['leaked']:,} for {p['name']}" for p in points if p.get("leaked"))
+def _leak(points: Sequence[Point]) -> Notice | None:
+    counts = ", ".join(f"{p.leaked:,} for {p.name}" for p in points if p.leaked)
     if not counts:
         return None
     return Notice(
@@ -103,10 +100,10 @@ def _leak(points: Sequence[Record]) -> Notice | None:
     )
 
 
-def _unknown_tokens(results: Record) -> Notice | None:
-    if not results.get("unknown_tokens"):
+def _unknown_tokens(results: Results) -> Notice | None:
+    if not results.unknown_tokens:
         return None
     return Notice(
-        f"The sources hold {counted(results['unknown_tokens'], 'unknown token')}",
+        f"The sources hold {counted(results.unknown_tokens, 'unknown token')}",
         "the model's vocabulary cannot spell that text, so no point and not float32 has read it",
     )

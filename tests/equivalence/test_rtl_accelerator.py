@@ -20,8 +20,9 @@ from hwsim.cli import main
 from hwsim.compiler import compile_graph
 from hwsim.cost.counting import programs
 from hwsim.cost.counting.cycles import count_workload
-from hwsim.cost.counting.workload import decoded_as, schedule
+from hwsim.cost.counting.workload import schedule
 from hwsim.export.deliverables import c_header
+from hwsim.tasks.translation.translate import decoded_as
 from hwsim.verification.check import replay, verify
 from hwsim.verification.stimulus.accelerator import vector_runs
 from hwsim.verification.stimulus.bench_vectors import vector_file

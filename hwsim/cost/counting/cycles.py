@@ -9,8 +9,9 @@ import numpy as np
 from hwsim.compiler import Executable
 from hwsim.cost.counting.activity import Movement, Parts, Timing
 from hwsim.cost.counting.programs import Breakdown, Counts, count_runs, total
-from hwsim.cost.counting.workload import Decoded, Workload
+from hwsim.cost.counting.workload import Workload
 from hwsim.ir.graph import DECODE_STEP, ENCODE
+from hwsim.tasks.task import Decoded
 from hwsim_rtl.arithmetic import ceil_div
 
 BASIS = "exact for the compiled program on fixed-latency memory"

@@ -3,42 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
-from hwsim.backends.decoding import Output
 from hwsim.design.limits import check_batch
 from hwsim.errors import InputError
 from hwsim.ir.graph import DECODE_STEP, ENCODE, Array
-from hwsim.tasks.translation.translate import Translation
-
-
-class Decoded(NamedTuple):
-    """One sentence. `live` holds the number of hypotheses that each decoder step ran.
-
-    `forks` holds how many of them needed a copy of a cache, because they share their parent with
-    an earlier one. If it is not known, all but one are taken to.
-    """
-
-    source_tokens: int
-    output_tokens: int
-    live: Sequence[int]
-    forks: Sequence[int] = ()
-
-    @staticmethod
-    def from_lengths(source_tokens: int, output_tokens: int, beam: int = 1) -> "Decoded":
-        """A search that stops with its result: one hypothesis at first, and then a full beam."""
-        return Decoded(source_tokens, output_tokens, [1] + [beam] * (output_tokens - 1))
-
-
-def decoded_in(translation: Translation) -> list[Decoded]:
-    return list(map(decoded_as, translation.source_lengths, translation.outputs))
-
-
-def decoded_as(source_tokens: int, output: Output) -> Decoded:
-    forks = [len(parents) - len(set(parents)) for parents in output.parents]
-    return Decoded(source_tokens, len(output.tokens), output.live, forks)
+from hwsim.tasks.task import Decoded
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from functools import partial
-from itertools import chain, count
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
@@ -21,18 +21,18 @@ from hwsim.errors import require_extra
 from hwsim.explore.cluster import serialization, worker
 from hwsim.explore.diagnostics import Diagnostics
 from hwsim.explore.rtl_check import CheckedVerilog
-from hwsim.explore.runner import Decoding, Item, Result, Runner
+from hwsim.explore.runner import Item, Result, Runner
 from hwsim.ir.checkpoint import Checkpoint
-from hwsim.models.baseline import FloatTranslation, translate_float
 from hwsim.models.loading import Model
 from hwsim.quantization.qat.options import Learning
+from hwsim.tasks.task import Run, Task
 
 if TYPE_CHECKING:
     from distributed import Future
 
     from hwsim.explore.cluster.connection import Connection
 
-SENTENCES_PER_SHARD = 128
+EXAMPLES_PER_SHARD = 128
 # Each may hold a checkpoint in this process.
 _MAX_JOBS = 32
 
@@ -97,12 +97,10 @@ class ClusterRunner(Runner):
         self._cached(worker.quantize, numerics)
         return self._local.quantize(numerics)
 
-    def translate_float(self, sentences: Sequence[str], beam: int = 1) -> FloatTranslation:
+    def run_float(self, task: Task, sources: Sequence[str]) -> Run:
         # Float sums depend on the batch, so a shard is one of a local run's batches.
-        def decode(batches: list[list[list[int]]]) -> list[Any]:
-            return self._shards(worker.float_shard, self.model.digest, batches, beam)
-
-        return translate_float(self.model, sentences, beam, decode)
+        remote = partial(self._shards, worker.float_shard, task, self.model.digest)
+        return task.run_float(self.model, sources, remote)
 
     def divergence(self, checkpoint: Checkpoint, sentences: Sequence[str]) -> float:
         return self._cached(Runner.divergence, checkpoint, sentences)
@@ -113,17 +111,10 @@ class ClusterRunner(Runner):
     def check_rtl(self, checkpoint: Checkpoint, design: Design) -> CheckedVerilog:
         return self._cached(Runner.check_rtl, checkpoint, design)
 
-    def _decode(
-        self, checkpoint: Checkpoint, sentences: Sequence[str], beam: int
-    ) -> dict[str, Any]:
-        starts = range(0, len(sentences), SENTENCES_PER_SHARD)
-        shards = [sentences[start : start + SENTENCES_PER_SHARD] for start in starts]
-        done = self._shards(worker.integer_shard, checkpoint.digest, shards, beam, checkpoint)
-        rows = list(chain.from_iterable(done))
-        translations = [translation for translation, _, _ in rows]
-        decoded = [steps for _, steps, _ in rows]
-        capped = sum(cut_off for _, _, cut_off in rows)
-        return Decoding(translations, decoded, capped)._asdict()
+    def _runs(self, task: Task, checkpoint: Checkpoint, sources: Sequence[str]) -> list[Run]:
+        starts = range(0, len(sources), EXAMPLES_PER_SHARD)
+        shards = [sources[start : start + EXAMPLES_PER_SHARD] for start in starts]
+        return self._shards(worker.integer_shard, task, checkpoint.digest, shards, checkpoint)
 
     def _cached(self, function: Callable[..., Result], *arguments: Any) -> Result:
         """Call a function whose heavy work is all cached: here if it is, or else on a worker."""
@@ -139,17 +130,18 @@ class ClusterRunner(Runner):
         return value
 
     def _shards(
-        self, function: Callable[..., Any], digest: str, shards: list[Any], beam: int, *more: Any
+        self, function: Callable[..., Any], task: Task, digest: str, shards: list[Any], *more: Any
     ) -> list[Any]:
-        """The translation of each shard by the model with this `digest`, kept as it arrives."""
-        entries = [partial(cached_json, "shards", fingerprint(digest, s, beam)) for s in shards]
+        """The outputs for each shard of the model with this `digest`, kept as it arrives."""
+        keys = (fingerprint(digest, shard, repr(task)) for shard in shards)
+        entries = [partial(cached_json, "shards", key) for key in keys]
         done = {}
         for index, entry in enumerate(entries):
             with suppress(NotCachedError), reading_only():
                 done[index] = entry(list)
         missing = [index for index in range(len(shards)) if index not in done]
-        tasks = [self._start(function, (shards[index], beam, *more)) for index in missing]
-        for position, outcome in self._connection.results(tasks):
+        futures = [self._start(function, (task, shards[index], *more)) for index in missing]
+        for position, outcome in self._connection.results(futures):
             index = missing[position]
             done[index] = entries[index](partial(list, outcome.value))
         return [done[index] for index in range(len(shards))]

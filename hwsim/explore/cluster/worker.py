@@ -15,15 +15,13 @@ import torch
 
 from hwsim.backends import Backend, open_backend
 from hwsim.cache import cache_in, code_digest
-from hwsim.cost.counting.workload import decoded_in
 from hwsim.design import Numerics
 from hwsim.errors import InputError, MissingProgramError
 from hwsim.explore.cluster import serialization
 from hwsim.explore.provenance import describe_tools
 from hwsim.explore.runner import Runner
 from hwsim.ir.checkpoint import Checkpoint
-from hwsim.models.baseline import decode_float
-from hwsim.tasks.translation.translate import translate
+from hwsim.tasks.task import Run, Task
 
 # Hundreds of megabytes, which only a machine that quantizes has a use for.
 _WORKER_ONLY = "statistics"
@@ -113,17 +111,12 @@ def quantize(runner: Runner, numerics: Numerics) -> None:
     runner.quantize(numerics)
 
 
-def float_shard(runner: Runner, sources: list[list[int]], beam: int) -> list[list[int]]:
-    return decode_float(runner.model, sources, beam)
+def float_shard(runner: Runner, task: Task, batch: Any) -> list[Any]:
+    return task.run_float_batch(runner.model, batch)
 
 
-def integer_shard(
-    _: Runner, sentences: Sequence[str], beam: int, checkpoint: Checkpoint
-) -> list[Any]:
-    """For each sentence: its translation, its steps, and whether it was cut off."""
-    result = translate(checkpoint, sentences, backend=_backend(checkpoint), beam=beam)
-    capped = (output.capped for output in result.outputs)
-    return list(zip(result.translations, decoded_in(result), capped, strict=True))
+def integer_shard(_: Runner, task: Task, sources: Sequence[str], checkpoint: Checkpoint) -> Run:
+    return task.run(checkpoint, sources, _backend(checkpoint))
 
 
 _unpack = lru_cache(maxsize=1)(serialization.unpack)

@@ -1,1 +1,1 @@
-"""The cheapest design within a BLEU budget. docs/search.md gives the method."""
+"""The cheapest design within a budget of quality. docs/search.md gives the method."""

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import optimize, sparse
 
-from hwsim.explore.search.goal import TIE_WEIGHT
 from hwsim.ir.graph import Array
+from hwsim.results.goal import TIE_WEIGHT
 
 # One wide layer widens every multiplier of the array, so it must save at least this share.
 _WORTH_A_WIDER_ARRAY = 0.01

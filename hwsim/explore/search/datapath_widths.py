@@ -25,6 +25,7 @@ from hwsim.models.baseline import float_logits
 from hwsim.models.forward import Example
 from hwsim.quantization.qat.fake_quant import FREE_SCALE_MULTIPLIER_BITS
 from hwsim.quantization.trial_quantizer import TrialQuantizer
+from hwsim.results.records import InternalWidth
 
 SETTINGS = (
     "multiplier_bits",
@@ -44,14 +45,14 @@ _LEAST = {f.name: f.metadata["range"][0] for f in fields(Numerics) if "range" in
 _LEAST_MULTIPLIER_BITS = round(math.log2(1.44 / SHARE))
 
 
-def narrow_internals(
+def narrow_datapath(
     runner: Runner,
     wide: Numerics,
     held: Collection[str],
     allowance: float,
     examples: Sequence[Example],
-) -> list[dict[str, Any]]:
-    """For each free setting: its `default`, the width `chosen`, and the `kl` that this adds."""
+) -> list[InternalWidth]:
+    """The narrowest harmless width of each setting that is not held."""
     least = {setting: _LEAST[setting] for setting in SETTINGS if setting not in held}
     if "multiplier_bits" in least:
         learned_bits = FREE_SCALE_MULTIPLIER_BITS if runner.learning else 0
@@ -60,7 +61,8 @@ def narrow_internals(
         return []
     task = (wide, least, SHARE * allowance, examples)
     key = measurement_key(runner, *task)
-    return list(cached_json("internal-widths", key, lambda: runner.call(_narrow, *task)))
+    found = cached_json("internal-widths", key, lambda: runner.call(_narrow, *task))
+    return [InternalWidth(**each) for each in found]
 
 
 def safe_accumulator_bits(graph: g.Graph) -> int:
@@ -79,12 +81,19 @@ def _narrow(
     probe = _Probe(runner, wide, examples)
 
     def narrowest(setting: str) -> dict[str, Any]:
-        def harm(bits: int) -> float:
+        def added_kl(bits: int) -> float:
             return max(probe.kl(_with(wide, setting, bits)) - probe.kl(wide), 0.0)
 
         widths = range(least[setting], getattr(wide, setting))
-        chosen = widths.start + bisect_left(widths, True, key=lambda bits: harm(bits) <= most_kl)
-        return {"setting": setting, "default": widths.stop, "chosen": chosen, "kl": harm(chosen)}
+        chosen = widths.start + bisect_left(
+            widths, True, key=lambda bits: added_kl(bits) <= most_kl
+        )
+        return {
+            "setting": setting,
+            "default": widths.stop,
+            "chosen": chosen,
+            "kl": added_kl(chosen),
+        }
 
     return [narrowest(setting) for setting in progress.track(least, "internal widths", "setting")]
 
@@ -99,11 +108,11 @@ class _Probe:
 
     def kl(self, numerics: Numerics) -> float:
         key = measurement_key(self.runner, numerics, self.examples)
-        return float(cached_json("draft-kl", key, lambda: self._measure(numerics)))
+        return float(cached_json("trial-kl", key, lambda: self._measure(numerics)))
 
     def _measure(self, numerics: Numerics) -> float:
         try:
-            checkpoint = self._drafts.checkpoint(numerics)
+            checkpoint = self._quantizer.checkpoint(numerics)
         except InputError:
             if numerics == self.wide:
                 raise
@@ -111,7 +120,7 @@ class _Probe:
         return mean_divergence(checkpoint, zip(self.examples, self._float_logits, strict=True))
 
     @cached_property
-    def _drafts(self) -> TrialQuantizer:
+    def _quantizer(self) -> TrialQuantizer:
         return TrialQuantizer(self.runner.model, self.wide, self.runner.calibration)
 
     @cached_property

@@ -22,7 +22,7 @@ from hwsim.design import Design, Numerics
 from hwsim.ir import graph as g
 from hwsim.quantization.layers import Layer
 
-_COSTS = ("energy_pj_per_token", "onchip_energy_pj_per_token", "memory_bytes")
+_COSTS = ("energy_pj_per_token", "onchip_energy_pj_per_token", "model_and_cache_bytes")
 
 
 def price_layers(

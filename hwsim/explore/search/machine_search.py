@@ -1,17 +1,24 @@
 """Chooses the machine for given numerics. It changes no bit, so only costs are counted."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import replace
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from itertools import permutations
 from typing import Any
 
 from hwsim import progress
 from hwsim.circuit.sizing import longest_dot_product
-from hwsim.design import Design, Machine
+from hwsim.cost.counting.workload import Workload
+from hwsim.cost.estimate import integer_cost
+from hwsim.design import Design, Machine, Numerics
 from hwsim.errors import InputError
-from hwsim.explore.search.goal import Figures, Goal, excess
+from hwsim.explore.experiment import Experiment
+from hwsim.explore.search.datapath_widths import safe_accumulator_bits
+from hwsim.explore.search.space import BASELINE_BITS, Space
 from hwsim.ir import graph as g
+from hwsim.ir.checkpoint import Checkpoint
+from hwsim.results.costs import Costs
+from hwsim.results.goal import Goal, excess
 
 SIZES = {
     "rows": tuple(1 << n for n in range(1, 8)),
@@ -19,6 +26,67 @@ SIZES = {
     "sram_kib": tuple(1 << n for n in range(3, 19)),
     "bus_bits": tuple(1 << n for n in range(5, 11)),
 }
+
+
+@dataclass(frozen=True, eq=False)
+class Fitter:
+    experiment: Experiment
+    space: Space
+    goal: Goal
+
+    def fit(self, numerics: Numerics, hint: Machine | None) -> tuple[Design, Checkpoint]:
+        """The cheapest design and its checkpoint. `hint` suited numerics much like these."""
+        runner, held = self.experiment.study.runner, self.space.held
+        checkpoint = runner.quantize(numerics)
+        design = Design(numerics).with_settings(held)
+        design = replace(design, machine=trimmed(design, checkpoint.graph, held))
+        # Learning would start afresh, and might move the weights that the proof rests on.
+        if "accumulator_bits" not in held and runner.learning is None:
+            design = self._with_best_accumulator(design, checkpoint.graph)
+            checkpoint = runner.quantize(design.numerics)
+        return replace(design, machine=self._machine(design, checkpoint, hint)), checkpoint
+
+    def _with_best_accumulator(self, design: Design, graph: g.Graph) -> Design:
+        """One proven width for all sums saves area, but most products use fewer bits without it."""
+        bits, workload = safe_accumulator_bits(graph), self.experiment.float_workload
+
+        def with_bits(op: g.Op) -> g.Op:
+            return replace(op, accumulator_bits=bits) if isinstance(op, g.Product) else op
+
+        one_width = design.with_settings({"accumulator_bits": bits})
+        graphs = {design: graph, one_width: graph.mapped(with_bits)}
+        ranks = {each: self.goal.cost(self._costs(each, graphs[each], workload)) for each in graphs}
+        return min(ranks, key=ranks.__getitem__)
+
+    def _machine(self, design: Design, checkpoint: Checkpoint, hint: Machine | None) -> Machine:
+        if all(key in self.space.held for key in SIZES):
+            return design.machine
+        workload, banned = self.experiment.workload(checkpoint), checkpoint.generation.banned
+
+        def costs_on(machine: Machine) -> Costs:
+            return self._costs(replace(design, machine=machine), checkpoint.graph, workload, banned)
+
+        # Unasked, a design is neither larger nor slower than the baseline, if it can help it.
+        own, baseline = costs_on(design.machine), self._baseline_costs
+        default_limits = {
+            key: max(getattr(own, key), getattr(baseline, key))
+            for key in ("area_mm2", "latency_ms")
+        }
+        sizes = {key: getattr(hint or design.machine, key) for key in SIZES}
+        starts = [design.machine, replace(design.machine, **sizes)]
+        return choose_machine(costs_on, starts, self.space.held, self.goal, default_limits)
+
+    @cached_property
+    def _baseline_costs(self) -> Costs:
+        design = self.space.unified(BASELINE_BITS)
+        graph = self.experiment.study.graph_of(design.numerics)
+        return self._costs(design, graph, self.experiment.float_workload)
+
+    def _costs(
+        self, design: Design, graph: g.Graph, workload: Workload, banned: tuple[int, ...] = ()
+    ) -> Costs:
+        technology = self.experiment.study.technology
+        return integer_cost(graph, design, workload, technology, banned).figures()
 
 
 def trimmed(design: Design, graph: g.Graph, held: Collection[str]) -> Machine:
@@ -35,7 +103,7 @@ def smallest(machine: Machine, held: Collection[str]) -> Machine:
 
 
 def choose_machine(
-    figures_on: Callable[[Machine], Figures],
+    costs_on: Callable[[Machine], Costs],
     starts: Sequence[Machine],
     held: Collection[str],
     goal: Goal,
@@ -43,22 +111,22 @@ def choose_machine(
 ) -> Machine:
     """Halve and double the sizes that are not held, for as long as that is an improvement.
 
-    The goal's limits come first. The `default_limits` ones are kept too, unless that is impossible.
-    `figures_on` may refuse a machine that the model does not fit, but not all of `starts`.
+    The goal's limits come first. The `default_limits` are kept too, unless that is impossible.
+    `costs_on` may refuse a machine that the model does not fit, but not all of `starts`.
     """
     with progress.bar("choosing the machine", None, "machine") as bar:
 
         @cache
-        def figures(machine: Machine) -> Figures | None:
+        def costs(machine: Machine) -> Costs | None:
             bar.update()
             try:
-                return figures_on(machine)
+                return costs_on(machine)
             except InputError:
                 return None
 
         def descend(among: Sequence[Machine], limits: Mapping[str, float]) -> tuple[Machine, float]:
             def rank(other: Machine) -> tuple[float, float]:
-                found = figures(other)
+                found = costs(other)
                 return (excess(found, limits), goal.cost(found)) if found else (float("inf"), 0)
 
             machine = min(among, key=rank)

@@ -1,27 +1,29 @@
-"""From an allowance of KL to numerics, without translating anything."""
+"""From an allowance of KL to numerics, without running the task."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from hwsim.cost.counting.workload import Decoded, schedule
+from hwsim.cost.counting.workload import schedule
 from hwsim.cost.pricing.chip import size_chip
 from hwsim.design import Design, Numerics
 from hwsim.design.numerics import MAX_OPERAND_BITS
-from hwsim.explore.experiment import Experiment
 from hwsim.explore.search import machine_search
 from hwsim.explore.search.allocation import Choices
-from hwsim.explore.search.datapath_widths import narrow_internals
-from hwsim.explore.search.goal import Goal
+from hwsim.explore.search.datapath_widths import narrow_datapath
 from hwsim.explore.search.layer_costs import price_layers
 from hwsim.explore.search.sensitivity import measure_sensitivity
 from hwsim.explore.search.space import Space, width_of
+from hwsim.explore.study import Study
 from hwsim.ir import graph as g
 from hwsim.models.forward import Example
 from hwsim.quantization.layers import Layer, layers_of
+from hwsim.results.goal import Goal
+from hwsim.results.records import InternalWidth, Sensitivity
+from hwsim.tasks.task import Decoded
 
 # Internal widths are measured beside operands with this many bits more than those on offer.
 _SPARE_BITS = 6
@@ -34,15 +36,14 @@ class Proposal(NamedTuple):
 
     numerics: Numerics
     predicted_kl: float
-    internal_widths: list[dict[str, Any]]
+    internal_widths: list[InternalWidth]
 
 
 @dataclass(frozen=True, eq=False)
 class Planner:
     """It offers each layer the widths that lie around `unified_bits`."""
 
-    experiment: Experiment
-    graph_of: Callable[[Numerics], g.Graph]
+    study: Study
     space: Space
     goal: Goal
     examples: Sequence[Example]
@@ -52,27 +53,28 @@ class Planner:
         """The cheapest numerics whose KL should be within the allowance."""
         wide = self.space.unified(min(self.unified_bits + _SPARE_BITS, MAX_OPERAND_BITS)).numerics
         few = self.examples[:_SENTENCES_FOR_INTERNALS]
-        internals = narrow_internals(self.experiment.runner, wide, self.space.held, allowance, few)
-        spent = sum(each["kl"] for each in internals)
-        chosen = self._choices.allocate(self.goal.objective, allowance - spent, self._widest_array)
+        internals = narrow_datapath(self.study.runner, wide, self.space.held, allowance, few)
+        spent = sum(each.kl for each in internals)
+        chosen = self._choices.allocate(
+            self.goal.objective.key, allowance - spent, self._widest_array
+        )
         choices = [
             (layer.nodes, self._designs[index].numerics)
             for layer, index in zip(self._layers, chosen, strict=True)
         ]
-        narrowed = {each["setting"]: each["chosen"] for each in internals}
+        narrowed: dict[str, Any] = {each.setting: each.chosen for each in internals}
         numerics = replace(self.space.mixed(choices), **narrowed)
         return Proposal(numerics, spent + self._choices.predicted_kl(chosen), internals)
 
-    def sensitivity(self, chosen: Numerics | None) -> dict[str, Any]:
-        """The table as results.json has it."""
+    def sensitivity(self, chosen: Numerics | None) -> Sensitivity:
         names = [layer.nodes[0] for layer in self._layers]
-        return {
-            "sentences": len(self.examples),
-            "widths": [width_of(design.numerics) for design in self._designs],
-            "layers": [layer.name for layer in self._layers],
-            "kl": [[float(f"{kl:.3g}") for kl in row] for row in self._kl],
-            "chosen": chosen and ["w{}a{}".format(*chosen.operand_bits(name)) for name in names],
-        }
+        return Sensitivity(
+            sentences=len(self.examples),
+            widths=[width_of(design.numerics) for design in self._designs],
+            layers=[layer.name for layer in self._layers],
+            kl=[[float(f"{kl:.3g}") for kl in row] for row in self._kl],
+            chosen=["w{}a{}".format(*chosen.operand_bits(n)) for n in names] if chosen else None,
+        )
 
     @cached_property
     def _designs(self) -> list[Design]:
@@ -80,20 +82,20 @@ class Planner:
 
     @cached_property
     def _layers(self) -> list[Layer]:
-        return layers_of(self.experiment.runner.model.network)
+        return layers_of(self.study.runner.model.network)
 
     @cached_property
     def _kl(self) -> g.Array:
         widths = [design.numerics for design in self._designs]
-        return measure_sensitivity(self.experiment.runner, widths, self.examples)
+        return measure_sensitivity(self.study.runner, widths, self.examples)
 
     @cached_property
     def _choices(self) -> Choices:
-        experiment = self.experiment
-        lengths = [Decoded.from_lengths(len(s), len(t), experiment.beam) for s, t in self.examples]
-        workload, digest = schedule(lengths, experiment.batch), experiment.runner.model.digest
+        study = self.study
+        lengths = [Decoded.from_lengths(len(s), len(t), study.task.beam) for s, t in self.examples]
+        workload, digest = schedule(lengths, study.setup.batch), study.runner.model.digest
         costs = price_layers(
-            self.graph_of, digest, self._layers, self._designs, workload, experiment.technology
+            study.graph_of, digest, self._layers, self._designs, workload, study.technology
         )
         offered = np.array([self._offered(layer) for layer in self._layers])
         array_bits = np.array([_array_bits(design) for design in self._designs])
@@ -116,7 +118,7 @@ class Planner:
             least = replace(
                 design, machine=machine_search.smallest(design.machine, self.space.held)
             )
-            area_mm2 = size_chip(least, self.experiment.technology).area_mm2
+            area_mm2 = size_chip(least, self.study.technology).area_mm2
             return area_mm2 <= (self.goal.max_area_mm2 or np.inf)
 
         return max((_array_bits(design) for design in self._designs if fits(design)), default=0)

@@ -38,7 +38,7 @@ def measure_sensitivity(
     def measure(start: int) -> dict[Numerics, list[float]]:
         some = missing[start : start + _WIDTHS_PER_TASK]
         measured = zip(some, runner.call(_sensitivities, some, examples), strict=True)
-        return {width: entries[width](harms.copy) for width, harms in measured}
+        return {width: entries[width](kls.copy) for width, kls in measured}
 
     for more in runner.map(measure, range(0, len(missing), _WIDTHS_PER_TASK)):
         found |= more
@@ -46,7 +46,7 @@ def measure_sensitivity(
 
 
 def measurement_key(runner: Runner, numerics: Numerics, *more: Any) -> str:
-    """The cache's key for something that is measured on a draft with these numerics."""
+    """The cache's key for what is measured on a trial quantization with these numerics."""
     settings = (Design(numerics).to_dict()["numerics"], numerics.widths)
     calibration = calibration_sentences(runner.model, runner.calibration)
     return fingerprint(runner.model.digest, calibration, settings, *more)
@@ -55,7 +55,7 @@ def measurement_key(runner: Runner, numerics: Numerics, *more: Any) -> str:
 def _sensitivities(
     runner: Runner, widths: Sequence[Numerics], examples: Sequence[Example]
 ) -> list[list[float]]:
-    drafts = TrialQuantizer(runner.model, widths[0], runner.calibration)
-    plans = [drafts.plan(numerics) for numerics in widths]
+    quantizer = TrialQuantizer(runner.model, widths[0], runner.calibration)
+    plans = [quantizer.plan(numerics) for numerics in widths]
     layers, banned = layers_of(runner.model.network), runner.model.generation.banned
     return layer_sensitivities(plans, widths[0].rounding, layers, examples, banned)

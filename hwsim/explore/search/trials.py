@@ -1,23 +1,22 @@
 """Tries unified widths and then finalists on the development set, and chooses one."""
 
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property
 from sys import maxsize
-from typing import Any
 
 from hwsim import progress
 from hwsim.design import Design, Numerics
 from hwsim.explore.divergence import sample_examples
 from hwsim.explore.experiment import Experiment
 from hwsim.explore.search import kl_budget
-from hwsim.explore.search.goal import Goal, excess
-from hwsim.explore.search.machine_costs import Fitter
+from hwsim.explore.search.machine_search import Fitter
 from hwsim.explore.search.planner import Planner, Proposal
-from hwsim.explore.search.recommendation import progress_line
 from hwsim.explore.search.space import Space
-from hwsim.ir import graph as g
 from hwsim.ir.checkpoint import Checkpoint
+from hwsim.quantization.calibration.calibrate import calibration_sentences
+from hwsim.report.recommendation import progress_line
+from hwsim.results.goal import Goal, excess
+from hwsim.results.records import InternalWidth, Role, Sensitivity, Trial
 
 UNIFIED_BITS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 16)
 _FIRST_UNIFIED_BITS = 6
@@ -26,49 +25,47 @@ _SENTENCES_FOR_SENSITIVITY = 48
 
 
 @dataclass(frozen=True)
-class Trial:
+class Tried:
     """A design, its entry in results.json, and how its internal widths were found."""
 
     design: Design
-    record: dict[str, Any]
-    internal_widths: list[dict[str, Any]] = field(default_factory=list)
+    trial: Trial
+    internal_widths: list[InternalWidth] = field(default_factory=list)
 
 
 @dataclass(eq=False)
 class Trials:
-    """`kl_sentences` are those of the development set that KL is measured on."""
-
     experiment: Experiment
-    graph_of: Callable[[Numerics], g.Graph]
     space: Space
     goal: Goal
-    kl_sentences: list[str]
-    float_bleu: float
-    unified: list[Trial] = field(default_factory=list)
-    finalists: list[Trial] = field(default_factory=list)
+    unified: list[Tried] = field(default_factory=list)
+    finalists: list[Tried] = field(default_factory=list)
+
+    @cached_property
+    def kl_sources(self) -> list[str]:
+        """The examples that the quantizer has not fitted itself to, or all if it has seen all."""
+        runner, sources = self.experiment.study.runner, self.experiment.data.sources
+        seen = set(calibration_sentences(runner.model, runner.calibration))
+        return [source for source in sources if source.strip() and source not in seen] or sources
 
     @cached_property
     def planner(self) -> Planner:
         """The unified widths must have been tried: they show which widths are worth offering."""
         bits = kl_budget.unified_bits(
-            [t.record for t in self.unified], kl_budget.KL_STEP ** self._aim()
+            [t.trial for t in self.unified], kl_budget.KL_STEP ** self._aim()
         )
-        model = self.experiment.runner.model
-        examples = sample_examples(model, self.kl_sentences, _SENTENCES_FOR_SENSITIVITY)
-        return Planner(self.experiment, self.graph_of, self.space, self.goal, examples, bits)
+        model = self.experiment.study.runner.model
+        examples = sample_examples(model, self.kl_sources, _SENTENCES_FOR_SENSITIVITY)
+        return Planner(self.experiment.study, self.space, self.goal, examples, bits)
 
     @property
-    def records(self) -> list[dict[str, Any]]:
-        return [trial.record for trial in (*self.unified, *self.finalists)]
+    def records(self) -> list[Trial]:
+        return [each.trial for each in (*self.unified, *self.finalists)]
 
     @property
-    def candidates(self) -> list[Trial]:
+    def candidates(self) -> list[Tried]:
         """The trials that have every held setting."""
         return [t for t in (*self.finalists, *self.unified) if self.space.contains(t.design)]
-
-    def name(self, design: Design) -> str:
-        learning = self.experiment.runner.learning
-        return design.name + (learning.suffix if learning else "")
 
     def try_unified(self) -> None:
         """Step down to the first width that misses the budget, or up to the first to meet it."""
@@ -81,80 +78,73 @@ class Trials:
     def try_finalists(self) -> None:
         """Close in on the largest allowance of KL that meets the budget."""
         lowest, highest, too_large = -maxsize, maxsize, False
-        tried: dict[Numerics, Trial] = {}
+        tried: dict[Numerics, Tried] = {}
         for _ in range(MOST_FINALISTS):
-            rung = min(max(self._aim(), lowest) if too_large else self._aim(), highest)
-            if rung < lowest:
+            step = min(max(self._aim(), lowest) if too_large else self._aim(), highest)
+            if step < lowest:
                 return
-            proposal = self.planner.propose(kl_budget.KL_STEP**rung)
+            proposal = self.planner.propose(kl_budget.KL_STEP**step)
             if proposal.numerics not in tried:
                 self.finalists.append(self._finalist(proposal))
                 tried[proposal.numerics] = self.finalists[-1]
-            record = tried[proposal.numerics].record
-            too_large = excess(record, self.goal.limits) > 0
-            if too_large and record["verdict"] == "failed":
+            trial = tried[proposal.numerics].trial
+            too_large = excess(trial, self.goal.limits) > 0
+            if too_large and trial.verdict == "failed":
                 return
-            if too_large or record["verdict"] == "met":
-                lowest = rung + 1
-            elif proposal.predicted_kl > kl_budget.KL_STEP**rung:
+            if too_large or trial.verdict == "met":
+                lowest = step + 1
+            elif proposal.predicted_kl > kl_budget.KL_STEP**step:
                 return  # Nothing on offer is more exact.
             else:
-                highest = rung - 1
+                highest = step - 1
 
-    def sensitivity(self, chosen: Trial | None) -> dict[str, Any]:
+    def sensitivity(self, chosen: Tried | None) -> Sensitivity:
         """The planner's table, which is empty if nothing was tried."""
         if not self.unified:
-            return {"sentences": 0, "widths": [], "layers": [], "kl": [], "chosen": None}
+            return Sensitivity(sentences=0, widths=[], layers=[], kl=[], chosen=None)
         return self.planner.sensitivity(chosen.design.numerics if chosen else None)
 
-    def choose(self) -> Trial | None:
+    def choose(self) -> Tried | None:
         """The cheapest trial that meets the budget, or else that seems to, within the limits."""
-        eligible = [t for t in self.candidates if not excess(t.record, self.goal.limits)]
-        met = [trial for trial in eligible if trial.record["verdict"] == "met"]
-        seem_to = [t for t in eligible if t.record["bleu_delta"] >= -self.goal.max_bleu_loss]
-        return min(met or seem_to, key=lambda trial: self.goal.cost(trial.record), default=None)
+        eligible = [t for t in self.candidates if not excess(t.trial, self.goal.limits)]
+        met = [each for each in eligible if each.trial.verdict == "met"]
+        seem_to = [
+            t for t in eligible if self.goal.metric.loss(t.trial.delta) <= self.goal.max_loss
+        ]
+        return min(met or seem_to, key=lambda each: self.goal.cost(each.trial), default=None)
 
     def rivals(self) -> list[Design]:
         """The narrowest unified width that meets the budget, and the narrowest that may."""
-        rising = sorted(self.unified, key=lambda trial: trial.design.numerics.weight_bits)
-        meet = [trial.design for trial in rising if trial.record["verdict"] == "met"]
-        may = [trial.design for trial in rising if trial.record["verdict"] != "failed"]
+        rising = sorted(self.unified, key=lambda each: each.design.numerics.weight_bits)
+        meet = [each.design for each in rising if each.trial.verdict == "met"]
+        may = [each.design for each in rising if each.trial.verdict != "failed"]
         return meet[:1] + may[:1]
 
     def _aim(self) -> int:
-        return kl_budget.highest_rung(self.records, self.float_bleu, self.goal.max_bleu_loss)
+        return kl_budget.highest_step(self.records, self.experiment.float_score, self.goal)
 
     def _unified_meets(self, bits: int) -> bool:
         design = self.space.unified(bits)
-        checkpoint = self.experiment.runner.quantize(design.numerics)
-        self.unified.append(Trial(design, self._measure(design, checkpoint, "baseline", None)))
-        return bool(self.unified[-1].record["verdict"] == "met")
+        checkpoint = self.experiment.study.runner.quantize(design.numerics)
+        self.unified.append(Tried(design, self._measure(design, checkpoint, "baseline", None)))
+        return self.unified[-1].trial.verdict == "met"
 
-    def _finalist(self, proposal: Proposal) -> Trial:
+    def _finalist(self, proposal: Proposal) -> Tried:
         hint = self.finalists[-1].design.machine if self.finalists else None
         design, checkpoint = self._fitter.fit(proposal.numerics, hint)
-        record = self._measure(design, checkpoint, "finalist", proposal.predicted_kl)
-        return Trial(design, record, proposal.internal_widths)
+        trial = self._measure(design, checkpoint, "finalist", proposal.predicted_kl)
+        return Tried(design, trial, proposal.internal_widths)
 
     @cached_property
     def _fitter(self) -> Fitter:
-        return Fitter(self.experiment, self.graph_of, self.space, self.goal)
+        return Fitter(self.experiment, self.space, self.goal)
 
     def _measure(
-        self, design: Design, checkpoint: Checkpoint, role: str, predicted_kl: float | None
-    ) -> dict[str, Any]:
-        experiment, numerics = self.experiment, design.numerics
-        quality = experiment.quality(checkpoint)
-        record = {
-            "name": self.name(design),
-            "role": role,
-            "verdict": self.goal.verdict(quality["bleu_delta_ci"]),
-            **quality,
-            "kl": experiment.runner.divergence(checkpoint, self.kl_sentences),
-            "predicted_kl": predicted_kl,
-            **self._fitter.costs(design, checkpoint, experiment.workload(checkpoint)),
-            "numerics": {**asdict(numerics), "widths": dict(numerics.widths)},
-            "machine": asdict(design.machine.fitted(numerics)),
-        }
-        progress.note(progress_line(record, self.goal))
-        return record
+        self, design: Design, checkpoint: Checkpoint, role: Role, predicted_kl: float | None
+    ) -> Trial:
+        experiment = self.experiment
+        costs = experiment.cost(design, checkpoint).figures()
+        kl = experiment.study.runner.divergence(checkpoint, self.kl_sources)
+        trial = experiment.trial(design, checkpoint, costs, kl, role)
+        progress.note(progress_line(trial, self.goal))
+        return trial.replace(predicted_kl=predicted_kl)

@@ -12,10 +12,10 @@ from hwsim import progress
 from hwsim.report.figures import costs, layers, quality, sensitivity, tradeoff
 from hwsim.report.figures.style import STYLE, lay_out
 from hwsim.report.figures.tradeoff import Spot
-from hwsim.report.tables import Record
+from hwsim.results.records import Results
 
 # Each gives None where the results hold nothing for it to show.
-_FIGURES: dict[str, Callable[[Record], Figure | None]] = {
+_FIGURES: dict[str, Callable[[Results], Figure | None]] = {
     "tradeoff": tradeoff.draw_tradeoff,
     "trials": tradeoff.draw_trials,
     "sensitivity": sensitivity.draw_sensitivity,
@@ -37,7 +37,7 @@ class Drawing(NamedTuple):
     spots: list[Spot]
 
 
-def draw_all(results: Record) -> dict[str, Drawing]:
+def draw_all(results: Results) -> dict[str, Drawing]:
     drawings = {}
     for name in progress.track(_FIGURES, "drawing", "figure"):
         # The salt keeps apart the ids of the SVGs, which share one page.

@@ -1,7 +1,7 @@
 """Where the bytes, the energy, the cycles and the area go."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,7 +10,9 @@ from matplotlib.figure import Figure
 from hwsim.report.figures.style import COLOURS, add_legend, new_figure
 from hwsim.report.notes import caption, distinct
 from hwsim.report.points import in_order, with_float
-from hwsim.report.tables import ENERGY_PARTS, Record, figure
+from hwsim.report.tables import ENERGY_PARTS, figure
+from hwsim.results.costs import Row
+from hwsim.results.records import Point, Results
 
 _GREY = "#aeb8c2"
 _MOST_PARTS = 5
@@ -22,29 +24,29 @@ _LAYER_KINDS = {
 }
 
 # A row's amounts, by the name of the part.
-Split = Callable[[Record], Mapping[str, float]]
+Split = Callable[[Point], Mapping[str, float]]
 
 
-def draw_memory(results: Record) -> Figure:
+def draw_memory(results: Results) -> Figure:
     rows = with_float(results)
-    footnote = f"Packed at their true widths, at batch {results['batch']}."
+    footnote = f"Packed at their true widths, at batch {results.batch}."
     drawing, (model, working) = _panels(results, rows, 2, footnote)
     parts = {"matrix_bytes": ("Weights", COLOURS[0]), "scale_bytes": ("Scales", COLOURS[4])}
-    _stack(model, rows, parts, 1e6)
+    _stack(model, map(dict, rows), parts, 1e6)
     model.set(title="The model", xlabel="MB")
     parts = {
         "kv_cache_bytes": ("KV cache", COLOURS[2]),
         "peak_activation_bytes": ("Activations", COLOURS[5]),
     }
-    _stack(working, rows, parts, 1e3)
+    _stack(working, map(dict, rows), parts, 1e3)
     working.set(title="Working memory, at its largest", xlabel="kB")
     add_legend(drawing, model, working)
     return drawing
 
 
-def draw_energy(results: Record) -> Figure:
+def draw_energy(results: Results) -> Figure:
     rows = with_float(results)
-    footnote = f"Estimated for {results['technology']['name']}, at batch {results['batch']}."
+    footnote = f"Estimated for {results.technology.name}, at batch {results.batch}."
     drawing, panels = _panels(results, rows, 3, footnote)
     colours = (COLOURS[1], COLOURS[4], COLOURS[0], _GREY)
     parts = {
@@ -53,47 +55,47 @@ def draw_energy(results: Record) -> Figure:
     }
     # Each memory dwarfs what is inside it, so each panel leaves out one more.
     for axes, title in zip(panels, ("Total energy", "On the chip", "Arithmetic"), strict=True):
-        _stack(axes, rows, parts, 1e6)
+        _stack(axes, map(dict, rows), parts, 1e6)
         axes.set(title=title, xlabel="µJ a token")
         parts.popitem()
     add_legend(drawing, panels[0])
     return drawing
 
 
-def draw_cycles(results: Record) -> Figure:
+def draw_cycles(results: Results) -> Figure:
     rows = in_order(results)
     splits: dict[str, Split] = {"By program": _cycles_by_program}
-    if all(row.get("breakdown") for row in rows):
+    if all(row.breakdown for row in rows):
         splits["By kind of layer"] = lambda row: _cycles_by(row, "layers", _layer_kind)
         splits["By working unit"] = lambda row: _cycles_by(row, "units", str)
-    footnote = f"Cycles: {distinct(rows, 'cycles_basis')}, at batch {results['batch']}."
-    scale = 1e6 if max(row["cycles_per_token"] for row in rows) >= 1e6 else 1e3
+    footnote = f"Cycles: {distinct(rows, 'cycles_basis')}, at batch {results.batch}."
+    scale = 1e6 if max(row.cycles_per_token for row in rows) >= 1e6 else 1e3
     unit = f"{'Millions' if scale == 1e6 else 'Thousands'} of cycles a token"
     return _draw_splits(results, rows, splits, scale, unit, footnote)
 
 
-def draw_area(results: Record) -> Figure | None:
-    rows = [row for row in in_order(results) if row.get("area_by_unit_mm2")]
+def draw_area(results: Results) -> Figure | None:
+    rows = [row for row in in_order(results) if row.area_by_unit_mm2]
     if not rows:
         return None
     splits: dict[str, Split] = {
-        "By kind": lambda row: {"SRAM": row["sram_area_mm2"], "Logic": row["logic_area_mm2"]},
-        "By unit, with its memories": lambda row: row["area_by_unit_mm2"],
+        "By kind": lambda row: {"SRAM": row.sram_area_mm2 or 0, "Logic": row.logic_area_mm2 or 0},
+        "By unit, with its memories": lambda row: row.area_by_unit_mm2 or {},
     }
     footnote = f"Area: {distinct(rows, 'area_basis')}."
     return _draw_splits(results, rows, splits, 1, "mm²", footnote)
 
 
-def _cycles_by_program(row: Record) -> dict[str, float]:
-    return {name.title(): row[name]["cycles"] / row["tokens"] for name in ("encoder", "decoder")}
+def _cycles_by_program(row: Row) -> dict[str, float]:
+    return {name.title(): phase.cycles / row.tokens for name, phase in row.phases.items()}
 
 
-def _cycles_by(row: Record, division: str, group_of: Callable[[str], str]) -> dict[str, float]:
+def _cycles_by(row: Point, division: str, group_of: Callable[[str], str]) -> dict[str, float]:
     cycles: Counter[str] = Counter()
-    for program in row["breakdown"].values():
-        for name, part in program[division].items():
-            cycles[group_of(name)] += part["cycles"]
-    return {group: count / row["tokens"] for group, count in cycles.items()}
+    for program in (row.breakdown or {}).values():
+        for name, part in getattr(program, division).items():
+            cycles[group_of(name)] += part.cycles
+    return {group: count / row.tokens for group, count in cycles.items()}
 
 
 def _layer_kind(layer: str) -> str:
@@ -101,8 +103,8 @@ def _layer_kind(layer: str) -> str:
 
 
 def _draw_splits(
-    results: Record,
-    rows: Sequence[Record],
+    results: Results,
+    rows: Sequence[Point],
     splits: Mapping[str, Split],
     scale: float,
     unit: str,
@@ -136,19 +138,23 @@ def _largest(amounts: Sequence[Mapping[str, float]]) -> list[dict[str, float]]:
 
 
 def _panels(
-    results: Record, rows: Sequence[Record], count: int, footnote: str
+    results: Results, rows: Sequence[Row], count: int, footnote: str
 ) -> tuple[Figure, list[Axes]]:
     drawing = new_figure(1.8 + 0.26 * len(rows), caption(results), footnote)
     panels = list(drawing.subplots(1, count, sharey=True, squeeze=False)[0])
-    panels[0].set_yticks(range(len(rows)), [row["label"] for row in rows])
+    panels[0].set_yticks(range(len(rows)), [row.label for row in rows])
     panels[0].set_ylim(len(rows) - 0.4, -0.6)
     return drawing, panels
 
 
 def _stack(
-    axes: Axes, rows: Sequence[Record], parts: Mapping[str, tuple[str, str]], unit: float
+    axes: Axes,
+    amounts: Iterable[Mapping[str, float]],
+    parts: Mapping[str, tuple[str, str]],
+    unit: float,
 ) -> None:
     """One bar for each row, of the `parts` end to end, with its total."""
+    rows = list(amounts)
     totals = np.zeros(len(rows))
     for key, (label, colour) in parts.items():
         lengths = np.array([row[key] for row in rows]) / unit

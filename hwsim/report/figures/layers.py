@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from hwsim.report.figures.style import INK, cell_map, new_figure
 from hwsim.report.notes import caption
 from hwsim.report.points import in_order
-from hwsim.report.tables import Record, records
+from hwsim.results.records import Point, Results
 
 # A fixed scale, so that a colour means the same in every report.
 _SNR_RANGE_DB = (0, 50)
@@ -19,9 +19,9 @@ _SATURATED_RANGE_PERCENT = (0, 10)
 _MOST_LABELLED_COLUMNS = 40
 
 
-def draw_layers(results: Record) -> Figure:
+def draw_layers(results: Results) -> Figure:
     points = in_order(results)
-    names = (name for point in points for name in point["diagnostics"]["tensors"]["name"])
+    names = (name for point in points for name in point.diagnostics.tensors.name)
     blocks = sorted(dict.fromkeys(map(_block, names)), key=_place)
     figure = new_figure(2.7 + 0.42 * len(points), caption(results))
     snr, saturated = figure.subplots(2, 1, sharex=True)
@@ -34,7 +34,7 @@ def draw_layers(results: Record) -> Figure:
     saturated.set_title("Largest share of saturated values in any tensor, %")
 
     for axes in (snr, saturated):
-        axes.set_yticks(np.arange(len(points)) + 0.5, [point["label"] for point in points])
+        axes.set_yticks(np.arange(len(points)) + 0.5, [point.label for point in points])
     size = 8 if len(blocks) <= _MOST_LABELLED_COLUMNS else 6
     saturated.set_xticks(np.arange(len(blocks)) + 0.5, blocks, rotation=90, fontsize=size)
     return figure
@@ -59,14 +59,14 @@ def _place(block: str) -> tuple[bool, bool, float, int]:
 
 
 def _by_block(
-    points: list[Record], blocks: list[str], key: str, worse: np.ufunc
+    points: list[Point], blocks: list[str], key: str, worse: np.ufunc
 ) -> NDArray[np.float64]:
     values = np.full((len(points), len(blocks)), np.nan)
     for row, point in zip(values, points, strict=True):
-        for tensor in records(point["diagnostics"]["tensors"]):
-            if tensor[key] is not None:
-                column = blocks.index(_block(tensor["name"]))
-                row[column] = worse(row[column], tensor[key])
+        for tensor in point.diagnostics.tensors.rows():
+            if (value := getattr(tensor, key)) is not None:
+                column = blocks.index(_block(tensor.name))
+                row[column] = worse(row[column], value)
     return values
 
 

@@ -5,42 +5,42 @@ from collections.abc import Sequence
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullLocator
 
-from hwsim.report.figures.bleu import finish_bleu, plot_intervals, series_of
+from hwsim.report.figures.scores import finish_scores, plot_intervals, series_of
 from hwsim.report.figures.style import COLOURS, add_legend, new_figure
 from hwsim.report.notes import caption
 from hwsim.report.points import families
-from hwsim.report.tables import Record
+from hwsim.results.records import Results
 
 _LEAST_KL = 1e-9
 
 
-def draw_quality(results: Record) -> Figure:
-    points = results["points"]
-    figure = new_figure(4.2, caption(results), results["testset"]["caveat"])
-    bleu, kl = figure.subplots(1, 2)
+def draw_quality(results: Results) -> Figure:
+    points = results.points
+    figure = new_figure(4.2, caption(results), results.testset.caveat)
+    score, kl = figure.subplots(1, 2)
     series = series_of(families(results))
-    widths = sorted({point["weight_bits"] for point in points})
+    widths = sorted({point.weight_bits for point in points})
     # A searched design has no one width.
-    by_width = len(widths) > 1 and len(series) <= len(COLOURS) and "search" not in results
-    names = [point["label"] for _, members, _ in series for point in members]
+    by_width = len(widths) > 1 and len(series) <= len(COLOURS) and not results.search
+    names = [point.label for _, members, _ in series for point in members]
 
     for number, (label, members, look) in enumerate(series):
         if by_width:
             nudge = 0.07 * (number - (len(series) - 1) / 2)  # so that intervals do not overlap
-            x = [point["weight_bits"] + nudge for point in members]
+            x = [point.numerics["weight_bits"] + nudge for point in members]
         else:
-            x = [names.index(point["label"]) for point in members]
-        plot_intervals(bleu, x, members, look["color"])
-        bleu.plot(x, [point["bleu_delta"] for point in members], **look)
-        kl.plot(x, [max(point["kl"], _LEAST_KL) for point in members], label=label, **look)
+            x = [names.index(point.label) for point in members]
+        plot_intervals(score, x, members, look["color"])
+        score.plot(x, [point.delta for point in members], **look)
+        kl.plot(x, [max(point.kl, _LEAST_KL) for point in members], label=label, **look)
 
-    finish_bleu(bleu, points, results["float"]["bleu"])
-    bleu.set_title("BLEU against float32, with 95% intervals")
+    finish_scores(score, points, results.metric, results.float32.score)
+    score.set_title(f"{results.metric.name} against float32, with 95% intervals")
     kl.set(title="Divergence from float32", ylabel="KL, nats a token", yscale="log")
-    kl.set_ylim(_decades([max(point["kl"], _LEAST_KL) for point in points]))
+    kl.set_ylim(_decades([max(point.kl, _LEAST_KL) for point in points]))
     kl.yaxis.set(major_formatter=FuncFormatter(lambda y, _: f"{y:g}"), minor_locator=NullLocator())
     kl.grid(axis="y")
-    for axes in (bleu, kl):
+    for axes in (score, kl):
         if by_width:
             axes.set(xticks=widths, xlabel="Weight bits")
         else:

@@ -1,4 +1,4 @@
-"""The Pareto fronts: BLEU against energy, memory and area."""
+"""The Pareto fronts: quality against energy, memory and area."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,12 +8,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.transforms import Bbox
 
-from hwsim.report.figures.bleu import Series, finish_bleu, plot_intervals, series_of
+from hwsim.report.figures.scores import Series, finish_scores, plot_intervals, series_of
 from hwsim.report.figures.style import COLOURS, INK, add_legend, lay_out, new_figure
 from hwsim.report.notes import caption, subject
 from hwsim.report.points import families, in_order, pareto_front, trials
-from hwsim.report.recommendation import bleu_budget, recommended
-from hwsim.report.tables import Record
+from hwsim.report.recommendation import recommended
+from hwsim.results.records import Results, Trial
+from hwsim.tasks.metric import Metric
 
 _FRONT_GREY = "#aeb8c2"
 _BUDGET_GREEN = "#087a55"
@@ -35,37 +36,37 @@ class Spot(NamedTuple):
 class _Cost(NamedTuple):
     title: str
     unit: str
-    keys: tuple[str, ...]
+    key: str
     scale: float = 1e6
 
-    def of(self, point: Record) -> float:
-        return float(sum(point[key] for key in self.keys) / self.scale)
+    def of(self, point: Trial) -> float:
+        return float(getattr(point, self.key) / self.scale)
 
-    def is_known(self, point: Record) -> bool:
-        return all(point.get(key) is not None for key in self.keys)
+    def is_known(self, point: Trial) -> bool:
+        return getattr(point, self.key) is not None
 
 
 _COSTS = (
-    _Cost("Total energy", "µJ a token", ("energy_pj_per_token",)),
-    _Cost("On-chip energy", "µJ a token", ("onchip_energy_pj_per_token",)),
-    _Cost("Memory", "MB of model and KV cache", ("weight_bytes", "kv_cache_bytes")),
-    _Cost("Area", "mm² of logic and SRAM", ("area_mm2",), 1),
+    _Cost("Total energy", "µJ a token", "energy_pj_per_token"),
+    _Cost("On-chip energy", "µJ a token", "onchip_energy_pj_per_token"),
+    _Cost("Memory", "MB of model and KV cache", "model_and_cache_bytes"),
+    _Cost("Area", "mm² of logic and SRAM", "area_mm2", 1),
 )
 
 
-def draw_tradeoff(results: Record) -> Figure:
-    groups = _by_role(results, in_order(results)) if "search" in results else families(results)
-    notes = caption(results), results["testset"]["caveat"]
-    return _draw(results, series_of(groups), results["float"]["bleu"], *notes)
+def draw_tradeoff(results: Results) -> Figure:
+    groups = _by_role(results, in_order(results)) if results.search else families(results)
+    notes = caption(results), results.testset.caveat
+    return _draw(results, series_of(groups), results.float32.score, *notes)
 
 
-def draw_trials(results: Record) -> Figure | None:
-    """A figure of its own, since BLEU on one set says little of BLEU on another."""
-    if not (tried := trials(results)):
+def draw_trials(results: Results) -> Figure | None:
+    """A figure of its own, since a score on one set says little of that on another."""
+    if not (results.search and (tried := trials(results))):
         return None
-    development = results["search"]["development"]
-    notes = subject(results, development=True), development["caveat"]
-    return _draw(results, series_of(_by_role(results, tried)), development["bleu"], *notes)
+    development = results.search.development
+    notes = subject(results, development=True), development.caveat
+    return _draw(results, series_of(_by_role(results, tried)), development.score, *notes)
 
 
 def spots(figure: Figure) -> list[Spot]:
@@ -85,17 +86,17 @@ def spots(figure: Figure) -> list[Spot]:
     return found
 
 
-def _by_role(results: Record, points: Sequence[Record]) -> dict[str, list[Record]]:
+def _by_role(results: Results, points: Sequence[Trial]) -> dict[str, list[Trial]]:
     """The chosen design goes with the trials that it was one of."""
-    roles = {point["name"]: point.get("role") for point in (*points, *trials(results))}
-    groups: dict[str, list[Record]] = {label: [] for label in (*_ROLES.values(), "swept")}
+    roles = {point.name: point.role for point in (*points, *trials(results))}
+    groups: dict[str, list[Trial]] = {label: [] for label in (*_ROLES.values(), "swept")}
     for point in points:
-        groups[_ROLES.get(str(roles[point["name"]]), "swept")].append(point)
+        groups[_ROLES.get(str(roles[point.name]), "swept")].append(point)
     return groups
 
 
 def _draw(
-    results: Record, series: list[Series], float_bleu: float, measured_on: str, caveat: str | None
+    results: Results, series: list[Series], float_score: float, measured_on: str, caveat: str | None
 ) -> Figure:
     points = [point for each in series for point in each.points]
     costs = [cost for cost in _COSTS if any(map(cost.is_known, points))]
@@ -103,27 +104,28 @@ def _draw(
     method = "Bars are 95% intervals. Energy and area are estimated."
     figure = new_figure(1.4 + 2.9 * rows, f"{measured_on}. {method}", caveat)
     panels = figure.subplots(rows, len(costs) // rows, sharey=True, squeeze=False)
-    best, budget = (recommended(results) or {}).get("name"), bleu_budget(results)
+    choice, metric, budget = recommended(results), results.metric, results.goal.max_loss
+    best = choice.name if choice else None
     for axes, cost in zip(panels.flat, costs, strict=True):
-        _panel(axes, cost, series, best)
+        _panel(axes, cost, series, best, metric)
         look = {"color": _BUDGET_GREEN, "linewidth": 1, "linestyle": ":"}
-        axes.axhline(-budget, label=f"a loss of {budget:g}", **look)
-        finish_bleu(axes, points, float_bleu, budget)
+        axes.axhline(metric.loss(budget), label=f"a loss of {budget:g}", **look)
+        finish_scores(axes, points, metric, float_score, budget)
         if not axes.get_subplotspec().is_first_col():
             axes.set_ylabel("")
     add_legend(figure, panels[0, 0])
     lay_out(figure)
     for axes, cost in zip(panels.flat, costs, strict=True):
-        _name_points(axes, list(filter(cost.is_known, points)), cost.of, best)
+        _name_points(axes, list(filter(cost.is_known, points)), cost.of, best, metric)
     return figure
 
 
-def _panel(axes: Axes, cost: _Cost, series: list[Series], best: str | None) -> None:
+def _panel(axes: Axes, cost: _Cost, series: list[Series], best: str | None, metric: Metric) -> None:
     points = [point for each in series for point in each.points if cost.is_known(point)]
-    front = pareto_front(points, cost.of)
+    front = pareto_front(points, cost.of, metric)
     # No design lies between two points, so the front is a staircase.
     xs = [*map(cost.of, front), max(map(cost.of, points))]
-    ys = [point["bleu_delta"] for point in (*front, front[-1])]
+    ys = [point.delta for point in (*front, front[-1])]
     axes.step(xs, ys, where="post", color=_FRONT_GREY, linewidth=1.8, label="Pareto front")
     for label, members, look in series:
         members = list(filter(cost.is_known, members))
@@ -131,41 +133,45 @@ def _panel(axes: Axes, cost: _Cost, series: list[Series], best: str | None) -> N
         if len(series) <= len(COLOURS):
             axes.plot([], [], linestyle="", label=label, **look)
         for point in members:
-            place = cost.of(point), point["bleu_delta"]
+            place = cost.of(point), point.delta
             fill = look["color"] if point in front else "white"
-            gid = f"{cost.keys[0]}:{point['name']}"
+            gid = f"{cost.key}:{point.name}"
             axes.plot(*place, gid=gid, markerfacecolor=fill, zorder=3 + (point in front), **look)
-    for point in filter(lambda point: point["name"] == best, points):
+    for point in filter(lambda point: point.name == best, points):
         ring: dict[str, Any] = {"markersize": 13, "markerfacecolor": "none", "color": INK}
-        axes.plot(cost.of(point), point["bleu_delta"], "o", label="recommended", **ring)
+        axes.plot(cost.of(point), point.delta, "o", label="recommended", **ring)
     axes.set(title=cost.title, xlabel=cost.unit)
     axes.margins(x=0.14)
 
 
 def _name_points(
-    axes: Axes, points: Sequence[Record], cost: Callable[[Record], float], best: str | None
+    axes: Axes,
+    points: Sequence[Trial],
+    cost: Callable[[Trial], float],
+    best: str | None,
+    metric: Metric,
 ) -> None:
     """Label each point at the first of its corners that is free, or else not at all."""
-    places = {point["name"]: (cost(point), point["bleu_delta"]) for point in points}
+    places = {point.name: (cost(point), point.delta) for point in points}
     # A label keeps further from other points than from its own, so that it is not taken for theirs.
     reach = 9 * axes.figure.dpi / 72
     centres = dict(zip(places, axes.transData.transform([*places.values()]), strict=True))
     taken: list[Bbox] = []
-    front = pareto_front(points, cost)
-    for point in sorted(points, key=lambda point: (point["name"] != best, point not in front)):
-        if len(points) > _MOST_LABELS and point not in front and point["name"] != best:
+    front = pareto_front(points, cost, metric)
+    for point in sorted(points, key=lambda point: (point.name != best, point not in front)):
+        if len(points) > _MOST_LABELS and point not in front and point.name != best:
             return
         label = axes.annotate(
-            point["label"],
-            places[point["name"]],
+            point.label,
+            places[point.name],
             xytext=(0, 0),
             textcoords="offset points",
             fontsize=8,
             bbox={"facecolor": "white", "linewidth": 0, "pad": 0.5, "alpha": 0.85},
             zorder=2.5,  # over the lines, and under the markers
         )
-        others = [Bbox([at - reach, at + reach]) for n, at in centres.items() if n != point["name"]]
-        gap = 8 if point["name"] == best else 5
+        others = [Bbox([at - reach, at + reach]) for n, at in centres.items() if n != point.name]
+        gap = 8 if point.name == best else 5
         for x, y in ((1, -1), (-1, 1), (1, 1), (-1, -1)):
             label.set(ha="left" if x > 0 else "right", va="bottom" if y > 0 else "top")
             label.xyann = (gap * x, 4 * y)

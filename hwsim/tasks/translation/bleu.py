@@ -1,38 +1,36 @@
-"""Translation quality: sacreBLEU's BLEU and chrF, and the uncertainty of a BLEU difference."""
+"""Translation quality: sacreBLEU's BLEU and chrF, each from 0 to 100."""
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 import numpy as np
-from numpy.typing import NDArray
 from sacrebleu.metrics import BLEU, CHRF
 
 from hwsim.errors import InputError
 from hwsim.models.languages import language
+from hwsim.tasks.metric import Metric, Statistics
 
-RESAMPLES = 1000
 # Cantonese, Wu, Classical Chinese, Min, Hakka and Gan have codes of their own, but one script.
 _WRITTEN_AS_CHINESE = {"yue", "wuu", "lzh", "nan", "hak", "gan"}
 _NAMES = {"zh": "Chinese", "ja": "Japanese", "ko": "Korean"}
 
 
-@dataclass(frozen=True)
-class Score:
-    """Corpus scores from 0 to 100."""
-
-    bleu: float
-    chrf: float
-    # A row for each sentence: its length, the reference's, 4 n-gram matches and 4 n-gram totals.
-    sentence_statistics: NDArray[np.int64] = field(repr=False, compare=False)
+def _bleu(summed_statistics: Statistics) -> float:
+    length, reference_length, *ngrams = summed_statistics.tolist()
+    matches, totals = ngrams[:4], ngrams[4:]
+    return BLEU.compute_bleu(matches, totals, length, reference_length, smooth_method="exp").score
 
 
-@dataclass(frozen=True)
-class BleuDelta:
-    """A system's BLEU less the baseline's, and the 95% interval of that difference."""
-
-    delta: float
-    interval: tuple[float, float]
+METRIC = Metric(
+    name="BLEU",
+    key="bleu",
+    higher_is_better=True,
+    of_sum=_bleu,
+    decimals=2,
+    default_max_loss=0.5,
+    # References in another language, or shifted by a line, score from 0 to about 3.
+    worst_plausible=5.0,
+)
 
 
 class Scorer:
@@ -46,7 +44,6 @@ class Scorer:
         lengths = [len(reference) for reference in references]
         if len(set(lengths)) != 1 or not lengths[0]:
             raise InputError(f"the references have {lengths} lines; give equal numbers above 0")
-        self._sentences = lengths[0]
         code = language(target_language)
         if code in _WRITTEN_AS_CHINESE:
             code = "zh"
@@ -68,37 +65,13 @@ class Scorer:
         self.bleu_signature = str(self._bleu.get_signature())
         self.chrf_signature = str(self._chrf.get_signature())
 
-    def score(self, translations: Sequence[str]) -> Score:
-        if len(translations) != self._sentences:
-            raise InputError(
-                f"got {len(translations)} translations for {self._sentences} references; "
-                "give one for each"
-            )
+    def statistics(self, translations: Sequence[str]) -> Statistics:
+        """For each sentence: its length, the reference's, 4 n-gram matches and 4 n-gram totals."""
         # sacreBLEU's own significance tests take their statistics from this method.
-        rows = self._bleu._extract_corpus_statistics(translations, None)
-        statistics = np.array(rows, dtype=np.int64)
-        chrf = self._chrf.corpus_score(translations, None).score
-        return Score(_bleu(statistics.sum(axis=0)), chrf, statistics)
+        return np.array(self._bleu._extract_corpus_statistics(translations, None), dtype=np.int64)
 
-
-def bleu_delta(system: Score, baseline: Score, seed: int = 0) -> BleuDelta:
-    """Compare two scores on the same sentences by the paired bootstrap (Koehn 2004).
-
-    Both systems are scored on each resample, so how hard its sentences are cancels out.
-    """
-    ours, theirs = system.sentence_statistics, baseline.sentence_statistics
-    sentences = len(ours)
-    if len(theirs) != sentences:
-        raise InputError(
-            f"cannot pair {sentences} sentences with {len(theirs)}; score both on one test set"
-        )
-    rng = np.random.default_rng(seed)
-    deltas = np.empty(RESAMPLES)
-    for resample in range(RESAMPLES):
-        times_drawn = np.bincount(rng.integers(sentences, size=sentences), minlength=sentences)
-        deltas[resample] = _bleu(times_drawn @ ours) - _bleu(times_drawn @ theirs)
-    low, high = np.percentile(deltas, [2.5, 97.5])
-    return BleuDelta(system.bleu - baseline.bleu, (float(low), float(high)))
+    def chrf(self, translations: Sequence[str]) -> float:
+        return self._chrf.corpus_score(translations, None).score
 
 
 def _east_asian_language(sentences: Sequence[str]) -> str | None:
@@ -114,9 +87,3 @@ def _east_asian_language(sentences: Sequence[str]) -> str | None:
     if hangul > han + kana:
         return "ko"
     return "ja" if 10 * kana > han else "zh"
-
-
-def _bleu(summed_statistics: NDArray[np.int64]) -> float:
-    length, reference_length, *ngrams = summed_statistics.tolist()
-    matches, totals = ngrams[:4], ngrams[4:]
-    return BLEU.compute_bleu(matches, totals, length, reference_length, smooth_method="exp").score

@@ -5,7 +5,7 @@ from typing import Any
 
 from sacrebleu.metrics import CHRF
 
-from hwsim.tasks.translation.testset import TestSet
+from hwsim.tasks.task import TestSet
 
 MOST_SENTENCES = 10
 

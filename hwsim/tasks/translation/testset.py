@@ -1,8 +1,7 @@
 """The sentences that a design is scored on."""
 
 import unicodedata
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from difflib import get_close_matches
 from http.client import HTTPException
 from pathlib import Path
@@ -11,37 +10,14 @@ from hwsim.errors import InputError
 from hwsim.files import FilePath
 from hwsim.files.corpus import read_parallel
 from hwsim.models.languages import parse_pair
+from hwsim.tasks.task import TestSet
 
-# Corpora share a few stock sentences by chance.
-_MOST_SHARED = 0.05
 _SAMPLE = Path(__file__).parent / "sample"
 _SAMPLE_LANGUAGES = ("en", "de", "fr")
 _SAMPLE_CAVEAT = (
     "The built-in sample is model-written and too small to decide on: "
     "use --testset, or --source and --reference."
 )
-
-
-@dataclass(frozen=True)
-class TestSet:
-    """`references[r][i]` is the r-th reference translation of `sources[i]`.
-
-    A `caveat` must be shown wherever scores on the set are.
-    """
-
-    __test__ = False  # pytest would collect it by its name
-
-    name: str
-    sources: list[str]
-    references: list[list[str]]
-    caveat: str | None = None
-
-
-def leaked(sources: Sequence[str], seen: Iterable[str]) -> int:
-    """How many of a test set's `sources` were seen, or 0 if they are too few to matter."""
-    known = set(filter(None, seen))
-    shared = sum(source in known for source in sources)
-    return shared if shared > _MOST_SHARED * len(sources) else 0
 
 
 def load_testset(

@@ -14,6 +14,7 @@ from hwsim.design.limits import check_beam
 from hwsim.errors import InputError
 from hwsim.files.corpus import check_lines
 from hwsim.ir.checkpoint import Checkpoint, as_checkpoint
+from hwsim.tasks.task import Decoded
 
 __all__ = ["Translation", "translate"]
 
@@ -41,6 +42,15 @@ class Translation:
     @property
     def unknown_tokens(self) -> int:
         return sum(self.unknown_counts)
+
+    @property
+    def decoded(self) -> list[Decoded]:
+        return list(map(decoded_as, self.source_lengths, self.outputs))
+
+
+def decoded_as(source_tokens: int, output: Output) -> Decoded:
+    forks = [len(parents) - len(set(parents)) for parents in output.parents]
+    return Decoded(source_tokens, len(output.tokens), output.live, forks)
 
 
 def translate(

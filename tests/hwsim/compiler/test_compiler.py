@@ -14,10 +14,11 @@ from hwsim.circuit.sizing import accelerator_config
 from hwsim.compiler import compile_graph, packing
 from hwsim.compiler.memory_map import Kind
 from hwsim.cost.counting import programs
-from hwsim.cost.counting.workload import Decoded, schedule
+from hwsim.cost.counting.workload import schedule
 from hwsim.cost.estimate import integer_cost
 from hwsim.cost.technologies.loading import load_technology
 from hwsim.quantization.shape_only import shape_only_graph
+from hwsim.tasks.task import Decoded
 from hwsim_rtl.accelerator import timing
 from tests.tiny_models import tiny_checkpoint
 

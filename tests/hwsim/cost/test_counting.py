@@ -10,7 +10,7 @@ from hwsim.cost.counting.activity import Activity, Movement
 from hwsim.cost.counting.footprint import measure
 from hwsim.cost.counting.operations import count_work
 from hwsim.cost.counting.tensor_sizes import Layout, float32_layout
-from hwsim.cost.counting.workload import Decoded, schedule
+from hwsim.cost.counting.workload import schedule
 from hwsim.cost.pricing.energy import price
 from hwsim.cost.technologies.loading import OperationTable, load_technology
 from hwsim.design import Machine, Numerics
@@ -18,6 +18,7 @@ from hwsim.errors import InputError
 from hwsim.ir import graph as g
 from hwsim.ir.formats import Format
 from hwsim.ir.ops.counts import Arithmetic
+from hwsim.tasks.task import Decoded
 
 SMALL_SRAM = Machine(sram_kib=1)
 # A source of three tokens, and a translation of one.

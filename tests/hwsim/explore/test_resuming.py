@@ -10,9 +10,9 @@ import pytest
 import hwsim
 from hwsim.cache import cache_folder
 from hwsim.cli import main
-from hwsim.explore import rtl_check, runner
-from hwsim.explore import sweep as sweeping
+from hwsim.explore import rtl_check, study
 from hwsim.quantization import quantizer
+from hwsim.tasks.translation import task
 from tests.hwsim.explore.cluster.processes import process, stalling_sweep, wait_until
 from tests.hwsim.explore.sweeps import POINTS, files_of, tiny_sweep
 
@@ -20,7 +20,7 @@ from tests.hwsim.explore.sweeps import POINTS, files_of, tiny_sweep
 @pytest.fixture
 def command(tmp_path, monkeypatch):
     """Leaves an unbroken run in `whole`."""
-    monkeypatch.setattr(sweeping, "render", lambda results, root: None)
+    monkeypatch.setattr(study, "render", lambda results, root: None)
     words = [*tiny_sweep(tmp_path), "--bits=3,12"]
     assert main([*words, f"--out={tmp_path / 'whole'}"]) == 0
     return [*words, f"--out={tmp_path / 'out'}"]
@@ -40,7 +40,7 @@ def record_work(monkeypatch):
         monkeypatch.setattr(module, name, watched)
 
     watch(quantizer, "calibrate", lambda model, numerics, examples: numerics)
-    watch(runner, "translate", lambda checkpoint, sentences: checkpoint.numerics)
+    watch(task, "translate", lambda checkpoint, sentences: checkpoint.numerics)
     watch(rtl_check, "verify", lambda design: design.numerics)
     return work
 
@@ -59,7 +59,7 @@ def test_a_sweep_that_is_killed_in_mid_point_resumes(command, tmp_path, monkeypa
         wait_until(lambda: (tmp_path / "stalled").exists() or not sweep.is_alive())
     assert sweep.exitcode == -signal.SIGKILL
     assert finished(tmp_path / "out") == POINTS[:1]
-    assert list(tmp_path.glob("cache/*/translations/.*draft*"))
+    assert list(tmp_path.glob("cache/*/outputs/.*draft*"))
 
     work = record_work(monkeypatch)
     assert main(command) == 0

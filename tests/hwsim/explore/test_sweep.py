@@ -9,10 +9,10 @@ import sacrebleu
 
 import hwsim
 from hwsim.cli import main
-from hwsim.explore import experiment, rtl_check, runner
-from hwsim.explore import sweep as sweeping
+from hwsim.explore import experiment, rtl_check, study
 from hwsim.report import rendering
 from hwsim.results import folder
+from hwsim.tasks.translation.task import TranslationTask
 from tests.hwsim.explore.sweeps import POINTS, SOURCES, bilingual_folder, tiny_sweep
 from tests.tiny_models import tiny_calibration, tiny_model
 
@@ -35,7 +35,7 @@ def finished(command, tmp_path_factory):
 @pytest.fixture
 def sweep(command, finished, tmp_path, monkeypatch):
     """Runs the command again, with a warm cache and without drawing, into `tmp_path`."""
-    monkeypatch.setattr(sweeping, "render", lambda results, root: None)
+    monkeypatch.setattr(study, "render", lambda results, root: None)
     return lambda *options: main([*command, f"--out={tmp_path}", *options])
 
 
@@ -50,7 +50,7 @@ def forbid(monkeypatch, module, name):
 def test_the_promised_keys(finished):
     results = json.loads((finished / "results.json").read_text(encoding="utf-8"))
     assert (results["format"], results["model"], results["pair"]) == (1, "marian", "en-de")
-    assert results["sentences"] == 3
+    assert (results["task"], results["sentences"]) == ("translation", 3)
     assert "tok:13a" in results["bleu_signature"]
     assert results["float"].keys() >= {"bleu", "weight_bytes", "translations"}
     assert names(finished) == POINTS
@@ -109,19 +109,19 @@ def test_only_the_run_itself_shows_test_text_and_nothing_shows_a_path(
 
 
 def test_an_interrupted_sweep_resumes(sweep, finished, tmp_path, monkeypatch):
-    measure = experiment.Experiment.measure
+    measure = experiment.Experiment.point
 
-    def interrupted(self, name, *rest):
-        if name == POINTS[1]:
+    def interrupted(self, design, role):
+        if design.name == POINTS[1]:
             raise KeyboardInterrupt
-        return measure(self, name, *rest)
+        return measure(self, design, role)
 
     with monkeypatch.context() as patch:
-        patch.setattr(experiment.Experiment, "measure", interrupted)
+        patch.setattr(experiment.Experiment, "point", interrupted)
         assert sweep("--bits=3,12") == 130
     assert names(tmp_path) == POINTS[:1]
 
-    forbid(monkeypatch, runner, "translate")
+    forbid(monkeypatch, TranslationTask, "run")
     forbid(monkeypatch, rtl_check, "verify")
     assert sweep("--bits=3,12") == 0
     assert hwsim.load_results(tmp_path) == hwsim.load_results(finished)
@@ -181,7 +181,7 @@ def test_bad_input_is_refused_before_any_translating(
     monkeypatch.chdir(tmp_path)
     (tmp_path / "long.en").write_text("word " * 200)
     (tmp_path / "report.html").write_text("mine")
-    forbid(monkeypatch, runner, "translate_float")
+    forbid(monkeypatch, TranslationTask, "run_float")
     assert sweep("--bits=3", "--out=new", *options) == 2
     assert message in capsys.readouterr().err.splitlines()[-1]
     assert sorted(path.name for path in tmp_path.iterdir()) == ["long.en", "report.html"]
@@ -208,7 +208,7 @@ def test_bad_data_is_warned_of_in_the_results(sweep, command, tmp_path, capsys):
 
 
 def test_the_model_gives_the_pair_and_unknown_tokens_are_counted(command, tmp_path, monkeypatch):
-    monkeypatch.setattr(sweeping, "render", lambda results, root: None)
+    monkeypatch.setattr(study, "render", lambda results, root: None)
     model = shutil.copytree(bilingual_folder(), tmp_path / "model")
     settings = {"source_lang": "eng", "target_lang": "zho"}
     (model / "tokenizer_config.json").write_text(json.dumps(settings), encoding="utf-8")

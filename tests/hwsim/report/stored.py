@@ -8,6 +8,8 @@ import json
 from html.parser import HTMLParser
 from pathlib import Path
 
+from hwsim.results.records import Results
+
 STORED = Path(__file__).with_name("format-1.json")
 SEARCH = STORED.with_name("search.json")
 MARKUP = "<script>alert(1)</script> & $x^$ | *"
@@ -28,6 +30,10 @@ class Page(HTMLParser):
 
 def stored(path=STORED):
     return json.loads(path.read_text(encoding="utf-8"))
+
+
+def typed(results):
+    return Results.model_validate(results)
 
 
 def saved(results, path):

@@ -1,11 +1,16 @@
 """What a report concludes from the points: the front, the recommendation, and their notes."""
 
+import re
+from dataclasses import replace
+from types import SimpleNamespace
+
 import pytest
 
 from hwsim.report import notes, points
-from hwsim.report.recommendation import recommendation
+from hwsim.report.recommendation import for_choice, recommendation
 from hwsim.report.sentences import compared
-from tests.hwsim.report.stored import stored, untroubled
+from hwsim.tasks.translation.bleu import METRIC
+from tests.hwsim.report.stored import SEARCH, stored, typed, untroubled
 
 
 def sweep(*designs, sentences=3003, caveat=None):
@@ -20,12 +25,12 @@ def sweep(*designs, sentences=3003, caveat=None):
             "energy_pj_per_token": 1e6 * energy,
             "bleu_delta": lowest + 0.2,
             "bleu_delta_ci": [lowest, lowest + 0.4],
-            "float32": {"energy_pj_per_token": 1e8},
-            "rtl_check": {"compared": 9, "mismatches": mismatches},
+            "float32": model["float32"] | {"energy_pj_per_token": 1e8},
+            "rtl_check": {"simulator": "icarus", "compared": 9, "mismatches": mismatches},
         }
         for name, energy, lowest, mismatches in designs
     ]
-    return results
+    return typed(results)
 
 
 def test_a_sweep_recommends_the_least_energy_that_is_sure_to_be_within_budget():
@@ -53,11 +58,41 @@ def test_a_sweep_says_why_it_recommends_nothing(results, reason):
     assert reason in recommendation(results)
 
 
-def test_the_front_has_the_points_that_no_other_beats():
+@pytest.mark.parametrize(
+    ("higher_is_better", "expected"), [(True, [(1, -4), (2, -1), (4, 0)]), (False, [(1, -5)])]
+)
+def test_the_front_has_the_points_that_no_other_beats(higher_is_better, expected):
     places = [(3, -1), (1, -5), (2, -1), (1, -4), (4, 0), (5, -0.5)]
-    listed = [{"cost": cost, "bleu_delta": delta} for cost, delta in places]
-    front = points.pareto_front(listed, lambda point: point["cost"])
-    assert [tuple(point.values()) for point in front] == [(1, -4), (2, -1), (4, 0)]
+    listed = [SimpleNamespace(cost=cost, delta=delta) for cost, delta in places]
+    metric = replace(METRIC, higher_is_better=higher_is_better)
+    front = points.pareto_front(listed, lambda point: point.cost, metric)
+    assert [(point.cost, point.delta) for point in front] == expected
+
+
+@pytest.mark.parametrize(
+    ("change", "sentences", "expected"),
+    [
+        ({}, 100, "Build a 2x2 array .* 0.50 of the energy .* meets the budget of 0.5.$"),
+        ({"set": "development"}, 100, "Build .* on news, the set that it was chosen on, it"),
+        ({"bleu_delta_ci": [-0.6, 0]}, 100, "Build .* leaves the budget of 0.5 unresolved.$"),
+        ({"bleu_delta_ci": [-2, -1]}, 100, "The search chose .* fails the budget of 0.5.$"),
+        ({"latency_ms": 11}, 100, "The search chose .*; but its latency there is over the limit.$"),
+        (
+            {"rtl_check": {"simulator": "icarus", "compared": 9, "mismatches": 1}},
+            100,
+            "The search chose .* differs from",
+        ),
+        ({}, 99, "The search chose .*; but a set of 99 is too small to rely on.$"),
+    ],
+)
+def test_a_search_says_what_stands_against_its_choice(change, sentences, expected):
+    content = untroubled(stored(SEARCH)) | {"sentences": sentences}
+    content["testset"].update(name="news")
+    content["search"].update(max_bleu_loss=0.5, minimize="energy", max_latency_ms=10)
+    content["points"][0].update({"energy_pj_per_token": 1e6, "latency_ms": 9} | change)
+    content["points"][1].update(energy_pj_per_token=2e6)
+    results = typed(content)
+    assert re.match(expected, for_choice(results, *results.points[:2]))
 
 
 def test_long_names_are_shown_by_what_tells_them_apart():
@@ -74,7 +109,7 @@ def test_the_notes_give_each_part_its_node_and_source():
         "sram": {"node_nm": 45.0, "source": "CACTI; scaled from 45 nm"},
         "dram_bit": {"pj": 8, "source": "a data sheet"},
     }
-    assert set(notes.notes(stored() | {"technology": technology})) >= {
+    assert set(notes.notes(typed(stored() | {"technology": technology}))) >= {
         "Logic figures: 130 nm: a library.",
         "SRAM figures: 45 nm: CACTI; scaled from 45 nm.",
         "DRAM figures: a data sheet.",

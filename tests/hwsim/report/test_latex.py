@@ -6,7 +6,7 @@ import pytest
 
 from hwsim.report import tables
 from hwsim.report.latex import as_latex
-from tests.hwsim.report.stored import MARKUP, SEARCH, STORED, stored, troubled, untroubled
+from tests.hwsim.report.stored import MARKUP, SEARCH, STORED, stored, troubled, typed, untroubled
 
 PAPER = r"""\documentclass[twocolumn,%s]{article}
 \usepackage{booktabs}
@@ -21,7 +21,8 @@ LONG_NAMES = ["w16a16-uniform-toward_zero-pow2", "w4a4-sram1048576-256x256-bus10
 
 def typeset(results, folder, size="10pt"):
     """LaTeX's log."""
-    for name, columns in (("results", tables.SUMMARY), ("chip", tables.CHIP)):
+    results = typed(results)
+    for name, columns in (("results", tables.summary(results.metric)), ("chip", tables.CHIP)):
         (folder / f"{name}.tex").write_text(as_latex(results, columns), encoding="utf-8")
     (folder / "paper.tex").write_text(PAPER % size, encoding="utf-8")
     command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "paper"]

@@ -9,10 +9,11 @@ from pathlib import Path
 import pytest
 
 from hwsim import InputError, load_results, write_report
-from hwsim.report import exports, points, rendering, tables
+from hwsim.report import points, rendering, tables
 from hwsim.report.latex import as_latex
 from hwsim.results import folder
-from tests.hwsim.report.stored import MARKUP, STORED, Page, saved, stored
+from hwsim.tasks.translation.bleu import METRIC
+from tests.hwsim.report.stored import MARKUP, STORED, Page, saved, stored, typed
 
 
 def renamed(results, suffix):
@@ -102,7 +103,7 @@ def test_the_markdown_table(published):
 def test_in_latex_a_name_stays_in_its_comment():
     results = stored() | {"model": "a\n\\input{b}\r\N{LINE SEPARATOR}}"}
     results["points"][0].update(name="w4a4-half_even", bleu_delta=-1.5)
-    comment, *lines = as_latex(results, tables.SUMMARY).splitlines()
+    comment, *lines = as_latex(typed(results), tables.summary(METRIC)).splitlines()
     assert comment.startswith(r"% a \input{b} }, en-de")
     table = "\n".join(line for line in lines if not line.startswith("%"))
     assert table.isascii()
@@ -114,7 +115,7 @@ def test_in_latex_a_name_stays_in_its_comment():
 def test_cut_off_translations_are_counted_in_the_summary():
     results = stored()
     results["points"][0]["capped"] = 1234
-    table = tables.build(tables.SUMMARY, results["points"])
+    table = tables.build(tables.summary(METRIC), typed(results).points)
     assert table.rows[0][table.headers.index("Cut off")] == "1,234"
 
 
@@ -125,15 +126,24 @@ def test_cut_off_translations_are_counted_in_the_summary():
 )
 def test_published_results_load_and_hold_no_sentence(path):
     results = load_results(path)
+    assert results == stored(path)
     assert all(point.get("changed_sentences") is None for point in results["points"])
-    assert f"{results['float']['bleu']:.2f}" in exports.as_markdown(results)
+    assert f"{results['float']['bleu']:.2f}" in results._repr_markdown_()
+
+
+def test_unknown_keys_are_kept_at_every_depth(tmp_path):
+    results = stored() | {"reviewer": "AB"}
+    point = results["points"][0]
+    for record in (point, point["machine"], point["diagnostics"]["products"], results["float"]):
+        record.update(score="high", mine={"a": [1]})
+    assert load_results(saved(results, tmp_path / "r.json")) == results
 
 
 def test_a_file_name_in_another_encoding_is_saved(tmp_path):
     results = stored()
     results["testset"]["name"] = os.fsdecode("données.en".encode("latin-1"))
     with folder.open_folder(tmp_path) as output:
-        folder.save(results, output)
+        folder.save(typed(results), output)
     assert load_results(tmp_path)["testset"]["name"] == "donn?es.en"
 
 
@@ -155,7 +165,7 @@ def test_sweeps_join_and_are_shown_family_by_family(tmp_path, no_rendering):
     learned = renamed(stored(), "-learned")
     learned["points"].reverse()
     results = write_report([STORED, saved(learned, tmp_path / "r.json")], tmp_path / "out")
-    names = [row["name"] for row in points.with_float(results)]
+    names = [row.name for row in points.with_float(results.record)]
     assert names == ["float32", "w4a4", "w8a8", "w4a4-learned", "w8a8-learned"]
 
 
@@ -199,11 +209,13 @@ def test_a_sweep_keeps_its_paths_when_another_joins_it(tmp_path, no_rendering):
     ("old", "new", "message"),
     [
         ('{\n "format": 1', '{"format": 2', "format 2.*upgrade hwsim"),
-        ('{\n "format": 1,', "{", "no valid format"),
-        ('"kl"', '"KL"', r"no valid points\[0\].kl"),
-        ('"kl":', '"kl": NaN, "was":', r"no valid points\[0\].kl"),
-        ('"name": "w8a8"', '"name": "../w8a8"', r"no valid points\[1\].name"),
-        ('"points": [', '"points": ', "not UTF-8 JSON"),
+        ('{\n "format": 1,', "{", "format is missing"),
+        ('"kl"', '"KL"', r"points\[0\].kl is missing: give a results.json"),
+        ('"bleu_delta"', '"delta_bleu"', r"points\[0\].bleu_delta is missing"),
+        ('"pair"', '"task": "speech", "pair"', "task: .*'speech'; upgrade hwsim"),
+        ('"kl":', '"kl": NaN, "was":', r"points\[0\].kl cannot be None"),
+        ('"name": "w8a8"', '"name": "../w8a8"', r"points\[1\].name cannot be"),
+        ('"points": [', '"points": ', "not valid JSON"),
     ],
 )
 def test_results_that_cannot_be_read(old, new, message, tmp_path):

@@ -10,7 +10,7 @@ from hwsim.report import figures, rendering
 from hwsim.report.figures import costs
 from hwsim.report.page import as_html
 from hwsim.results import folder
-from hwsim.results.records import published
+from hwsim.results.merging import published
 from tests.hwsim.report.stored import MARKUP, SEARCH, Page, saved, stored
 
 SVG = "{http://www.w3.org/2000/svg}"
@@ -22,7 +22,7 @@ def results(tmp_path_factory):
     results = stored(SEARCH)
     results["search"]["development"]["name"] = MARKUP
     results["points"][0]["changed_sentences"][0].update({key: f"{key} {MARKUP}" for key in TEXTS})
-    return load_results(saved(results, tmp_path_factory.mktemp("search") / "results.json"))
+    return folder.read_results(saved(results, tmp_path_factory.mktemp("search") / "results.json"))
 
 
 @pytest.fixture(scope="module")
@@ -39,14 +39,14 @@ def page_of(results, drawings, folder):
 
 def test_the_page_opens_with_the_recommendation_and_then_the_front(results, drawings):
     body = as_html(results, drawings).partition("<body>")[2]
-    assert re.sub("<.*?>", "", body).strip().startswith(results["search"]["recommendation"])
+    assert re.sub("<.*?>", "", body).strip().startswith(results.search.recommendation)
     sections = re.findall(r'<h2 id="(\w+)"', body)
     assert sections[:6] == ["front", "sensitivity", "energy", "cycles", "chip", "sentences"]
     assert body.count("<figure>") == len(drawings) == 9
 
 
 def test_every_figure_is_one_that_a_folder_knows_for_ours(drawings):
-    assert {f"figures/{name}.svg" for name in drawings} <= set(folder._OURS)
+    assert {f"figures/{name}.svg" for name in drawings} <= set(folder.VIEWS)
 
 
 @pytest.mark.parametrize("name", ["tradeoff", "trials"])
@@ -54,7 +54,7 @@ def test_each_marker_has_its_details_over_it(name, results, drawings):
     root = ElementTree.fromstring(drawings[name].files["svg"])
     _, _, width, height = map(float, root.get("viewBox").split())
     markers = [group for group in root.iter(f"{SVG}g") if ":" in group.get("id", "")]
-    assert len(markers) == 4 * len(results["search"].get(name, results["points"]))
+    assert len(markers) == 4 * len(results.search.trials if name == "trials" else results.points)
     for group in markers:
         use, point = group.find(f".//{SVG}use"), group.get("id").partition(":")[2]
         assert any(
@@ -78,13 +78,13 @@ def test_sentences_are_shown_as_text_and_left_out_of_a_copy(results, drawings, t
     assert "script" not in [tag for tag, _ in page.tags]
 
     copy = page_of(published(results), drawings, tmp_path).text
-    sources = [s["source"] for point in results["points"] for s in point["changed_sentences"]]
+    sources = [s.source for point in results.points for s in point.changed_sentences]
     assert not [source for source in sources if source in copy]
     assert "holds no text of the test set" in copy
 
 
 def test_each_breakdown_of_cycles_adds_up_to_the_whole(results):
-    whole = sorted(point["cycles_per_token"] / 1e3 for point in results["points"])
+    whole = sorted(point.cycles_per_token / 1e3 for point in results.points)
     panels = costs.draw_cycles(results).axes
     assert len(panels) == 3
     for axes in panels:
@@ -106,5 +106,5 @@ def test_a_sweep_joins_a_search_and_leaves_its_recommendation(tmp_path, monkeypa
 def test_a_damaged_search_is_refused_by_the_place(tmp_path):
     results = stored(SEARCH)
     results["search"]["sensitivity"]["kl"][2][1] = "high"
-    with pytest.raises(InputError, match=r"no valid search.sensitivity.kl\[2\]\[1\]"):
+    with pytest.raises(InputError, match=r"search.sensitivity.kl\[2\]\[1\] cannot be 'high'"):
         load_results(saved(results, tmp_path / "results.json"))

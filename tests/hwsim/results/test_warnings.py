@@ -8,9 +8,9 @@ from hwsim.report.latex import as_latex
 from hwsim.report.page import as_html
 from hwsim.report.recommendation import recommendation, recommended
 from hwsim.report.terminal import print_results
-from hwsim.results.records import Results, merge
+from hwsim.results.merging import merge
 from hwsim.results.warnings import warnings
-from tests.hwsim.report.stored import SEARCH, stored, troubled, untroubled
+from tests.hwsim.report.stored import SEARCH, stored, troubled, typed, untroubled
 
 HEADLINES = [
     "The run has failed, since float32 itself scores only 0.08 BLEU",
@@ -22,20 +22,22 @@ HEADLINES = [
 
 
 def test_a_sound_run_has_no_warning():
-    assert warnings(untroubled(stored())) == warnings(untroubled(stored(SEARCH))) == []
+    assert (
+        warnings(typed(untroubled(stored()))) == warnings(typed(untroubled(stored(SEARCH)))) == []
+    )
 
 
 def test_every_view_has_every_warning(capsys):
-    results = Results(troubled(stored()))
+    results = typed(troubled(stored()))
     print_results(results)
     views = [
         capsys.readouterr().out,
-        " ".join(merge(results, results)["warnings"]),
+        " ".join(merge(results, results).warnings),
         exports.as_csv(results),
         exports.as_markdown(results),
         as_html(results, draw_all(results)).partition("<figure>")[0],
         notes.caption(results),
-        as_latex(results, tables.SUMMARY).partition(r"\bottomrule")[2],
+        as_latex(results, tables.summary(results.metric)).partition(r"\bottomrule")[2],
         as_latex(results, tables.CHIP).partition(r"\bottomrule")[2],
     ]
     for view in views:
@@ -43,7 +45,7 @@ def test_every_view_has_every_warning(capsys):
 
 
 def test_the_warnings_say_which_points_and_texts():
-    _, cut_off, calibration, *_ = warnings(troubled(stored()))
+    _, cut_off, calibration, *_ = warnings(typed(troubled(stored())))
     assert cut_off.endswith("sentences, 2 by w4a4.")
     assert calibration.endswith("w4a4 on a.txt (hash 11111111); w8a8 on a.txt (hash 00000000).")
 
@@ -52,16 +54,17 @@ def test_learning_on_different_text_is_pointed_out():
     results = untroubled(stored())
     for point in results["points"]:
         point["learning"] = {"text": [{"name": "b.txt", "sha256": point["name"]}], "targets": []}
-    (warning,) = warnings(results)
+    (warning,) = warnings(typed(results))
     assert warning.startswith("The points learned on different text")
 
 
 @pytest.mark.parametrize("failing", ["sweep", "test", "development"])
 def test_a_failed_run_recommends_nothing(failing):
     results = untroubled(stored() if failing == "sweep" else stored(SEARCH))
-    assert recommended(results)
+    assert recommended(typed(results))
     scores = results["search"]["development"] if failing == "development" else results["float"]
     scores["bleu"] = 2.5
+    results = typed(results)
     assert recommended(results) is None
     assert recommendation(results).startswith("No design is recommended, because float32")
     assert "(chosen)" not in exports.as_markdown(results)

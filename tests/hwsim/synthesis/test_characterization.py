@@ -55,7 +55,7 @@ def test_an_estimate_has_the_area_and_the_path_that_were_synthesized(technology)
     [measured] = json.loads(technology.with_name("measurements.json").read_text())["accelerators"]
     design = DESIGN.with_settings({"bits": 4})
     checkpoint = tiny_checkpoint("t5", design.numerics)
-    figures = hwsim.estimate(checkpoint, SENTENCES, design.machine, technology=technology).figures()
+    figures = hwsim.estimate(checkpoint, SENTENCES, design.machine, technology=technology).to_dict()
     assert 1e6 * figures["logic_area_mm2"] == pytest.approx(measured["logic_area_um2"], rel=0.03)
     assert 1e6 * figures["sram_area_mm2"] == pytest.approx(measured["sram_area_um2"])
     assert 1e3 / figures["clock_mhz"] == pytest.approx(measured["critical_path_ns"], rel=0.1)

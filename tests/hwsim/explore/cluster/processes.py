@@ -13,7 +13,7 @@ from distributed import versions
 from distributed.cli import dask_scheduler, dask_worker
 
 from hwsim.cli import main
-from hwsim.explore.cluster import worker
+from hwsim.tasks.translation import task
 
 _LOOPBACK = ("--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0")
 _CONTEXT = multiprocessing.get_context("forkserver")
@@ -84,7 +84,7 @@ def threads_of_a_task(_):
 
 def stalling_worker(address, bait):
     """The first worker to start a shard once `bait` exists takes it, and stops dead."""
-    translate = worker.translate
+    translate = task.translate
 
     def stalling(*arguments, **options):
         with suppress(FileNotFoundError):
@@ -92,7 +92,7 @@ def stalling_worker(address, bait):
             time.sleep(600)
         return translate(*arguments, **options)
 
-    worker.translate = stalling
+    task.translate = stalling
     plain_worker(address)
 
 
@@ -101,7 +101,7 @@ def stalling_sweep(command):
     write_text, written = Path.write_text, []
 
     def stalling(path, text, **options):
-        if path.parent.name == "translations":
+        if path.parent.name == "outputs":
             written.append(path)
             if len(written) == 2:
                 write_text(path, text[: len(text) // 2])

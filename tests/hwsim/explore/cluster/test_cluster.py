@@ -23,16 +23,19 @@ from distributed import Client, Security
 import hwsim
 from hwsim import InputError, Learning, Numerics
 from hwsim.cli import main
-from hwsim.explore import sweep as sweeping
+from hwsim.explore import study
 from hwsim.explore.cluster import connection, worker
 from hwsim.explore.cluster import runner as cluster
 from hwsim.explore.cluster.runner import open_runner
 from hwsim.explore.runner import Runner
 from hwsim.models import baseline
+from hwsim.tasks.translation.task import TranslationTask
 from tests.hwsim.explore.cluster import processes
 from tests.hwsim.explore.cluster.processes import process, scheduler, stalling_worker, wait_until
 from tests.hwsim.explore.sweeps import SOURCES, files_of, tiny_sweep
 from tests.tiny_models import tiny_calibration, tiny_model
+
+TASK = TranslationTask("en-de")
 
 MANUAL = (Path(__file__).parents[4] / "docs" / "cluster.md").read_text(encoding="utf-8")
 
@@ -103,13 +106,13 @@ def tiny_runner(address):
 
 
 def start_translating(runner):
-    return runner.map(lambda text: runner.call(Runner.translate_float, text), [SOURCES])
+    return runner.map(lambda text: runner.call(Runner.run_float, TASK, text), [SOURCES])
 
 
 def test_a_worker_that_is_ended_in_mid_run_changes_no_result(
     running, empty_cache, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(sweeping, "render", lambda results, root: None)
+    monkeypatch.setattr(study, "render", lambda results, root: None)
     command = [*tiny_sweep(tmp_path), "--bits=12"]
     assert main([*command, f"--out={tmp_path / 'local'}"]) == 0
 
@@ -122,7 +125,7 @@ def test_a_worker_that_is_ended_in_mid_run_changes_no_result(
 
     running.bait.touch()
     empty_cache()
-    monkeypatch.setattr(cluster, "SENTENCES_PER_SHARD", 1)
+    monkeypatch.setattr(cluster, "EXAMPLES_PER_SHARD", 1)
     monkeypatch.setattr(baseline, "_run", lambda *_: pytest.fail("the client translated"))
     threading.Thread(target=end_the_worker_with_a_shard_in_hand).start()
     try:
@@ -160,12 +163,13 @@ def test_workers_need_no_file_of_the_client(running, empty_cache, tmp_path, monk
 def test_shards_join_in_order(running, empty_cache, monkeypatch):
     sentences = ["A long line of a few more words.", "", *SOURCES, "Yes."]
     monkeypatch.setattr(baseline, "_ROWS_PER_BATCH", 4)
-    monkeypatch.setattr(cluster, "SENTENCES_PER_SHARD", 4)
+    monkeypatch.setattr(cluster, "EXAMPLES_PER_SHARD", 4)
 
     def translations(address):
         with tiny_runner(address) as runner:
             checkpoint = runner.quantize(Numerics())
-            return runner.translate_float(sentences, 2), runner.translate(checkpoint, sentences, 2)
+            task = TranslationTask("en-de", beam=2)
+            return runner.run_float(task, sentences), runner.run(task, checkpoint, sentences)
 
     here = translations(None)
     empty_cache()
@@ -188,7 +192,7 @@ def test_points_that_share_their_numerics_share_the_work(running, empty_cache, m
 
 def test_bad_input_found_by_a_worker_is_reported_as_it_is_here(running):
     with tiny_runner(running.address) as runner, pytest.raises(InputError, match="on each line"):
-        runner.call(Runner.translate_float, ["word " * 200])
+        runner.call(Runner.run_float, TASK, ["word " * 200])
 
 
 @pytest.mark.parametrize("name", ["python", "torch", "tokenizers", "hwsim code"])
@@ -258,7 +262,7 @@ def test_a_run_says_what_it_waits_for_and_ends_with_its_scheduler(
 ):
     only = empty.add_worker()
     with tiny_runner(empty.address) as runner:
-        runner.call(Runner.translate_float, SOURCES)
+        runner.call(Runner.run_float, TASK, SOURCES)
         runner._connection._monitor.check(now=True)
         only.kill()
         results = start_translating(runner)
@@ -279,7 +283,7 @@ def test_a_run_without_a_scheduler_needs_no_dask():
 def test_an_interruption_ends_every_job(running):
     def endless(_):
         while True:
-            runner.call(Runner.translate_float, SOURCES)
+            runner.call(Runner.run_float, TASK, SOURCES)
 
     with pytest.raises(KeyboardInterrupt), tiny_runner(running.address) as runner:
         runner.map(endless, range(40))
@@ -337,7 +341,7 @@ def test_the_slurm_recipe_admits_only_its_owner(tmp_path, stack, monkeypatch):
         assert Path(command[command.index("--tls-key") + 1]).stat().st_mode & 0o077 == 0
         job = [*command, "--nworkers=1", f"--local-directory={tmp_path}"]
         with process(tmp_path / "job", processes.batch_job, job), tiny_runner(slurm) as runner:
-            translated.append(runner.call(Runner.translate_float, SOURCES))
+            translated.append(runner.call(Runner.run_float, TASK, SOURCES))
             [worker_address] = slurm.scheduler.workers
             for address in (slurm.scheduler_address, worker_address):
                 assert_strangers_are_turned_away(address, slurm.security.tls_ca_file)
@@ -345,7 +349,7 @@ def test_the_slurm_recipe_admits_only_its_owner(tmp_path, stack, monkeypatch):
     monkeypatch.setattr(hwsim, "sweep", sweep)
     [recipe] = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
     exec(recipe.replace('"ib0"', '"lo"').replace("jobs=4", "jobs=1"), {})
-    assert translated == [Runner(tiny_model("marian")).translate_float(SOURCES)]
+    assert translated == [Runner(tiny_model("marian")).run_float(TASK, SOURCES)]
 
 
 def test_a_tls_address_works_with_the_manuals_certificate(tmp_path, stack):
@@ -364,4 +368,4 @@ def test_a_tls_address_works_with_the_manuals_certificate(tmp_path, stack):
     assert_strangers_are_turned_away(secure.address, str(tmp_path / "dask-tls" / "cert.pem"))
     settings = {name[5:].lower().replace("__", "."): value for name, value in variables.items()}
     with dask.config.set(settings), tiny_runner(secure.address) as runner:
-        assert runner.call(Runner.translate_float, SOURCES).translations
+        assert runner.call(Runner.run_float, TASK, SOURCES).outputs

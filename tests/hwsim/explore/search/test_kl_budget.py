@@ -1,36 +1,22 @@
+from types import SimpleNamespace
+
 import pytest
 
 from hwsim.explore.search import kl_budget
-from hwsim.explore.search.goal import Goal
+from hwsim.results.goal import Goal
+from hwsim.tasks.translation.bleu import METRIC
 
 
 def trial(kl, loss, margin, bits=6):
-    return {
-        "kl": kl,
-        "bleu_delta": -loss,
-        "bleu_delta_ci": [-loss - margin, -loss + margin],
-        "numerics": {"weight_bits": bits},
-    }
+    interval = [-loss - margin, -loss + margin]
+    return SimpleNamespace(kl=kl, delta=-loss, interval=interval, numerics={"weight_bits": bits})
 
 
 def allowance(trials, budget=0.5):
-    return kl_budget.KL_STEP ** kl_budget.highest_rung(trials, 24.0, budget)
+    return kl_budget.KL_STEP ** kl_budget.highest_step(trials, 24.0, Goal(METRIC, budget))
 
 
-@pytest.mark.parametrize(
-    ("interval", "verdict"),
-    [
-        ((-0.5, 0.1), "met"),
-        ((-0.51, 0.1), "unresolved"),
-        ((-0.9, -0.5), "unresolved"),
-        ((-0.9, -0.51), "failed"),
-    ],
-)
-def test_a_budget_is_met_only_by_a_whole_interval(interval, verdict):
-    assert Goal(0.5).verdict(interval) == verdict
-
-
-def test_with_exact_scores_the_aim_is_the_last_rung_within_the_budget():
+def test_with_exact_scores_the_aim_is_the_last_step_within_the_budget():
     trials = [trial(kl, 10 * kl, 0.0) for kl in (0.01, 0.04, 0.16)]
     assert 0.05 / kl_budget.KL_STEP < allowance(trials) <= 0.05
 
@@ -46,7 +32,7 @@ def test_a_lucky_gain_does_not_make_kl_free():
 
 def test_a_model_that_is_far_frailer_than_usual_is_believed():
     trials = [trial(kl, 1000 * kl, 0.02) for kl in (0.0003, 0.001)]
-    assert kl_budget.bleu_loss_per_nat(trials, 24.0) == pytest.approx(1000, rel=0.1)
+    assert kl_budget.loss_per_nat(trials, 24.0, METRIC) == pytest.approx(1000, rel=0.1)
 
 
 def test_a_model_that_is_not_harmed_at_all_is_still_aimed_at():

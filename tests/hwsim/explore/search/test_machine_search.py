@@ -2,12 +2,14 @@
 
 from dataclasses import replace
 from itertools import product
+from types import SimpleNamespace
 
 import pytest
 
 from hwsim import InputError, Machine
-from hwsim.explore.search.goal import Goal, excess
 from hwsim.explore.search.machine_search import SIZES, choose_machine
+from hwsim.results.goal import Goal, excess
+from hwsim.tasks.translation.bleu import METRIC
 
 MODEL_KIB = 16384
 CUSTOMARY = {"area_mm2": 2.0, "latency_ms": 10.0}
@@ -18,12 +20,12 @@ def figures_on(machine):
         raise InputError("the model does not fit")
     macs, resident = machine.rows * machine.columns, machine.sram_kib >= MODEL_KIB
     onchip = 1 + machine.sram_kib**0.5 / 50 + 4 / machine.columns
-    return {
-        "area_mm2": macs / 500 + machine.sram_kib / 400 + machine.bus_bits / 2000,
-        "latency_ms": 500 / macs + 800 / machine.bus_bits,
-        "onchip_energy_pj_per_token": onchip,
-        "energy_pj_per_token": onchip + (0 if resident else 50),
-    }
+    return SimpleNamespace(
+        area_mm2=macs / 500 + machine.sram_kib / 400 + machine.bus_bits / 2000,
+        latency_ms=500 / macs + 800 / machine.bus_bits,
+        onchip_energy_pj_per_token=onchip,
+        energy_pj_per_token=onchip + (0 if resident else 50),
+    )
 
 
 def chosen_for(goal, held=(), default_limits=CUSTOMARY):
@@ -32,7 +34,7 @@ def chosen_for(goal, held=(), default_limits=CUSTOMARY):
 
 @pytest.mark.parametrize("minimize", ["energy", "onchip-energy", "area"])
 def test_the_walk_ends_at_the_best_machine_within_the_customary_limits(minimize):
-    goal, sizes = Goal(0.5, minimize), {**SIZES, "sram_kib": (32, 64, 128, 256, 512)}
+    goal, sizes = Goal(METRIC, 0.5, minimize), {**SIZES, "sram_kib": (32, 64, 128, 256, 512)}
     every = (Machine(**dict(zip(sizes, each, strict=True))) for each in product(*sizes.values()))
     within = (found for found in map(figures_on, every) if not excess(found, CUSTOMARY))
     found = figures_on(chosen_for(goal))
@@ -41,16 +43,16 @@ def test_the_walk_ends_at_the_best_machine_within_the_customary_limits(minimize)
 
 
 def test_enough_area_brings_the_model_on_to_the_chip():
-    assert chosen_for(Goal(0.5, max_area_mm2=50)).sram_kib == MODEL_KIB
-    assert chosen_for(Goal(0.5, max_area_mm2=30)).sram_kib == 32
+    assert chosen_for(Goal(METRIC, 0.5, max_area_mm2=50)).sram_kib == MODEL_KIB
+    assert chosen_for(Goal(METRIC, 0.5, max_area_mm2=30)).sram_kib == 32
 
 
 def test_a_stated_limit_overrides_a_customary_one_that_it_rules_out():
-    found = figures_on(chosen_for(Goal(0.5, "area", max_latency_ms=1.0)))
-    assert found["latency_ms"] <= 1.0
-    assert found["area_mm2"] > CUSTOMARY["area_mm2"]
+    found = figures_on(chosen_for(Goal(METRIC, 0.5, "area", max_latency_ms=1.0)))
+    assert found.latency_ms <= 1.0
+    assert found.area_mm2 > CUSTOMARY["area_mm2"]
 
 
 def test_held_sizes_stay():
-    machine = chosen_for(Goal(0.5, "area"), held=("rows", "columns", "bus_bits"))
+    machine = chosen_for(Goal(METRIC, 0.5, "area"), held=("rows", "columns", "bus_bits"))
     assert machine == replace(Machine(), sram_kib=32)

@@ -8,18 +8,18 @@ import pytest
 
 from hwsim import Design, Numerics
 from hwsim.backends import open_backend
-from hwsim.cost.counting.workload import Decoded, schedule
+from hwsim.cost.counting.workload import schedule
 from hwsim.cost.estimate import integer_cost
 from hwsim.cost.technologies.loading import load_technology
 from hwsim.explore.divergence import divergence, sample_examples
 from hwsim.explore.runner import Runner
 from hwsim.explore.search import datapath_widths
-from hwsim.explore.search.goal import with_memory
 from hwsim.explore.search.layer_costs import price_layers
 from hwsim.explore.search.space import Space
 from hwsim.ir import graph as g
 from hwsim.quantization.layers import layers_of
 from hwsim.quantization.shape_only import shape_only_graph
+from hwsim.tasks.task import Decoded
 from tests.tiny_models import SENTENCES, tiny_calibration, tiny_checkpoint, tiny_folder, tiny_model
 
 
@@ -32,14 +32,15 @@ def test_the_prices_of_the_layers_predict_what_a_mixture_saves():
 
     def whole(numerics):
         design = Design(numerics, designs[1].machine)
-        return with_memory(integer_cost(graph_of(numerics), design, workload, technology).figures())
+        return integer_cost(graph_of(numerics), design, workload, technology).figures()
 
     wide = np.arange(len(layers)) % 2
     mixed = space.mixed([(x.nodes, designs[n].numerics) for x, n in zip(layers, wide, strict=True)])
     before, after = whole(designs[1].numerics), whole(mixed)
     for cost, table in prices.items():
         predicted = (table[:, 1] - table[:, 0]) @ (1 - wide)
-        assert before[cost] - after[cost] == pytest.approx(predicted, rel=0.1), cost
+        saved = getattr(before, cost) - getattr(after, cost)
+        assert saved == pytest.approx(predicted, rel=0.1), cost
 
 
 def test_an_internal_width_is_the_narrowest_within_its_share():
@@ -51,10 +52,10 @@ def test_an_internal_width_is_the_narrowest_within_its_share():
     free = {"residual_bits", "reciprocal_bits"}
     examples = sample_examples(model, SENTENCES, len(SENTENCES))
     held = set(datapath_widths.SETTINGS) - free
-    found = datapath_widths.narrow_internals(
+    found = datapath_widths.narrow_datapath(
         Runner(model, tiny_calibration()), wide, held, allowance, examples
     )
-    assert {each["setting"] for each in found} == free
+    assert {each.setting for each in found} == free
 
     def harm(**change):
         kls = (
@@ -64,9 +65,9 @@ def test_an_internal_width_is_the_narrowest_within_its_share():
         return -next(kls) + next(kls)
 
     for each in found:
-        enough, too_few = (harm(**{each["setting"]: each["chosen"] - less}) for less in (0, 1))
+        enough, too_few = (harm(**{each.setting: each.chosen - less}) for less in (0, 1))
         assert enough <= datapath_widths.SHARE * allowance < too_few
-        assert each["kl"] == pytest.approx(enough, abs=2e-7)
+        assert each.kl == pytest.approx(enough, abs=2e-7)
 
 
 def test_the_safe_accumulator_holds_the_worst_input_and_changes_no_logit():

@@ -11,15 +11,15 @@ import tomli_w
 
 import hwsim
 from hwsim.cli import main
-from hwsim.explore import runner
+from hwsim.explore import runner, study
 from hwsim.explore.experiment import Experiment
-from hwsim.explore.search import search
 from hwsim.explore.search.datapath_widths import SETTINGS
 from hwsim.explore.search.trials import Trials
 from hwsim.models.baseline import translate_float
 from hwsim.quantization.trial_quantizer import TrialQuantizer
 from hwsim.report import rendering
 from hwsim.tasks.translation import testset
+from hwsim.tasks.translation.task import TranslationTask
 from tests.hwsim.explore.sweeps import SOURCES, bilingual_folder, bilingual_model
 from tests.tiny_models import SENTENCES, tiny_calibration
 
@@ -44,14 +44,14 @@ def scored():
     nats = runner.divergence(bilingual_model(), six_bits, SOURCES)
 
     def quality(experiment, checkpoint):
-        log.append((experiment.role, checkpoint.digest))
-        delta = -0.3 * experiment.runner.divergence(checkpoint, SOURCES) / nats
-        made_up = {"bleu_delta": delta, "bleu_delta_ci": [1.1 * delta, 0.9 * delta]}
+        log.append((experiment.set, checkpoint.digest))
+        delta = -0.3 * experiment.study.runner.divergence(checkpoint, SOURCES) / nats
+        made_up = {"delta": delta, "interval": [1.1 * delta, 0.9 * delta]}
         return {**real(experiment, checkpoint), **made_up}
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Experiment, "quality", quality)
-        patch.setattr(search, "render", lambda results, root: None)  # The report has its tests.
+        patch.setattr(study, "render", lambda results, root: None)  # The report has its tests.
         yield log
 
 
@@ -150,7 +150,7 @@ def test_the_same_command_resumes_and_another_goal_is_refused(
     assert "a search for another goal" in capsys.readouterr().err
     assert hwsim.load_results(tmp_path) == results
 
-    for owner, name in ((TrialQuantizer, "plan"), (runner, "translate")):
+    for owner, name in ((TrialQuantizer, "plan"), (TranslationTask, "run")):
         monkeypatch.setattr(owner, name, lambda *_, **__: pytest.fail("work was done again"))
     assert main([*again, "--json"]) == 0
     assert json.loads(capsys.readouterr().out) == results
@@ -203,7 +203,7 @@ def test_a_failed_run_tries_nothing_and_recommends_nothing(
     flag, command, both_sets, tmp_path, monkeypatch, capsys
 ):
     monkeypatch.setattr(Trials, "try_unified", lambda _: pytest.fail("the search went on"))
-    monkeypatch.setattr(search, "render", rendering.render)
+    monkeypatch.setattr(study, "render", rendering.render)
     lines = SOURCES if flag == "--dev-reference" else TEST_SOURCES
     (tmp_path / "wrong.fr").write_text("Ce n'est pas cela\n" * len(lines), encoding="utf-8")
     sets = [option for option in both_sets if not option.startswith(flag)]

@@ -1,5 +1,5 @@
+from hwsim.tasks.task import TestSet
 from hwsim.tasks.translation import changes
-from hwsim.tasks.translation.testset import TestSet
 
 FLOAT = ["Es schneit heute.", "Der Preis ist niedrig.", "Er ging fort.", "Ja, gewiss."]
 REFERENCES = ["Es schneit heute.", "Der Preis ist tief.", "Er ging fort.", "Ja, gewiss."]

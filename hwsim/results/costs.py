@@ -1,0 +1,125 @@
+"""The records of what a design costs, and of estimate.json. docs/cost.md explains each key."""
+
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class Record(BaseModel):
+    """Part of a stored file. It is saved as it was read: no key is lost, and none is added.
+
+    A field has a default if some files lack it: those of another command, task or release.
+    """
+
+    model_config = ConfigDict(extra="allow", validate_by_name=True, defer_build=True)
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.model_dump(by_alias=True, exclude_unset=True)
+
+    def stated(self) -> dict[str, Any]:
+        """The fields that were given, to build a larger record from."""
+        return {key: value for key, value in self if key in self.model_fields_set}
+
+    def replace(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+
+class MachineRecord(Record):
+    rows: int
+    columns: int
+    max_weight_bits: int | None = None
+    max_activation_bits: int | None = None
+    sram_kib: int
+    bus_bits: int
+    clock_mhz: float
+
+
+class Part(Record):
+    cycles: int
+    dram_bytes: int
+
+
+class Phase(Part):
+    """All the runs of one entry point."""
+
+    macs: int
+    utilisation: float
+    energy_pj: float
+
+
+class PhaseParts(Record):
+    layers: dict[str, Part]
+    units: dict[str, Part]
+
+
+class Costs(Record):
+    tokens: int
+    weight_bytes: int
+    matrix_bytes: int
+    scale_bytes: int
+    kv_cache_bytes: int
+    peak_activation_bytes: int
+    ideal_compression: float
+    cycles_basis: str
+    cycles: int
+    roofline_cycles: int
+    cycles_per_token: float
+    tokens_per_second: float
+    clock_mhz: float | None = None
+    clock_basis: str | None = None
+    latency_ms: float | None = None
+    area_mm2: float | None = None
+    logic_area_mm2: float | None = None
+    sram_area_mm2: float | None = None
+    area_basis: str | None = None
+    area_by_unit_mm2: dict[str, float] | None = None
+    dram_bytes: int
+    energy_pj: float
+    onchip_energy_pj: float
+    energy_pj_per_token: float
+    onchip_energy_pj_per_token: float
+    mac_energy_pj_per_token: float
+    logic_energy_pj_per_token: float
+    sram_energy_pj_per_token: float
+    dram_energy_pj_per_token: float
+    joules_per_token: float | None = None
+    tops_per_watt: float | None = None
+    onchip_tops_per_watt: float | None = None
+    encoder: Phase
+    decoder: Phase
+
+    @property
+    def phases(self) -> dict[str, Phase]:
+        return {"encoder": self.encoder, "decoder": self.decoder}
+
+    @property
+    def model_and_cache_bytes(self) -> int:
+        return self.weight_bytes + self.kv_cache_bytes
+
+
+class Row(Costs):
+    """A row of a table: a design, or float32, which has no name in a file."""
+
+    name: str = "float32"
+    machine: MachineRecord
+    # What a report calls it, if not by its name.
+    label: str = ""
+    # The outputs that were cut off at the length limit.
+    capped: int = 0
+
+
+class EstimateRecord(Row):
+    """The file has the first design's figures, and under `points` those of every design."""
+
+    format: int
+    model: str | None
+    sentences: int
+    source_tokens: int
+    beam: int
+    batch: int
+    technology: str
+    technology_note: str | None
+    breakdown: dict[str, PhaseParts]
+    compression: float | None
+    float32: Costs | None
+    points: list["EstimateRecord"] = Field(default_factory=list)

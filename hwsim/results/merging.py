@@ -1,0 +1,67 @@
+"""When the points of several runs can stand in one table, and how they are put there."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from hwsim.results.records import Question, Recipe, Results, Setup
+from hwsim.results.warnings import warnings
+
+
+def incompatibility(old: Results, new: Setup, recipes: Mapping[str, Recipe]) -> str | None:
+    """Why `old` cannot take in new points, if it cannot. `recipes` has them by name."""
+    ours, theirs = _conditions(old), _conditions(new)
+    for condition, value in ours.items():
+        if theirs[condition] != value:
+            return f"another {condition}"
+    if old.search and new.search and _question(old.search) != _question(new.search):
+        return "a search for another goal, or on another development set"
+    for point in old.points:
+        recipe = recipes.get(point.name, point)
+        if (recipe.calibration.sha256, recipe.learning) != (
+            point.calibration.sha256,
+            point.learning,
+        ):
+            return f"a {point.name} that was calibrated or learned in another way"
+    return None
+
+
+def merge(first: Results, second: Results) -> Results:
+    """The points of both, which must not conflict. Where both have a value, the second's holds."""
+    points = {point.name: point for point in (*first.points, *second.points)}
+    versions: dict[str, dict[str, None]] = {}
+    for tool, listed in (*first.tools.items(), *second.tools.items()):
+        versions.setdefault(tool, {}).update(dict.fromkeys(listed.split(", ")))
+    tools = {tool: ", ".join(seen) for tool, seen in versions.items()}
+    return with_warnings(second.replace(tools=tools, points=list(points.values())))
+
+
+def with_warnings(results: Results) -> Results:
+    return results.replace(warnings=warnings(results))
+
+
+def published(results: Results) -> Results:
+    """The results away from the run's other files: with no path, and no text of the test set."""
+    gone = dict.fromkeys(("outputs", "checkpoint", "verilog", "changed_sentences"))
+    points = [
+        point.replace(**gone, rtl_check=point.rtl_check.replace(waveform=None))
+        for point in results.points
+    ]
+    return results.replace(float32=results.float32.replace(outputs=None), points=points)
+
+
+def _conditions(setup: Setup) -> dict[str, Any]:
+    return {
+        "task": setup.task,
+        "language pair": setup.pair,
+        "model": setup.model_sha256,
+        "test set": setup.testset.sha256,
+        "BLEU signature": setup.bleu_signature,
+        "beam width": setup.beam,
+        "batch size": setup.batch,
+        "technology": setup.technology,
+    }
+
+
+def _question(asked: Question) -> tuple[Any, ...]:
+    limits = asked.max_loss, asked.max_area_mm2, asked.max_latency_ms
+    return asked.minimize, *limits, asked.held, asked.development.sha256
