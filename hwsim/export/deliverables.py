@@ -5,7 +5,7 @@ from typing import Any
 
 from hwsim.circuit.top_level import Circuit
 from hwsim.compiler import Executable, compile_graph
-from hwsim.compiler.emitter import Entry
+from hwsim.compiler.segments import Entry
 from hwsim.files.templates import load_template
 from hwsim.ir.checkpoint import Checkpoint
 from hwsim_rtl import isa
@@ -42,7 +42,7 @@ def accelerator_files(
     if checkpoint:
         banned = checkpoint.generation.banned
         executable = compile_graph(
-            checkpoint.graph, circuit.design, banned=banned, batch=batch, beam=beam
+            checkpoint.graph, circuit.design, banned=banned, batch=batch, beam=beam, prefill=True
         )
         files |= {"image.bin": executable.image(), "programs.txt": executable.listing()}
     # Emitting takes seconds, so a model that does not fit is refused first.

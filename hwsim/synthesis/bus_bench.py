@@ -8,33 +8,35 @@ import numpy as np
 
 from hwsim.backends.rtl.harness import SimulatedDevice
 from hwsim.compiler import Executable
-from hwsim.compiler.assembler import Instruction
+from hwsim.compiler.segments import Entry
+from hwsim.cost.counting.timeline import Span, timeline
 from hwsim.errors import AcceleratorError
 from hwsim.synthesis.power import Switching
 from hwsim.synthesis.simulator import Simulator
 from hwsim.synthesis.stream_bench import reset
 from hwsim_rtl import isa
-from hwsim_rtl.accelerator import timing
+from hwsim_rtl.accelerator import registers, sequencer
 
 _REGISTER_CYCLES = 1000
-_FETCHING = "sequencer"
+# The cycles in which no unit is busy, and those in which several are.
+_IDLE, _SEVERAL = "sequencer", "several"
+
+
+class Stopped(Exception):
+    """A run has reached its `stop_at`."""
 
 
 class GateDevice(SimulatedDevice):
-    """`on_fetch` hears of each instruction as the accelerator asks for it."""
+    """The cycle model tells it which unit is busy when. `stop_at` ends a run after so many cycles."""
 
     def __init__(
         self, simulator: Simulator, executable: Executable, on_cycles: Callable[[int], object]
     ) -> None:
         super().__init__(None, np.zeros(executable.memory.memory_bytes, np.uint8), executable, bool)
         self.write(0, executable.image())
-        self.on_fetch: Callable[[Instruction], None] = lambda instruction: None
+        self.stop_at: int | None = None
+        self._executable, self._settings = executable, dict.fromkeys(registers.OFFSETS.values(), 0)
         self._simulator, self._config, self._advance = simulator, executable.config, on_cycles
-        self._instructions = {
-            program.address + n * self._config.instruction_bytes: instruction
-            for program in executable.programs.values()
-            for n, instruction in enumerate(program.instructions)
-        }
         self._host, self._bus = (
             SimpleNamespace(**{n.removeprefix(prefix): p for n, p in simulator.ports.items()})
             for prefix in ("s_axil_", "m_axi_")
@@ -43,8 +45,10 @@ class GateDevice(SimulatedDevice):
         self._words: deque[tuple[int, int, bool]] = deque()
         self._answers: deque[int] = deque()
         self._spent: dict[str, Switching] = {}
-        self._busy_unit, self._since = _FETCHING, simulator.switching()
-        self._next_unit = (-1, _FETCHING)
+        self._busy_unit, self._since = _IDLE, simulator.switching()
+        # For each cycle that is left of the run, the unit that is busy.
+        self._units: deque[str] = deque()
+        self._write_address = 0
 
         host, bus = self._host, self._bus
         for port in (bus.rvalid, bus.bvalid, host.awvalid, host.wvalid, host.arvalid):
@@ -71,6 +75,8 @@ class GateDevice(SimulatedDevice):
         host = self._host
         if command == "t":
             return self._until(host.irq, first)
+        if command == "w":
+            self._settings[first] = second
         requests = [host.awvalid, host.wvalid] if command == "w" else [host.arvalid]
         (host.awaddr if command == "w" else host.araddr).value, host.wdata.value = first, second
         for request in requests:
@@ -78,6 +84,8 @@ class GateDevice(SimulatedDevice):
         answered = host.bvalid if command == "w" else host.rvalid
         if self._until(answered, _REGISTER_CYCLES) == _REGISTER_CYCLES:
             raise AcceleratorError("the mapped accelerator does not answer its host")
+        if command == "w" and first == registers.OFFSETS["control"] and second & registers.START:
+            self._units = deque(_busy_units(self._timeline())[: self.stop_at])
         answer: int = host.rdata.value
         for request in requests:
             request.value = 0
@@ -92,6 +100,7 @@ class GateDevice(SimulatedDevice):
             if getattr(signal, "value", 0):
                 return cycle
             self._take_requests()
+            self._follow_units()
             self._simulator.tick()
             self._advance(1)
         return limit
@@ -105,38 +114,56 @@ class GateDevice(SimulatedDevice):
         bus.bvalid.value = bool(self._answers) and self._answers[0] <= now
 
     def _take_requests(self) -> None:
-        """The accelerator offers a write's address and data together, and always takes answers."""
-        bus, size, now = self._bus, self._config.bus_bytes, self._simulator.cycle
-        due = now + self._config.latency_cycles
+        """The accelerator offers a burst's address with its first word, and always takes answers."""
+        bus, size = self._bus, self._config.bus_bytes
+        due = self._simulator.cycle + self._config.latency_cycles
         if bus.rvalid.value:
             self._words.popleft()
         if bus.bvalid.value:
             self._answers.popleft()
-        if now == self._next_unit[0] and self._next_unit[1] != self._busy_unit:
-            self._hand_over(self._next_unit[1])
         if bus.arvalid.value:
             address, last = bus.araddr.value, bus.arlen.value
             self._words += ((due, address + n * size, n == last) for n in range(last + 1))
-            if instruction := self._instructions.get(address):
-                self._fetch(instruction)
         if bus.awvalid.value:
-            word, strobes = self._memory[bus.awaddr.value :][:size], bus.wstrb.value
+            self._write_address = bus.awaddr.value
+        if bus.wvalid.value:
+            word, strobes = self._memory[self._write_address :][:size], bus.wstrb.value
             for n, byte in enumerate(bus.wdata.value.to_bytes(size, "little")[: len(word)]):
                 if strobes >> n & 1:
                     word[n] = byte
-            self._answers.append(due)
+            self._write_address += size
+            if bus.wlast.value:
+                self._answers.append(due)
 
-    def _fetch(self, instruction: Instruction) -> None:
-        self.on_fetch(instruction)
-        if self._busy_unit != _FETCHING:
-            self._hand_over(_FETCHING)
-        # The fetch began a little before its request reached the bus.
-        began = self._simulator.cycle - _request_cycles(self._config)
-        self._next_unit = (
-            began + timing.fetch_cycles(self._config),
-            isa.OPCODES[instruction.name].unit,
+    def _follow_units(self) -> None:
+        unit = self._units.popleft() if self._units else _IDLE
+        if unit != self._busy_unit:
+            self._hand_over(unit)
+        if self.stop_at and unit != _IDLE and not self._units:
+            raise Stopped
+
+    def _timeline(self) -> list[Span]:
+        """That of the run which the host has just started."""
+        executable = self._executable
+        address, *arguments = (
+            self._settings[registers.OFFSETS[name]]
+            for name in ("program", *(f"argument_{n + 1}" for n in range(isa.ARGUMENTS)))
         )
+        [program] = (name for name, each in executable.programs.items() if each.address == address)
+        region = executable.memory.regions["entries"]
+        words = np.frombuffer(self.read(region.address, region.size), "<u4").tolist()
+        entries = [Entry(*words[at : at + 4]) for at in range(0, len(words) - 3, 4)]
+        return timeline(executable, program, arguments, entries)
 
 
-def _request_cycles(config: timing.AcceleratorConfig) -> int:
-    return timing.first_word_cycles(config) - config.latency_cycles
+def _busy_units(spans: list[Span]) -> list[str]:
+    """For each cycle of a run, from its start."""
+    units = [_IDLE] * spans[-1].end
+    for span in spans:
+        if span.engine != "sequencer":
+            unit = isa.OPCODES[span.name].unit
+            for cycle in range(
+                span.start + sequencer.LEAD_CYCLES, span.end + sequencer.LEAD_CYCLES
+            ):
+                units[cycle] = unit if units[cycle] in (_IDLE, unit) else _SEVERAL
+    return units

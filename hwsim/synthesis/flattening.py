@@ -100,9 +100,12 @@ def _table(part: Part, library: Library) -> np.ndarray:
     return np.array(rows, int).reshape(-1, 2 + MAX_INPUTS)
 
 
+_COUNTED_WITH = {"burst_writer": "dma", "weight_sram": "dma"}
+
+
 def _unit(path: tuple[str, ...], top: str) -> str:
-    """In the accelerator, `datapath` is what lies between its units. Columns count together."""
-    names = [name for name in path if name not in ("datapath", "opcodes")]
+    """In the accelerator, `datapath` is the engines without their units. Columns count together."""
+    names = [_COUNTED_WITH.get(name, name) for name in path if not name.endswith("_engine")]
     own = "datapath" if top == "accelerator" else top
     return re.sub(r"_\d+$", "s", names[0]) if names else own
 

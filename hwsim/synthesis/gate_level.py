@@ -14,11 +14,12 @@ from hwsim import progress
 from hwsim.backends.rtl.host import Host
 from hwsim.circuit.top_level import Circuit
 from hwsim.compiler import Executable, compile_graph
-from hwsim.compiler.assembler import Instruction
+from hwsim.compiler.segments import Entry
+from hwsim.cost.counting.timeline import timeline
 from hwsim.cost.technologies.sram import SramTable
 from hwsim.ir.checkpoint import Checkpoint
 from hwsim.synthesis import stream_bench
-from hwsim.synthesis.bus_bench import GateDevice
+from hwsim.synthesis.bus_bench import GateDevice, Stopped
 from hwsim.synthesis.flattening import flatten
 from hwsim.synthesis.library import Library
 from hwsim.synthesis.mapping import EFFORTS, Mapper, split
@@ -30,7 +31,7 @@ from hwsim.verification.stimulus.bench_vectors import make_vectors
 from hwsim.verification.stimulus.products import Product, array_job
 from hwsim.verification.stimulus.script import translation_script
 from hwsim.verification.verdict import RtlCheck
-from hwsim_rtl.accelerator.instruction import PRODUCTS
+from hwsim_rtl.accelerator.sequencer import LEAD_CYCLES
 from hwsim_rtl.benches.files import Scoreboard
 from hwsim_rtl.verilog import Verilog
 
@@ -69,10 +70,6 @@ def close_timing(
         timing = Timing(flatten(verilog, modules, parts, library), srams)
         best = min(best, timing, key=lambda each: each.period_ns)
     return best
-
-
-class _ProductDone(Exception):
-    pass
 
 
 class MappedCircuit:
@@ -134,22 +131,17 @@ class MappedCircuit:
         """
         token = real_tensors.source_tokens(checkpoint)[-2:][0] if checkpoint else _MINIATURE_TOKEN
         executable = self._compile(checkpoint or self._miniature(d_model=256, d_kv=128), 1)
-        macs: list[Any] = []
-
-        def stop_after_a_product(instruction: Instruction) -> None:
-            if macs:
-                raise _ProductDone
-            if instruction.name in PRODUCTS:
-                macs.append(np.prod([instruction.fields[key] for key in ("inputs", "columns")]))
-
+        run = "encode", (1, 0), [Entry(token)]
+        end = next(span.end for span in timeline(executable, *run) if span.name == "matmul")
+        product = next(step.fields for step in executable.follow(*run) if step.name == "matmul")
         with self._device(executable) as device:
             host = Host(executable, device)
             host.boot()
             device.take_spent()
-            device.on_fetch = stop_after_a_product
-            with suppress(_ProductDone), self._simulator.observed(observer):
+            device.stop_at = LEAD_CYCLES + end
+            with suppress(Stopped), self._simulator.observed(observer):
                 host.encode([token], 0)
-        return device.take_spent(), int(macs[0])
+        return device.take_spent(), product["inputs"] * product["columns"]
 
     def _miniature(self, **sizes: int) -> Checkpoint:
         # Only this needs transformers, which is slow to import.

@@ -18,7 +18,7 @@ STALL = 0.3
 
 
 def self_test_scripts(circuit: Circuit, seed: int) -> list[Script]:
-    """Faults and a greedy translation on a miniature T5, and a beam search on a miniature BART."""
+    """Faults, a greedy translation and a prompt on a miniature T5, and a batch of beams on a BART."""
     rng = np.random.default_rng(seed)
     try:
         return [_self_test(circuit, "t5", 1, rng), _self_test(circuit, "bart", 2, rng)]
@@ -29,15 +29,19 @@ def self_test_scripts(circuit: Circuit, seed: int) -> list[Script]:
 def _self_test(circuit: Circuit, family: str, beam: int, rng: np.random.Generator) -> Script:
     checkpoint = self_test.miniature(family, circuit.design.numerics, circuit.config, rng)
     source = rng.integers(self_test.VOCABULARY, size=self_test.SOURCE_TOKENS).tolist()
+    greedy = beam == 1
+    sources = [source] if greedy else [source, source[1:]]
     executable = compile_graph(
         checkpoint.graph,
         circuit.design,
         banned=checkpoint.generation.banned,
+        batch=len(sources),
         beam=beam,
+        prefill=greedy,
         source_tokens=len(source),
         config=circuit.config,
     )
-    return translation_script(checkpoint, executable, circuit.configuration, [source], beam == 1)
+    return translation_script(checkpoint, executable, circuit.configuration, sources, greedy)
 
 
 def sentence_script(circuit: Circuit, checkpoint: Checkpoint) -> Script:

@@ -14,20 +14,22 @@ import torch
 import hwsim_golden
 from hwsim.backends.rtl.host import Host
 from hwsim.compiler import Executable
-from hwsim.compiler.emitter import Entry
+from hwsim.compiler.segments import Entry
 from hwsim.cost.counting import programs
+from hwsim.errors import AcceleratorError
 from hwsim.ir.checkpoint import Checkpoint
 from hwsim.ir.formats import LOGIT_BITS
+from hwsim.verification.hazards import find_hazards
 from hwsim.verification.stimulus.real_tensors import golden_model
 from hwsim_rtl import isa
-from hwsim_rtl.accelerator import AcceleratorConfig, registers
+from hwsim_rtl.accelerator import AcceleratorConfig, registers, sequencer
 from hwsim_rtl.array import OUTPUTS_BITS
 from hwsim_rtl.units.rows import COLUMNS_BITS
 
 Action = dict[str, Any]
 
 # An offset that no bench maps.
-_UNMAPPED = isa.WEIGHT_SRAM_BASE - (1 << 20)
+_UNMAPPED = (1 << 32) - (1 << 28)
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class Script:
     @property
     def memory_bytes(self) -> int:
         """The executable's memory, and after it the room for a faulty program."""
-        return self.executable.memory.memory_bytes + 2 * self.executable.config.instruction_bytes
+        return self.executable.memory.memory_bytes + self.executable.config.window_bytes
 
 
 def translation_script(
@@ -63,6 +65,13 @@ def translation_script(
     beam = capacity.hypotheses // capacity.sentences
     fraction_bits = checkpoint.graph.logit_fraction_bits
     host.search(sources, checkpoint.generation, fraction_bits, beam, hash_logits=True)
+    if capacity.prompt_tokens:
+        # The first source serves as a prompt: one token, and then the rest at once.
+        first, *rest = (Entry(token, source_tokens=len(sources[0])) for token in sources[0])
+        for position, entries in enumerate(([first], rest[: capacity.prompt_tokens - 1])):
+            host.prefill(entries, position, keep_logits=True)
+            host.argmax_out(len(entries))
+            host.logits(len(entries))
     return Script(recorder.name, executable, recorder.actions)
 
 
@@ -70,8 +79,9 @@ def _illegal(config: AcceleratorConfig) -> Iterator[tuple[str, int]]:
     """Instructions that each pass one limit by as little as they can."""
     yield from ((f"opcode {code}", code) for code in (0, len(isa.OPCODES) + 1))
     for name, field, value in (
-        *(("matmul", field, 0) for field in ("rows", "columns", "inputs")),
-        ("matmul", "rows", config.array.block_rows + 1),
+        *(("matmul", field, 0) for field in ("columns", "inputs")),
+        *((name, "rows", config.block_rows + 1) for name in ("matmul", "norm", "store")),
+        ("matmul", "wide", 1),
         ("matmul", "columns", 1 << OUTPUTS_BITS),
         ("matmul", "bits", 1),
         ("matmul", "bits", config.stored_weight_bits + 1),
@@ -79,11 +89,13 @@ def _illegal(config: AcceleratorConfig) -> Iterator[tuple[str, int]]:
         ("gather", "columns", 1 << COLUMNS_BITS),
         ("load", "space", len(isa.Space)),
         ("load", "bits", 0),
-        ("load", "bits", config.element_bits + 1),
-        ("store", "run", 0),
-        ("store", "bits", LOGIT_BITS + 1),
+        ("load", "bits", config.load_widths[-1] + 8),
+        ("store", "groups", 0),
+        ("store", "bits", LOGIT_BITS + 8),
+        ("loop", "step", 0),
     ):
-        yield f"a {name} with {field}={value}", isa.encode(name, {"bits": 2, field: value})
+        width = {"bits": 2} if "bits" in isa.OPCODES[name].fields else {}
+        yield f"a {name} with {field}={value}", isa.encode(name, {**width, field: value})
 
 
 class _Recorder:
@@ -107,26 +119,32 @@ class _Recorder:
         if address == self._executable.address_of("argmax_out"):
             best = [hwsim_golden.argmax(row, self._allowed) for row in self._logits]
             return self._peek(address, np.array([best]), "the argmax of row {column}")
-        content, block = b"", self._executable.block_rows
-        for first in range(0, len(self._logits), block):
-            logits = torch.stack(self._logits[first : first + block], dim=1).numpy()
-            element = f"the logit of token {{row}} in row {first} + {{column}}"
-            content += self._peek(address + len(content), logits, element)
-        return content
+        return self._peek(
+            address, torch.stack(self._logits).numpy(), "the logit of token {column} in row {row}"
+        )
 
     def run(self, program: str, arguments: Sequence[int], keep_logits: bool) -> None:
-        self._step = f"{self.name}, {program}({', '.join(map(str, arguments))})"
+        executable = self._executable
+        self._doing = f"{self.name}, {program}({', '.join(map(str, arguments))})"
+        for hazard in find_hazards(
+            executable.config, executable.follow(program, arguments, self._entries)
+        ):
+            raise AcceleratorError(f"{self._doing} has a race, which is a fault in hwsim: {hazard}")
         self._compute(program, arguments)
-        lengths = np.array([[entry.source_tokens for entry in self._entries] or [0]])
+        entries = dict(
+            zip(
+                Entry._fields, np.array([self._entries or [Entry(0)]]).T.swapaxes(1, 2), strict=True
+            )
+        )
         given = np.array([arguments], np.int64)
         counts = programs.total(
-            [programs.count_runs(self._executable, program, given, lengths, keep_logits)]
+            [programs.count_runs(executable, program, given, entries, keep_logits)]
         )
-        self._start(self._executable.programs[program].address, arguments, keep_logits)
-        self.actions.append({"do": "wait", "cycles": counts.cycles})
+        self._start(executable.programs[program].address, arguments, keep_logits)
+        self.actions.append({"do": "wait", "cycles": counts["cycles"]})
         self.get("status", registers.DONE)
-        for name, count in zip(registers.COUNTERS, counts.counters, strict=True):
-            self.get(f"{name}_low", count % (1 << 32), timed=not name.endswith("bytes"))
+        for name, count in programs.counters(counts).items():
+            self.get(f"{name}_low", count % (1 << 32), timed=name in registers.TIMED_COUNTERS)
 
     def read_back(self) -> None:
         """Each bit of the registers that describe a run holds either level."""
@@ -142,7 +160,7 @@ class _Recorder:
     def provoke_faults(self) -> None:
         """Each stops the program with its own status, and leaves the accelerator fit for more."""
         config = self._executable.config
-        size, latency = config.instruction_bytes, config.latency_cycles
+        size, refill = config.instruction_bytes, sequencer.work(config, None).cycles
         faults = {
             **{name: (word, registers.ILLEGAL) for name, word in _illegal(config)},
             "an unmapped read": (isa.encode("load", {"address": _UNMAPPED}), registers.BUS_ERROR),
@@ -157,7 +175,7 @@ class _Recorder:
             words = np.frombuffer(program, "<u4").tolist()
             self.actions.append({"do": "poke", "address": spare, "words": words})
             self._start(spare)
-            self.actions.append({"do": "wait", "cycles": 4 * latency + 100})
+            self.actions.append({"do": "wait", "cycles": 3 * refill + 100})
             self.get("status", registers.DONE | status)
             self.get("instruction", spare + size if status == registers.BUS_ERROR else spare)
         self._step = "after the status is cleared"
@@ -167,7 +185,7 @@ class _Recorder:
         self._step = "a reset in the middle of encode"
         self.write(self._executable.address_of("entries"), bytes(4 * len(Entry._fields)))
         self._start(self._executable.programs["encode"].address, (1, 0))
-        self.actions.append({"do": "reset", "cycles": 12 * latency + 200})
+        self.actions.append({"do": "reset", "cycles": 6 * refill + 200})
         self.get("status", 0)
 
     def get(self, register: str, value: int, timed: bool = False) -> None:
@@ -178,12 +196,17 @@ class _Recorder:
     def _compute(self, program: str, arguments: Sequence[int]) -> None:
         if program == "encode":
             self._sentences[arguments[1]] = self._model.encode([e.token for e in self._entries])
+        elif program == "encode_batch":
+            for slot in dict.fromkeys(entry.sentence_slot for entry in self._entries):
+                source = [entry.token for entry in self._entries if entry.sentence_slot == slot]
+                self._sentences[slot] = self._model.encode(source)
         elif program == "fork":
             self._caches[arguments[2]] = self._caches[arguments[1]]
-        elif program == "decode":
+        elif program in ("decode", "prefill"):
             self._logits = []
-            for token, cache, sentence, _ in self._entries:
-                state = self._caches[cache] if arguments[1] else self._sentences[sentence]
+            for row, (token, cache, sentence, _) in enumerate(self._entries):
+                position = arguments[1] + (row if program == "prefill" else 0)
+                state = self._caches[cache] if position else self._sentences[sentence]
                 logits, self._caches[cache] = self._model.decode_step(state, token)
                 self._logits.append(logits[0])
 

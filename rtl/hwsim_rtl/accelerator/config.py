@@ -92,7 +92,7 @@ class AcceleratorConfig:
 
     @property
     def bus_lanes(self) -> int:
-        """The codes that are loaded or stored in a cycle. Those of 32 bits fill no more than a word."""
+        """The codes that are loaded or stored in a cycle: at 32 bits, no more than a bus word."""
         return min(self.lanes, self.bus_bits // CODE_BITS)
 
     @property

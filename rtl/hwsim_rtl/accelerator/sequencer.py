@@ -5,7 +5,7 @@ from functools import reduce
 from operator import or_
 from typing import Any
 
-from amaranth import Array, Cat, Const, Module, Mux, Signal, Value, signed
+from amaranth import Array, Const, Module, Mux, Signal, Value, signed
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -23,13 +23,15 @@ from hwsim_rtl.verilog import place
 
 # From one dispatch to the earliest next one, and from a dispatch to its engine's first busy cycle.
 INTERVAL, HANDOVER = 6, 2
+# From the start of a program to its first dispatch.
+LEAD_CYCLES = INTERVAL - 1
 
 
 def work(c: AcceleratorConfig, name: str | None) -> Work:
     """The sequencer's own part of an instruction, or without a name a refill of the window."""
     if name == "halt":
         # Its dispatch and its stop, and the cycles before the program's first dispatch.
-        return Work(INTERVAL + 1, {})
+        return Work(2 + LEAD_CYCLES, {})
     if name not in ("fetch", None):
         return Work(INTERVAL, {})
     words = c.entry_words if name else WINDOW_INSTRUCTIONS * c.instruction_words
@@ -135,10 +137,9 @@ class Sequencer(wiring.Component):
                     with m.If(~self.busy.any()):
                         m.d.sync += state.illegal.eq(~state.bus_error & ~legal)
                         m.next = "stop"
-                with m.Elif(missed):
-                    with m.If(~(self.busy & Engine.STREAM.value).any()):
-                        m.d.sync += [self._window_start.eq(state.address), stale.eq(0)]
-                        m.next = "request"
+                with m.Elif(missed), m.If(~(self.busy & Engine.STREAM.value).any()):
+                    m.d.sync += [self._window_start.eq(state.address), stale.eq(0)]
+                    m.next = "request"
                 with m.Elif(~(self.busy & (i.wait | engines)).any()):
                     m.d.comb += dispatching.eq(1)
                     m.d.sync += [state.address.eq(next_address), stale.eq(leaves_window)]

@@ -27,7 +27,7 @@ READ_LATENCY = 4
 
 
 def work(c: AcceleratorConfig, name: str, i: Any, keep_logits: bool) -> Work:
-    """The cost of an instruction with the fields `i`. Its cycles are the same without `keep_logits`."""
+    """The cost of an instruction with the fields `i`. `keep_logits` changes no cycle."""
     groups, first_beat, counts = i.groups, READ_LATENCY, {}
     match name:
         case "copy":

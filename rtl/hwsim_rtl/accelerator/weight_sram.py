@@ -14,7 +14,7 @@ from hwsim_rtl.verilog import place
 
 
 def read_port(c: AcceleratorConfig) -> wiring.Signature:
-    """`address` counts bus words. `data` is one, in its low bits, or with `wide` one of each bank."""
+    """`address` counts bus words. `data` is one, in its low bits, or if `wide` one a bank."""
     address = range(c.weight_banks * c.weight_sram_depth)
     return wiring.Signature(
         {"enable": Out(1), "wide": Out(1), "address": Out(address), "data": In(8 * c.wide_bytes)}

@@ -1,0 +1,296 @@
+"""Random programs whose instructions crowd into a few words of every memory.
+
+Each waits only where the hazard checker says that it must. It must then leave the same bytes, under
+any stalls, as it does when every instruction waits for all the others.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hwsim.verification.hazards import Touch, conflict, touches
+from hwsim_rtl import isa
+from hwsim_rtl.accelerator import AcceleratorConfig
+from hwsim_rtl.accelerator.config import BANKS
+from hwsim_rtl.arithmetic import CODE_BITS, SHIFT_BITS, ceil_div
+from hwsim_rtl.isa import Engine, Space
+
+Fields = dict[str, int]
+Instruction = tuple[str, Fields]
+
+_DEFAULTS = {key: field.default for key, field in isa.FIELDS.items()}
+# The words on either side of a bank's end that a program uses, and the most rows of an instruction.
+_ZONE_WORDS, _ROWS = 20, 4
+
+
+@dataclass(frozen=True)
+class RandomProgram:
+    """It finds `data` at `data_address`, and leaves a copy of every memory within those bytes."""
+
+    config: AcceleratorConfig
+    instructions: list[Instruction]
+    data_address: int
+    data: bytes
+
+    def code(self, wait: Engine | None = None) -> bytes:
+        """Encoded, and if there is a `wait`, with that in place of each instruction's own."""
+        override = {} if wait is None else {"wait": wait.value}
+        words = (isa.encode(name, fields | override) for name, fields in self.instructions)
+        return b"".join(word.to_bytes(self.config.instruction_bytes, "little") for word in words)
+
+
+def random_program(config: AcceleratorConfig, seed: int, length: int = 150) -> RandomProgram:
+    """Its code goes at address 0."""
+    maker = _Maker(config, np.random.default_rng(seed), (length + 40) * config.instruction_bytes)
+    instructions = [*maker.fill(), *(maker.any_instruction() for _ in range(length)), *maker.dump()]
+    waiting = [*_with_waits(config, instructions), ("halt", {})]
+    return RandomProgram(config, waiting, maker.noise.start, maker.data())
+
+
+def _with_waits(
+    config: AcceleratorConfig, instructions: list[Instruction]
+) -> Iterator[Instruction]:
+    under_way: dict[Engine, list[Touch]] = {}
+    for name, fields in instructions:
+        touched = touches(config, name, _DEFAULTS | fields) if fields.get("rows", 1) else []
+        wait = [engine for engine, earlier in under_way.items() if conflict(earlier, touched)]
+        under_way = {engine: earlier for engine, earlier in under_way.items() if engine not in wait}
+        under_way |= dict.fromkeys(isa.OPCODES[name].engines, touched)
+        yield name, fields | {"wait": sum(wait)}
+
+
+class _Maker:
+    def __init__(
+        self, config: AcceleratorConfig, rng: np.random.Generator, code_bytes: int
+    ) -> None:
+        self.c, self.rng = c, _ = config, rng
+        self.rows = min(_ROWS, c.block_rows)
+        self.zone = min(_ZONE_WORDS, c.vector_depth // 2, c.operand_depth)
+        self.param_words = min(_ZONE_WORDS, c.requant_params_depth, c.vector_params_depth)
+        # Main memory has noise that is read and written, sane parameters, and room for the dump.
+        tile_bytes = ceil_div(c.array.rows * c.array.columns * c.stored_weight_bits, 8)
+        size = ceil_div(max(24 * tile_bytes, 64 * c.bus_bytes), c.wide_bytes) * c.wide_bytes
+        self.sram = range(min(size, c.weight_sram_depth * c.wide_bytes))
+        self.noise = range(code_bytes + c.window_bytes, code_bytes + c.window_bytes + size)
+        self.params = range(
+            self.noise.stop, self.noise.stop + self._padded(8 * c.lanes * self.param_words)
+        )
+        self.dump_end = self.params.stop
+
+    def _padded(self, size: int) -> int:
+        return ceil_div(size, self.c.bus_bytes) * self.c.bus_bytes
+
+    def _pick(self, *choices: Any) -> Any:
+        return choices[self.rng.integers(len(choices))]
+
+    def _upto(self, most: int) -> int:
+        return int(self.rng.integers(1, max(most, 1) + 1))
+
+    def data(self) -> bytes:
+        """A multiplier and a shift of about its width keep most results out of saturation."""
+        count, bits = len(self.params) // 8, self.c.array.requantizer.multiplier_bits
+        shifts, multipliers = (
+            self.rng.integers(bits, bits + 8, count),
+            self.rng.integers(1, 1 << bits, count),
+        )
+        params = self.rng.integers(2, size=count) | shifts << 1 | multipliers << 1 + SHIFT_BITS
+        noise = self.rng.bytes(len(self.noise))
+        return noise + params.astype("<u8").tobytes() + bytes(self.dump_end - self.params.stop)
+
+    def _zones(self) -> Iterator[tuple[Space, int, int]]:
+        """Each stretch of the vectors and operands in use: its first address and its size."""
+        c, zone = self.c, self.zone
+        yield Space.VECTORS, (c.vector_depth - zone) * c.lanes, 2 * zone * c.lanes
+        yield Space.VECTORS, (BANKS * c.vector_depth - zone) * c.lanes, zone * c.lanes
+        yield Space.OPERANDS, (c.operand_depth - zone) * c.operand_pitch, 2 * zone * c.array.rows
+
+    def _load_params(self, space: Space, first: int, words: int) -> Instruction:
+        """A set is one 64-bit word, of which a narrower memory keeps the low bits."""
+        bits = max(width for width in self.c.load_widths if width <= 64)
+        fields = {"destination": first * self.c.lanes, "columns": words * self.c.lanes}
+        return "load", {"address": self.params.start, "bits": bits, "space": space, **fields}
+
+    def fill(self) -> Iterator[Instruction]:
+        """Give all that a program may read a known value."""
+        c, noise = self.c, {"address": self.noise.start}
+        yield "copy", {**noise, "to_sram": 1, "columns": len(self.sram) // c.bus_bytes}
+        for space, first, columns in self._zones():
+            yield (
+                "load",
+                {**noise, "signed": 1, "space": space, "destination": first, "columns": columns},
+            )
+        for space in (Space.REQUANT_PARAMS, Space.VECTOR_PARAMS):
+            yield self._load_params(space, 0, self.param_words)
+        for space, unit in ((Space.EXPONENTIALS, c.softmax), (Space.SEGMENTS, c.activation)):
+            yield "load", {**noise, "space": space, "columns": 1 << unit.index_bits, "broadcast": 1}
+        first = {"source": next(self._zones())[1], "rows": self.rows}
+        for slot in range(2):
+            scales = {"row_scales": slot * c.block_rows, "sum_bits": 16}
+            yield "softmax", {**first, **scales, "destination": first["source"]}
+        yield "logits", {**first, "single": 1, "target": self.noise.start, "stride": 4}
+
+    def dump(self) -> Iterator[Instruction]:
+        def room(size: int) -> int:
+            self.dump_end += self._padded(size)
+            return self.dump_end - self._padded(size)
+
+        for space, first, columns in self._zones():
+            fields = {"space": space, "source": first, "columns": columns, "bits": CODE_BITS}
+            yield "store", {**fields, "target": room(4 * columns)}
+        words = len(self.sram) // self.c.bus_bytes
+        yield "copy", {"from_sram": 1, "columns": words, "target": room(len(self.sram))}
+        yield "argmax", {"rows": self.rows, "target": room(4 * self.rows)}
+
+    def any_instruction(self) -> Instruction:
+        """One that stays within its zones, and does not write what it has yet to read."""
+        while True:
+            name, fields = self._candidate()
+            known = isa.OPCODES[name].fields
+            fields = {key: int(value) for key, value in fields.items() if key in known}
+            touched = touches(self.c, name, _DEFAULTS | fields)
+            reads, writes = (
+                [each for each in touched if each.writes == side] for side in (False, True)
+            )
+            races_itself = name in ("matmul", "copy") and conflict(reads, writes)
+            if all(map(self._is_inside, touched)) and not races_itself:
+                if "same_bank" in known:
+                    ports = [each for each in touched if "read ports" in each.memory]
+                    fields["same_bank"] = int(
+                        bool(conflict(ports[:1], ports[1:])) or self._pick(0, 1)
+                    )
+                if "rows" in known and self.rng.random() < 0.03:
+                    fields["rows"] = 0
+                return name, fields
+
+    def _is_inside(self, touch: Touch) -> bool:
+        c, zone = self.c, self.zone
+        allowed = {
+            "main memory": [self.noise] if touch.writes else [self.noise, self.params],
+            "the weight SRAM": [self.sram],
+            "the vectors": [
+                range(c.vector_depth - zone, c.vector_depth + zone),
+                range(BANKS * c.vector_depth - zone, BANKS * c.vector_depth),
+            ],
+            "the operands": [range(c.operand_depth - zone, c.operand_depth + zone)],
+            "the requant_params": [range(self.param_words)],
+            "the vector_params": [range(self.param_words)],
+        }
+        spans = allowed.get(touch.memory, [touch.places])
+        return any(touch.places[0] in span and touch.places[-1] in span for span in spans)
+
+    def _place(self, space: Space, columns: int, single: bool = False) -> tuple[int, int]:
+        """The first address of some rows, and their pitch."""
+        c = self.c
+        lanes, pitch = (
+            (c.array.rows, c.operand_pitch) if space is Space.OPERANDS else (c.lanes, c.lanes)
+        )
+        depth = c.operand_depth if space is Space.OPERANDS else c.vector_depth
+        word = depth + int(self.rng.integers(-self.zone, 0 if space is Space.LOGITS else self.zone))
+        lane = int(self.rng.integers(lanes)) if single else 0
+        return word * pitch + lane, (ceil_div(lane + columns, lanes) + self._pick(0, 0, 1)) * pitch
+
+    def _packed_place(self, alignment: int) -> tuple[int, bool]:
+        on_chip = self.rng.random() < 0.4
+        within = self.sram if on_chip else self.noise
+        return within.start + int(self.rng.integers(len(within))) // alignment * alignment, on_chip
+
+    def _candidate(self) -> tuple[str, dict[str, Any]]:
+        """Random values for every field, of which an instruction keeps its own."""
+        c, a, pick = self.c, self.c.array, self._pick
+        names = [name for name, each in isa.OPCODES.items() if each.unit in isa.UNITS]
+        name = pick(
+            *(n for n in names if n != "range" or c.token_range),
+            "matmul",
+            "matmul",
+            "store",
+            "load",
+        )
+        if name == "load" and self.rng.random() < 0.3:
+            space = pick(Space.REQUANT_PARAMS, Space.VECTOR_PARAMS)
+            return self._load_params(space, self._upto(self.param_words) - 1, self._upto(4))
+        single = name in ("move", "store", "logits") and pick(False, False, True)
+        columns = self._upto(2 * a.columns + 1 if name == "matmul" else 3 * c.lanes + 2)
+        inputs, space = self._upto(2 * a.rows + 1), pick(Space.VECTORS, Space.OPERANDS)
+        if name == "gather" or (name == "matmul" and self.rng.random() < 0.2):
+            space = Space.VECTORS if name == "gather" else Space.LOGITS
+        origin = {"matmul": Space.OPERANDS, "store": space, "logits": Space.LOGITS}.get(
+            name, Space.VECTORS
+        )
+        source, source_pitch = self._place(origin, inputs if name == "matmul" else columns, single)
+        destination, pitch = self._place(space, columns, single)
+        wide, word = name == "matmul" and pick(False, True), c.bus_bytes
+        address, from_sram = self._packed_place(c.wide_bytes if wide else word)
+        target, to_sram = self._packed_place(word if name == "copy" else 1)
+        if name in ("logits", "argmax"):
+            target, to_sram = self.noise[target % len(self.noise)], False
+        widths = {"load": c.store_widths, "store": c.store_widths}.get(
+            name, range(2, c.stored_weight_bits + 1)
+        )
+        unit = c.wide_bytes if wide else 1 if name in ("store", "logits") else word
+        strides = {key: unit * self._upto(4 * word // unit) for key in ("stride", "group_stride")}
+        flags = (
+            "signed",
+            "source_signed",
+            "broadcast",
+            "row_scaled",
+            "heads",
+            "joined",
+            "centered",
+            "causal",
+            "biased",
+        )
+        shape = pick({}, {"transposed": 1}, {"tile_stride": unit * self._upto(4)})
+        second = (self._place(Space.VECTORS, columns)[0] - source) % (
+            1 << isa.FIELDS["second"].bits
+        )
+        return name, {
+            **{flag: pick(0, 1) for flag in flags},
+            **{
+                "rows": self._upto(self.rows),
+                "columns": columns,
+                "inputs": inputs,
+                "groups": self._upto(3),
+            },
+            **{
+                "source": source,
+                "source_pitch": source_pitch,
+                "group_pitch": source_pitch,
+                "second": second,
+            },
+            **{"destination": destination, "pitch": pitch, "space": space, "single": single},
+            **{
+                "address": address,
+                "from_sram": from_sram,
+                "wide": wide and from_sram,
+                **strides,
+                **shape,
+            },
+            **{
+                "target": target,
+                "to_sram": to_sram,
+                "bits": pick(*widths),
+                "index": self._upto(a.columns) - 1,
+            },
+            **{
+                "params": c.lanes * (self._upto(self.param_words) - 1),
+                "params_pitch": pick(0, c.lanes),
+            },
+            **{"row_scales": c.block_rows * pick(0, 1), "reach": self._upto(3), "sum_bits": 16},
+            **{
+                "out_bits": pick(a.activation_bits, 12),
+                "out_signed": 1,
+                "accumulator_bits": a.accumulator_bits,
+            },
+            **{
+                "epsilon": 1,
+                "factor": (1 << 30) // columns,
+                "segments": 1 << c.activation.index_bits,
+            },
+            **{
+                "shift": pick(0, 1),
+                "table_shift": pick(0, 1),
+                "fraction_bits": min(4, c.softmax.index_bits),
+            },
+        }
