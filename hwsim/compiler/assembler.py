@@ -42,7 +42,7 @@ Fields = dict[str, Value | Place]
 
 
 class Draft(NamedTuple):
-    """An instruction without its addresses and waits. `label` names the operation that it serves."""
+    """An instruction without its addresses and waits. `label` names its operation."""
 
     name: str
     fields: Fields

@@ -13,7 +13,7 @@ class Kind(IntEnum):
     DECODER_CONSTANT = 0
     ENCODER_CONSTANT = 1
     SCRATCH = 2
-    # What is seldom read, such as a table of embeddings, and what the host must reach, stay outside.
+    # What is seldom read, such as the embeddings, and what the host must reach, stay outside.
     SELDOM_READ = 3
     HOST = 4
 

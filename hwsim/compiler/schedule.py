@@ -120,7 +120,7 @@ class Schedule:
         return (ops[0],)
 
     def scratch_key(self, name: str, last_reader: str) -> tuple[object, ...]:
-        """What waits in memory for just the next stage can share its room with every other stage."""
+        """What waits in memory only for the next stage shares its room with every second stage."""
         stage = self.stage_of[name]
         if self.stage_of[last_reader] != stage + 1:
             return (name,)

@@ -137,7 +137,7 @@ class _Stage:
         self._release(name)
 
     def _spill(self, name: str, direction: str) -> None:
-        """Keep a block of a result in memory for a later stage, or fetch it, unless it is the only one."""
+        """Store a block of a result for a later stage, or load it, unless it is the only block."""
         e, c = self.e, self.e.config
         if e.most_rows <= e.buffers.rows:
             return

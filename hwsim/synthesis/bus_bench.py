@@ -27,7 +27,7 @@ class Stopped(Exception):
 
 
 class GateDevice(SimulatedDevice):
-    """The cycle model tells it which unit is busy when. `stop_at` ends a run after so many cycles."""
+    """The cycle model tells it which unit is busy when. A run ends early at cycle `stop_at`."""
 
     def __init__(
         self, simulator: Simulator, executable: Executable, on_cycles: Callable[[int], object]
@@ -114,7 +114,7 @@ class GateDevice(SimulatedDevice):
         bus.bvalid.value = bool(self._answers) and self._answers[0] <= now
 
     def _take_requests(self) -> None:
-        """The accelerator offers a burst's address with its first word, and always takes answers."""
+        """The accelerator offers a burst's address with its first word, and takes all answers."""
         bus, size = self._bus, self._config.bus_bytes
         due = self._simulator.cycle + self._config.latency_cycles
         if bus.rvalid.value:

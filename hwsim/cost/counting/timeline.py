@@ -12,7 +12,7 @@ from hwsim_rtl.isa import Engine
 
 
 class Span(NamedTuple):
-    """The cycles from `start` up to `end`, in which an engine works on the instruction at `address`.
+    """An engine works on the instruction at `address` from the cycle `start` up to `end`.
 
     `engine` is `stream`, `vector`, `store` or `sequencer`. The sequencer has spans for its own
     instructions, and for a `refill` of its window. `counts` is what it adds to the RTL's counters.

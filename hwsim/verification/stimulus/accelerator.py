@@ -18,7 +18,7 @@ STALL = 0.3
 
 
 def self_test_scripts(circuit: Circuit, seed: int) -> list[Script]:
-    """Faults, a greedy translation and a prompt on a miniature T5, and a batch of beams on a BART."""
+    """Faults, a greedy translation and a prompt on a T5, and a batch of beams on a BART."""
     rng = np.random.default_rng(seed)
     try:
         return [_self_test(circuit, "t5", 1, rng), _self_test(circuit, "bart", 2, rng)]

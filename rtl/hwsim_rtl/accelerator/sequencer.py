@@ -133,14 +133,17 @@ class Sequencer(wiring.Component):
             with m.State("shift"):
                 m.next = "dispatch"
             with m.State("dispatch"):
-                with m.If(state.bus_error | (~missed & (halts | ~legal))):
-                    with m.If(~self.busy.any()):
-                        m.d.sync += state.illegal.eq(~state.bus_error & ~legal)
-                        m.next = "stop"
-                with m.Elif(missed), m.If(~(self.busy & Engine.STREAM.value).any()):
+                stops = state.bus_error | (~missed & (halts | ~legal))
+                awaited = Mux(missed, Engine.STREAM.value, i.wait | engines)
+                with m.If((self.busy & Mux(stops, -1, awaited)).any()):
+                    m.next = "dispatch"
+                with m.Elif(stops):
+                    m.d.sync += state.illegal.eq(~state.bus_error & ~legal)
+                    m.next = "stop"
+                with m.Elif(missed):
                     m.d.sync += [self._window_start.eq(state.address), stale.eq(0)]
                     m.next = "request"
-                with m.Elif(~(self.busy & (i.wait | engines)).any()):
+                with m.Else():
                     m.d.comb += dispatching.eq(1)
                     m.d.sync += [state.address.eq(next_address), stale.eq(leaves_window)]
                     with m.If(fetches):

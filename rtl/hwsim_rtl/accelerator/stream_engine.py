@@ -162,7 +162,7 @@ class StreamEngine(wiring.Component):
                 join(m, beat, sink)
 
         writer = self._write(m, job, array, gather, self._multiply(m, job, array))
-        copying = job.is_a("copy") & self.storing
+        copying = self.busy & job.is_a("copy") & self.storing
         job.busy_while(writer.active, ~gather.job.ready, copying)
         return m
 
