@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import Module, Signal
+from amaranth import Module, Mux, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -31,7 +31,13 @@ class Queue(wiring.Component):
         push, pop = fired(self.i), advance & (level != 0)
         assign(m, ram, write_enable=push, write_address=tail, write_data=self.i.payload)
         assign(m, ram, read_enable=pop, read_address=head)
-        m.d.sync += [tail.eq(tail + push), head.eq(head + pop), level.eq(level + push - pop)]
+        # `push` and `pop` come late in the cycle, so they choose a sum and do not enter one.
+        with m.If(push):
+            m.d.sync += tail.eq(tail + 1)
+        with m.If(pop):
+            m.d.sync += head.eq(head + 1)
+        with m.If(push != pop):
+            m.d.sync += level.eq(Mux(push, level + 1, level - 1))
         with m.If(advance):
             m.d.sync += self.o.valid.eq(pop)
         m.d.comb += [self.i.ready.eq(level != self._depth), self.o.payload.eq(ram.read_data)]

@@ -140,19 +140,19 @@ def _crossbar(m: Module, name: str, rams: Sequence[Ram], readers: Any, writers: 
         return total([Const(0), *(port.address >= n * depth for n in range(1, len(rams)))])
 
     def chosen(ports: Any, bank: int, field: str) -> Value:
+        values = [Value.cast(getattr(port, field)) for port in ports]
+        if field == "address":
+            # Before the choice, so that the subtraction runs beside the comparison.
+            values = [value - bank * depth for value in values]
         if len(ports) == 1:
-            return Value.cast(getattr(ports[0], field))
+            return values[0]
         wanted = (port.enable.any() & (bank_of(port) == bank) for port in ports)
-        return reduce(
-            or_, (Mux(w, getattr(p, field), 0) for w, p in zip(wanted, ports, strict=True))
-        )
+        return reduce(or_, (Mux(w, value, 0) for w, value in zip(wanted, values, strict=True)))
 
     for n, ram in enumerate(rams):
         for side, ports in (("read", readers), ("write", writers)):
-            address = chosen(ports, n, "address") - n * depth
-            assign(
-                m, ram, **{f"{side}_enable": chosen(ports, n, "enable"), f"{side}_address": address}
-            )
+            for field in ("enable", "address"):
+                m.d.comb += getattr(ram, f"{side}_{field}").eq(chosen(ports, n, field))
         m.d.comb += ram.write_data.eq(chosen(writers, n, "data"))
     words = Cat(ram.read_data for ram in rams)
     for n, reader in enumerate(readers):

@@ -197,7 +197,8 @@ class StreamEngine(wiring.Component):
         assign(m, self.read.segments, **loops)
         for name, value in (("length", length), ("last_length", last_length)):
             beats = job.derive(f"{name}_beats", value[:LENGTH_BITS])
-            size = beats * bits
+            # The DMA first needs its lengths a cycle after the start, so there is time for a stage.
+            size = job.derive(f"{name}_bits", beats * bits)
             words = Mux(
                 job.wide, ceil_div_signal(size, 8 * c.wide_bytes), ceil_div_signal(size, c.bus_bits)
             )
