@@ -8,15 +8,19 @@ from hwsim_rtl.accelerator import AcceleratorConfig
 from hwsim_rtl.accelerator.axi import ADDRESS_BITS
 from hwsim_rtl.accelerator.burst_writer import QUEUE_WORDS
 from hwsim_rtl.accelerator.config import BANKS, BURST_WORDS, WINDOW_INSTRUCTIONS
+from hwsim_rtl.accelerator.control import COUNTER_BITS
 from hwsim_rtl.accelerator.registers import COUNTERS
 from hwsim_rtl.arithmetic import CODE_BITS, SHIFT_BITS
 from hwsim_rtl.array import OUTPUTS_BITS
 from hwsim_rtl.isa import INSTRUCTION_BITS, OPCODES
+from hwsim_rtl.lanes import tree_levels
 from hwsim_rtl.units import TokenRangeConfig
 
 # Rough sizes in two-input NANDs: a partial product with its adder, and a bit of a register, of an
 # adder, of a two-way multiplexer and of a barrel shifter.
 PRODUCT, REGISTER, ADDER, MUX, SHIFTER = 8, 6, 9, 3, 16
+# A bit that waits in a register, and then in a skid buffer.
+_SKIDDED = 2 * REGISTER + MUX
 
 # Those that an instruction keeps at work, and all but the array.
 BUSY_UNITS = sorted({opcode.unit for opcode in OPCODES.values()})
@@ -93,8 +97,6 @@ def unit_gates(c: AcceleratorConfig) -> dict[str, Terms]:
     a, x, bus = c.array, c.code_bits, c.bus_bits
     norm, softmax, activation = c.norm, c.softmax, c.activation
     n, stage = norm.norm_bits, REGISTER + ADDER
-    lane_bits = a.weight_lanes * c.stored_weight_bits
-    beat_bits = max(lane_bits, c.bus_lanes * c.load_widths[-1], bus)
     logic = {
         "elementwise": x * x * PRODUCT
         + x * 6 * SHIFTER
@@ -109,11 +111,11 @@ def unit_gates(c: AcceleratorConfig) -> dict[str, Terms]:
         "gather": c.gather.lanes * a.weight_bits * (REGISTER + MUX) + 60 * stage,
         "append": bus * (2 * REGISTER + 2 * SHIFTER) + 200 * stage,
         "argmax": 2 * CODE_BITS * 2 * stage,
-        "unpacker": (beat_bits + 8 * c.wide_bytes) * (2 * REGISTER + 2 * SHIFTER),
-        "scratchpad": (14 * c.lanes * x + 6 * a.rows * a.activation_bits) * MUX + 200 * stage,
-        "dma": bus * (3 * REGISTER + (c.weight_banks + 3) * MUX) + 600 * stage,
-        "sequencer": INSTRUCTION_BITS * (2 * REGISTER + 8 * MUX) + 1000 * PRODUCT,
-        "control": (400 + 50 * len(COUNTERS)) * stage,
+        "unpacker": _unpacker_gates(c),
+        "scratchpad": (6 * c.lanes * x + 3 * a.rows * a.activation_bits) * MUX + 80 * stage,
+        "dma": bus * (2 * REGISTER + (c.weight_banks + 2) * MUX) + 350 * stage,
+        "sequencer": INSTRUCTION_BITS * (2 * REGISTER + 8 * MUX) + 1000 * PRODUCT + bus * MUX,
+        "control": len(COUNTERS) * COUNTER_BITS * (REGISTER + 2 * MUX) + 100 * stage,
         "datapath": _engine_gates(c),
     }
     if c.token_range:
@@ -121,19 +123,28 @@ def unit_gates(c: AcceleratorConfig) -> dict[str, Terms]:
     return {"array": array_gates(a), **{unit: {"gates": gates} for unit, gates in logic.items()}}
 
 
+def _unpacker_gates(c: AcceleratorConfig) -> float:
+    """A window of words, a shifter that cuts a beat out of it, and the beat's two registers."""
+    window_bits = 8 * c.wide_bytes + c.beat_bits
+    shifter = c.beat_bits * (tree_levels(window_bits) + 1) * MUX
+    beat = c.beat_bits * _SKIDDED
+    return window_bits * (REGISTER + MUX) + shifter + beat + 150 * (REGISTER + ADDER)
+
+
 def _engine_gates(c: AcceleratorConfig) -> float:
     """The three engines without their units: jobs, loops, and the registers and muxes of beats."""
-    a, stage = c.array, REGISTER + ADDER
-    jobs = 1200 * (REGISTER + MUX) + 1200 * stage + 900 * PRODUCT
+    a, x, score_bits = c.array, c.code_bits, c.softmax.score_bits
+    jobs = 1200 * REGISTER + 650 * (REGISTER + ADDER) + 600 * PRODUCT
     weights = a.weight_lanes * c.stored_weight_bits**2 * MUX / 2
-    # What is read waits in a register and in a skid buffer, and what is written in a register.
-    read_bits = (
-        c.requant_params_bits + c.vector_params_bits + 2 * c.code_bits + c.softmax.score_bits
-    )
-    lane = read_bits * 2 * (REGISTER + MUX) + (CODE_BITS + c.code_bits) * (REGISTER + 3 * MUX)
-    bus_lane = (sum(c.load_widths) + sum(c.store_widths)) * MUX + 3 * CODE_BITS * (REGISTER + MUX)
-    activations = a.rows * a.activation_bits * (REGISTER + 3 * MUX)
-    return jobs + weights + c.lanes * lane + c.bus_lanes * bus_lane + activations
+    activations = a.rows * a.activation_bits * (REGISTER + 2 * MUX)
+    read = (c.requant_params_bits + c.vector_params_bits + 2 * x + score_bits) * _SKIDDED
+    # The butterfly's partners, and the rotation of the position biases.
+    exchanges = (x + score_bits) * tree_levels(c.lanes) * MUX
+    written = (c.load_widths[-1] + x) * (REGISTER + 2 * MUX)
+    packing = (sum(c.load_widths) + sum(c.store_widths)) * MUX / 2
+    bus_lane = packing + CODE_BITS * (2 * REGISTER + 4 * MUX)
+    lanes = c.lanes * (read + exchanges + written) + c.bus_lanes * bus_lane
+    return jobs + weights + activations + lanes
 
 
 def token_range_gates(c: TokenRangeConfig) -> float:

@@ -80,10 +80,13 @@ def _prices(amounts: Sequence[Terms], totals: Sequence[float], pull: float = 0) 
 
 
 def _area_prices(measured: Measured) -> dict[str, Terms]:
-    arrays, ranges = measured.fitted_arrays, measured.token_range
+    ranges = measured.token_range
+    arrays = [(circuit.config, record) for circuit, record in measured.fitted_arrays]
+    # The accelerators' arrays are the ones that have lanes.
+    arrays += [(circuit.config.array, r["units"]["array"]) for circuit, r in measured.accelerators]
     prices = {
         "array": _prices(
-            [gate_counts.array_gates(circuit.config) for circuit, _ in arrays],
+            [gate_counts.array_gates(config) for config, _ in arrays],
             [record["logic_area_um2"] for _, record in arrays],
             _PULL,
         ),

@@ -167,6 +167,12 @@ class AcceleratorConfig:
         return sorted({*narrow, *range(8, widest + 8, 8)})
 
     @property
+    def beat_bits(self) -> int:
+        """The unpacker's widest beat: of weights, of loaded codes, or a copied word."""
+        weight_bits = self.array.weight_lanes * self.stored_weight_bits
+        return max(weight_bits, self.bus_lanes * self.load_widths[-1], self.bus_bits)
+
+    @property
     def store_widths(self) -> list[int]:
         return [bits for bits in self.load_widths if bits <= CODE_BITS]
 

@@ -106,9 +106,7 @@ class StreamEngine(wiring.Component):
         self.config = c = config
         shapes = Shapes(c)
         self._element_bits = c.load_widths[-1]
-        weight_bits = c.array.weight_lanes * c.stored_weight_bits
-        beat_bits = max(weight_bits, c.bus_lanes * self._element_bits, c.bus_bits)
-        self._unpacker = Unpacker(c.bus_bits, 8 * c.wide_bytes, beat_bits)
+        self._unpacker = Unpacker(c.bus_bits, 8 * c.wide_bytes, c.beat_bits)
         super().__init__(
             {
                 **ENGINE_PORTS,
