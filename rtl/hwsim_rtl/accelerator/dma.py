@@ -94,23 +94,24 @@ class Dma(wiring.Component):
         granted = Signal()
         word = Signal.like(segment_start, name="word", reset_less=True)
         words_left = Signal(LENGTH_BITS, reset_less=True)
-        longest = Signal(range(BURST_WORDS + 1))
-        to_boundary = BURST_WORDS - word[: (BURST_WORDS - 1).bit_length()]
-        few_left = words_left[: len(longest)]
-        last_burst = ~words_left[len(longest) :].any() & (few_left <= longest)
-        length = Mux(last_burst, few_left, longest)
-        m.d.comb += [
-            longest.eq(Mux(read.from_sram, 1, to_boundary)),
-            next_segment.eq(~asking | (granted & last_burst)),
-        ]
+        # The next burst's limit, and whether it ends the segment, are worked out a burst ahead.
+        longest = Signal(range(BURST_WORDS + 1), reset_less=True)
+        last_burst = Signal(reset_less=True)
+        length = Mux(last_burst, words_left[: len(longest)], longest)
+        m.d.comb += next_segment.eq(~asking | (granted & last_burst))
         with m.If(next_segment):
             m.d.sync += asking.eq(loops.active)
         with m.If(loops.step):
             words = Mux(loops.last["strip"], segments.last_length, segments.length)
+            to_boundary = BURST_WORDS - segment_start[: (BURST_WORDS - 1).bit_length()]
+            first = Mux(read.from_sram, 1, to_boundary)[: len(longest)]
             m.d.sync += [word.eq(segment_start), words_left.eq(words)]
+            m.d.sync += [longest.eq(first), last_burst.eq(words <= first)]
         with m.Elif(granted):
+            whole = Mux(read.from_sram, 1, BURST_WORDS)
             m.d.sync += word.eq(word + Mux(read.wide, c.weight_banks, longest))
             m.d.sync += words_left.eq(words_left - longest)
+            m.d.sync += [longest.eq(whole), last_burst.eq(words_left <= longest + whole)]
 
         m.submodules.read_queue = queue = Queue(stream_of(data=c.bus_bits), c.queue_words)
         promised = Signal(range(c.queue_words + 1))
