@@ -141,10 +141,11 @@ def _accelerator_array(design: Design, graph: g.Graph | None) -> ArrayConfig:
 
 
 def with_sram(config: AcceleratorConfig, design: Design, sram_kib: int) -> AcceleratorConfig:
-    """Share the SRAM out. Each of the two parameter memories gets a 24th, or up to a sixth of a
-    small one. The rest goes to vectors, operands and weights, as 9 to 5 to 1.
+    """Share the SRAM out among the memories.
 
-    A scratchpad memory stops growing once it holds a whole block of the longest rows.
+    Each of the two for parameters gets a 24th, or up to a sixth of a small SRAM. The vectors and
+    the operands share the rest, but for a 32nd, until they hold a whole block of the longest rows.
+    The weight SRAM takes what is left.
     """
     c, a, total_bits = config, config.array, sram_kib * 8 * 1024
     longest, numerics = max(design.machine.max_dot_length, MAX_TOKENS), design.numerics
@@ -165,11 +166,15 @@ def with_sram(config: AcceleratorConfig, design: Design, sram_kib: int) -> Accel
             c.lanes * bits,
             ceil_div(longest + 4 * MAX_TOKENS, c.lanes),
         )
-    share = (total_bits - used_bits) // 15
+    # For each channel of the model, a row has the residual stream and what joins it in the vectors,
+    # and the feed-forward layer's input and hidden row in the operands.
+    vector_bits = (2 if c.holds_as_operands(c.stored_weight_bits) else 3) * c.code_bits
+    operand_bits = 5 * a.activation_bits
+    share = (total_bits - used_bits) * 31 // 32 // (vector_bits + operand_bits)
     vectors = ceil_div((a.block_rows * whole_rows + 4) * longest, BANKS * c.lanes)
     operands = ceil_div((a.block_rows + 2) * (3 * longest // 2 + 16 * a.rows), BANKS * a.rows)
-    give("vector_depth", 9 * share, BANKS * c.lanes * c.code_bits, vectors)
-    give("operand_depth", 5 * share, BANKS * a.rows * a.activation_bits, operands)
+    give("vector_depth", vector_bits * share, BANKS * c.lanes * c.code_bits, vectors)
+    give("operand_depth", operand_bits * share, BANKS * a.rows * a.activation_bits, operands)
     give("weight_sram_depth", total_bits - used_bits, 8 * c.wide_bytes, total_bits)
     return replace(config, **depths)
 

@@ -30,15 +30,6 @@ def fills_operand_words(e: Emitter, attention: Attention) -> bool:
     return attention.width % e.config.array.rows == 0
 
 
-def append(e: Emitter, name: str, segment: Segment) -> None:
-    """Add a segment's keys or values to its slot."""
-    cache, label, e.a.label = e.caches[name], e.a.label, name
-    slot, position = segment.slot(cache), segment.position()
-    with e.a.scope():
-        cache.append(e.a, e.held[name], segment.row, segment.rows, slot, position)
-    e.a.label = label
-
-
 class _Heads(NamedTuple):
     """A tensor in which a head begins every `columns` columns."""
 
@@ -164,8 +155,6 @@ class _Steps:
         together = self.rows if self.by_heads else 1
         steps = [heads[first : first + together] for first in heads[::together]]
         with e.segments(most=self.rows) as segment:
-            for name in e.schedule.row_inputs(self.attention.context)[1:]:
-                append(e, name, segment)
             for n, step in enumerate(steps):
                 self._scores(segment, n, step)
                 self._softmax(segment, n, step)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -80,14 +81,13 @@ class Emitter:
     def table(
         self, key: Hashable, what: str, fields: Sequence[Field], kind: Kind | None = None
     ) -> tuple[Region, Fields]:
-        """A table whose fields are `[rows, entries]`, and how to `load` a row of it."""
+        """A table whose fields are `[rows, entries]`, and the fields that `load` its first row."""
         (rows, entries), fields = fields[0][0].shape, packing.in_whole_bytes(fields)
-        bits, lanes = sum(bits for _, bits in fields), self.config.bus_lanes
-        stride = packing.padded_bytes(ceil_div(entries, lanes) * lanes * bits, self.config)
-        region = self.constant(
-            key, what, rows * stride, lambda: packing.pack_rows(fields, stride), kind
-        )
-        shape: Fields = {"stride": stride, "columns": entries, "bits": bits, "signed": 1}
+        bits = sum(bits for _, bits in fields)
+        stride = packing.row_bytes(entries, bits, self.config)
+        content = partial(packing.pack_rows, fields, stride)
+        region = self.constant(key, what, rows * stride, content, kind)
+        shape = {"stride": stride, "columns": entries, "bits": bits, "signed": 1}
         return region, {"address": Place(0, region), **shape}
 
     def load_table(self, space: Space, table: g.Array, fields: Sequence[Field]) -> None:

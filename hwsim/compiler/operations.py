@@ -1,5 +1,7 @@
 """The instructions of each operation but attention, for one block of rows."""
 
+import math
+
 from hwsim.compiler.assembler import FIRST, SIZE, Fields, Place, Value
 from hwsim.compiler.buffers import Buffer
 from hwsim.compiler.emitter import Emitter, destination, out_fields, source
@@ -15,14 +17,13 @@ from hwsim_rtl.units.norm import mean_factor
 LOGIT_BYTES = LOGIT_BITS // 8
 # The most tokens whose parameters are loaded in order to get at those of one.
 _TOKENS_PER_LOAD = 16
+# The most lines of a tile that are loaded in order to get at one.
+_LINES_PER_LOAD = 4
 
 
 def gather(e: Emitter, op: g.Gather, out: Buffer) -> None:
-    """Pick each row's codes out of their strip, and rescale them with their token's parameters."""
+    """Pick each row's codes out of the table, and rescale them with their token's parameters."""
     a, c, columns = e.a, e.config, op.table.shape[1]
-    padded = ceil_div(columns, c.array.rows) * c.array.rows
-    room = e.buffers.room(Space.VECTORS, words=e.buffers.row_words(Space.VECTORS, padded))
-    codes = e.buffers.lay_out(Space.VECTORS, room.start, 1, padded)
     params = RequantParams.of(op, c)
     group = min(max(c.bus_bits // params.bits, 1), _TOKENS_PER_LOAD, params.count)
     table, load = e.table(op.name, "scales", params.in_rows(group), Kind.SELDOM_READ)
@@ -30,7 +31,7 @@ def gather(e: Emitter, op: g.Gather, out: Buffer) -> None:
     with e.segments(most=1) as segment:
         index = segment.entry("token") if op.inputs == (g.TOKENS,) else segment.position()
         with a.scope():
-            _read_line(e, op, index, codes)
+            codes = _read_entry(e, op, index)
         own: Value = 0
         if params.count > 1:
             row = a.quotient(index, group)
@@ -41,7 +42,7 @@ def gather(e: Emitter, op: g.Gather, out: Buffer) -> None:
         a.emit("load", **load, destination=loaded, space=Space.VECTOR_PARAMS, broadcast=1)
         a.emit(
             "rescale",
-            source=codes.at(),
+            source=codes,
             columns=columns,
             zero=op.table_format.zero,
             params=loaded._replace(value=own),
@@ -52,22 +53,59 @@ def gather(e: Emitter, op: g.Gather, out: Buffer) -> None:
         )
 
 
-def _read_line(e: Emitter, op: g.Gather, index: Value, codes: Buffer) -> None:
-    """Lines of whole words are read by themselves. Otherwise the gather unit takes the strip."""
+def _read_entry(e: Emitter, op: g.Gather, index: Value) -> Place:
+    """Bring one entry of a table, which lies in tiles, to spare room. Returns where it is.
+
+    It is a line of each tile of a strip. Where a few lines make whole words, only those are read.
+    """
     a, array, columns, bits = e.a, e.config.array, op.table.shape[1], op.table_format.bits
     table, strip_bytes = e.matrix(op.table, bits, Kind.SELDOM_READ)
+    tiles, line_bits = ceil_div(columns, array.rows), array.rows * bits
+    lines = e.config.bus_bits // math.gcd(line_bits, e.config.bus_bits)
+    by_lines = (
+        array.columns % lines == 0 and lines <= _LINES_PER_LOAD and tiles <= e.config.block_rows
+    )
+    size = tiles * array.rows * (lines if by_lines else 1)
+    room = e.buffers.room(Space.VECTORS, words=e.buffers.row_words(Space.VECTORS, size))
+    codes = e.buffers.lay_out(Space.VECTORS, room.start, 1, size)
+
     strip = a.quotient(index, array.columns)
     fields: Fields = {"bits": bits, "signed": op.table_format.signed, "destination": codes.at()}
-    if array.rows * bits % e.config.bus_bits:
-        line = a.linear(index, (strip, -array.columns))
+    if not by_lines:
         address = Place(a.linear(0, (strip, strip_bytes)), table)
-        a.emit("gather", **fields, address=address, index=line, columns=columns)
-        return
-    line_bytes = array.rows * bits // 8
-    tile_bytes = array.columns * line_bytes
-    address = Place(a.linear(0, (index, line_bytes), (strip, strip_bytes - tile_bytes)), table)
-    fields |= {"rows": ceil_div(columns, array.rows), "columns": array.rows, "pitch": array.rows}
-    a.emit("load", **fields, address=address, stride=tile_bytes)
+        a.emit(
+            "gather",
+            **fields,
+            address=address,
+            index=a.linear(index, (strip, -array.columns)),
+            columns=columns,
+        )
+        return codes.at()
+    group, group_codes = a.quotient(index, lines) if lines > 1 else index, lines * array.rows
+    tile_bytes = array.columns * line_bits // 8
+    address = Place(
+        a.linear(0, (group, lines * line_bits // 8), (strip, strip_bytes - tile_bytes)), table
+    )
+    a.emit(
+        "load",
+        **fields,
+        address=address,
+        stride=tile_bytes,
+        rows=tiles,
+        columns=group_codes,
+        pitch=group_codes,
+    )
+    if lines > 1:
+        # The wanted lines close up, each towards the start of the buffer.
+        wanted = codes.at(0, a.linear(0, (index, array.rows), (group, -group_codes)))
+        shape = {
+            "rows": tiles,
+            "columns": array.rows,
+            "source_pitch": group_codes,
+            "pitch": array.rows,
+        }
+        a.emit("move", source=wanted, destination=codes.at(), **shape)
+    return codes.at()
 
 
 def product_fields(e: Emitter, op: g.Product, left: Format) -> Fields:

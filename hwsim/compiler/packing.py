@@ -22,16 +22,21 @@ def padded_bytes(bits: int, config: AcceleratorConfig) -> int:
     return ceil_div(bits, config.bus_bits) * config.bus_bytes
 
 
+def row_bytes(entries: int, bits: int, config: AcceleratorConfig) -> int:
+    """The size of a row that is loaded or stored in whole beats."""
+    return padded_bytes(ceil_div(entries, config.bus_lanes) * config.bus_lanes * bits, config)
+
+
 def in_whole_bytes(fields: Sequence[Field]) -> list[Field]:
     """With the last field, which is signed, widened so that `load` can unpack an entry."""
     *lower, (values, bits) = fields
     return [*lower, (values, bits + -sum(bits for _, bits in fields) % 8)]
 
 
-def pack_rows(fields: Sequence[Field], row_bytes: int) -> bytes:
+def pack_rows(fields: Sequence[Field], stride: int) -> bytes:
     """Each field is `[rows, entries]`. An entry's fields lie together, and rows are padded."""
     rows, entries = fields[0][0].shape
-    packed = np.zeros((rows, row_bytes), np.uint8)
+    packed = np.zeros((rows, stride), np.uint8)
     at_once = max(_CODES_AT_ONCE // entries, 1)
     for first in range(0, rows, at_once):
         parts = [_bits(values[first : first + at_once], bits) for values, bits in fields]

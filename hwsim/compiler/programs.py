@@ -60,21 +60,19 @@ class ProgramWriter:
     @cached_property
     def passes(self) -> dict[str, Pass]:
         room, found = self.capacity, attentions(self.graph)
-        encoder, decoder = (self.graph.entry_points[name] for name in (g.ENCODE, g.DECODE_STEP))
-        encoding = Schedule(encoder, found, appends_late=False)
+        encoding, decoding = (
+            Schedule(self.graph.entry_points[name], found) for name in (g.ENCODE, g.DECODE_STEP)
+        )
         passes = {
             "encode": Pass(encoding, Rows.SOURCE, room.source_tokens),
-            "decode": Pass(
-                Schedule(decoder, found, appends_late=True), Rows.HYPOTHESES, room.hypotheses
-            ),
+            "decode": Pass(decoding, Rows.HYPOTHESES, room.hypotheses),
         }
         if room.sentences > 1:
             passes["encode_batch"] = Pass(
                 encoding, Rows.SOURCES, room.sentences * room.source_tokens
             )
         if room.prompt_tokens:
-            prompting = Schedule(decoder, found, appends_late=False)
-            passes["prefill"] = Pass(prompting, Rows.PROMPT, room.prompt_tokens)
+            passes["prefill"] = Pass(decoding, Rows.PROMPT, room.prompt_tokens)
         return passes
 
     @cached_property

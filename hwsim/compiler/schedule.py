@@ -48,27 +48,33 @@ def attentions(graph: g.Graph) -> dict[str, Attention]:
 
 @dataclass(frozen=True)
 class Schedule:
-    """With `appends_late`, a row's key and value join their caches only as its attention begins."""
-
     entry_point: g.EntryPoint[g.Op]
     attentions: dict[str, Attention]
-    appends_late: bool
 
     def row_inputs(self, op: g.Op) -> tuple[str, ...]:
         """The results of which `op` reads only the rows that it is making."""
-        if not isinstance(op, g.Context):
-            return () if isinstance(op, g.Gather) else op.inputs
-        attention = self.attentions[op.name]
-        if self.appends_late and not op.cross:
-            return attention.queries, attention.keys, attention.values
-        return (attention.queries,)
+        if isinstance(op, g.Context):
+            return (self.attentions[op.name].queries,)
+        return () if isinstance(op, g.Gather) else op.inputs
 
     @cached_property
     def ops(self) -> list[g.Op]:
-        """Without those that are compiled with their attention."""
-        return [
-            op for op in self.entry_point.ops if not isinstance(op, g.Scores | g.Softmax | g.Append)
-        ]
+        """Without those that are compiled with their attention.
+
+        Queries are made last, so that their product hides the storing of the values.
+        """
+        ops: list[g.Op] = []
+        for op in self.entry_point.ops:
+            if isinstance(op, g.Context):
+                wanted, queries = self.attentions[op.name].queries, []
+                for earlier in reversed(ops):
+                    if earlier.name == wanted:
+                        queries.insert(0, earlier)
+                        wanted = "" if isinstance(earlier, g.Linear) else earlier.inputs[0]
+                ops = [each for each in ops if each not in queries] + queries
+            if not isinstance(op, g.Scores | g.Softmax | g.Append):
+                ops.append(op)
+        return ops
 
     @cached_property
     def readers(self) -> dict[str, list[g.Op]]:

@@ -88,8 +88,9 @@ class _Stage:
         if isinstance(last, _IN_PLACE) and last.inputs[0] in dying and space is Space.VECTORS:
             e.held[last.name] = e.held[last.inputs[0]]
         else:
-            # A product's result is added to the residual stream, so it goes to the other bank.
-            from_top = space is Space.VECTORS and isinstance(last, g.Linear)
+            # A product's result goes to the other bank than the residual stream and the product's
+            # own input, so that it can be added or stored while those are read.
+            from_top = isinstance(last, g.Linear) or last.name in e.caches
             e.held[last.name] = e.buffers.take(space, columns, from_top)
         if len(chain) == 1:
             _lower(e, last, range(columns))
@@ -105,8 +106,14 @@ class _Stage:
             its = self.schedule.attentions[op.name]
             return its.queries == name and attention.fills_operand_words(e, its)
 
+        if name in e.caches:
+            return (
+                Space.OPERANDS
+                if e.config.holds_as_operands(e.caches[name].layout.bits)
+                else Space.VECTORS
+            )
         multiplied = [multiplies(op) for op in self.schedule.readers[name]]
-        if any(multiplied) and (not all(multiplied) or name in e.caches):
+        if any(multiplied) and not all(multiplied):
             raise InputError(f"{name} feeds both a product and another operation: quantize again")
         return Space.OPERANDS if any(multiplied) else Space.VECTORS
 
@@ -122,7 +129,7 @@ class _Stage:
         readers = self.schedule.readers[name]
         if readers and self.schedule.stage_of[readers[-1].name] > self.number:
             self.stores.append(partial(self._spill, name, "store"))
-        if name in self.e.caches and not readers:
+        if name in self.e.caches:
             self.stores.append(partial(self._append, name))
 
     def _store(self) -> None:
@@ -130,10 +137,14 @@ class _Stage:
             self.stores.pop(0)()
 
     def _append(self, name: str) -> None:
-        e, layout = self.e, self.e.caches[name].layout
+        """Add the block's keys or values to their slots."""
+        e, cache = self.e, self.e.caches[name]
         e.a.label = name
-        with e.segments(multiple=layout.tile_tokens if layout.tile_gap else None) as segment:
-            attention.append(e, name, segment)
+        with e.segments(
+            multiple=cache.layout.tile_tokens if cache.layout.tile_gap else None
+        ) as segment:
+            slot, position = segment.slot(cache), segment.position()
+            cache.append(e.a, e.held[name], segment.row, segment.rows, slot, position)
         self._release(name)
 
     def _spill(self, name: str, direction: str) -> None:
@@ -141,9 +152,10 @@ class _Stage:
         e, c = self.e, self.e.config
         if e.most_rows <= e.buffers.rows:
             return
+        label, e.a.label = e.a.label, name
         out, columns, buffer = e.graph.ops[name].out, e.graph.channels[name], e.held[name]
         bits = min(width for width in c.store_widths if width >= out.bits)
-        stride = packing.padded_bytes(ceil_div(columns, c.bus_lanes) * c.bus_lanes * bits, c)
+        stride = packing.row_bytes(columns, bits, c)
         key = "spill", *self.schedule.scratch_key(name, self.schedule.readers[name][-1].name)
         region = e.memory.region(key, f"{name}/spill", e.most_rows * stride, Kind.SCRATCH)
         with e.a.scope():
@@ -157,6 +169,7 @@ class _Stage:
                 e.a.emit("store", **source(buffer) | fields, space=buffer.space, target=place)
             else:
                 e.a.emit("load", **destination(buffer) | fields, signed=out.signed, address=place)
+        e.a.label = label
 
 
 def _lower_in_pieces(e: Emitter, chain: Chain, columns: int) -> None:

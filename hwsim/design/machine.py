@@ -57,7 +57,7 @@ class Machine:
     def accelerator_lanes(self) -> int:
         """`lanes`, or else the power of two that suits this array."""
         in_proportion = self.rows * self.columns // MULTIPLIERS_A_LANE
-        suited = min(in_proportion, self._most_lanes // 2, MAX_DEFAULT_LANES)
+        suited = min(in_proportion, self._most_lanes, MAX_DEFAULT_LANES)
         return self.lanes or 1 << max(suited.bit_length() - 1, 0)
 
     def fitted(self, numerics: Numerics) -> "Machine":

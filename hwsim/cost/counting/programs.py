@@ -105,6 +105,20 @@ class _Timeline:
         self.turns, self.clock = turns, timing.Clock()
         self.owners: dict[Engine, tuple[str, str]] = {}
         self.known: dict[Any, tuple[Any, ...]] = {}
+        # Its cycles, by the keys of a breakdown.
+        self.spent: Counter[tuple[str, str]] = Counter()
+
+    def add_loop(self, inner: "_Timeline", cycles: Array) -> None:
+        """A loop of stores may run beside a product, which then gets those cycles."""
+        hidden = 0
+        if owner := self.owners.get(Engine.STREAM):
+            remaining = self.clock.idle_from[Engine.STREAM] - self.clock.now
+            hidden = self.turns.total(np.clip(remaining, 0, cycles))
+            self.spent[owner] += hidden
+        for key, spent in inner.spent.most_common():
+            self.spent[key] += max(spent - hidden, 0)
+            hidden = max(hidden - spent, 0)
+        self.clock.advance(cycles)
 
 
 class _Counter:
@@ -117,7 +131,10 @@ class _Counter:
         self.breakdown: Breakdown = defaultdict(Counts)
 
     def count(self, turns: _Turns) -> Breakdown:
-        self._walk(range(len(self.program.instructions)), _Timeline(turns))
+        line = _Timeline(turns)
+        self._walk(range(len(self.program.instructions)), line)
+        for key, cycles in line.spent.items():
+            self.breakdown[key]["cycles"] = cycles
         return dict(self.breakdown)
 
     def _walk(self, numbers: range, line: _Timeline) -> None:
@@ -143,14 +160,15 @@ class _Counter:
     def _wait(self, engine: Engine, line: _Timeline) -> None:
         if engine in line.owners:
             delay = line.turns.total(line.clock.wait(engine))
-            self.breakdown[line.owners.pop(engine)]["cycles"] += delay
+            line.spent[line.owners.pop(engine)] += delay
 
     def _spend(self, each: Instruction, work: timing.Work, line: _Timeline) -> None:
         """The sequencer's own part of an instruction."""
         line.clock.advance(work.cycles)
-        times, counts = line.turns.total(1), self.breakdown[each.label, "sequencer"]
-        for name, count in (("cycles", work.cycles), *work.counts.items()):
-            counts[name] += times * count
+        times, key = line.turns.total(1), (each.label, "sequencer")
+        line.spent[key] += times * work.cycles
+        for name, count in work.counts.items():
+            self.breakdown[key][name] += times * count
 
     def _issue(self, each: Instruction, line: _Timeline) -> None:
         # Layers and heads differ only in their addresses, so most work has been seen before.
@@ -215,7 +233,7 @@ class _Counter:
         inner = _Timeline(turns)
         self._walk(numbers, inner)
         cycles = np.broadcast_to(inner.clock.now, turns.run.shape)[alike]
-        line.clock.advance(np.add.reduceat(cycles, np.flatnonzero(first == 0)))
+        line.add_loop(inner, np.add.reduceat(cycles, np.flatnonzero(first == 0)))
         return numbers.stop
 
     def _turns_of(

@@ -143,6 +143,10 @@ class AcceleratorConfig:
         """The addresses in a word of the operands. The array's rows need not be a power of two."""
         return 1 << (self.array.rows - 1).bit_length()
 
+    def holds_as_operands(self, bits: int) -> bool:
+        """Whether keys and values of this width can wait to be stored in the narrower operands."""
+        return bits <= self.array.activation_bits and self.operand_pitch == self.array.rows
+
     @cached_property
     def requant_params_bits(self) -> int:
         return requant_layout(self.array.requantizer.fields).size

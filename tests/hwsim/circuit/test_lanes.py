@@ -26,7 +26,8 @@ ROW_UNITS = ("softmax", "norm", "activation", "elementwise", "token_range")
         (16, 64, 8),
         (64, 64, 32),
         (128, 128, 32),
-        (128, 4, 2),
+        (128, 4, 4),
+        (48, 48, 16),
         (63, 64, 1),
     ],
 )
