@@ -14,6 +14,9 @@ from hwsim.synthesis.mapping import Module, Part
 from hwsim.synthesis.netlist import HIGH, LOW, Netlist, Place, Sram
 from hwsim_rtl.verilog import Verilog
 
+# These count as part of the module around them.
+_UNCOUNTED = re.compile(r"_engine$|_repeater_")
+
 
 def flatten(
     verilog: Verilog, modules: Mapping[str, Module], parts: Mapping[str, Part], library: Library
@@ -105,7 +108,7 @@ _COUNTED_WITH = {"burst_writer": "dma", "weight_sram": "dma"}
 
 def _unit(path: tuple[str, ...], top: str) -> str:
     """In the accelerator, `datapath` is the engines without their units. Columns count together."""
-    names = [_COUNTED_WITH.get(name, name) for name in path if not name.endswith("_engine")]
+    names = [_COUNTED_WITH.get(name, name) for name in path if not _UNCOUNTED.search(name)]
     own = "datapath" if top == "accelerator" else top
     return re.sub(r"_\d+$", "s", names[0]) if names else own
 

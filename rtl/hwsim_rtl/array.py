@@ -167,13 +167,6 @@ class ArrayConfig:
         ending = rows + self.mac_latency + rows * last_chunks + self.drain_latency
         return feed.first + groups * several * within + (groups - 1) * between + ending
 
-    def sum_accesses(self, rows: Any, outputs: Any, tiles: Any, groups: Any = 1) -> tuple[Any, Any]:
-        """The words that a job reads from the columns' memories, and those that it writes."""
-        lanes, sums = self.lanes or 1, rows * ceil_div(outputs, self.columns) * self.columns
-        partial = (rows > 1) * (tiles - 1) * sums
-        drained = rows * ceil_div(outputs, lanes) * lanes
-        return groups * (partial + drained), groups * (partial + sums)
-
 
 def _pick(condition: Any, if_true: Any, if_false: Any) -> Any:
     return if_false + (if_true - if_false) * condition
