@@ -6,8 +6,9 @@ from amaranth.lib import wiring
 
 from hwsim import Design, verify
 from hwsim.circuit.top_level import UNITS, make_circuit
-from hwsim.eda.simulators import simulate
-from hwsim.verification.stimulus import make_vectors
+from hwsim.eda.simulators import Bench
+from hwsim.eda.sources import Sources
+from hwsim.verification.stimulus.bench_vectors import make_vectors
 from hwsim_rtl import emit
 from hwsim_rtl.units import Multipliers
 
@@ -45,12 +46,12 @@ def test_one_lane_of_softmax_spaces_its_rows_for_the_divider():
     assert verify(SMALL.with_settings({"lanes": 1, "block_rows": 3}), top="softmax").passed
 
 
-def test_a_mismatch_names_its_lane(tmp_path):
+def test_a_mismatch_names_its_lane():
     circuit = make_circuit(SMALL.with_settings({"lanes": 2}), "gather")
     vectors = make_vectors(circuit, None, 0)
     vectors["runs"] = [run] = vectors["runs"][2:3]
     run["outputs"]["results"][1]["code"][1] += 1
-    report, _ = simulate("icarus", circuit.text, circuit.module, vectors, tmp_path)
+    report = Bench("icarus", Sources(circuit.text), circuit.module).run(vectors)
     assert report["mismatches"] == 1
     assert report["first_mismatch"]["element"].endswith("column 2: lane 1 of results_code")
 
@@ -71,7 +72,7 @@ class Sharing(wiring.Component):
         return m
 
 
-def test_units_that_share_their_multipliers_keep_their_results_and_cycles(tmp_path):
+def test_units_that_share_their_multipliers_keep_their_results_and_cycles():
     design = SMALL.with_settings({"lanes": 2, "block_rows": 2, "activation_table_bits": 3})
     tops = ("activation", "norm", "token_range", "elementwise")
     circuits = [make_circuit(design, top) for top in tops]
@@ -88,7 +89,7 @@ def test_units_that_share_their_multipliers_keep_their_results_and_cycles(tmp_pa
     ]
     verilog = emit(Sharing(circuits), "sharing")
     text = verilog.logic + verilog.memory_models
-    report, _ = simulate("icarus", text, "sharing", files["norm"] | {"runs": runs}, tmp_path)
+    report = Bench("icarus", Sources(text), "sharing").run(files["norm"] | {"runs": runs})
     assert (report["mismatches"], report["first_mismatch"]) == (0, None)
     assert report["compared"] > 1000
     # Two in each lane, and the one that scales a row's peak.
