@@ -2,8 +2,10 @@
 
 from typing import NamedTuple
 
+from hwsim.cost.counting import lane_gates
+from hwsim.cost.counting.lane_gates import ADDER, MUX, PRODUCT, REGISTER, SHIFTER
 from hwsim.ir.formats import Format
-from hwsim_rtl import ArrayConfig, RequantizerConfig
+from hwsim_rtl import ArrayConfig
 from hwsim_rtl.accelerator import AcceleratorConfig
 from hwsim_rtl.accelerator.axi import ADDRESS_BITS
 from hwsim_rtl.accelerator.burst_writer import QUEUE_WORDS
@@ -14,13 +16,12 @@ from hwsim_rtl.arithmetic import CODE_BITS, SHIFT_BITS
 from hwsim_rtl.array import OUTPUTS_BITS
 from hwsim_rtl.isa import INSTRUCTION_BITS, OPCODES
 from hwsim_rtl.lanes import tree_levels
-from hwsim_rtl.units import TokenRangeConfig
+from hwsim_rtl.repeater import FAN_OUT
 
-# Rough sizes in two-input NANDs: a partial product with its adder, and a bit of a register, of an
-# adder, of a two-way multiplexer and of a barrel shifter.
-PRODUCT, REGISTER, ADDER, MUX, SHIFTER = 8, 6, 9, 3, 16
 # A bit that waits in a register, and then in a skid buffer.
 _SKIDDED = 2 * REGISTER + MUX
+# The shift that goes with a row's reciprocal.
+_EXPONENT_BITS = 5
 
 # Those that an instruction keeps at work, and all but the array.
 BUSY_UNITS = sorted({opcode.unit for opcode in OPCODES.values()})
@@ -73,44 +74,55 @@ def memories(c: AcceleratorConfig) -> list[Memory]:
         Memory("sequencer", WINDOW_INSTRUCTIONS, INSTRUCTION_BITS),
         Memory("sequencer", c.entry_depth, c.bus_bits),
         Memory("scratchpad", c.row_scale_slots * a.block_rows, a.row_multiplier_bits + SHIFT_BITS),
-        Memory("activation", 1 << c.activation.index_bits, 2 * c.activation.knot_bits),
-        Memory("softmax", 1 << c.softmax.index_bits, c.softmax.exponential_bits),
+        *_unit_memories(c),
         Memory("argmax", a.block_rows, CODE_BITS + OUTPUTS_BITS + 1),
     ]
+
+
+def _unit_memories(c: AcceleratorConfig) -> list[Memory]:
+    """A copy of each table for each lane, and what each row keeps between two passes."""
+    activation, softmax, norm, ranges = c.activation, c.softmax, c.norm, c.token_range
+    found = [
+        Memory("activation", 1 << activation.index_bits, 2 * activation.knot_bits, c.lanes),
+        Memory("softmax", 1 << softmax.index_bits, softmax.exponential_bits, c.lanes),
+        Memory("softmax", softmax.block_rows or 1, softmax.score_bits + 1),
+        Memory("norm", norm.block_rows or 1, norm.code_bits + 2),
+        Memory("norm", norm.block_rows or 1, norm.norm_bits + _EXPONENT_BITS),
+    ]
+    if ranges:
+        bits = ranges.reciprocal_bits + _EXPONENT_BITS
+        found.append(Memory("token_range", ranges.block_rows or 1, bits))
+    return found
 
 
 def array_gates(a: ArrayConfig) -> Terms:
     cells, product_bits = a.rows * a.columns, a.activation_bits + a.weight_bits
     products = a.activation_bits * a.weight_bits
     sum_bits, tile_bits = a.accumulator_bits, a.weight_lanes * a.weight_bits
+    input_bits = tile_bits + a.rows * a.activation_bits
+    repeated_bits = cells * product_bits / FAN_OUT if a.repeated else 0
+    requantizer = lane_gates.requantizer(a.requantizer, sum_bits, a.row_multiplier_bits)
     return {
         "multipliers": cells * products * PRODUCT,
         "cells": cells * (a.weight_bits * (2 * REGISTER + MUX + ADDER) + product_bits * ADDER / 2),
         "columns": a.columns * (products * PRODUCT + sum_bits * (2 * REGISTER + 3 * ADDER)),
-        "inputs": (tile_bits + a.rows * a.activation_bits) * (REGISTER + ADDER),
-        "requantizer": _requantizer(a.requantizer, sum_bits, a.row_multiplier_bits),
+        "inputs": input_bits * (REGISTER + ADDER) + repeated_bits * REGISTER,
+        "requantizer": (a.lanes or 1) * requantizer,
     }
 
 
 def unit_gates(c: AcceleratorConfig) -> dict[str, Terms]:
     """The terms of each unit's logic. `datapath` is the wiring between the units."""
     a, x, bus = c.array, c.code_bits, c.bus_bits
-    norm, softmax, activation = c.norm, c.softmax, c.activation
-    n, stage = norm.norm_bits, REGISTER + ADDER
+    stage = REGISTER + ADDER
     logic = {
-        "elementwise": x * x * PRODUCT
-        + x * 6 * SHIFTER
-        + _requantizer(c.elementwise.requantizer, 2 * x),
-        "activation": activation.knot_bits * (activation.code_bits * PRODUCT + 8 * stage)
-        + _requantizer(activation.requantizer, activation.knot_bits + activation.code_bits),
-        "norm": (norm.code_bits * (norm.code_bits + n + 32) + (n + 5) * (n + 1)) * PRODUCT
-        + (2 * norm.code_bits + 4 * n + norm.bias_bits) * (4 * stage + SHIFTER),
-        "softmax": (softmax.score_bits + softmax.exponential_bits + softmax.probability_bits)
-        * (4 * stage + SHIFTER)
-        + (softmax.reciprocal_bits + CODE_BITS) * 4 * stage,
-        "gather": c.gather.lanes * a.weight_bits * (REGISTER + MUX) + 60 * stage,
+        "elementwise": lane_gates.elementwise(c.elementwise),
+        "activation": lane_gates.activation(c.activation),
+        "norm": lane_gates.norm(c.norm),
+        "softmax": lane_gates.softmax(c.softmax),
+        "gather": lane_gates.gather(c.gather),
         "append": bus * (2 * REGISTER + 2 * SHIFTER) + 200 * stage,
-        "argmax": 2 * CODE_BITS * 2 * stage,
+        "argmax": lane_gates.argmax(c.argmax),
         "unpacker": _unpacker_gates(c),
         "scratchpad": (6 * c.lanes * x + 3 * a.rows * a.activation_bits) * MUX + 80 * stage,
         "dma": bus * (2 * REGISTER + (c.weight_banks + 2) * MUX) + 350 * stage,
@@ -119,7 +131,7 @@ def unit_gates(c: AcceleratorConfig) -> dict[str, Terms]:
         "datapath": _engine_gates(c),
     }
     if c.token_range:
-        logic["token_range"] = token_range_gates(c.token_range)
+        logic["token_range"] = lane_gates.token_range(c.token_range)
     return {"array": array_gates(a), **{unit: {"gates": gates} for unit, gates in logic.items()}}
 
 
@@ -145,18 +157,6 @@ def _engine_gates(c: AcceleratorConfig) -> float:
     bus_lane = packing + CODE_BITS * (2 * REGISTER + 4 * MUX)
     lanes = c.lanes * (read + exchanges + written) + c.bus_lanes * bus_lane
     return jobs + weights + activations + lanes
-
-
-def token_range_gates(c: TokenRangeConfig) -> float:
-    factor_bits, bit = c.multiplier_bits + c.reciprocal_bits, 4 * (REGISTER + ADDER) + 2 * SHIFTER
-    return c.code_bits * factor_bits * PRODUCT + (c.code_bits + factor_bits) * bit
-
-
-def _requantizer(config: RequantizerConfig, value_bits: int, row_bits: int = 0) -> float:
-    biased = max(value_bits + row_bits, config.bias_bits)
-    wide = min(biased + config.multiplier_bits, 63)
-    products = value_bits * row_bits + biased * config.multiplier_bits
-    return products * PRODUCT + (2 * biased + 2 * wide) * (REGISTER + ADDER) + wide * SHIFTER
 
 
 class ArrayUse(NamedTuple):

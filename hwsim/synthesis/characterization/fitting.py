@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.optimize import nnls
 
-from hwsim.cost.counting import gate_counts
+from hwsim.cost.counting import gate_counts, lane_gates
 from hwsim.cost.counting.gate_counts import ArrayUse, Terms
 from hwsim.cost.technologies.characterized import Characterized, Entry, Logic
 from hwsim.cost.technologies.loading import load_technology
@@ -91,7 +91,7 @@ def _area_prices(measured: Measured) -> dict[str, Terms]:
             _PULL,
         ),
         "token_range": _prices(
-            [{"gates": gate_counts.token_range_gates(ranges.circuit.config)}],
+            [{"gates": lane_gates.token_range(ranges.circuit.config, alone=True)}],
             [ranges.record["logic_area_um2"]],
         ),
     }
