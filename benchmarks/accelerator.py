@@ -1,37 +1,79 @@
-"""Times the cycle model on a test set's worth of sentences, and generating a 64x64 accelerator.
+"""How close the accelerator comes to its roofline, and how long it takes to cost and to generate.
 
-python benchmarks/accelerator.py [MODEL]
+    python benchmarks/accelerator.py
+
+It exits with 1 if t5-small at 8 bits misses a target.
 """
 
 import os
 import sys
 import tempfile
 import time
+from typing import NamedTuple
 
 import numpy as np
+from tabulate import tabulate
 
-from hwsim import Design, generate
+from hwsim import Design, Machine, generate
 from hwsim.cost.counting.workload import schedule
 from hwsim.cost.estimate import integer_cost
 from hwsim.cost.technologies.loading import load_technology
-from hwsim.defaults import MODEL
+from hwsim.ir.graph import Graph
+from hwsim.quantization.shape_only import shape_only_graph
 from hwsim.tasks.task import Decoded
 
+MODEL = "google-t5/t5-small"
 SENTENCES = 3003
 
 
-def main() -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ["HWSIM_CACHE"] = folder
-        started = time.process_time() + sum(os.times()[2:4])
-        generate(Design().with_settings({"array": "64x64"}), f"{folder}/rtl", top="accelerator")
-        seconds = time.process_time() + sum(os.times()[2:4]) - started
-        print(f"generating a 64x64 accelerator, with an empty cache: {seconds:.1f} CPU seconds")
+class Row(NamedTuple):
+    """A machine and its work. The roofline is fixed here, so that it cannot drift."""
 
-    from hwsim.quantization.shape_only import shape_only_graph
+    side: int
+    sram_kib: int
+    bus_bits: int
+    source_tokens: int
+    output_tokens: int
+    batch: int
+    roofline_cycles: int = 0
+    at_most: float = 0
 
-    design, rng = Design(), np.random.default_rng(0)
-    graph = shape_only_graph(sys.argv[1] if len(sys.argv) > 1 else MODEL, design.numerics)
+    def cycles(self, graph: Graph) -> int:
+        machine = Machine(
+            rows=self.side, columns=self.side, sram_kib=self.sram_kib, bus_bits=self.bus_bits
+        )
+        decoded = [Decoded.from_lengths(self.source_tokens, self.output_tokens)] * self.batch
+        workload = schedule(decoded, self.batch)
+        return integer_cost(graph, Design(machine=machine), workload, load_technology()).cycles
+
+
+TABLE = (
+    Row(16, 256, 128, 32, 32, 1, 80_761_056, 1.05),
+    Row(16, 256, 128, 32, 32, 32, 243_937_280, 1.3),
+    Row(32, 1024, 256, 32, 32, 16, 53_783_680, 1.25),
+    Row(32, 1024, 256, 256, 1, 1, 7_132_196, 1.35),
+    Row(64, 4096, 512, 32, 32, 1, 17_812_865, 1.15),
+    Row(64, 4096, 512, 32, 32, 16, 22_541_888, 1.35),
+    Row(64, 4096, 512, 32, 32, 64, 38_024_800, 1.6),
+    Row(64, 4096, 512, 256, 1, 1, 2_042_386, 1.5),
+    Row(128, 8192, 1024, 32, 32, 16, 9_528_096, 1.7),
+)
+# With the whole model on the chip, the second must be this many times as fast as the first.
+NARROW_BUS, SPEEDUP = (Row(64, 1024, 128, 32, 32, 1), Row(64, 65536, 128, 32, 32, 1)), 5
+
+
+def meets_targets(graph: Graph) -> bool:
+    cycles = {row: row.cycles(graph) for row in TABLE}
+    lines = [(*row, count, count / row.roofline_cycles) for row, count in cycles.items()]
+    print(tabulate(lines, (*Row._fields, "cycles", "ratio"), intfmt=",", floatfmt=".3f"))
+    small, large = (row.cycles(graph) for row in NARROW_BUS)
+    print(f"64x64 on a 128-bit bus: 64 MiB of SRAM is {small / large:.1f} times as fast as 1 MiB")
+    within = (count <= row.at_most * row.roofline_cycles for row, count in cycles.items())
+    return all(within) and small >= SPEEDUP * large
+
+
+def time_costing(graph: Graph) -> None:
+    rng = np.random.default_rng(0)
     # Lengths like those of news text: about 40 tokens, with a long tail.
     sources = 7 + rng.gamma(4, 9, SENTENCES).astype(int)
     outputs = (sources * rng.uniform(0.7, 1.3, SENTENCES)).astype(int)
@@ -41,10 +83,23 @@ def main() -> None:
             for n, m in zip(sources, outputs, strict=True)
         ]
         started = time.process_time()
-        integer_cost(graph, design, schedule(decoded, batch), load_technology())
+        integer_cost(graph, Design(), schedule(decoded, batch), load_technology())
         seconds = time.process_time() - started
         print(f"{SENTENCES:,} sentences, batch {batch}, beam {beam}: {seconds:.1f} CPU seconds")
 
 
+def time_generating() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["HWSIM_CACHE"] = folder
+        started = time.process_time() + sum(os.times()[2:4])
+        generate(Design().with_settings({"array": "64x64"}), f"{folder}/rtl", top="accelerator")
+        seconds = time.process_time() + sum(os.times()[2:4]) - started
+        print(f"generating a 64x64 accelerator, with an empty cache: {seconds:.1f} CPU seconds")
+
+
 if __name__ == "__main__":
-    main()
+    t5_small = shape_only_graph(MODEL, Design().numerics)
+    met = meets_targets(t5_small)
+    time_costing(t5_small)
+    time_generating()
+    sys.exit(0 if met else 1)

@@ -170,11 +170,14 @@ def with_sram(config: AcceleratorConfig, design: Design, sram_kib: int) -> Accel
     # and the feed-forward layer's input and hidden row in the operands.
     vector_bits = (2 if c.holds_as_operands(c.stored_weight_bits) else 3) * c.code_bits
     operand_bits = 5 * a.activation_bits
-    share = (total_bits - used_bits) * 31 // 32 // (vector_bits + operand_bits)
+    rest = (total_bits - used_bits) * 31 // 32
+    # A small SRAM must first have room for one row of scores.
+    scores = min(5 * MAX_TOKENS // 4 * c.code_bits, 7 * rest // 10)
+    vector_share = max(rest * vector_bits // (vector_bits + operand_bits), scores)
     vectors = ceil_div((a.block_rows * whole_rows + 4) * longest, BANKS * c.lanes)
     operands = ceil_div((a.block_rows + 2) * (3 * longest // 2 + 16 * a.rows), BANKS * a.rows)
-    give("vector_depth", vector_bits * share, BANKS * c.lanes * c.code_bits, vectors)
-    give("operand_depth", operand_bits * share, BANKS * a.rows * a.activation_bits, operands)
+    give("vector_depth", vector_share, BANKS * c.lanes * c.code_bits, vectors)
+    give("operand_depth", rest - vector_share, BANKS * a.rows * a.activation_bits, operands)
     give("weight_sram_depth", total_bits - used_bits, 8 * c.wide_bytes, total_bits)
     return replace(config, **depths)
 

@@ -94,7 +94,7 @@ def _results(e: Emitter, attention: Attention, out: Buffer) -> Iterator[_Heads]:
 
 
 class _Steps:
-    """A step is one softmax with its two products. Successive steps take turns in two buffers."""
+    """A step is one softmax with its two products. Successive steps take turns in the buffers."""
 
     def __init__(
         self,
@@ -134,20 +134,23 @@ class _Steps:
         )
 
     def _lay_out(self, most_rows: int) -> None:
-        """Give scores and probabilities all the room that is left, the latter in the upper bank."""
+        """Give scores and probabilities one or two buffers each, the latter in the upper bank."""
         buffers, tokens = self.e.buffers, self.keys.layout.tokens
-        score_words, weight_words = (
-            buffers.row_words(s, tokens) for s in (Space.VECTORS, Space.OPERANDS)
+        spaces = Space.VECTORS, Space.OPERANDS
+        sizes = [buffers.row_words(space, tokens) for space in spaces]
+        vectors, operands = (
+            buffers.room(s, words=size) for s, size in zip(spaces, sizes, strict=True)
         )
-        vectors = buffers.room(Space.VECTORS, words=score_words)
-        operands = buffers.room(Space.OPERANDS, words=2 * weight_words)
-        fitting = len(vectors) // score_words, len(operands) // (2 * weight_words)
+        fitting = len(vectors) // sizes[0], len(operands) // sizes[1]
         self.rows = rows = min(most_rows, *fitting, self.e.config.block_rows)
-        starts = vectors[: len(vectors) - rows * score_words + 1 : rows * score_words][:2]
-        self.scores = [buffers.lay_out(Space.VECTORS, start, rows, tokens) for start in starts]
+        score_count, weight_count = (min(each // rows, 2) for each in fitting)
+        self.scores = [
+            buffers.lay_out(Space.VECTORS, vectors.start + n * rows * sizes[0], rows, tokens)
+            for n in range(score_count)
+        ]
         self.weights = [
-            buffers.lay_out(Space.OPERANDS, operands.stop - n * rows * weight_words, rows, tokens)
-            for n in (1, 2)
+            buffers.lay_out(Space.OPERANDS, operands.stop - (n + 1) * rows * sizes[1], rows, tokens)
+            for n in range(weight_count)
         ]
 
     def write(self) -> None:
@@ -155,12 +158,14 @@ class _Steps:
         together = self.rows if self.by_heads else 1
         steps = [heads[first : first + together] for first in heads[::together]]
         with e.segments(most=self.rows) as segment:
-            for n, step in enumerate(steps):
-                self._scores(segment, n, step)
-                self._softmax(segment, n, step)
-                if n:
-                    self._context(segment, n - 1, steps[n - 1])
-            self._context(segment, len(steps) - 1, steps[-1])
+            # A context follows its own softmax, or if there is a second buffer the next one.
+            lag = len(self.weights) - 1
+            for n in range(len(steps) + lag):
+                if n < len(steps):
+                    self._scores(segment, n, steps[n])
+                    self._softmax(segment, n, steps[n])
+                if n >= lag:
+                    self._context(segment, n - lag, steps[n - lag])
 
     def _rows(self, segment: Segment, heads: range) -> Fields:
         return {"rows": len(heads), "heads": 1} if self.by_heads else {"rows": segment.rows}
@@ -186,7 +191,7 @@ class _Steps:
         op = self.attention.softmax
         position: Value = 0 if self.attention.scores.cross else segment.position()
         fields = source(self.scores[n % len(self.scores)]) | self._rows(segment, heads)
-        fields |= destination(self.weights[n % 2]) | self.biases.of(heads)
+        fields |= destination(self.weights[n % len(self.weights)]) | self.biases.of(heads)
         for key in ("causal", "fraction_bits", "table_shift", "sum_bits"):
             fields[key] = getattr(op, key)
         columns, row_scales = segment.keys(self.keys), self.row_scales[n % 2]
@@ -199,7 +204,7 @@ class _Steps:
             "matmul",
             **self.values.as_weights(e.a, segment.slot(self.values), heads[0]),
             **product_fields(e, attention.context, attention.softmax.out),
-            **source(self.weights[n % 2]) | self._rows(segment, heads),
+            **source(self.weights[n % len(self.weights)]) | self._rows(segment, heads),
             destination=place,
             pitch=pitch,
             space=self.results.buffer.space,

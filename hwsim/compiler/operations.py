@@ -25,7 +25,7 @@ def gather(e: Emitter, op: g.Gather, out: Buffer) -> None:
     """Pick each row's codes out of the table, and rescale them with their token's parameters."""
     a, c, columns = e.a, e.config, op.table.shape[1]
     params = RequantParams.of(op, c)
-    group = min(max(c.bus_bits // params.bits, 1), _TOKENS_PER_LOAD, params.count)
+    group = min(_TOKENS_PER_LOAD, c.vector_params_depth, params.count)
     table, load = e.table(op.name, "scales", params.in_rows(group), Kind.SELDOM_READ)
     loaded = e.params_at(Space.VECTOR_PARAMS, range(group))
     with e.segments(most=1) as segment:

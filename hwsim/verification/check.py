@@ -24,6 +24,7 @@ from hwsim_rtl.benches.files import Scoreboard
 Files = str | Path | Sequence[str | Path]
 
 _VECTORS = "vectors.json"
+_RANDOM_PROGRAMS = range(8)
 
 
 def verify(
@@ -77,13 +78,18 @@ def verify(
 def _with_sentence(
     check: RtlCheck, circuit: Circuit, harness: Path, checkpoint: Checkpoint
 ) -> RtlCheck:
-    """Add a real translation, on the compiled harness. It is too long to leave a waveform."""
+    """Add a real translation and random programs, on the harness, which leaves no waveform."""
     from hwsim.verification.stimulus.accelerator import sentence_script
+    from hwsim.verification.stimulus.random_programs import check_random_programs, memory_bytes
 
     script, board = sentence_script(circuit, checkpoint), Scoreboard(check.configuration)
     cycles = sum(action.get("cycles", 0) for action in script.actions)
     with simulated_device(harness, script.executable, cycles) as device:
         device.play(script.actions, board)
+    with simulated_device(
+        harness, script.executable, spare_bytes=memory_bytes(circuit.config)
+    ) as device:
+        check_random_programs(device, circuit.config, _RANDOM_PROGRAMS, board)
     sentence = RtlCheck.of(check.simulator, asdict(board))
     return replace(sentence, compared=check.compared + sentence.compared)
 

@@ -4,7 +4,6 @@ import ctypes
 import io
 import json
 import re
-import struct
 import subprocess
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +14,7 @@ from hwsim import Design, Machine, MissingProgramError, Numerics, translate
 from hwsim.backends import open_backend
 from hwsim.backends.rtl.backend import RtlBackend
 from hwsim.backends.rtl.harness import build_harness, simulated_device
+from hwsim.backends.rtl.host import Host
 from hwsim.circuit.top_level import make_circuit
 from hwsim.cli import main
 from hwsim.compiler import compile_graph
@@ -26,16 +26,24 @@ from hwsim.tasks.translation.translate import decoded_as
 from hwsim.verification.check import replay, verify
 from hwsim.verification.stimulus.accelerator import vector_runs
 from hwsim.verification.stimulus.bench_vectors import vector_file
+from hwsim.verification.stimulus.random_programs import (
+    check_random_programs,
+    random_program,
+    run_on,
+)
 from hwsim.verification.stimulus.script import translation_script
-from hwsim_rtl import isa
 from hwsim_rtl.benches.files import Scoreboard
-from tests.released.frozen import RELEASED
+from hwsim_rtl.isa import Engine
+from tests.released.frozen import RELEASED, stored
 from tests.tiny_models import FAMILIES, SENTENCES, tiny_checkpoint
 
 # One build serves every test of the harness. In so small an SRAM, rows go in several blocks.
-SETTINGS = {"rows": 3, "columns": 2, "bus_bits": 64, "dram_latency_cycles": 3, "sram_kib": 8}
-SETTINGS |= {"max_weight_bits": 8, "max_activation_bits": 8}
+SETTINGS = {"rows": 6, "columns": 4, "lanes": 2, "bus_bits": 64, "dram_latency_cycles": 3}
+SETTINGS |= {"sram_kib": 10, "max_weight_bits": 8, "max_activation_bits": 8}
 MACHINE = Machine(**SETTINGS)
+# A second build has the optional units, and loads and stores fewer codes a cycle than it has lanes.
+OPTIONS = Numerics(token_ranges=True, runtime_rotation=True)
+LANES = replace(MACHINE, rows=4, columns=8, lanes=4, sram_kib=24)
 
 
 def shortened(checkpoint, max_length):
@@ -70,6 +78,23 @@ def test_a_program_that_outlasts_its_watchdog_fails(tmp_path):
     assert check.waveform.stat().st_size > 0
 
 
+def assert_exact(family, numerics, machine, batch, beam):
+    checkpoint = shortened(tiny_checkpoint(family, numerics), 14)
+    # The first source, and each output, reaches beyond T5's last position bias.
+    sources = [[11, 52, 7, 90, 33, 5, 68, 24, 96, 3, 47, 18, 2], [2], [61, 61, 14, 2]]
+    backend = RtlBackend(checkpoint, 1, machine, batch)
+    outputs = backend.decode(sources, beam=beam, hash_logits=True)
+    assert outputs == open_backend(checkpoint, "golden").decode(
+        sources, beam=beam, hash_logits=True
+    )
+
+    design, banned = Design(numerics, machine), checkpoint.generation.banned
+    executable = compile_graph(checkpoint.graph, design, banned=banned, batch=batch, beam=beam)
+    workload = schedule(list(map(decoded_as, map(len, sources), outputs)), batch)
+    encoder, decoder = count_workload(executable, workload, keep_logits=True).values()
+    assert programs.counters(programs.total([*encoder, *decoder])) == backend.counters
+
+
 @pytest.mark.parametrize(
     ("family", "numerics", "batch", "beam"),
     [
@@ -81,27 +106,15 @@ def test_a_program_that_outlasts_its_watchdog_fails(tmp_path):
     ],
 )
 def test_the_harness_gives_the_golden_bits_in_the_predicted_cycles(family, numerics, batch, beam):
-    checkpoint = shortened(tiny_checkpoint(family, numerics), 14)
-    # The first source, and each output, reaches beyond T5's last position bias.
-    sources = [[11, 52, 7, 90, 33, 5, 68, 24, 96, 3, 47, 18, 2], [2], [61, 61, 14, 2]]
-    backend = RtlBackend(checkpoint, 1, MACHINE, batch)
-    outputs = backend.decode(sources, beam=beam, hash_logits=True)
-    assert outputs == open_backend(checkpoint, "golden").decode(
-        sources, beam=beam, hash_logits=True
-    )
-
-    design, banned = Design(numerics, MACHINE), checkpoint.generation.banned
-    executable = compile_graph(checkpoint.graph, design, banned=banned, batch=batch, beam=beam)
-    workload = schedule(list(map(decoded_as, map(len, sources), outputs)), batch)
-    encoder, decoder = count_workload(executable, workload, keep_logits=True).values()
-    assert programs.total([*encoder, *decoder]).counters == tuple(backend.counters.values())
+    assert_exact(family, numerics, MACHINE, batch, beam)
 
 
-@pytest.mark.parametrize(("family", "scale_depth"), [("t5", 40), ("marian-swish", 25)])
-def test_scales_and_position_biases_that_do_not_fit_come_in_pieces(family, scale_depth):
+@pytest.mark.parametrize(("family", "depth"), [("t5", 20), ("marian-swish", 16)])
+def test_scales_and_position_biases_that_do_not_fit_come_in_pieces(family, depth):
     checkpoint = shortened(tiny_checkpoint(family), 4)
     circuit = make_circuit(Design(machine=MACHINE), "accelerator", checkpoint)
-    smaller, banned = replace(circuit.config, scale_depth=scale_depth), checkpoint.generation.banned
+    smaller = replace(circuit.config, requant_params_depth=depth, vector_params_depth=depth)
+    banned = checkpoint.generation.banned
     executable = compile_graph(
         checkpoint.graph, circuit.design, banned=banned, beam=2, config=smaller
     )
@@ -124,35 +137,59 @@ def test_a_banned_token_cannot_win():
     assert [output] == open_backend(banning, "golden").decode([[5, 2]])
 
 
-def test_a_causal_softmax_of_several_rows_in_a_program_written_by_hand():
-    """Compiled programs decode a token at a time, so they never have a key to mask."""
-    checkpoint = tiny_checkpoint("t5")
-    circuit = make_circuit(Design(machine=MACHINE), "accelerator", checkpoint)
-    executable = compile_graph(checkpoint.graph, circuit.design)
-    at, shape = executable.address_of("logits"), {"rows": 2, "columns": 4, "bits": 8}
-    square = {"rows": 2, "columns": 4, "source_pitch": 4, "destination": 8, "pitch": 4}
-    program = [
-        ("load", {"address": at, "bits": 16, "space": isa.Space.EXPONENTIALS}),
-        ("load", {**shape, "address": at + 8, "stride": 8, "pitch": 4, "signed": 1}),
-        ("softmax", {**square, "index": 1, "causal": 1, "sum_bits": 16}),
-        (
-            "store",
-            {**shape, "source": 8, "source_pitch": 4, "target": at, "row_stride": 4, "run": 4},
-        ),
-        ("halt", {}),
-    ]
-    with simulated_device(build_harness(circuit.text, circuit.module), executable) as device:
-        device.write(0, b"".join(isa.encode(*each).to_bytes(64, "little") for each in program))
-        # The table's first entry, and two rows of scores in octaves, at positions 1 and 2.
-        device.write(at, struct.pack("<q4b4x4b4x", 200, 3, 5, 90, 90, -1, -4, -2, 90))
-        device.run("encode", (), keep_logits=False)
-        assert list(device.read(at, 8)) == [50, 200, 0, 0, 200, 25, 100, 0]
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_frozen_checkpoint_gives_the_hash_of_the_release(family):
+    expected = stored("checkpoints/expected.json")
+    file = RELEASED / "checkpoints" / f"{family}.safetensors"
+    result = translate(
+        file, expected["sentences"], backend="rtl", machine=MACHINE, hash_logits=True
+    )
+    assert result.logits_sha256 == expected["checkpoints"][family]["beam 1"]["logits_sha256"]
 
 
-def test_forced_logits():
-    checkpoint, tokens = tiny_checkpoint("t5"), ([9, 8, 1], [0, 96, 50])
+@pytest.mark.parametrize("family", ["t5", "bart"])
+def test_a_prompt_of_several_blocks_under_the_causal_mask(family):
+    checkpoint, tokens = tiny_checkpoint(family), ([9, 8, 1], list(range(60, 90)))
     actual = open_backend(checkpoint, "rtl", machine=MACHINE).forced_logits(*tokens)
     assert (actual == open_backend(checkpoint, "golden").forced_logits(*tokens)).all()
+
+
+@pytest.mark.parametrize(
+    ("family", "numerics"),
+    [("t5-gated", OPTIONS), ("marian", replace(OPTIONS, activation_bits=5, kv_bits=5))],
+)
+def test_more_lanes_than_the_bus_has_with_rotations_and_token_ranges(family, numerics):
+    assert_exact(family, numerics, LANES, batch=2, beam=2)
+
+
+def test_a_translation_on_a_memory_that_stalls():
+    checkpoint, sources = shortened(tiny_checkpoint("t5"), 5), [list(range(20, 39)), [7, 2]]
+    circuit = make_circuit(Design(machine=MACHINE), "accelerator", checkpoint)
+    banned = checkpoint.generation.banned
+    executable = compile_graph(checkpoint.graph, circuit.design, banned=banned, batch=2, beam=2)
+    with simulated_device(build_harness(circuit.text, circuit.module), executable) as device:
+        device.stall(50, seed=1)
+        host = Host(executable, device)
+        host.boot()
+        outputs = host.search(
+            sources, checkpoint.generation, checkpoint.graph.logit_fraction_bits, 2, True
+        )
+    assert outputs == open_backend(checkpoint, "golden").decode(sources, beam=2, hash_logits=True)
+
+
+@pytest.mark.parametrize(
+    "design", [Design(machine=MACHINE), Design(OPTIONS, LANES)], ids=["6x4", "4x8"]
+)
+def test_random_programs_do_not_race_and_take_the_predicted_cycles(design):
+    checkpoint = tiny_checkpoint("t5-gated", design.numerics)
+    circuit = make_circuit(design, "accelerator", checkpoint)
+    executable, board = compile_graph(checkpoint.graph, design), Scoreboard(circuit.configuration)
+    with simulated_device(build_harness(circuit.text, circuit.module), executable) as device:
+        check_random_programs(device, circuit.config, range(8), board)
+        assert (board.first_mismatch, board.compared > 8 * 20) == (None, True)
+        # Without its waits such a program does race, so the check can fail.
+        program = random_program(circuit.config, seed=0)
+        assert run_on(device, program, Engine(0)) != run_on(device, program)
 
 
 def test_translate_and_estimate_agree_on_the_command_line(tmp_path, monkeypatch, capsys):

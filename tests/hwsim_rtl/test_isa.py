@@ -26,17 +26,16 @@ def test_every_instruction_reads_back_as_it_was_written(instruction):
 
 
 def test_the_disassembly_leaves_out_defaults():
-    fields = {"address": isa.Operand(3, 0x40), "rows": isa.Operand(5), "columns": 1, "space": 2}
-    assert (
-        isa.disassemble(isa.encode("load", fields)) == "load address=r3+0x40 rows=r5 space=scales"
-    )
+    fields = {"address": isa.Operand(3, 0x40), "rows": isa.Operand(5), "columns": 1, "space": 1}
+    text = isa.disassemble(isa.encode("load", {**fields, "wait": 6}))
+    assert text == "load wait=vector+store address=r3+0x40 rows=r5 space=operands"
 
 
 def test_the_encoding_is_that_of_its_version():
     """Stored images depend on it. If this has to change, raise the version."""
     codes = [(name, opcode.code) for name, opcode in isa.OPCODES.items()]
     places = [(name, isa.OFFSETS[name], field.bits) for name, field in isa.FIELDS.items()]
-    assert (isa.VERSION, crc32(repr((codes, places)).encode())) == (1, 0x10957011)
+    assert (isa.VERSION, crc32(repr((codes, places)).encode())) == (2, 0x3BD262AB)
 
 
 @pytest.mark.parametrize(

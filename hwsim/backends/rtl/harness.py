@@ -67,15 +67,16 @@ def build_harness(verilog: str, module: str, threads: int | None = None) -> Path
 
 @contextmanager
 def simulated_device(
-    harness: Path, executable: Executable, cycles: int | None = None
+    harness: Path, executable: Executable, cycles: int | None = None, spare_bytes: int = 0
 ) -> Iterator["SimulatedDevice"]:
     """An accelerator fresh from reset, with the executable's image in its memory.
 
-    A progress bar counts its cycles, out of `cycles` if they are known.
+    A progress bar counts its cycles, out of `cycles` if they are known. The memory has
+    `spare_bytes` more than the executable needs.
     """
     with tempfile.TemporaryDirectory(prefix="hwsim-") as folder:
         file = Path(folder, "memory")
-        memory = np.memmap(file, np.uint8, "w+", shape=executable.memory.memory_bytes)
+        memory = np.memmap(file, np.uint8, "w+", shape=executable.memory.memory_bytes + spare_bytes)
         command = [str(harness), str(file), str(executable.config.latency_cycles)]
         pipe = subprocess.PIPE
         process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, bufsize=1)
@@ -124,7 +125,12 @@ class SimulatedDevice:
         return self._ask("r", registers.OFFSETS[register])
 
     def run(self, program: str, arguments: Sequence[int], keep_logits: bool) -> None:
-        self.set("program", self._programs[program].address)
+        self.run_at(self._programs[program].address, arguments, keep_logits)
+
+    def run_at(
+        self, address: int, arguments: Sequence[int] = (), keep_logits: bool = False
+    ) -> None:
+        self.set("program", address)
         for n, value in enumerate(arguments, start=1):
             self.set(f"argument_{n}", value)
         self.set("control", registers.START | registers.KEEP_LOGITS * keep_logits)
@@ -134,7 +140,9 @@ class SimulatedDevice:
             self.counters[name] += self.get(f"{name}_high") << 32 | self.get(f"{name}_low")
         if (status := self.get("status")) != registers.DONE:
             cause = "an illegal instruction" if status & registers.ILLEGAL else "a bus error"
-            raise AcceleratorError(f"{program} stopped at {self.get('instruction'):#x} on {cause}")
+            raise AcceleratorError(
+                f"the program stopped at {self.get('instruction'):#x} on {cause}"
+            )
 
     def play(self, actions: Sequence[dict[str, Any]], board: Scoreboard) -> None:
         """Replay a script that has no reset. This memory's latency is fixed, so cycles count."""

@@ -54,6 +54,23 @@ def count_runs(
     return _Counter(executable, executable.programs[program], words, keep_logits).count(turns)
 
 
+def count_run(
+    executable: Executable,
+    program: str,
+    arguments: Sequence[int],
+    entries: Sequence[Entry],
+    keep_logits: bool = False,
+) -> Counts:
+    """The cost of starting `program` once."""
+    fields = {
+        name: np.array([each])
+        for name, each in zip(Entry._fields, zip(*entries, strict=True), strict=False)
+    }
+    return total(
+        [count_runs(executable, program, np.array([arguments], np.int64), fields, keep_logits)]
+    )
+
+
 def total(breakdowns: Sequence[Breakdown]) -> Counts:
     summed = Counts()
     for breakdown in breakdowns:
@@ -80,7 +97,7 @@ class _Turns:
         if not isinstance(value, isa.Operand):
             return int(value)
         held = self.registers.get(value.register, 0)
-        return held + value.constant if value.constant else held
+        return (held + value.constant) % (1 << isa.FIELDS[key].bits)
 
     def total(self, each: Any) -> int:
         return int(self.weight @ each if np.ndim(each) else self.weight.sum() * each)

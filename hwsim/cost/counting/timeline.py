@@ -1,5 +1,6 @@
 """When each instruction of one run starts and ends."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -37,6 +38,15 @@ def timeline(
     return list(
         spans(executable.config, executable.follow(program, arguments, entries), keep_logits)
     )
+
+
+def counts_of(run: Iterable[Span]) -> Counter[str]:
+    """What the RTL's counters read after a whole run."""
+    counts: Counter[str] = Counter()
+    for span in run:
+        counts.update(span.counts)
+        counts["cycles"] = span.end
+    return counts
 
 
 def spans(config: AcceleratorConfig, steps: Iterable[Step], keep_logits: bool) -> Iterator[Span]:

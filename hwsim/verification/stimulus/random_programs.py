@@ -4,17 +4,22 @@ Each waits only where the hazard checker says that it must. It must then leave t
 any stalls, as it does when every instruction waits for all the others.
 """
 
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from hwsim.backends.rtl.harness import SimulatedDevice
+from hwsim.compiler.execution import follow
+from hwsim.cost.counting.timeline import counts_of, spans
 from hwsim.verification.hazards import Touch, conflict, touches
 from hwsim_rtl import isa
 from hwsim_rtl.accelerator import AcceleratorConfig
 from hwsim_rtl.accelerator.config import BANKS
 from hwsim_rtl.arithmetic import CODE_BITS, SHIFT_BITS, ceil_div
+from hwsim_rtl.benches.files import Scoreboard
 from hwsim_rtl.isa import Engine, Space
 
 Fields = dict[str, int]
@@ -23,6 +28,7 @@ Instruction = tuple[str, Fields]
 _DEFAULTS = {key: field.default for key, field in isa.FIELDS.items()}
 # The words on either side of a bank's end that a program uses, and the most rows of an instruction.
 _ZONE_WORDS, _ROWS = 20, 4
+_STALL_PERCENT = 40
 
 
 @dataclass(frozen=True)
@@ -47,6 +53,39 @@ def random_program(config: AcceleratorConfig, seed: int, length: int = 150) -> R
     instructions = [*maker.fill(), *(maker.any_instruction() for _ in range(length)), *maker.dump()]
     waiting = [*_with_waits(config, instructions), ("halt", {})]
     return RandomProgram(config, waiting, maker.noise.start, maker.data())
+
+
+def memory_bytes(config: AcceleratorConfig) -> int:
+    """The main memory that any of them needs."""
+    program = random_program(config, seed=0)
+    return program.data_address + len(program.data)
+
+
+def run_on(device: SimulatedDevice, program: RandomProgram, wait: Engine | None = None) -> bytes:
+    """Returns the bytes that the program leaves. It overwrites the device's image."""
+    device.write(0, program.code(wait))
+    device.write(program.data_address, program.data)
+    device.run_at(0, keep_logits=True)
+    return device.read(program.data_address, len(program.data))
+
+
+def check_random_programs(
+    device: SimulatedDevice, config: AcceleratorConfig, seeds: Iterable[int], board: Scoreboard
+) -> None:
+    """Compare each one's bytes with and without stalls, and without them its counters too."""
+    for seed in seeds:
+        program, name = random_program(config, seed), f"random program {seed}"
+        expected = zlib.crc32(run_on(device, program, ~Engine(0)))
+        before = dict(device.counters)
+        board.compare(f"{name}: checksum", expected, zlib.crc32(run_on(device, program)))
+        counts = counts_of(spans(config, follow(config, program.code(), 0), keep_logits=True))
+        for counter, total in device.counters.items():
+            board.compare(f"{name}: {counter}", counts[counter], total - before[counter])
+        device.stall(_STALL_PERCENT, seed)
+        board.compare(
+            f"{name}: checksum under stalls", expected, zlib.crc32(run_on(device, program))
+        )
+        device.stall(0)
 
 
 def _with_waits(

@@ -131,15 +131,7 @@ class _Recorder:
         ):
             raise AcceleratorError(f"{self._doing} has a race, which is a fault in hwsim: {hazard}")
         self._compute(program, arguments)
-        entries = dict(
-            zip(
-                Entry._fields, np.array([self._entries or [Entry(0)]]).T.swapaxes(1, 2), strict=True
-            )
-        )
-        given = np.array([arguments], np.int64)
-        counts = programs.total(
-            [programs.count_runs(executable, program, given, entries, keep_logits)]
-        )
+        counts = programs.count_run(executable, program, arguments, self._entries, keep_logits)
         self._start(executable.programs[program].address, arguments, keep_logits)
         self.actions.append({"do": "wait", "cycles": counts["cycles"]})
         self.get("status", registers.DONE)

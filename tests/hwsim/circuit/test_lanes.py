@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hwsim.export.rendering import render
 
 from hwsim import Design, InputError, Machine
 from hwsim.circuit.top_level import make_circuit
+from hwsim.export.deliverables import render
 
 SMALL = Design().with_settings({"array": "6x4", "bits": 4, "bus_bits": 32, "token_ranges": True})
 ROW_UNITS = ("softmax", "norm", "activation", "elementwise", "token_range")

@@ -9,18 +9,24 @@ import numpy as np
 import pytest
 import transformers
 
+from benchmarks.accelerator import NARROW_BUS, SPEEDUP, TABLE
 from hwsim import Design, InputError, Machine, Numerics
 from hwsim.circuit.sizing import accelerator_config
 from hwsim.compiler import compile_graph, packing
 from hwsim.compiler.memory_map import Kind
+from hwsim.compiler.segments import Entry
 from hwsim.cost.counting import programs
+from hwsim.cost.counting.timeline import counts_of, timeline
 from hwsim.cost.counting.workload import schedule
 from hwsim.cost.estimate import integer_cost
 from hwsim.cost.technologies.loading import load_technology
 from hwsim.quantization.shape_only import shape_only_graph
 from hwsim.tasks.task import Decoded
+from hwsim.verification.hazards import find_hazards
 from hwsim_rtl.accelerator import timing
-from tests.tiny_models import tiny_checkpoint
+from hwsim_rtl.accelerator.dma import first_word_cycles
+from hwsim_rtl.accelerator.stream_engine import SETUP
+from tests.tiny_models import FAMILIES, tiny_checkpoint
 
 
 @pytest.fixture(scope="module")
@@ -52,10 +58,113 @@ def test_a_matrix_is_packed_tile_by_tile_at_its_true_width():
 def test_one_token_through_a_layer_by_hand():
     """512 by 2048 at 6 bits is 49,152 words, and the bus sets the pace."""
     config = accelerator_config(Design().with_settings({"bits": 6}))
-    sizes = {"rows": 1, "columns": 2048, "inputs": 512, "bits": 6, "run": 1, "centred": 0}
-    first_word, unpacking, last_row, last_strip = 20 + 3, 2, 1 + 4, 16 + 7
-    expected = timing.Work(first_word + unpacking + 49_152 + last_row + last_strip, 49_152 * 16)
-    assert timing.work(config, "matmul", sizes, on_chip=False) == expected
+    fields = {"columns": 2048, "inputs": 512, "bits": 6}
+    [work] = timing.work(config, "matmul", fields, keep_logits=False).values()
+    a, first_beat = config.array, first_word_cycles(config) + 2
+    last_row, last_strip = 1 + a.mac_latency, 16 // 2 + a.drain_latency
+    assert work.cycles == SETUP + 1 + first_beat + 49_152 + last_row + last_strip
+    assert work.counts["read_bytes"] == 49_152 * 16
+
+
+@pytest.mark.parametrize("row", TABLE, ids=str)
+def test_t5_small_keeps_close_to_the_roofline(t5_small, row):
+    assert row.roofline_cycles < row.cycles(t5_small(8)[0]) <= row.at_most * row.roofline_cycles
+
+
+def test_weights_on_the_chip_outrun_the_bus(t5_small):
+    small, large = (row.cycles(t5_small(8)[0]) for row in NARROW_BUS)
+    assert small >= SPEEDUP * large
+
+
+def test_a_batch_reads_the_encoders_weights_once(t5_small):
+    graph, design = t5_small(8)
+    design = design.with_settings({"array": "64x64", "sram_kib": 4096, "bus_bits": 512})
+    workload = schedule([Decoded.from_lengths(16, 1)] * 8, batch=8)
+    batched = integer_cost(graph, design, workload, load_technology()).to_dict()["encoder"]
+    assert (
+        batched["dram_bytes"] < 1.2 * cost(graph, design, 16, 1).to_dict()["encoder"]["dram_bytes"]
+    )
+
+
+def test_a_source_that_fits_one_block_writes_only_its_keys_and_values(t5_small):
+    executable = compile_graph(*t5_small(8))
+    rows = executable.block_rows["encode"]
+
+    def written(tokens):
+        run = programs.count_runs(executable, "encode", np.array([[tokens]]))
+        return programs.total([run])["written_bytes"] / tokens
+
+    assert written(rows) == 24 * 512 < written(rows + 1)
+
+
+def test_attention_reads_only_the_keys_and_values_that_there_are(t5_small):
+    executable = compile_graph(*t5_small(8))
+
+    def read(source_tokens):
+        lengths = {"source_tokens": np.array([[source_tokens]])}
+        run = programs.count_runs(executable, "decode", np.array([[1, 0]]), lengths)
+        return programs.total([run])["read_bytes"]
+
+    assert read(18) - read(16) == 2 * 12 * 512
+
+
+def runs_of(executable):
+    """Each program, on several blocks of rows of different lengths."""
+    lengths = [1, 19, 2, 7]
+    batch = [
+        Entry(5, n, slot, length) for slot, length in enumerate(lengths) for n in range(length)
+    ]
+    hypotheses = [Entry(5, slot, slot // 2, lengths[slot // 2]) for slot in range(8)]
+    return [
+        ("boot", (), []),
+        ("encode", (29, 3), batch),
+        ("encode_batch", (29,), batch),
+        ("decode", (8, 17), hypotheses),
+        ("prefill", (29, 5), [Entry(5, 7, 3, 9)] * 29),
+        ("fork", (17, 0, 7), []),
+    ]
+
+
+def on_a_random_machine(seed):
+    rng = np.random.default_rng(seed)
+    lanes, options = int(rng.choice([1, 2, 4, 8])), bool(seed % 3 == 2)
+    rows, columns = (lanes * int(side) for side in rng.integers(1, 5, size=2))
+    sizes = {
+        "sram_kib": int(rng.choice([24, 64, 1024])),
+        "bus_bits": int(rng.choice([32, 128, 512])),
+    }
+    machine = Machine(rows=rows, columns=columns, lanes=lanes, **sizes)
+    numerics = Numerics(token_ranges=options, runtime_rotation=options)
+    graph = tiny_checkpoint(FAMILIES[seed % len(FAMILIES)], numerics).graph
+    return compile_graph(graph, Design(numerics, machine), batch=4, beam=2, prefill=True)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_no_program_has_a_hazard_and_both_cycle_models_agree(seed):
+    executable = on_a_random_machine(seed)
+    for program, arguments, entries in runs_of(executable):
+        steps = executable.follow(program, arguments, entries)
+        assert list(find_hazards(executable.config, steps)) == []
+        one_by_one = counts_of(timeline(executable, program, arguments, entries))
+        at_once = programs.count_run(executable, program, arguments, entries)
+        assert programs.counters(at_once) == programs.counters(one_by_one)
+
+
+def test_t5_small_has_no_hazard(t5_small):
+    executable = compile_graph(*t5_small(8), batch=4, beam=2, prefill=True)
+    for run in runs_of(executable):
+        assert list(find_hazards(executable.config, executable.follow(*run))) == []
+
+
+def test_the_checker_finds_each_kind_of_missing_wait():
+    executable, found = on_a_random_machine(1), set()
+    for run in runs_of(executable):
+        steps = [
+            step._replace(fields={**step.fields, "wait": 0}) for step in executable.follow(*run)
+        ]
+        found |= {hazard.memory for hazard in find_hazards(executable.config, steps)}
+    assert found >= {"the vectors", "the operands", "the vector_params"}
+    assert found & {"main memory", "the weight SRAM"}
 
 
 @pytest.mark.parametrize("bits", [6, 8])
@@ -94,10 +203,12 @@ def test_traffic_never_rises_with_sram_and_ends_as_what_must_cross_the_bus():
     # In the end a step reads only its program and its entry, and writes only its argmax result.
     executable = compile_graph(graph, designs[-1])
     assert all(r.on_chip for r in executable.memory.regions.values() if r.kind <= Kind.SCRATCH)
-    step = programs.count_runs(executable, "decode", np.array([[1, 5]]), np.array([[11]]))
+    step = programs.count_runs(
+        executable, "decode", np.array([[1, 5]]), {"source_tokens": np.array([[11]])}
+    )
     others = {key: counts for key, counts in step.items() if key[1] not in ("sequencer", "gather")}
-    assert programs.total([others]).written_bytes == 4
-    assert {key[0] for key, counts in others.items() if counts.read_bytes} <= {"decoder.embed"}
+    assert programs.total([others])["written_bytes"] == 4
+    assert {key[0] for key, counts in others.items() if counts["read_bytes"]} <= {"decoder.embed"}
 
 
 def test_a_small_machine_is_told_the_least_sram_that_would_do(t5_small):
@@ -105,12 +216,14 @@ def test_a_small_machine_is_told_the_least_sram_that_would_do(t5_small):
     with pytest.raises(InputError, match="add --set sram_kib=") as refusal:
         compile_graph(graph, design.with_settings({"sram_kib": 8}))
     least = int(re.search(r"sram_kib=(\d+)", str(refusal.value))[1])
-    assert compile_graph(graph, design.with_settings({"sram_kib": least})).block_rows >= 1
+    assert compile_graph(graph, design.with_settings({"sram_kib": least})).block_rows["decode"] == 1
     with pytest.raises(InputError, match=f"needs {least} KiB"):
         compile_graph(graph, design.with_settings({"sram_kib": least - 1}))
 
 
-def test_caches_beyond_the_address_space_are_refused(t5_small):
+def test_addresses_reach_past_two_gib_and_caches_beyond_four_are_refused(t5_small):
+    executable = compile_graph(*t5_small(8), batch=200)
+    assert executable.address_of("logits") > 2**31 and executable.code
     with pytest.raises(InputError, match="lower the batch"):
         compile_graph(*t5_small(8), batch=256, beam=4)
 
