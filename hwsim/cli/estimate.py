@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
-from hwsim.cli import options
+from hwsim.cli import exit_status, options
 from hwsim.errors import InputError
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ def run(arguments: options.Arguments) -> int:
         options.print_json(record.to_dict())
     else:
         print(estimates.as_text(record))
-    return options.DONE
+    return exit_status.DONE
 
 
 def _from_text(arguments: options.Arguments) -> Estimate:

@@ -1,17 +1,152 @@
-"""What `hwsim sweep` and `hwsim search` share: a folder of results, and how they end."""
+"""`hwsim sweep`, `hwsim search` and `hwsim report`: the commands that write a folder of results."""
 
 from __future__ import annotations
 
 import argparse
 from typing import TYPE_CHECKING, Any
 
-from hwsim.cli import options
+from hwsim.cli import exit_status, options
+from hwsim.defaults import SEARCH_FOLDER, SWEEP_FOLDER
 
 if TYPE_CHECKING:
     from hwsim.report.notebook import ResultsDict
 
 
-def add_run_options(parser: argparse.ArgumentParser, folder: str) -> None:
+def register(commands: options.Commands) -> None:
+    summary = "measure BLEU, memory and energy at each width, check its RTL, and write a report"
+    parser = options.add_command(commands, "sweep", summary, run_sweep)
+    options.explain(
+        parser,
+        "BLEU scores translations against correct ones, from 0 to 100, and higher is better. KL "
+        "(divergence) says how far the predictions are from the float model's, and 0 is no "
+        "change. A token is a word or a part of one. A point is one design of the sweep. A sweep "
+        "that is stopped resumes when it is run again.",
+        "--bits 4,w4a8,8 --source test.en --reference test.de",
+    )
+    _add_run_options(parser, SWEEP_FOLDER)
+    options.add_grid_options(parser)
+    options.add_beam_option(options.add_testset_options(parser))
+    options.add_model_options(parser)
+    options.add_cost_options(parser)
+
+    summary = "find the cheapest widths and machine within a BLEU budget, and write a report"
+    parser = options.add_command(commands, "search", summary, run_search)
+    options.explain(
+        parser,
+        "BLEU scores translations against correct ones, from 0 to 100, and higher is better. The "
+        "search chooses each layer's width, the datapath's inner widths and the machine. It ranks "
+        "designs by KL (divergence), which says how far their predictions are from the float "
+        "model's, and checks the best by BLEU.",
+        "--max-bleu-loss 0.5 --devset wmt13 --testset wmt14/full",
+    )
+    _add_run_options(parser, SEARCH_FOLDER)
+
+    group = parser.add_argument_group("goal")
+    group.add_argument(
+        "--max-bleu-loss",
+        type=float,
+        required=True,
+        metavar="BLEU",
+        help="the most BLEU points to lose against the float32 model, such as 0.5",
+    )
+    group.add_argument(
+        "--minimize",
+        type=str.lower,
+        default="energy",
+        metavar="energy|onchip-energy|memory|area",
+        help="energy per token, the same without DRAM, the bytes of the weights and key-value "
+        "cache, or the area of logic and SRAM (default: %(default)s)",
+    )
+    group.add_argument(
+        "--max-area-mm2",
+        type=float,
+        metavar="AREA",
+        help="the most logic and SRAM, in square mm (default: that of the 8-bit design)",
+    )
+    group.add_argument(
+        "--max-latency-ms",
+        type=float,
+        metavar="TIME",
+        help="the longest mean time for a batch, in ms (default: that of the 8-bit design)",
+    )
+    group = options.add_design_options(parser)
+    group.description = f"{group.description} The search holds fixed whatever you set here."
+
+    group = parser.add_argument_group(
+        "development set",
+        "The text that guides the choice. Without one, a search runs on a small built-in sample "
+        "and recommends nothing.",
+    )
+    options.add_dataset_options(group, "--devset", "--dev-", "wmt13")
+    group = options.add_testset_options(parser)
+    group.title = "test set"
+    group.description = (
+        "Only the chosen design and the single-width baselines are scored on it. "
+        "--limit cuts both sets."
+    )
+    options.add_beam_option(group)
+    options.add_model_options(parser)
+    options.add_cost_options(parser)
+
+    summary = "render the tables, figures and page again from the results of sweeps or a search"
+    parser = options.add_command(commands, "report", summary, run_report)
+    options.explain(
+        parser,
+        "It measures nothing again. Given several runs, it puts their designs side by side.",
+        "out/sweep out/search --out out/both",
+    )
+    parser.add_argument(
+        "results",
+        type=options.path,
+        nargs="+",
+        metavar="RESULTS",
+        help="a results.json, or its folder; several must share one model and test set",
+    )
+    parser.add_argument(
+        "--out", type=options.path, required=True, metavar="DIR", help="the folder to write"
+    )
+    parser.add_argument(
+        "--overwrite", action="store_true", help="replace other results in that folder"
+    )
+
+
+def run_sweep(arguments: options.Arguments) -> int:
+    from hwsim.explore.sweep import sweep
+
+    results = sweep(**options.grid_from(arguments), **_common_arguments(arguments))
+    return _finish(results, arguments)
+
+
+def run_search(arguments: options.Arguments) -> int:
+    from hwsim.explore.search.search import search
+
+    results = search(
+        max_bleu_loss=arguments.max_bleu_loss,
+        minimize=arguments.minimize,
+        max_area_mm2=arguments.max_area_mm2,
+        max_latency_ms=arguments.max_latency_ms,
+        design=arguments.design,
+        settings=options.typed_settings(arguments, ("bits", "scheme", "array")),
+        devset=arguments.devset,
+        dev_source=arguments.dev_source,
+        dev_references=arguments.dev_reference,
+        **_common_arguments(arguments),
+    )
+    return _finish(results, arguments)
+
+
+def run_report(arguments: options.Arguments) -> int:
+    from hwsim import progress
+    from hwsim.report.rendering import write_report
+    from hwsim.report.terminal import print_results
+
+    results = write_report(arguments.results, arguments.out, overwrite=arguments.overwrite)
+    print_results(results.record)
+    progress.note(f"The report is {arguments.out / 'report.html'}")
+    return exit_status.DONE
+
+
+def _add_run_options(parser: argparse.ArgumentParser, folder: str) -> None:
     parser.add_argument(
         "--out",
         type=options.path,
@@ -31,7 +166,7 @@ def add_run_options(parser: argparse.ArgumentParser, folder: str) -> None:
     options.add_json_option(parser)
 
 
-def common_arguments(arguments: options.Arguments) -> dict[str, Any]:
+def _common_arguments(arguments: options.Arguments) -> dict[str, Any]:
     """Those that `hwsim.sweep` and `hwsim.search` both take."""
     same = ("model", "pair", "calibration", "beam", "batch", "technology")
     return {
@@ -41,7 +176,7 @@ def common_arguments(arguments: options.Arguments) -> dict[str, Any]:
     }
 
 
-def finish(results: ResultsDict, arguments: options.Arguments) -> int:
+def _finish(results: ResultsDict, arguments: options.Arguments) -> int:
     """Print the results, and return the exit status."""
     from hwsim import progress
     from hwsim.report.terminal import print_results
@@ -57,5 +192,5 @@ def finish(results: ResultsDict, arguments: options.Arguments) -> int:
     progress.note(f"The report is {arguments.out / 'report.html'}")
     if results.mismatched:
         progress.note(f"hwsim: the RTL differs from the golden model at {results.mismatched[0]}")
-        return options.MISMATCH
-    return options.DONE
+        return exit_status.MISMATCH
+    return exit_status.DONE

@@ -8,21 +8,11 @@ from difflib import get_close_matches
 from typing import Any, NoReturn
 
 from hwsim import __version__
-from hwsim.cli import (
-    cache,
-    checkpoints,
-    crosscheck,
-    estimate,
-    hardware,
-    report,
-    search,
-    sweep,
-    synth,
-)
+from hwsim.cli import cache, checkpoints, crosscheck, estimate, exploring, hardware, synth
 from hwsim.cli.exit_status import BAD_INPUT
 from hwsim.errors import InputError
 
-_MODULES = (sweep, search, checkpoints, hardware, synth, crosscheck, estimate, report, cache)
+_MODULES = (exploring, checkpoints, hardware, synth, crosscheck, estimate, cache)
 
 
 class _Formatter(argparse.HelpFormatter):
