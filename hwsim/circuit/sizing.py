@@ -78,9 +78,12 @@ def accelerator_config(design: Design, graph: g.Graph | None = None) -> Accelera
     knots = (width_of(op.table) for op in ops if isinstance(op, g.Activation))
     requantizer = replace(array.requantizer, bias_bits=bias_bits)
     rounding, residual_bits = numerics.rounding, numerics.residual_bits
+    stage_bits = 1 if numerics.token_ranges else 0
+    if numerics.runtime_rotation:
+        stage_bits = ROTATION_BITS
     # The vector memory's codes are signed, so an unsigned one needs a bit more.
     code_bits = max(
-        residual_bits + max(numerics.token_ranges, ROTATION_BITS * numerics.runtime_rotation),
+        residual_bits + stage_bits,
         numerics.score_bits,
         array.weight_bits + 1,
         array.activation_bits + 1,

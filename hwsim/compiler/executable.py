@@ -16,7 +16,7 @@ from hwsim.design import Design
 from hwsim.design.limits import check_batch, check_beam
 from hwsim.errors import InputError
 from hwsim.ir import graph as g
-from hwsim.ir.checkpoint import MAX_STEPS
+from hwsim.ir.generation import MAX_STEPS
 from hwsim_rtl import isa
 from hwsim_rtl.accelerator import AcceleratorConfig
 

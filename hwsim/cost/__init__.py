@@ -1,5 +1,4 @@
 """Memory, cycles and energy. docs/cost.md gives the method.
 
-Counting yields `Work` (in `arithmetic`) and `Timing` (in `compiled`, or for the float model in
-`roofline`), and knows no technology. Pricing (`energy`) reads those counts, and knows no graph.
+`counting` knows no technology. `pricing` reads its counts, and knows no graph.
 """

@@ -9,10 +9,9 @@ from typing import Any
 from hwsim.compiler import compile_graph
 from hwsim.cost.counting import cycles as cycle_model
 from hwsim.cost.counting import roofline
-from hwsim.cost.counting.activity import Activity, Movement, Parts, Timing
-from hwsim.cost.counting.footprint import Footprint, measure
+from hwsim.cost.counting.activity import Activity, ByLayerAndUnit, CyclesAndTraffic, Timing
 from hwsim.cost.counting.operations import count_work
-from hwsim.cost.counting.tensor_sizes import Layout, float32_layout
+from hwsim.cost.counting.tensor_sizes import Footprint, Layout, float32_layout, footprint_of
 from hwsim.cost.counting.workload import Workload, schedule
 from hwsim.cost.pricing.chip import Chip, size_chip
 from hwsim.cost.pricing.energy import Energy, price_activity
@@ -22,7 +21,8 @@ from hwsim.design.limits import MAX_TOKENS, check_batch, check_beam, check_count
 from hwsim.design.numerics import MAX_OPERAND_BITS
 from hwsim.errors import InputError
 from hwsim.ir import graph as g
-from hwsim.ir.checkpoint import MAX_STEPS, Checkpoint, as_checkpoint
+from hwsim.ir.checkpoint import Checkpoint, as_checkpoint
+from hwsim.ir.generation import MAX_STEPS
 from hwsim.results.costs import Costs, EstimateRecord, MachineRecord, Part, Phase, PhaseParts
 from hwsim.tasks.task import Decoded
 from hwsim.tasks.translation.translate import translate
@@ -50,7 +50,7 @@ class Estimate:
     decoder: Activity
     # Where the cycles and the traffic come from.
     basis: str
-    parts: dict[str, Parts] | None = None
+    parts: dict[str, ByLayerAndUnit] | None = None
     model: str | None = None
     float32: "Estimate | None" = None
     # The translations that were cut off at the length limit.
@@ -150,7 +150,7 @@ class Estimate:
         )
 
     def breakdown(self) -> dict[str, PhaseParts]:
-        def listed(movements: dict[str, Movement]) -> dict[str, Part]:
+        def listed(movements: dict[str, CyclesAndTraffic]) -> dict[str, Part]:
             return {n: Part(cycles=m.cycles, dram_bytes=m.dram_bytes) for n, m in movements.items()}
 
         return {
@@ -300,7 +300,7 @@ def _cost(
         technology=technology,
         workload=workload,
         chip=chip,
-        footprint=measure(layout, workload),
+        footprint=footprint_of(layout, workload),
         encoder=activity(g.ENCODE),
         decoder=activity(g.DECODE_STEP),
         basis=timing.basis,

@@ -179,7 +179,6 @@ def _checked_texts(
     language: str,
 ) -> list[str]:
     """Refuse a line that is too long, and return every line that the quantizer may see."""
-    from hwsim.models.baseline import tokenize
     from hwsim.quantization.calibration.calibrate import calibration_sentences
     from hwsim.quantization.qat.distillation import choose_text
 
@@ -188,7 +187,7 @@ def _checked_texts(
     if learning:
         used += [source for source, _ in choose_text(learning, seen)]
         seen = [*seen, *(source for source, _ in learning.pairs())]
-    tokenize(model, used)
+    model.tokenize(used)
     return seen
 
 

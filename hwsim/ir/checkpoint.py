@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, fields, make_dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -11,18 +12,17 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save as serialize
 
-from hwsim import progress
 from hwsim.cache import fingerprint
 from hwsim.design import Design, Numerics
 from hwsim.errors import InputError
 from hwsim.files import output_file, prefix_errors, validated
 from hwsim.ir.formats import Format
+from hwsim.ir.generation import Generation
 from hwsim.ir.graph import DECODE_STEP, ENCODE, KINDS, LOGITS, Array, EntryPoint, Graph, Op
 from hwsim.ir.tokenizer import Tokenizer, TokenizerKind
 from hwsim.ir.validity import check_graph
 
 FORMAT = 1
-MAX_STEPS = 256
 _CURE = "copy or quantize it again"
 
 
@@ -41,40 +41,6 @@ class Architecture:
     embedding_norm: bool
 
 
-@dataclass(frozen=True)
-class Generation:
-    """The special tokens, limits and rules of decoding, for the float and the integer model."""
-
-    start: int
-    end: int
-    banned: tuple[int, ...]
-    forced_first: int | None
-    max_length: int
-    length_penalty: float = 1.0
-    early_stopping: bool | Literal["never"] = True
-    # The model's settings that hwsim does not follow, each as "name=value".
-    ignored: tuple[str, ...] = ()
-
-    def step_limit(self, source_tokens: int) -> int:
-        """The most tokens that a source of this length may yield."""
-        return min(2 * source_tokens + 16, MAX_STEPS, self.max_length - 1)
-
-    def merit(self, score: float, tokens: int) -> float:
-        """What beam search compares hypotheses of different lengths by."""
-        return float(score / tokens**self.length_penalty)
-
-    def gives_up(self, score: float, steps: int, step_limit: int, to_beat: float) -> bool:
-        """Whether beam search stops, given its best live `score` and enough finished hypotheses."""
-        hopeful = self.early_stopping == "never" and self.length_penalty > 0
-        merit = self.merit(score, step_limit if hopeful else steps)
-        return self.early_stopping is True or merit <= to_beat
-
-    def note_ignored(self) -> None:
-        if self.ignored:
-            names = ", ".join(self.ignored)
-            progress.note(f"note: these generation settings of the model are not followed: {names}")
-
-
 @dataclass(frozen=True, eq=False)
 class Checkpoint:
     """All that is needed to translate."""
@@ -91,6 +57,9 @@ class Checkpoint:
 
     def __repr__(self) -> str:
         return f"<Checkpoint {self.origin.get('model')} {self.numerics.name}>"
+
+    def tokenize(self, lines: Sequence[str]) -> list[list[int]]:
+        return self.tokenizer.encode_lines(lines, self.generation.max_length, numbered=True)
 
     def contents(self) -> tuple[dict[str, Any], dict[str, Array]]:
         """The manifest and the tensors, as the file holds them."""

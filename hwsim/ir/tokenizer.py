@@ -7,6 +7,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
+from hwsim.errors import InputError
+from hwsim.files.corpus import check_lines
+
 TokenizerKind = Literal["tokenizers", "marian"]
 
 # What `clean_up_tokenization_spaces` takes the spaces out of, in order.
@@ -34,6 +37,26 @@ class Tokenizer:
     def encode(self, sentences: Sequence[str]) -> list[list[int]]:
         """The model's input for each sentence, with the prefix and the special tokens."""
         return [self._codec.encode(self.prefix, _one_line(text), "source") for text in sentences]
+
+    def encode_lines(self, lines: Sequence[str], limit: int, numbered: bool) -> list[list[int]]:
+        """As `encode`, but a blank line has no tokens, and one of over `limit` is refused.
+
+        The message gives the line's number if the lines are `numbered` as the user knows them.
+        """
+        if isinstance(lines, str):
+            raise InputError("the sentences are one string: give a list, with one sentence in each")
+        check_lines(lines, "the sentences")
+        encoded = []
+        for number, line in enumerate(lines, start=1):
+            tokens = self.encode([line])[0] if line.strip() else []
+            if len(tokens) > limit:
+                which = f"line {number}" if numbered else f"the line that starts {line[:40]!r}"
+                raise InputError(
+                    f"{which} has {len(tokens)} tokens, and this model takes at most {limit}: "
+                    "put one sentence on each line"
+                )
+            encoded.append(tokens)
+        return encoded
 
     def encode_targets(self, sentences: Sequence[str]) -> list[list[int]]:
         """The tokens that the model would have to yield for each sentence."""

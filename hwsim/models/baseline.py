@@ -11,11 +11,9 @@ from torch.nn.utils.rnn import pad_sequence
 
 from hwsim import progress
 from hwsim.cache import cached_json, fingerprint
-from hwsim.errors import InputError
-from hwsim.files.corpus import check_lines
+from hwsim.ir.generation import BeamSearch, Candidate, candidate_count
 from hwsim.models.forward import Example
 from hwsim.models.loading import Model
-from hwsim.models.network import Gather
 
 _TOKENS_PER_BATCH = 4096
 _ROWS_PER_BATCH = 128
@@ -36,7 +34,7 @@ def translate_float(
     model: Model, sentences: Sequence[str], beam: int = 1, remote: RemoteDecoder | None = None
 ) -> FloatTranslation:
     """Translate each sentence. A blank one gives a blank one, and lengths of 0."""
-    sources = tokenize(model, sentences)
+    sources = model.tokenize(sentences)
     outputs = decode_float(model, sources, beam, remote)
     return FloatTranslation(
         translations=model.tokenizer.decode(outputs),
@@ -44,27 +42,6 @@ def translate_float(
         output_lengths=[len(output) for output in outputs],
         capped=sum(output[-1] != model.generation.end for output in outputs if output),
     )
-
-
-def tokenize(model: Model, sentences: Sequence[str]) -> list[list[int]]:
-    """Each sentence's tokens, and none for a blank one. Refuses one that the model cannot take."""
-    check_lines(sentences, "the sentences")
-    vocabulary = len(model.network.node("encoder.embed", Gather).table)
-    sources = []
-    for sentence in sentences:
-        source = model.tokenizer.encode([sentence])[0] if sentence.strip() else []
-        if len(source) > model.generation.max_length:
-            raise InputError(
-                f"the line that starts {sentence[:40]!r} has {len(source)} tokens, and the limit "
-                f"is {model.generation.max_length}: put one sentence on each line"
-            )
-        if max(source, default=0) >= vocabulary:
-            raise InputError(
-                f"the line that starts {sentence[:40]!r} has token {max(source)}, and the model "
-                f"has only {vocabulary}: use the tokenizer that it was trained with"
-            )
-        sources.append(source)
-    return sources
 
 
 def decode_float(
@@ -76,7 +53,7 @@ def decode_float(
         outputs = []
         with progress.bar("float32", sum(map(len, batches)), "sentence") as bar:
             for batch in batches:
-                searches = [_Search(model, len(source), beam) for source in batch]
+                searches = [BeamSearch(model.generation, len(source), beam) for source in batch]
                 _run(model, batch, searches)
                 outputs.append([search.best() for search in searches])
                 bar.update(len(batch))
@@ -93,7 +70,7 @@ def decode_float(
 
 def float_examples(model: Model, sentences: Sequence[str]) -> list[Example]:
     """Each sentence with the float model's own translation as the decoder's input."""
-    sources = [source for source in tokenize(model, sentences) if source]
+    sources = [source for source in model.tokenize(sentences) if source]
     outputs = decode_float(model, sources)
     start = model.generation.start
     return [
@@ -120,57 +97,13 @@ def _batches(sources: list[list[int]], beam: int) -> list[list[int]]:
     return [batch for batch in batches if batch]
 
 
-class _Search:
-    """One sentence's beam search on real log-probabilities. A beam of 1 is greedy search."""
-
-    def __init__(self, model: Model, source_tokens: int, width: int) -> None:
-        self.generation, self.end, self.width = model.generation, model.generation.end, width
-        self.limit = model.generation.step_limit(source_tokens)
-        self.live: list[tuple[float, list[int]]] = [(0.0, [])]
-        self.finished: list[tuple[float, list[int]]] = []
-
-    def advance(self, scores: list[list[float]], tokens: list[list[int]]) -> list[int]:
-        """Take each live hypothesis's best continuations. Returns the new hypotheses' parents."""
-        ranking = sorted(
-            (-(self.live[parent][0] + score), parent, token)
-            for parent in range(len(self.live))
-            for score, token in zip(scores[parent], tokens[parent], strict=True)
-            if score > -torch.inf
-        )
-        live: list[tuple[float, list[int]]] = []
-        parents: list[int] = []
-        for rank, (cost, parent, token) in enumerate(ranking):
-            hypothesis = (-cost, [*self.live[parent][1], token])
-            if token == self.end and rank < self.width:
-                self.finished.append(hypothesis)
-            elif token != self.end and len(parents) < self.width:
-                live.append(hypothesis)
-                parents.append(parent)
-        self.live = live
-        if live and len(live[0][1]) == self.limit:
-            self.finished += live
-            self.live = []
-        elif live and len(self.finished) >= self.width:
-            score, best = live[0]
-            to_beat = sorted(map(self._merit, self.finished))[-self.width]
-            if self.width == 1 or self.generation.gives_up(score, len(best), self.limit, to_beat):
-                self.live = []
-        return parents[: len(self.live)]
-
-    def best(self) -> list[int]:
-        return max(self.finished, key=self._merit)[1]
-
-    def _merit(self, hypothesis: tuple[float, list[int]]) -> float:
-        return self.generation.merit(hypothesis[0], len(hypothesis[1]))
-
-
 @torch.inference_mode()
-def _run(model: Model, sources: list[list[int]], searches: list[_Search]) -> None:
+def _run(model: Model, sources: list[list[int]], searches: list[BeamSearch]) -> None:
     """Step the searches to their ends, dropping finished ones from the batch."""
     ids = pad_sequence([torch.tensor(source) for source in sources], batch_first=True)
     mask = torch.arange(ids.shape[1]) < torch.tensor([len(source) for source in sources])[:, None]
     memory = model.module.get_encoder()(input_ids=ids, attention_mask=mask).last_hidden_state
-    width = searches[0].width
+    width = searches[0].beam
     tokens = torch.full((len(sources), 1), model.generation.start)
     rows = list(range(len(sources)))  # The batch row of each live hypothesis.
     cache: Any = None
@@ -182,30 +115,30 @@ def _run(model: Model, sources: list[list[int]], searches: list[_Search]) -> Non
             cache=cache,
             use_cache=True,
         )
-        scores, best = _continuations(model, step.logits[:, 0], width, first=cache is None)
+        candidates = _candidates(step.logits[:, 0], searches[0])
         cache, remaining, rows = step.cache, iter(rows), []
         for search in searches:
             own = [next(remaining) for _ in search.live]
-            parents = search.advance([scores[row] for row in own], [best[row] for row in own])
-            rows += [own[parent] for parent in parents]
+            search.advance([candidates[row] for row in own])
+            rows += [own[hypothesis.parent] for hypothesis in search.live]
         searches = [search for search in searches if search.live]
         # Copying the cache costs more than a step, so greedy search lets some dead rows ride along.
         if rows and (width > 1 or len(rows) < 0.8 * len(tokens)):
             kept, rows = torch.tensor(rows), list(range(len(rows)))
             cache.reorder_cache(kept)
             memory, mask, tokens = memory[kept], mask[kept], tokens[kept]
-        latest = [hypothesis[-1] for search in searches for _, hypothesis in search.live]
+        latest = [hypothesis.tokens[-1] for search in searches for hypothesis in search.live]
         tokens[rows, 0] = torch.tensor(latest, dtype=torch.long)
 
 
-def _continuations(
-    model: Model, logits: Tensor, width: int, first: bool
-) -> tuple[list[list[float]], list[list[int]]]:
-    """The scores and tokens of each row's best allowed continuations."""
-    if first and model.generation.forced_first is not None:
-        logits[:, torch.arange(logits.shape[1]) != model.generation.forced_first] = -torch.inf
-    else:
-        logits[:, list(model.generation.banned)] = -torch.inf
-    scores = logits.log_softmax(-1) if width > 1 else logits
-    values, tokens = scores.topk(min(width + 1, scores.shape[1]))
-    return values.tolist(), tokens.tolist()
+def _candidates(logits: Tensor, search: BeamSearch) -> list[list[Candidate]]:
+    """Each row's best allowed tokens. All the searches are at the same step as this one."""
+    if search.forced is not None:
+        return [[(search.forced, 0)]] * len(logits)
+    logits[:, list(search.generation.banned)] = -torch.inf
+    if search.beam == 1:
+        return [[(token, 0)] for token in logits.argmax(-1).tolist()]
+    allowed = logits.shape[1] - len(search.generation.banned)
+    scores, tokens = logits.log_softmax(-1).topk(min(candidate_count(search.beam), allowed))
+    rows = zip(tokens.tolist(), scores.tolist(), strict=True)
+    return [list(zip(*row, strict=True)) for row in rows]

@@ -5,7 +5,7 @@ from typing import Any
 
 from hwsim.design.limits import MAX_TOKENS
 from hwsim.errors import InputError
-from hwsim.ir.checkpoint import Generation
+from hwsim.ir.generation import Generation
 
 # A hypothesis's length to this power is well inside double precision.
 MAX_LENGTH_PENALTY = 100

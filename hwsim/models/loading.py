@@ -5,7 +5,7 @@ import os
 import pickle
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,13 +20,15 @@ from transformers.utils import cached_file
 from hwsim import defaults
 from hwsim.cache import fingerprint
 from hwsim.errors import InputError
-from hwsim.ir.checkpoint import Architecture, Generation
+from hwsim.ir.checkpoint import Architecture
+from hwsim.ir.generation import Generation
+from hwsim.ir.graph import TOKENS
 from hwsim.ir.tokenizer import Tokenizer
 from hwsim.models import text
 from hwsim.models.families import marian, t5
 from hwsim.models.generation import read_generation
 from hwsim.models.languages import parse_pair
-from hwsim.models.network import Network
+from hwsim.models.network import Gather, Network
 
 FAMILIES: dict[str, ModuleType] = {"t5": t5, "marian": marian, "bart": marian}
 _WHAT_IS_TAKEN = "a Hugging Face name, or a folder that save_pretrained wrote"
@@ -58,6 +60,18 @@ class Model:
     def parameters(self) -> int:
         """How many there are, with a tied table counted once."""
         return sum(parameter.numel() for parameter in self.module.parameters())
+
+    def tokenize(self, lines: Sequence[str]) -> list[list[int]]:
+        """Each line's tokens, and none for a blank one. Refuses one that the model cannot take."""
+        sources = self.tokenizer.encode_lines(lines, self.generation.max_length, numbered=False)
+        table = next(n.table for n in self.network.of_kind(Gather) if n.inputs == (TOKENS,))
+        for line, source in zip(lines, sources, strict=True):
+            if max(source, default=0) >= len(table):
+                raise InputError(
+                    f"the line that starts {line[:40]!r} has token {max(source)}, and the model "
+                    f"has only {len(table)}: use the tokenizer that it was trained with"
+                )
+        return sources
 
     @cached_property
     def digest(self) -> str:

@@ -92,7 +92,7 @@ def layer_sensitivities(
 ) -> list[list[float]]:
     """For each plan and layer, nats a token. The plans must be of one network.
 
-    The draws are seeded, so the harms of plans that are measured apart have the same noise.
+    The draws are seeded, so the figures of plans that are measured apart have the same noise.
     """
     generator = torch.Generator().manual_seed(0)
     members = [(*layer.nodes, *layer.tied) for layer in layers]

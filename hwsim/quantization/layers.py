@@ -32,8 +32,9 @@ def layers_of(network: n.Network) -> list[Layer]:
     for name, node in network.nodes.items():
         if isinstance(node, n.Linear):
             members.setdefault(("linear", node.inputs[0]), []).append(name)
-        elif isinstance(node, n.Scores | n.Context):
-            members.setdefault(("attention", name.rpartition(".")[0]), []).append(name)
+        elif isinstance(node, n.Context):
+            [scores] = network.nodes[node.inputs[0]].inputs
+            members["attention", name] = [scores, name]
         elif isinstance(node, n.Gather) and name not in tied:
             members.setdefault(("table", id(node.table)), []).append(name)
     return [

@@ -8,7 +8,7 @@ from hwsim.cache import cached_file, entry_path, fingerprint, remove
 from hwsim.design import Design, Numerics
 from hwsim.errors import InputError
 from hwsim.ir.checkpoint import Checkpoint, load_checkpoint
-from hwsim.models.baseline import float_examples, tokenize
+from hwsim.models.baseline import float_examples
 from hwsim.models.loading import Model
 from hwsim.quantization.calibration.calibrate import calibrate, calibration_sentences
 from hwsim.quantization.calibration.text import calibration_text
@@ -41,7 +41,7 @@ def quantize(
     text = []
     if learning:
         text = choose_text(learning, calibration_text(calibration, model.source_language, maxsize))
-        tokenize(model, [source for source, _ in text])  # Refuses a line that is too long.
+        model.tokenize([source for source, _ in text])  # Refuses a line that is too long.
         origin["learning"] = {
             "steps": learning.steps,
             "seed": learning.seed,

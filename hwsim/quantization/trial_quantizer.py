@@ -27,7 +27,7 @@ class TrialQuantizer:
     """Gives what `quantize` gives without learning, but stores nothing on disk.
 
     Rounding the weights is most of the work, and is skipped where a change cannot affect it.
-    All drafts must have the scheme and the run-time stages of `numerics`.
+    All trials must have the scheme and the run-time stages of `numerics`.
     """
 
     def __init__(self, model: Model, numerics: Numerics, calibration: str | Path | None) -> None:

@@ -15,7 +15,7 @@ from hwsim.backends.decoding import Output, Search
 from hwsim.backends.fast.program import Program
 from hwsim.backends.fast.ranking import Ranker
 from hwsim.backends.fast.workspace import Capacity, Row, Workspace
-from hwsim.ir.checkpoint import Generation
+from hwsim.ir.generation import Generation
 from hwsim.ir.graph import LOGITS, Array
 
 # Enough rows that the arithmetic hides the reading of the weights.

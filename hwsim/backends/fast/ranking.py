@@ -5,14 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from hwsim.backends.decoding import (
-    MASS_TABLE,
-    SCORE_FRACTION_BITS,
-    Candidate,
-    candidate_count,
-    log_mass,
-)
+from hwsim.backends.decoding import MASS_TABLE, SCORE_FRACTION_BITS, log_mass
 from hwsim.backends.fast.binding import ffi, pointer
+from hwsim.ir.generation import Candidate, candidate_count
 from hwsim.ir.graph import Array
 
 

@@ -13,7 +13,8 @@ from hwsim.circuit.top_level import make_circuit
 from hwsim.compiler import compile_graph
 from hwsim.compiler.emitter import Entry
 from hwsim.design import Design, Machine
-from hwsim.ir.checkpoint import MAX_STEPS, Checkpoint
+from hwsim.ir.checkpoint import Checkpoint
+from hwsim.ir.generation import MAX_STEPS
 from hwsim.ir.graph import Array
 
 

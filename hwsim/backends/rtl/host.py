@@ -8,7 +8,7 @@ import numpy as np
 from hwsim.backends.decoding import Output, Search
 from hwsim.compiler.emitter import Entry
 from hwsim.compiler.executable import Executable
-from hwsim.ir.checkpoint import Generation
+from hwsim.ir.generation import Generation
 from hwsim.ir.graph import Array
 
 

@@ -8,7 +8,7 @@ from hwsim.ir.ops.counts import Additive, Arithmetic
 
 
 @dataclass(frozen=True)
-class Work(Additive):
+class OperationCounts(Additive):
     """What the graph asks for, however it is scheduled.
 
     `array` is the arithmetic of the matrix products, and `logic` is all the rest.
@@ -21,7 +21,7 @@ class Work(Additive):
 
 
 @dataclass(frozen=True)
-class Movement(Additive):
+class CyclesAndTraffic(Additive):
     """What depends on how the work is scheduled on a machine."""
 
     cycles: int
@@ -32,11 +32,11 @@ class Movement(Additive):
     array_results: int = 0
 
 
-class Parts(NamedTuple):
+class ByLayerAndUnit(NamedTuple):
     """The movement of one entry point, divided up in two ways."""
 
-    layers: dict[str, Movement]
-    units: dict[str, Movement]
+    layers: dict[str, CyclesAndTraffic]
+    units: dict[str, CyclesAndTraffic]
 
 
 class Timing(NamedTuple):
@@ -44,14 +44,14 @@ class Timing(NamedTuple):
 
     basis: str
     # Both are by entry point. There are parts only where there is a program to count.
-    totals: dict[str, Movement]
-    parts: dict[str, Parts] | None = None
+    totals: dict[str, CyclesAndTraffic]
+    parts: dict[str, ByLayerAndUnit] | None = None
 
 
 @dataclass(frozen=True)
 class Activity(Additive):
-    work: Work
-    movement: Movement
+    work: OperationCounts
+    movement: CyclesAndTraffic
     roofline_cycles: int
     # The cycles in which each unit works, where there is a program to count.
     busy_cycles: Counter[str] = field(default_factory=Counter)

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from hwsim.compiler import Executable
-from hwsim.cost.counting.activity import Movement, Parts, Timing
-from hwsim.cost.counting.programs import Breakdown, Counts, count_runs, total
+from hwsim.cost.counting.activity import ByLayerAndUnit, CyclesAndTraffic, Timing
+from hwsim.cost.counting.programs import Breakdown, ProgramCounts, count_runs, total
 from hwsim.cost.counting.workload import Workload
 from hwsim.ir.graph import DECODE_STEP, ENCODE
 from hwsim.tasks.task import Decoded
@@ -66,8 +66,8 @@ def _fork_positions(sentence: Decoded) -> np.ndarray:
     return np.repeat(np.arange(len(forks)), forks)
 
 
-def movement_of(counts: Counts) -> Movement:
-    return Movement(
+def movement_of(counts: ProgramCounts) -> CyclesAndTraffic:
+    return CyclesAndTraffic(
         cycles=counts.cycles,
         sram_read_bytes=ceil_div(counts.sram_read_bits, 8),
         sram_write_bytes=ceil_div(counts.sram_written_bits, 8),
@@ -77,15 +77,17 @@ def movement_of(counts: Counts) -> Movement:
     )
 
 
-def _parts(breakdowns: Sequence[Breakdown]) -> Parts:
-    def grouped(name_of: Callable[[str, str], str]) -> dict[str, Movement]:
-        groups: dict[str, Counts] = defaultdict(Counts)
+def _parts(breakdowns: Sequence[Breakdown]) -> ByLayerAndUnit:
+    def grouped(name_of: Callable[[str, str], str]) -> dict[str, CyclesAndTraffic]:
+        groups: dict[str, ProgramCounts] = defaultdict(ProgramCounts)
         for breakdown in breakdowns:
             for key, counts in breakdown.items():
                 groups[name_of(*key)] += counts
         return {name: movement_of(counts) for name, counts in groups.items()}
 
-    return Parts(layers=grouped(lambda op, _: _layer(op)), units=grouped(lambda _, unit: unit))
+    return ByLayerAndUnit(
+        layers=grouped(lambda op, _: _layer(op)), units=grouped(lambda _, unit: unit)
+    )
 
 
 def _layer(operation: str) -> str:

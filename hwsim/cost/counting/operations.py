@@ -1,6 +1,6 @@
 """Adds up the multiplications and additions that each operation states for itself."""
 
-from hwsim.cost.counting.activity import Work
+from hwsim.cost.counting.activity import OperationCounts
 from hwsim.cost.counting.gate_counts import is_rectified
 from hwsim.cost.counting.tensor_sizes import Layout
 from hwsim.cost.counting.workload import Steps
@@ -8,7 +8,7 @@ from hwsim.ir import graph as g
 from hwsim.ir.ops.counts import Arithmetic, addition, multiplication
 
 
-def count_work(layout: Layout, ops: tuple[g.Op, ...], steps: Steps) -> Work:
+def count_work(layout: Layout, ops: tuple[g.Op, ...], steps: Steps) -> OperationCounts:
     """The arithmetic of one entry point, over all its steps."""
     macs, rectified, array, logic = 0, 0, Arithmetic(), Arithmetic()
     for op in ops:
@@ -19,7 +19,7 @@ def count_work(layout: Layout, ops: tuple[g.Op, ...], steps: Steps) -> Work:
             array += _one_mac(layout, op) * in_op
             if isinstance(op, g.Linear) and is_rectified(layout.graph.input_formats(op)[0]):
                 rectified += in_op
-    return Work(macs, array, logic, rectified)
+    return OperationCounts(macs, array, logic, rectified)
 
 
 def _one_mac(layout: Layout, op: g.Product) -> Arithmetic:

@@ -23,7 +23,7 @@ from hwsim_rtl.arithmetic import ceil_div
 
 
 @dataclass(frozen=True)
-class Counts(Additive):
+class ProgramCounts(Additive):
     """The first four are the RTL's counters. The bits are those of the SRAM's four memories.
 
     The array's weights are counted each time that they are loaded, without their padding.
@@ -44,7 +44,7 @@ class Counts(Additive):
 
 
 # By the name of an operation, and the unit that works.
-Breakdown = dict[tuple[str, str], Counts]
+Breakdown = dict[tuple[str, str], ProgramCounts]
 
 
 @dataclass
@@ -87,8 +87,8 @@ def count_runs(
     return dict(counter.breakdown)
 
 
-def total(breakdowns: Sequence[Breakdown]) -> Counts:
-    return sum((counts for each in breakdowns for counts in each.values()), Counts())
+def total(breakdowns: Sequence[Breakdown]) -> ProgramCounts:
+    return sum((counts for each in breakdowns for counts in each.values()), ProgramCounts())
 
 
 class _Counter:
@@ -99,12 +99,12 @@ class _Counter:
             keep_logits,
         )
         self.entries = executable.address_of("entries")
-        self.breakdown: Breakdown = defaultdict(Counts)
+        self.breakdown: Breakdown = defaultdict(ProgramCounts)
 
     def walk(self, instructions: Iterator[Instruction], turns: _Turns) -> None:
         """Count up to the end of the program, or of the loop that `turns` belong to."""
         # Heads differ only in their addresses, so most costs have been worked out before.
-        known: dict[Any, Counts] = {}
+        known: dict[Any, ProgramCounts] = {}
         for each in instructions:
             self.breakdown[each.label, "sequencer"] += self._fetch(turns.total(1))
             key = _cost_key(each)
@@ -119,10 +119,12 @@ class _Counter:
                 turns.registers[turns.value(each, "result")] = self._scalar(each, turns)
                 known.clear()
 
-    def _fetch(self, times: int) -> Counts:
+    def _fetch(self, times: int) -> ProgramCounts:
         c = self.config
         stalls = timing.first_word_cycles(c) - 1
-        return Counts(times * timing.fetch_cycles(c), times * stalls, times * c.instruction_bytes)
+        return ProgramCounts(
+            times * timing.fetch_cycles(c), times * stalls, times * c.instruction_bytes
+        )
 
     def _scalar(self, each: Instruction, turns: _Turns) -> Any:
         address = turns.value(each, "address")
@@ -133,7 +135,7 @@ class _Counter:
         is_length = np.all(offset == 4 * Entry._fields.index("source_tokens"))
         return self.source_tokens[turns.run, row] if is_length else 0
 
-    def _work(self, each: Instruction, turns: _Turns) -> Counts:
+    def _work(self, each: Instruction, turns: _Turns) -> ProgramCounts:
         sizes = {key: turns.value(each, key) for key in timing.SIZES}
         from_sram, to_sram = _on_chip(each, "address"), _on_chip(each, "target")
         work = timing.work(self.config, each.name, sizes, from_sram)
@@ -142,14 +144,14 @@ class _Counter:
         cycles, read, written = map(turns.total, work)
         stalls = turns.total(timing.first_word_cycles(self.config, from_sram) - 1) if read else 0
         read_bits, written_bits = map(turns.total, _scratchpad_bits(self.config, each, sizes))
-        outputs = sizes["columns"] * (each.name in PRODUCTS)
-        return Counts(
+        outputs = sizes["columns"] if each.name in PRODUCTS else 0
+        return ProgramCounts(
             cycles=cycles,
             stalls=stalls,
             read_bytes=0 if from_sram else read,
             written_bytes=0 if to_sram else written,
-            sram_read_bits=read_bits + 8 * read * from_sram,
-            sram_written_bits=written_bits + 8 * written * to_sram,
+            sram_read_bits=read_bits + (8 * read if from_sram else 0),
+            sram_written_bits=written_bits + (8 * written if to_sram else 0),
             array_weights=turns.total(outputs * sizes["inputs"]),
             array_results=turns.total(outputs * sizes["rows"]),
         )
@@ -190,7 +192,7 @@ def _scratchpad_bits(c: AcceleratorConfig, each: Instruction, sizes: Any) -> tup
         isa.Space.SCALES: c.requant_bits,
     }
     has_results = "destination" in isa.OPCODES[name].fields
-    written = elements * widths.get(each.fields.get("space", 0), 0) * has_results
+    written = elements * widths.get(each.fields.get("space", 0), 0) if has_results else 0
     if name in PRODUCTS:
         strips, tiles = ceil_div(sizes["columns"], a.columns), ceil_div(sizes["inputs"], a.rows)
         words = strips * tiles * sizes["rows"]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hwsim.cost.counting.activity import Movement, Timing
+from hwsim.cost.counting.activity import CyclesAndTraffic, Timing
 from hwsim.cost.counting.tensor_sizes import Layout
 from hwsim.cost.counting.workload import Steps, Workload
 from hwsim.design import Machine
@@ -25,7 +25,9 @@ def roofline_cycles(layout: Layout, ops: tuple[g.Op, ...], steps: Steps, machine
     return int(np.maximum(computing, _bus_cycles(compulsory, machine)).sum())
 
 
-def _movement(layout: Layout, ops: tuple[g.Op, ...], steps: Steps, machine: Machine) -> Movement:
+def _movement(
+    layout: Layout, ops: tuple[g.Op, ...], steps: Steps, machine: Machine
+) -> CyclesAndTraffic:
     constant_bytes = _constant_bytes(layout, ops, steps)
     compulsory = _compulsory_bytes(layout, ops, steps, machine)
     spilled = _spilled_bytes(layout, ops, steps, machine.sram_kib * 1024)
@@ -43,7 +45,7 @@ def _movement(layout: Layout, ops: tuple[g.Op, ...], steps: Steps, machine: Mach
         _bus_cycles(loaded + stored, machine),
     ]
     operand_bytes, result_bytes = _activation_traffic(layout, ops, steps, machine.columns)
-    return Movement(
+    return CyclesAndTraffic(
         cycles=int(np.max(roofs, axis=0).sum()),
         # As on the accelerator, what is not resident streams past the SRAM into the array.
         sram_read_bytes=int((constant_bytes + operand_bytes + stored - compulsory).sum()),

@@ -1,4 +1,4 @@
-"""A graph as it lies in memory: the packed size of each constant and each result."""
+"""A graph as it lies in memory: the packed size of each constant and result, and their totals."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hwsim.cost.counting.workload import Steps
+from hwsim.cost.counting.workload import Steps, Workload
 from hwsim.design import Numerics
 from hwsim.ir import graph as g
 from hwsim.ir.formats import Format
@@ -122,3 +122,36 @@ def float32_layout(graph: g.Graph) -> Layout:
 
     entry_points = {name: e.with_ops(convert(e.ops)) for name, e in graph.entry_points.items()}
     return Layout(replace(graph, entry_points=entry_points), None)
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """The cache and the activations are given at their largest in the workload."""
+
+    # Weight matrices and embedding tables.
+    matrix_bytes: int
+    # Multipliers, shifts, biases, gains and look-up tables.
+    scale_bytes: int
+    kv_cache_bytes: int
+    peak_activation_bytes: int
+    mean_weight_bits: float
+
+    @property
+    def weight_bytes(self) -> int:
+        """The whole stored model."""
+        return self.matrix_bytes + self.scale_bytes
+
+
+def footprint_of(layout: Layout, workload: Workload) -> Footprint:
+    stored = layout.stored()
+    matrices = [constant for constant in stored if constant.is_matrix]
+    runs = [(entry.ops, workload.steps[name]) for name, entry in layout.graph.entry_points.items()]
+    activation_bits = max(int(alive.max()) for run in runs for _, alive in layout.occupancy(*run))
+    cache_bits = max(int(layout.cache_bits(*run).max()) for run in runs)
+    return Footprint(
+        matrix_bytes=sum(matrix.packed_bytes for matrix in matrices),
+        scale_bytes=sum(constant.packed_bytes for constant in stored if not constant.is_matrix),
+        kv_cache_bytes=ceil_div(cache_bits, 8),
+        peak_activation_bytes=ceil_div(activation_bits, 8),
+        mean_weight_bits=sum(m.length * m.bits for m in matrices) / sum(m.length for m in matrices),
+    )

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from hwsim.cost.counting import gate_counts
-from hwsim.cost.counting.activity import Activity, Movement
+from hwsim.cost.counting.activity import Activity, CyclesAndTraffic
 from hwsim.cost.pricing.chip import Chip
 from hwsim.cost.technologies.characterized import Characterized, priced
 from hwsim.cost.technologies.loading import OperationTable, Technology
@@ -85,7 +85,7 @@ def price_on_chip(activity: Activity, technology: Characterized, chip: Chip) -> 
     )
 
 
-def _macros_pj(movement: Movement, technology: Characterized, chip: Chip) -> float:
+def _macros_pj(movement: CyclesAndTraffic, technology: Characterized, chip: Chip) -> float:
     def traffic_pj(memory: gate_counts.Memory, read_bytes: int, written_bytes: int) -> float:
         macro = technology.sram.macro(memory.words, memory.bits)
         return 8 * (read_bytes * macro.read_pj + written_bytes * macro.write_pj) / memory.bits

@@ -12,7 +12,7 @@ from hwsim.compiler import compile_graph
 from hwsim.cost.counting.activity import Activity
 from hwsim.cost.counting.cycles import count_workload, movement_of
 from hwsim.cost.counting.operations import count_work
-from hwsim.cost.counting.programs import Counts
+from hwsim.cost.counting.programs import ProgramCounts
 from hwsim.cost.counting.tensor_sizes import Layout
 from hwsim.cost.counting.workload import Steps, Workload
 from hwsim.cost.pricing.chip import size_chip
@@ -77,7 +77,7 @@ def _energy_by_operation(
     """As `estimate` counts and prices the whole."""
     executable = compile_graph(graph, design, batch=workload.batch, beam=workload.beam)
     runs = count_workload(executable, workload, keep_logits=workload.beam > 1)
-    counts: dict[str, Counts] = defaultdict(Counts)
+    counts: dict[str, ProgramCounts] = defaultdict(ProgramCounts)
     busy: dict[str, Counter[str]] = defaultdict(Counter)
     for breakdown in chain(*runs.values()):
         for (name, unit), part in breakdown.items():

@@ -16,7 +16,7 @@ from torch.nn import functional
 from hwsim import cache, progress
 from hwsim.design import Numerics
 from hwsim.errors import InputError
-from hwsim.models.baseline import decode_float, tokenize
+from hwsim.models.baseline import decode_float
 from hwsim.models.forward import Forward
 from hwsim.models.loading import Model
 from hwsim.quantization.plan import Plan
@@ -87,7 +87,7 @@ def learn(
 
 
 def _training_pairs(model: Model, text: Sequence[tuple[str, str | None]]) -> list[TrainingPair]:
-    sources = tokenize(model, [source for source, _ in text])
+    sources = model.tokenize([source for source, _ in text])
     references = [target for _, target in text if target is not None]
     if references:
         targets = model.tokenizer.encode_targets(references)

@@ -11,7 +11,7 @@ from hwsim.errors import InputError, suggestion
 from hwsim.ir import graph as g
 from hwsim.ir.checkpoint import Checkpoint, as_checkpoint
 from hwsim.ir.formats import Format, Tensor
-from hwsim.tasks.translation.translate import tokenize, translate
+from hwsim.tasks.translation.translate import translate
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +96,7 @@ def trace(checkpoint: Checkpoint | str | Path, text: str) -> Trace:
     if not isinstance(text, str) or not text.strip():
         raise InputError("there is no sentence to trace: give one, as a string")
     checkpoint = as_checkpoint(checkpoint)
-    [source] = tokenize(checkpoint, [text])
+    [source] = checkpoint.tokenize([text])
     translation = translate(checkpoint, [text])
     output = list(translation.outputs[0].tokens)
     read = [checkpoint.generation.start, *output[:-1]]
@@ -120,6 +120,5 @@ def _constants(op: g.Op) -> dict[str, Any]:
     """The arrays are read-only, since they are the checkpoint's own."""
     return {
         key: np.broadcast_to(value, value.shape) if isinstance(value, np.ndarray) else value
-        for key, value in vars(op).items()
-        if key not in ("name", "inputs", "out")
+        for key, value in op.constants.items()
     }

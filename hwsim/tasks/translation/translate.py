@@ -11,8 +11,6 @@ from hwsim.backends import Backend, open_backend
 from hwsim.backends.decoding import Output
 from hwsim.design import Machine
 from hwsim.design.limits import check_beam
-from hwsim.errors import InputError
-from hwsim.files.corpus import check_lines
 from hwsim.ir.checkpoint import Checkpoint, as_checkpoint
 from hwsim.tasks.task import Decoded
 
@@ -69,7 +67,7 @@ def translate(
     """
     check_beam(beam)
     checkpoint = as_checkpoint(checkpoint)
-    sources = tokenize(checkpoint, sentences)
+    sources = checkpoint.tokenize(sentences)
     if isinstance(backend, str):
         backend = open_backend(checkpoint, backend, threads, machine)
 
@@ -91,20 +89,3 @@ def translate(
         unknown_counts=checkpoint.tokenizer.count_unknown(sentences),
         cycles=getattr(backend, "cycles", None),
     )
-
-
-def tokenize(checkpoint: Checkpoint, sentences: Sequence[str]) -> list[list[int]]:
-    """The token ids of each line, and none for a blank one. Refuses a line that is too long."""
-    if isinstance(sentences, str):
-        raise InputError("the sentences are one string: give a list, with one sentence in each")
-    check_lines(sentences, "the sentences")
-    limit, sources = checkpoint.generation.max_length, []
-    for number, line in enumerate(sentences, start=1):
-        source = checkpoint.tokenizer.encode([line])[0] if line.strip() else []
-        if len(source) > limit:
-            raise InputError(
-                f"line {number} has {len(source)} tokens, and this model takes at most {limit}: "
-                "put one sentence on each line"
-            )
-        sources.append(source)
-    return sources

@@ -10,7 +10,7 @@ from hwsim.design import Design
 from hwsim.errors import InputError, suggestion
 from hwsim.files import OutputFolder, output_folder
 from hwsim.ir.checkpoint import Checkpoint, as_checkpoint
-from hwsim.tasks.translation.translate import tokenize, translate
+from hwsim.tasks.translation.translate import translate
 from hwsim.verification.crosscheck.vector_files import MANIFEST, write_folder
 
 
@@ -57,7 +57,7 @@ def _write_sentence(
     ops = [checkpoint.graph.ops[name] for name in _select(list(checkpoint.graph.ops), patterns)]
     if text is None or not text.strip():
         raise InputError('there is no sentence to translate: give --text "..."')
-    [source] = tokenize(checkpoint, [text])
+    [source] = checkpoint.tokenize([text])
     translation = translate(checkpoint, [text])
     output = list(translation.outputs[0].tokens)
     progress.note("tracing the translation on the golden model")

@@ -9,7 +9,8 @@ import transformers
 
 from hwsim.design import Numerics
 from hwsim.ir import graph as g
-from hwsim.ir.checkpoint import Checkpoint, Generation
+from hwsim.ir.checkpoint import Checkpoint
+from hwsim.ir.generation import Generation
 from hwsim.ir.tokenizer import Tokenizer
 from hwsim.models.loading import FAMILIES, Model
 from hwsim.quantization.calibration.calibrate import calibrate

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hwsim.backends.decoding import MASS_TABLE, Search, best_candidates, log2_16
-from hwsim.ir.checkpoint import Generation
+from hwsim.ir.generation import Generation
 
 END, A, B, START = range(4)
 GENERATION = Generation(start=START, end=END, banned=(), forced_first=None, max_length=100)

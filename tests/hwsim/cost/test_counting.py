@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 
 from hwsim.cost.counting import roofline
-from hwsim.cost.counting.activity import Activity, Movement
-from hwsim.cost.counting.footprint import measure
+from hwsim.cost.counting.activity import Activity, CyclesAndTraffic
 from hwsim.cost.counting.operations import count_work
-from hwsim.cost.counting.tensor_sizes import Layout, float32_layout
+from hwsim.cost.counting.tensor_sizes import Layout, float32_layout, footprint_of
 from hwsim.cost.counting.workload import schedule
 from hwsim.cost.pricing.energy import price
 from hwsim.cost.technologies.loading import OperationTable, load_technology
@@ -68,7 +67,7 @@ def decoder_activity(layout):
 
 @pytest.mark.parametrize(("bits", "matrix_bytes"), [(8, 4096), (6, 3072), (5, 2560), (2, 1024)])
 def test_the_size_is_that_of_the_packed_arrays(bits, matrix_bytes):
-    footprint = measure(small_layout(bits), ONE_TOKEN)
+    footprint = footprint_of(small_layout(bits), ONE_TOKEN)
     # The tied table counts once: 64 * 32 + 2 * 32 * 32 weights.
     assert footprint.matrix_bytes == matrix_bytes
     # Seven multipliers of 2 bytes and shifts of 1, three 20-bit biases, and four 16-bit entries.
@@ -78,12 +77,12 @@ def test_the_size_is_that_of_the_packed_arrays(bits, matrix_bytes):
 
 
 def test_power_of_two_scales_store_no_multiplier():
-    assert measure(small_layout(multiplier_bits=1), ONE_TOKEN).scale_bytes == 7 + 3 * 3 + 8
+    assert footprint_of(small_layout(multiplier_bits=1), ONE_TOKEN).scale_bytes == 7 + 3 * 3 + 8
 
 
 def test_peak_activations_are_those_alive_together():
     # The encoder's 3 * 32 embedded values outweigh the decoder's token and its scores, 32 + 12.
-    assert measure(small_layout(), ONE_TOKEN).peak_activation_bytes == 96
+    assert footprint_of(small_layout(), ONE_TOKEN).peak_activation_bytes == 96
 
 
 def test_one_token_decoding_by_hand():
@@ -93,7 +92,7 @@ def test_one_token_decoding_by_hand():
     # The query and keys; the scores; the probabilities and values; the logits' input four times.
     operands = (32 + 96) + 12 + (6 + 96) + 4 * 32
     streamed = constants + 192 - 1024
-    assert roofline.timing(layout, ONE_TOKEN, SMALL_SRAM).totals[g.DECODE_STEP] == Movement(
+    assert roofline.timing(layout, ONE_TOKEN, SMALL_SRAM).totals[g.DECODE_STEP] == CyclesAndTraffic(
         cycles=2240 // 16,
         sram_read_bytes=constants + operands - streamed,
         sram_write_bytes=constants + 32 + 12 + 6 + 32 - streamed,
@@ -208,7 +207,7 @@ def test_energy_by_hand():
 
 def test_float32_by_hand():
     layout = float32_layout(small_layout().graph)
-    assert measure(layout, ONE_TOKEN).weight_bytes == 4 * 4096
+    assert footprint_of(layout, ONE_TOKEN).weight_bytes == 4 * 4096
     energy = price(decoder_activity(layout), load_technology(), Machine())
     assert energy.mac_pj == pytest.approx(2240 * (3.7 + 0.9))
 

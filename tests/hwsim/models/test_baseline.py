@@ -6,7 +6,7 @@ import torch
 
 from hwsim import InputError, load_model
 from hwsim.backends.decoding import Search
-from hwsim.models.baseline import decode_float, float_logits, tokenize, translate_float
+from hwsim.models.baseline import decode_float, float_logits, translate_float
 from tests.tiny_models import SENTENCES, altered_folder, tiny_model
 
 
@@ -76,7 +76,7 @@ def test_the_settings_of_t5_s_task_hold(tmp_path):
 
 def test_beam_search_does_not_depend_on_the_batch():
     model = tiny_model("marian")
-    sources = tokenize(model, SENTENCES[:2])
+    sources = model.tokenize(SENTENCES[:2])
     assert decode_float(model, sources, 3) == [decode_float(model, [s], 3)[0] for s in sources]
 
 

@@ -7,7 +7,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from hwsim import InputError, estimate_config, load_model
-from hwsim.models.baseline import float_logits, tokenize
+from hwsim.models.baseline import float_logits
 from hwsim.models.forward import Forward
 from hwsim.models.loading import network_without_weights
 from tests.tiny_models import FAMILIES, SENTENCES, altered_folder, tiny_folder, tiny_model
@@ -155,7 +155,7 @@ def test_the_tokenizer_of_a_larger_model_is_refused(tmp_path):
     path = copy_of("marian", tmp_path) / "vocab.json"
     path.write_text(json.dumps({k: n + 97 for k, n in json.loads(path.read_text()).items()}))
     with pytest.raises(InputError, match="the model has only 97"):
-        tokenize(load_model(path.parent, "en-de"), SENTENCES)
+        load_model(path.parent, "en-de").tokenize(SENTENCES)
 
 
 def test_nan_weights_are_refused_by_name(tmp_path):

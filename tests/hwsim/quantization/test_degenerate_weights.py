@@ -15,7 +15,7 @@ from hwsim.circuit.sizing import accelerator_config
 from hwsim.compiler.executable import compile_graph
 from hwsim.explore.divergence import mean_divergence
 from hwsim.models import loading
-from hwsim.models.baseline import float_logits, tokenize
+from hwsim.models.baseline import float_logits
 from hwsim.quantization.calibration.calibrate import calibrate
 from hwsim.quantization.layer_sensitivity import layer_sensitivities
 from hwsim.quantization.layers import layers_of
@@ -63,7 +63,7 @@ def edited(model, edits):
 def examples_of(model):
     """The same tokens for a model and its pruned copies, which saves decoding."""
     start = model.generation.start
-    return [(source, [start, *source[::-1]]) for source in tokenize(model, SENTENCES)]
+    return [(source, [start, *source[::-1]]) for source in model.tokenize(SENTENCES)]
 
 
 def calibrated(model, numerics):
