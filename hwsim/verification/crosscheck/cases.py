@@ -1,6 +1,7 @@
 """One operation with its operands and the golden model's answer."""
 
 from dataclasses import dataclass, replace
+from typing import assert_never
 
 from hwsim.design.numerics import Rounding
 from hwsim.ir import graph as g
@@ -8,15 +9,6 @@ from hwsim.ir.formats import Format, Tensor
 
 RAW_SUFFIX = ".accumulators"
 INDICES = Format(32, signed=False)
-
-_OPERANDS: dict[type[g.Op], tuple[str, ...]] = {
-    g.Gather: ("indices",),
-    g.Scores: ("q", "k"),
-    g.Softmax: ("s",),
-    g.Context: ("p", "v"),
-    g.Add: ("a", "b"),
-    g.Multiply: ("a", "b"),
-}
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,4 +42,20 @@ class Case:
 
 def operand_names(op: g.Op) -> tuple[str, ...]:
     """What docs/numerics.md calls the inputs of `op`."""
-    return _OPERANDS.get(type(op), ("x",))
+    match op:
+        case g.Gather():
+            return ("indices",)
+        case g.Scores():
+            return ("q", "k")
+        case g.Softmax():
+            return ("s",)
+        case g.Context():
+            return ("p", "v")
+        case g.Add() | g.Multiply():
+            return ("a", "b")
+        case g.Rescale() | g.Linear() | g.Append() | g.Norm() | g.Activation():
+            return ("x",)
+        case g.Hadamard() | g.TokenRange():
+            return ("x",)
+        case _:
+            assert_never(op)

@@ -107,7 +107,8 @@ INLINE void rowwise(const Op *op, const Batch *batch, Rounding rounding) {
         case NORM: norm(op, out, a, y); break;
         case ACTIVATION: activation(op, out, a, batch->wide, y); break;
         case ROTATE: rotate(op, out, a, batch->wide, y); break;
-        default: batch->buffers[op->output].scales[i] = token_range(op, out, a, y);
+        case TOKEN_RANGE: batch->buffers[op->output].scales[i] = token_range(op, out, a, y); break;
+        default: __builtin_trap(); /* a kind without a kernel */
         }
     }
 }
