@@ -182,12 +182,13 @@ def _finish(results: ResultsDict, arguments: options.Arguments) -> int:
     from hwsim.report.terminal import print_results
     from hwsim.results.folder import point_folder
 
+    record = results.record
     if arguments.json:
         options.print_json(results)
     else:
-        print_results(results.record)
-    if results.record.chosen:
-        files = arguments.out / point_folder(results.record.chosen)
+        print_results(record)
+    if record.chosen:
+        files = arguments.out / point_folder(record.chosen)
         progress.note(f"The design file, the checkpoint and the Verilog are in {files}")
     progress.note(f"The report is {arguments.out / 'report.html'}")
     if results.mismatched:

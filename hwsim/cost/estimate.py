@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property, reduce
+from operator import add
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +33,7 @@ from hwsim_rtl.arithmetic import ceil_div
 FORMAT = 1
 # These give the float model's own structure: the uniform scheme neither unties nor adds a matrix.
 FLOAT_NUMERICS = Numerics(scheme="uniform")
+# The documented key of each entry point.
 _PHASES = {g.ENCODE: "encoder", g.DECODE_STEP: "decoder"}
 _AREA_KEYS = ("area_mm2", "logic_area_mm2", "sram_area_mm2", "area_basis")
 
@@ -46,8 +49,8 @@ class Estimate:
     # The float model has no hardware. It is given the clock and the SRAM of the widest integers.
     chip: Chip
     footprint: Footprint
-    encoder: Activity
-    decoder: Activity
+    # By entry point.
+    activities: dict[str, Activity]
     # Where the cycles and the traffic come from.
     basis: str
     parts: dict[str, ByLayerAndUnit] | None = None
@@ -66,21 +69,25 @@ class Estimate:
             f"{cut}>"
         )
 
+    @cached_property
+    def total(self) -> Activity:
+        return reduce(add, self.activities.values())
+
     @property
     def cycles(self) -> int:
-        return self.encoder.movement.cycles + self.decoder.movement.cycles
+        return self.total.movement.cycles
 
     @property
     def roofline_cycles(self) -> int:
-        return self.encoder.roofline_cycles + self.decoder.roofline_cycles
+        return self.total.roofline_cycles
 
     @property
     def dram_bytes(self) -> int:
-        return self.encoder.movement.dram_bytes + self.decoder.movement.dram_bytes
+        return self.total.movement.dram_bytes
 
     @property
     def energy(self) -> Energy:
-        return self._price(self.encoder + self.decoder)
+        return self._price(self.total)
 
     @property
     def energy_pj(self) -> float:
@@ -90,7 +97,8 @@ class Estimate:
         footprint, energy, tokens = self.footprint, self.energy, self.workload.tokens
         seconds = self.cycles / (self.chip.clock_mhz * 1e6)
         batches = ceil_div(len(self.workload.sentences), self.workload.batch)
-        operations = 2 * (self.encoder.work.macs + self.decoder.work.macs)
+        operations = 2 * self.total.work.macs
+        phases: dict[str, Any] = {_PHASES[n]: self._phase(a) for n, a in self.activities.items()}
         return Costs(
             tokens=tokens,
             weight_bytes=footprint.weight_bytes,
@@ -120,8 +128,7 @@ class Estimate:
             joules_per_token=energy.total_pj / tokens / 1e12,
             tops_per_watt=operations / energy.total_pj,
             onchip_tops_per_watt=operations / energy.onchip_pj,
-            encoder=self._phase(self.encoder),
-            decoder=self._phase(self.decoder),
+            **phases,
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -164,7 +171,7 @@ class Estimate:
     def _area(self) -> dict[str, Any]:
         area = {key: getattr(self.chip, key) for key in _AREA_KEYS}
         area["area_by_unit_mm2"] = self.chip.units_mm2
-        return dict.fromkeys(area) if self.encoder.work.array.float_multiplies else area
+        return dict.fromkeys(area) if self.total.work.array.float_multiplies else area
 
     def _phase(self, activity: Activity) -> Phase:
         multipliers = self.machine.rows * self.machine.columns
@@ -301,8 +308,7 @@ def _cost(
         workload=workload,
         chip=chip,
         footprint=footprint_of(layout, workload),
-        encoder=activity(g.ENCODE),
-        decoder=activity(g.DECODE_STEP),
+        activities={entry_point: activity(entry_point) for entry_point in workload.steps},
         basis=timing.basis,
         parts=timing.parts,
     )

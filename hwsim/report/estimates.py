@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from hwsim.files import OutputFolder
 from hwsim.progress import counted
 from hwsim.report import exports, notes, tables
-from hwsim.report.terminal import cost_tables, explained
+from hwsim.report.terminal import POINT_NAMES, cost_tables, explained
 from hwsim.results.costs import EstimateRecord, Row
 from hwsim.results.folder import to_json
 from hwsim.results.warnings import cut_off
@@ -26,7 +26,8 @@ def as_text(record: EstimateRecord) -> str:
     if len(record.points) == 1:
         terms = "Totals for the whole text. A unit's cycles include its waits for memory."
         parts = [explained(_parts(record, "unit"), terms), _parts(record, "layer").text()]
-    paragraphs = [_subject(record), *cost_tables(_rows(record)), *parts, totals, *_notes(record)]
+    heading = f"{_subject(record)}\n{POINT_NAMES}"
+    paragraphs = [heading, *cost_tables(_rows(record)), *parts, totals, *_notes(record)]
     return "\n\n".join(paragraphs)
 
 

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from difflib import SequenceMatcher
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
@@ -13,11 +14,15 @@ from hwsim.report import notes, tables
 from hwsim.report.figures import Drawing
 from hwsim.report.points import in_order, short_names, trials, with_float
 from hwsim.report.recommendation import recommendation, recommended
-from hwsim.report.sentences import compared
 from hwsim.report.tables import Table, build
 from hwsim.results.records import Point, Results, Search, TechnologyRecord, Trial
 from hwsim.results.warnings import notices
 from hwsim.tasks.metric import Metric
+
+
+class Phrase(NamedTuple):
+    words: str
+    differs: bool
 
 
 def as_html(results: Results, drawings: Mapping[str, Drawing]) -> str:
@@ -66,6 +71,18 @@ def as_html(results: Results, drawings: Mapping[str, Drawing]) -> str:
         settings=_settings(points),
         technology=_technology(results.technology),
     )
+
+
+def compared(first: str, second: str) -> tuple[list[Phrase], list[Phrase]]:
+    """Each text as a run of phrases, so that the words in which they differ can be marked."""
+    before, after = first.split(), second.split()
+    old, new = [], []
+    for kind, a, b, c, d in SequenceMatcher(None, before, after, autojunk=False).get_opcodes():
+        if a < b:
+            old.append(Phrase(" ".join(before[a:b]), kind != "equal"))
+        if c < d:
+            new.append(Phrase(" ".join(after[c:d]), kind != "equal"))
+    return old, new
 
 
 def _figure(drawing: Drawing, points: Sequence[Trial], metric: Metric) -> dict[str, Any]:

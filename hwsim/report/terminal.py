@@ -12,15 +12,16 @@ from hwsim.results.records import Results
 from hwsim.results.warnings import warnings
 
 _COLUMNS = 100
+POINT_NAMES = "A point is a design: w4a8 has 4-bit weights and 8-bit activations."
 
 
 def print_results(results: Results) -> None:
     """The recommendation comes last, where a terminal leaves it in view."""
     rows, metric = with_float(results), results.metric
     terms = (
-        f"w4a8 means 4-bit weights and 8-bit activations. Δ{metric.name}: the change from float32, "
-        "which may be chance if its interval takes in 0. KL: how far the output probabilities "
-        "are from float32's, in nats a token."
+        f"{POINT_NAMES} Δ{metric.name}: the change from float32, which may be chance if its "
+        "interval takes in 0. KL: how far the output probabilities are from float32's, in nats a "
+        "token."
     )
     if any(point.changed is not None for point in results.points):
         terms += f" Changed: {results.task_type.outputs_noun} that differ from float32's."

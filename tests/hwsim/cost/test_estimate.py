@@ -50,7 +50,7 @@ def test_a_config_costs_what_its_checkpoint_does(family):
         source_tokens=sentence.source_tokens,
         output_tokens=sentence.output_tokens,
     )
-    assert real.decoder.work.macs == planned.decoder.work.macs
+    assert real.figures().decoder.macs == planned.figures().decoder.macs
     assert real.footprint.matrix_bytes == planned.footprint.matrix_bytes
     assert real.footprint.kv_cache_bytes == planned.footprint.kv_cache_bytes
     assert real.footprint.scale_bytes == pytest.approx(planned.footprint.scale_bytes, rel=0.1)

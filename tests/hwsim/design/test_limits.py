@@ -63,7 +63,7 @@ def test_an_estimate_says_what_was_cut_off():
     assert hwsim.translate(checkpoint, TEXT).capped == 1
     cost = hwsim.estimate(checkpoint, TEXT)
     record = estimates.joined([cost.record()])
-    assert record["capped"] == 1
+    assert cost.to_dict()["capped"] == 1
     for view in (repr(cost), estimates.as_text(record), estimates.as_markdown(record)):
         assert "cut off at the length limit" in view
 

@@ -7,8 +7,9 @@ from types import SimpleNamespace
 import pytest
 
 from hwsim.report import notes, points
+from hwsim.report.page import compared
 from hwsim.report.recommendation import for_choice, recommendation
-from hwsim.report.sentences import compared
+from hwsim.report.terminal import print_results
 from hwsim.tasks.translation.bleu import METRIC
 from tests.hwsim.report.stored import SEARCH, stored, typed, untroubled
 
@@ -120,3 +121,11 @@ def test_the_words_that_differ_are_marked():
     before, after = compared("Er ging heute fort", "Er lief schnell heute")
     assert before == [("Er", False), ("ging", True), ("heute", False), ("fort", True)]
     assert after == [("Er", False), ("lief schnell", True), ("heute", False)]
+
+
+def test_the_terminal_explains_the_terms_under_each_table(capsys):
+    print_results(typed(stored(SEARCH)))
+    shown = [part for part in capsys.readouterr().out.split("\n\n") if part.startswith("Point")]
+    terms = ("KL:", "Scales:", "Array busy:", "MAC:", "TOPS/W:", "RTL:")
+    for table, term in zip(shown, terms, strict=True):
+        assert term in " ".join(table.split())
