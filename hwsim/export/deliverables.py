@@ -6,7 +6,7 @@ from typing import Any
 from hwsim.circuit.top_level import Circuit
 from hwsim.compiler import Executable, compile_graph
 from hwsim.compiler.emitter import Entry
-from hwsim.files.templates import load_template
+from hwsim.files.templates import templates
 from hwsim.ir.checkpoint import Checkpoint
 from hwsim_rtl import isa
 from hwsim_rtl.accelerator import registers
@@ -27,7 +27,7 @@ def circuit_files(circuit: Circuit, checkpoint: Checkpoint | None, batch: int, b
 
 
 def render(name: str, circuit: Circuit, **values: Any) -> str:
-    template = load_template(__package__, f"{name}.jinja")
+    template = templates(__package__).get_template(f"{name}.jinja")
     return template.render(
         circuit=circuit, config=circuit.config, verilog=circuit.verilog, **values
     )

@@ -2,13 +2,13 @@
 
 from functools import cache
 
-from jinja2 import Environment, PackageLoader, StrictUndefined, Template, select_autoescape
+from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
 
 @cache
-def load_template(package: str, name: str) -> Template:
-    """A file in the `templates` folder of `package`. Only HTML is escaped."""
-    environment = Environment(
+def templates(package: str) -> Environment:
+    """The files in the `templates` folder of `package`. Only HTML is escaped."""
+    return Environment(
         loader=PackageLoader(package),
         autoescape=select_autoescape(),
         undefined=StrictUndefined,
@@ -16,4 +16,3 @@ def load_template(package: str, name: str) -> Template:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    return environment.get_template(name)

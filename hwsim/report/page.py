@@ -6,9 +6,9 @@ from difflib import SequenceMatcher
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from hwsim.files.templates import templates
 from hwsim.progress import counted
 from hwsim.report import notes, tables
 from hwsim.report.figures import Drawing
@@ -26,13 +26,7 @@ class Phrase(NamedTuple):
 
 
 def as_html(results: Results, drawings: Mapping[str, Drawing]) -> str:
-    environment = Environment(
-        loader=PackageLoader("hwsim.report"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    environment = templates(__package__)
     environment.filters.update(figure=tables.figure, grouped="{:,}".format, counted=counted)
     rows, points, metric = with_float(results), in_order(results), results.metric
     return environment.get_template("report.html").render(

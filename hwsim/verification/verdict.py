@@ -6,11 +6,6 @@ from pathlib import Path
 from typing import Any
 
 
-def has_passed(compared: int, mismatches: int) -> bool:
-    """A check that compared nothing has not passed."""
-    return compared > 0 and mismatches == 0
-
-
 @dataclass(frozen=True)
 class Mismatch:
     """`actual` is text where the hardware gave X bits, or nothing."""
@@ -39,7 +34,8 @@ class Verdict:
 
     @property
     def passed(self) -> bool:
-        return has_passed(self.compared, self.mismatches)
+        """A check that compared nothing has not passed."""
+        return self.compared > 0 and self.mismatches == 0
 
     def to_dict(self: Any) -> dict[str, Any]:
         content = asdict(self)

@@ -86,7 +86,7 @@ def benches(top: str) -> Callable[[str], bool]:
         return not Bench(simulator, Sources(verilog), circuit.module).run(vectors)["mismatches"]
 
     def passes(verilog: str) -> bool:
-        return cached_json("mutation", fingerprint(top, verilog), lambda: simulate(verilog))
+        return cached_json("mutation", fingerprint(SETTINGS, verilog), lambda: simulate(verilog))
 
     if not passes(circuit.text):
         sys.exit(f"the {top} fails with no fault planted")

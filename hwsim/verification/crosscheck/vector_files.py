@@ -16,7 +16,7 @@ import numpy as np
 from hwsim import progress
 from hwsim.errors import InputError
 from hwsim.files import OutputFolder, check_format, prefix_errors, read_json
-from hwsim.files.templates import load_template
+from hwsim.files.templates import templates
 from hwsim.ir import graph as g
 from hwsim.ir.formats import Format, Tensor
 from hwsim.verification.crosscheck.cases import Case, operand_names
@@ -78,7 +78,8 @@ def write_folder(
     for name, tensor in progress.track(tensors.items(), "writing vectors", "file"):
         with folder.writing(name) as draft:
             _write_hex(draft, arrays[tensor["array"]], tensor["bits"])
-    bench, rounding = load_template(__package__, f"{BENCH}.jinja"), about["numerics"]["rounding"]
+    bench = templates(__package__).get_template(f"{BENCH}.jinja")
+    rounding = about["numerics"]["rounding"]
     for name, operation in benches.items():
         folder.write(name, bench.render(operation=operation, rounding=rounding))
     # The arrays come last, so that `compare` refuses a folder that was never finished.

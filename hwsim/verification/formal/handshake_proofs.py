@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from hwsim.circuit.top_level import Circuit
-from hwsim.files.templates import load_template
+from hwsim.files.templates import templates
 from hwsim.verification.formal.engines import gates, search
 from hwsim.verification.formal.outcome import Counterexample, Deadline, Undecided
 from hwsim_rtl.verilog import Port
@@ -76,14 +76,20 @@ def check_streams(
     flags = [name for stream in streams for name in (stream.valid, stream.ready)]
     if rules.shape:
         flags.append("results_last")
-    monitor = load_template(__package__, "monitor.v.jinja").render(
-        module=circuit.module,
-        active_low="input rst_n" in verilog,
-        ports=[port for port in circuit.verilog.ports if port.name not in ("clk", "rst", "rst_n")],
-        streams=streams,
-        flags=flags,
-        counts=_COUNTS,
-        rules=rules,
+    monitor = (
+        templates(__package__)
+        .get_template("monitor.v.jinja")
+        .render(
+            module=circuit.module,
+            active_low="input rst_n" in verilog,
+            ports=[
+                port for port in circuit.verilog.ports if port.name not in ("clk", "rst", "rst_n")
+            ],
+            streams=streams,
+            flags=flags,
+            counts=_COUNTS,
+            rules=rules,
+        )
     )
     blif = gates(_SCRIPT, {"design.v": verilog, "monitor.v": monitor}, deadline)
 
