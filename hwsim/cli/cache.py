@@ -8,11 +8,7 @@ from hwsim.cli import exit_status, options
 def register(commands: options.Commands) -> None:
     summary = "show what the cache of finished work holds, or clear it"
     parser = options.add_command(commands, "cache", summary, run)
-    parser.add_argument(
-        "--clear",
-        action="store_true",
-        help="delete every entry; hwsim computes them again when it needs them",
-    )
+    parser.add("--clear", "delete every entry; hwsim computes them again when it needs them")
 
 
 def run(arguments: options.Arguments) -> int:

@@ -1,57 +1,42 @@
 """`hwsim quantize` and `hwsim translate`: making a checkpoint, and running it."""
 
+import hwsim
 from hwsim.cli import exit_status, options
 
 
 def register(commands: options.Commands) -> None:
     summary = "turn a float model into an integer checkpoint"
     parser = options.add_command(commands, "quantize", summary, run_quantize)
-    options.explain(
-        parser,
+    parser.explain(
         "A checkpoint is one file with the integer weights and every constant of the datapath. It "
         "gives the same bits on any computer, and the other commands read it.",
         "--bits w4a8 --calibration dev.en --out w4a8.safetensors",
     )
-    parser.add_argument(
-        "--out", type=options.path, required=True, metavar="CHECKPOINT", help="the file to write"
-    )
+    parser.path("--out CHECKPOINT", "the file to write", required=True)
     options.add_design_options(parser)
     options.add_model_options(parser)
 
     summary = "translate standard input on the integer datapath"
     parser = options.add_command(commands, "translate", summary, run_translate)
-    options.explain(
-        parser,
+    parser.explain(
         "It reads one sentence a line, and does the same arithmetic as the hardware. The "
         "checkpoint fixes the numerics, so the design options only choose the machine that "
         "--backend rtl simulates.",
         "w8a8.safetensors < test.en > test.de",
     )
-    parser.add_argument(
-        "checkpoint",
-        type=options.path,
-        metavar="CHECKPOINT",
-        help="the file that hwsim quantize wrote",
-    )
-    parser.add_argument(
-        "--backend",
-        default="fast",
-        metavar="fast|reference|golden|rtl",
-        help="what does the arithmetic: fast is C, reference is plain NumPy, golden is the "
+    parser.positional("CHECKPOINT", "the file that hwsim quantize wrote")
+    parser.add(
+        "--backend fast|reference|golden|rtl",
+        "what does the arithmetic: fast is C, reference is plain NumPy, golden is the "
         "independent PyTorch model, and rtl is the Verilog under Verilator; all give the same "
         "bits (default: fast)",
+        default="fast",
     )
     options.add_beam_option(parser)
-    parser.add_argument(
-        "--threads",
-        type=options.positive,
-        metavar="N",
-        help="CPU threads (default: one for each core)",
-    )
-    parser.add_argument(
+    parser.count("--threads N", "CPU threads (default: one for each core)")
+    parser.add(
         "--hash",
-        action="store_true",
-        help="also give the SHA-256 of all logits (the scores of each next token), to compare "
+        "also give the SHA-256 of all logits (the scores of each next token), to compare "
         "two runs bit for bit",
     )
     options.add_json_option(parser)
@@ -65,11 +50,8 @@ def run_quantize(arguments: options.Arguments) -> int:
     design = options.design_from(arguments)
     learning = options.learning_from(arguments)
     with output_file(arguments.out, "checkpoint") as draft:
-        from hwsim.models.loading import load_model
-        from hwsim.quantization.quantizer import quantize
-
-        model = load_model(arguments.model, arguments.pair)
-        checkpoint = quantize(
+        model = hwsim.load_model(arguments.model, arguments.pair)
+        checkpoint = hwsim.quantize(
             model, design.numerics, calibration=arguments.calibration, learning=learning
         )
         draft.write_bytes(checkpoint.to_bytes())
@@ -79,18 +61,14 @@ def run_quantize(arguments: options.Arguments) -> int:
 
 def run_translate(arguments: options.Arguments) -> int:
     from hwsim import progress
-    from hwsim.ir.checkpoint import load_checkpoint
-    from hwsim.tasks.translation.translate import translate
 
-    checkpoint = load_checkpoint(arguments.checkpoint)
+    checkpoint = hwsim.load_checkpoint(arguments.checkpoint)
     machine = options.design_from(arguments, checkpoint).machine
     checkpoint.generation.note_ignored()
-    result = translate(
+    result = hwsim.translate(
         checkpoint,
         options.read_standard_input(),
-        backend=arguments.backend,
-        beam=arguments.beam,
-        threads=arguments.threads,
+        **options.picked(arguments, "backend", "beam", "threads"),
         hash_logits=arguments.hash,
         machine=machine,
     )

@@ -15,40 +15,29 @@ if TYPE_CHECKING:
 def register(commands: options.Commands) -> None:
     summary = "give the memory, cycles and energy of translating, for a text or a model's sizes"
     parser = options.add_command(commands, "estimate", summary, run)
-    options.explain(
-        parser,
+    parser.explain(
         "With a checkpoint, it translates the text and counts the accelerator's work. With "
         "--model, it needs only the model's sizes, so it can cost a large model in seconds. A "
         "token is a word or a part of one.",
         "--model google-t5/t5-base --bits 4,8 --array 32x32",
     )
-    parser.add_argument(
-        "checkpoint",
-        type=options.path,
+    parser.positional(
+        "CHECKPOINT",
+        "from hwsim quantize; it translates standard input (default: none; give --model)",
         nargs="?",
-        metavar="CHECKPOINT",
-        help="from hwsim quantize; it translates standard input (default: none; give --model)",
     )
     options.add_beam_option(parser)
     options.add_json_option(parser)
-    parser.add_argument(
-        "--out",
-        type=options.path,
-        metavar="DIR",
-        help="a folder for estimate.json and estimate.md (default: none)",
-    )
+    parser.path("--out DIR", "a folder for estimate.json and estimate.md (default: none)")
 
-    group = parser.add_argument_group("without a checkpoint or text")
-    group.add_argument(
-        "--model",
+    group = parser.group("without a checkpoint or text")
+    group.add(
+        "--model NAME|DIR",
+        "a Hugging Face name or a folder; only its config.json is read (default: none)",
         type=options.model_name,
-        metavar="NAME|DIR",
-        help="a Hugging Face name or a folder; only its config.json is read (default: none)",
     )
     for flag, side in (("--source-tokens", "source"), ("--output-tokens", "translation")):
-        group.add_argument(
-            flag, type=options.positive, metavar="N", help=f"tokens in each {side} (default: 32)"
-        )
+        group.count(f"{flag} N", f"tokens in each {side} (default: 32)")
     options.add_grid_options(parser)
     options.add_cost_options(parser)
 
@@ -88,9 +77,7 @@ def _from_text(arguments: options.Arguments) -> Estimate:
         checkpoint,
         options.read_standard_input(),
         machine,
-        beam=arguments.beam,
-        batch=arguments.batch,
-        technology=arguments.technology,
+        **options.picked(arguments, "beam", "batch", "technology"),
     )
 
 
@@ -99,15 +86,13 @@ def _from_config(arguments: options.Arguments) -> list[Estimate]:
     from hwsim.cost.estimate import estimate_config
     from hwsim.explore.grid import design_grid
 
-    lengths = {key: getattr(arguments, key) for key in ("source_tokens", "output_tokens")}
+    lengths = options.picked(arguments, "source_tokens", "output_tokens")
     return [
         estimate_config(
             arguments.model,
             design,
             **{key: tokens for key, tokens in lengths.items() if tokens},
-            beam=arguments.beam,
-            batch=arguments.batch,
-            technology=arguments.technology,
+            **options.picked(arguments, "beam", "batch", "technology"),
         )
         for design in progress.track(
             design_grid(**options.grid_from(arguments)), "costing", "design"

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import argparse
 from typing import TYPE_CHECKING, Any
 
+import hwsim
 from hwsim.cli import exit_status, options
 from hwsim.defaults import SEARCH_FOLDER, SWEEP_FOLDER
 
@@ -15,8 +15,7 @@ if TYPE_CHECKING:
 def register(commands: options.Commands) -> None:
     summary = "measure BLEU, memory and energy at each width, check its RTL, and write a report"
     parser = options.add_command(commands, "sweep", summary, run_sweep)
-    options.explain(
-        parser,
+    parser.explain(
         "BLEU scores translations against correct ones, from 0 to 100, and higher is better. KL "
         "(divergence) says how far the predictions are from the float model's, and 0 is no "
         "change. A token is a word or a part of one. A point is one design of the sweep. A sweep "
@@ -25,14 +24,15 @@ def register(commands: options.Commands) -> None:
     )
     _add_run_options(parser, SWEEP_FOLDER)
     options.add_grid_options(parser)
-    options.add_beam_option(options.add_testset_options(parser))
+    options.add_testset_options(
+        parser, "The text on which BLEU is measured. Without one, a small built-in sample."
+    )
     options.add_model_options(parser)
     options.add_cost_options(parser)
 
     summary = "find the cheapest widths and machine within a BLEU budget, and write a report"
     parser = options.add_command(commands, "search", summary, run_search)
-    options.explain(
-        parser,
+    parser.explain(
         "BLEU scores translations against correct ones, from 0 to 100, and higher is better. The "
         "search chooses each layer's width, the datapath's inner widths and the machine. It ranks "
         "designs by KL (divergence), which says how far their predictions are from the float "
@@ -41,94 +41,72 @@ def register(commands: options.Commands) -> None:
     )
     _add_run_options(parser, SEARCH_FOLDER)
 
-    group = parser.add_argument_group("goal")
-    group.add_argument(
-        "--max-bleu-loss",
+    group = parser.group("goal")
+    group.add(
+        "--max-bleu-loss BLEU",
+        "the most BLEU points to lose against the float32 model, such as 0.5",
         type=float,
         required=True,
-        metavar="BLEU",
-        help="the most BLEU points to lose against the float32 model, such as 0.5",
     )
-    group.add_argument(
-        "--minimize",
+    group.add(
+        "--minimize energy|onchip-energy|memory|area",
+        "energy per token, the same without DRAM, the bytes of the weights and key-value "
+        "cache, or the area of logic and SRAM (default: %(default)s)",
         type=str.lower,
         default="energy",
-        metavar="energy|onchip-energy|memory|area",
-        help="energy per token, the same without DRAM, the bytes of the weights and key-value "
-        "cache, or the area of logic and SRAM (default: %(default)s)",
     )
-    group.add_argument(
-        "--max-area-mm2",
+    group.add(
+        "--max-area-mm2 AREA",
+        "the most logic and SRAM, in square mm (default: that of the 8-bit design)",
         type=float,
-        metavar="AREA",
-        help="the most logic and SRAM, in square mm (default: that of the 8-bit design)",
     )
-    group.add_argument(
-        "--max-latency-ms",
+    group.add(
+        "--max-latency-ms TIME",
+        "the longest mean time for a batch, in ms (default: that of the 8-bit design)",
         type=float,
-        metavar="TIME",
-        help="the longest mean time for a batch, in ms (default: that of the 8-bit design)",
     )
     group = options.add_design_options(parser)
-    group.description = f"{group.description} The search holds fixed whatever you set here."
+    group.parser.description += " The search holds fixed whatever you set here."
 
-    group = parser.add_argument_group(
+    group = parser.group(
         "development set",
         "The text that guides the choice. Without one, a search runs on a small built-in sample "
         "and recommends nothing.",
     )
     options.add_dataset_options(group, "--devset", "--dev-", "wmt13")
-    group = options.add_testset_options(parser)
-    group.title = "test set"
-    group.description = (
+    options.add_testset_options(
+        parser,
         "Only the chosen design and the single-width baselines are scored on it. "
-        "--limit cuts both sets."
+        "--limit cuts both sets.",
     )
-    options.add_beam_option(group)
     options.add_model_options(parser)
     options.add_cost_options(parser)
 
     summary = "render the tables, figures and page again from the results of sweeps or a search"
     parser = options.add_command(commands, "report", summary, run_report)
-    options.explain(
-        parser,
+    parser.explain(
         "It measures nothing again. Given several runs, it puts their designs side by side.",
         "out/sweep out/search --out out/both",
     )
-    parser.add_argument(
-        "results",
-        type=options.path,
+    parser.positional(
+        "RESULTS",
+        "a results.json, or its folder; several must share one model and test set",
         nargs="+",
-        metavar="RESULTS",
-        help="a results.json, or its folder; several must share one model and test set",
     )
-    parser.add_argument(
-        "--out", type=options.path, required=True, metavar="DIR", help="the folder to write"
-    )
-    parser.add_argument(
-        "--overwrite", action="store_true", help="replace other results in that folder"
-    )
+    parser.path("--out DIR", "the folder to write", required=True)
+    parser.add("--overwrite", "replace other results in that folder")
 
 
 def run_sweep(arguments: options.Arguments) -> int:
-    from hwsim.explore.sweep import sweep
-
-    results = sweep(**options.grid_from(arguments), **_common_arguments(arguments))
+    results = hwsim.sweep(**options.grid_from(arguments), **_common_arguments(arguments))
     return _finish(results, arguments)
 
 
 def run_search(arguments: options.Arguments) -> int:
-    from hwsim.explore.search.search import search
-
-    results = search(
-        max_bleu_loss=arguments.max_bleu_loss,
-        minimize=arguments.minimize,
-        max_area_mm2=arguments.max_area_mm2,
-        max_latency_ms=arguments.max_latency_ms,
-        design=arguments.design,
+    results = hwsim.search(
+        **options.picked(arguments, "max_bleu_loss", "minimize", "max_area_mm2", "max_latency_ms"),
+        **options.picked(arguments, "design", "devset", "dev_source"),
         settings=options.typed_settings(arguments, ("bits", "scheme", "array")),
-        devset=arguments.devset,
-        dev_source=arguments.dev_source,
         dev_references=arguments.dev_reference,
         **_common_arguments(arguments),
     )
@@ -137,30 +115,20 @@ def run_search(arguments: options.Arguments) -> int:
 
 def run_report(arguments: options.Arguments) -> int:
     from hwsim import progress
-    from hwsim.report.rendering import write_report
     from hwsim.report.terminal import print_results
 
-    results = write_report(arguments.results, arguments.out, overwrite=arguments.overwrite)
+    results = hwsim.write_report(arguments.results, arguments.out, overwrite=arguments.overwrite)
     print_results(results.record)
     progress.note(f"The report is {arguments.out / 'report.html'}")
     return exit_status.DONE
 
 
-def _add_run_options(parser: argparse.ArgumentParser, folder: str) -> None:
-    parser.add_argument(
-        "--out",
-        type=options.path,
-        default=folder,
-        metavar="DIR",
-        help="the folder for the results (default: %(default)s)",
-    )
-    parser.add_argument(
-        "--overwrite", action="store_true", help="replace other results in that folder"
-    )
-    parser.add_argument(
-        "--scheduler",
-        metavar="ADDRESS",
-        help="a Dask scheduler, such as tcp://head:8786, whose workers do the work "
+def _add_run_options(parser: options.Options, folder: str) -> None:
+    parser.path("--out DIR", "the folder for the results (default: %(default)s)", default=folder)
+    parser.add("--overwrite", "replace other results in that folder")
+    parser.add(
+        "--scheduler ADDRESS",
+        "a Dask scheduler, such as tcp://head:8786, whose workers do the work "
         "(default: this machine does it)",
     )
     options.add_json_option(parser)
@@ -168,10 +136,10 @@ def _add_run_options(parser: argparse.ArgumentParser, folder: str) -> None:
 
 def _common_arguments(arguments: options.Arguments) -> dict[str, Any]:
     """Those that `hwsim.sweep` and `hwsim.search` both take."""
-    same = ("model", "pair", "calibration", "beam", "batch", "technology")
     return {
-        **{key: getattr(arguments, key) for key in (*same, "out", "overwrite", "scheduler")},
-        **options.testset_from(arguments),
+        **options.picked(arguments, "model", "pair", "calibration", "beam", "batch", "technology"),
+        **options.picked(arguments, "testset", "source", "limit", "out", "overwrite", "scheduler"),
+        "references": arguments.reference,
         "learning": options.learning_from(arguments),
     }
 

@@ -6,40 +6,68 @@ import argparse
 import json
 import sys
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+import hwsim
 from hwsim.cli.exit_status import DONE, MISMATCH
 from hwsim.defaults import MODEL, WIDTHS
 from hwsim.errors import InputError
 
 if TYPE_CHECKING:
-    from hwsim.design import Design
     from hwsim.ir.checkpoint import Checkpoint
-    from hwsim.quantization.qat.options import Learning
 
 Commands: TypeAlias = "argparse._SubParsersAction[Any]"
 Arguments: TypeAlias = argparse.Namespace
-Group: TypeAlias = "argparse._ArgumentGroup"
-Options: TypeAlias = "argparse._ActionsContainer"
+
+
+@dataclass(frozen=True)
+class Options:
+    """A command's options, or a group of them. Each is written as in --help: `--out DIR`."""
+
+    parser: Any
+
+    def add(self, usage: str, purpose: str, **settings: Any) -> None:
+        """An option without a value is a switch. The `settings` are those of argparse."""
+        flag, _, value = usage.partition(" ")
+        if value:
+            self.parser.add_argument(flag, metavar=value, help=purpose, **settings)
+        else:
+            self.parser.add_argument(flag, action="store_true", help=purpose, **settings)
+
+    def path(self, usage: str, purpose: str, **settings: Any) -> None:
+        self.add(usage, purpose, type=path, **settings)
+
+    def count(self, usage: str, purpose: str, **settings: Any) -> None:
+        self.add(usage, purpose, type=positive, **settings)
+
+    def positional(self, name: str, purpose: str, nargs: str | None = None) -> None:
+        """A path that is given without a flag."""
+        self.parser.add_argument(name.lower(), type=path, nargs=nargs, metavar=name, help=purpose)
+
+    def group(self, title: str, description: str | None = None) -> Options:
+        return Options(self.parser.add_argument_group(title, description))
+
+    def explain(self, terms: str, example: str) -> None:
+        """Add the command's own terms, and an example of its arguments, to its help."""
+        self.parser.description += f"\n\n{terms}"
+        self.parser.epilog = f"example:\n  {self.parser.prog} {example}"
 
 
 def add_command(
     commands: Commands, name: str, summary: str, run: Callable[[Arguments], int]
-) -> argparse.ArgumentParser:
+) -> Options:
     """Add a command whose `run` returns the exit status."""
     description = summary[0].upper() + summary[1:] + "."
-    parser: argparse.ArgumentParser = commands.add_parser(
-        name, help=summary, description=description
-    )
+    parser = commands.add_parser(name, help=summary, description=description)
     parser.set_defaults(run=run)
-    return parser
+    return Options(parser)
 
 
-def explain(parser: argparse.ArgumentParser, terms: str, example: str) -> None:
-    """Add the command's own terms, and an example of its arguments, to its help."""
-    parser.description = f"{parser.description}\n\n{terms}"
-    parser.epilog = f"example:\n  {parser.prog} {example}"
+def picked(arguments: Arguments, *keys: str) -> dict[str, Any]:
+    """The options that a function takes under their own names."""
+    return {key: getattr(arguments, key) for key in keys}
 
 
 def positive(text: str) -> int:
@@ -64,62 +92,53 @@ def model_name(text: str) -> str:
     return str(path(text))
 
 
-def add_design_options(parser: argparse.ArgumentParser, *, bits: bool = True) -> Group:
+def add_design_options(parser: Options, *, bits: bool = True) -> Options:
     """Add `--design`, `--set` and their short forms. Without `bits`, the caller adds its own."""
-    group = parser.add_argument_group(
+    group = parser.group(
         "design",
         "The number formats (the numerics) and the hardware (the machine). A width is written as "
         "8, or as w4a8 for 4-bit weights and 8-bit activations. Options override the --design "
         "file, and the defaults give way to both, and to a checkpoint's numerics.",
     )
     if bits:
-        group.add_argument(
-            "--bits",
-            metavar="WIDTH",
-            help="the width of the multipliers' operands, from 2 to 16 bits (default: 8)",
+        group.add(
+            "--bits WIDTH", "the width of the multipliers' operands, from 2 to 16 bits (default: 8)"
         )
-    group.add_argument(
-        "--scheme",
-        metavar="tuned|uniform",
-        help="tuned has a quantization scale per channel, and GPTQ weight rounding; uniform "
+    group.add(
+        "--scheme tuned|uniform",
+        "tuned has a quantization scale per channel, and GPTQ weight rounding; uniform "
         "has one scale and zero point per tensor (default: tuned)",
     )
-    group.add_argument(
-        "--array",
-        metavar="RxC",
-        help="the multiply-accumulate array, rows by columns: it makes C dot products of R "
+    group.add(
+        "--array RxC",
+        "the multiply-accumulate array, rows by columns: it makes C dot products of R "
         "terms in each cycle (default: 16x16)",
     )
-    group.add_argument(
-        "--design", type=path, metavar="FILE", help="a TOML file of settings (default: none)"
-    )
-    group.add_argument(
-        "--set",
+    group.path("--design FILE", "a TOML file of settings (default: none)")
+    group.add(
+        "--set KEY=VALUE",
+        "change one setting, as in sram_kib=512; may be repeated; docs/design.md lists "
+        "the settings and their defaults",
         action="append",
         default=[],
-        metavar="KEY=VALUE",
-        help="change one setting, as in sram_kib=512; may be repeated; docs/design.md lists "
-        "the settings and their defaults",
     )
     return group
 
 
-def add_grid_options(parser: argparse.ArgumentParser) -> None:
+def add_grid_options(parser: Options) -> None:
     """Add the design options, with a list of widths and `--vary`."""
     group = add_design_options(parser, bits=False)
-    group.add_argument(
-        "--bits",
+    group.add(
+        "--bits WIDTH,...",
+        f"the operand widths to try (default: {','.join(map(str, WIDTHS))})",
         action="append",
-        metavar="WIDTH,...",
-        help=f"the operand widths to try (default: {','.join(map(str, WIDTHS))})",
     )
-    group.add_argument(
-        "--vary",
+    group.add(
+        "--vary KEY=A,B,C",
+        "try each value of a setting, as in residual_bits=12,16; repeat it to try every "
+        "combination (default: only the width varies)",
         action="append",
         default=[],
-        metavar="KEY=A,B,C",
-        help="try each value of a setting, as in residual_bits=12,16; repeat it to try every "
-        "combination (default: only the width varies)",
     )
 
 
@@ -147,7 +166,7 @@ def typed_settings(arguments: Arguments, short_forms: tuple[str, ...]) -> dict[s
     return merge_settings(short, parse_assignments(arguments.set))
 
 
-def design_from(arguments: Arguments, checkpoint: Checkpoint | None = None) -> Design:
+def design_from(arguments: Arguments, checkpoint: Checkpoint | None = None) -> hwsim.Design:
     """The design that the options give. A checkpoint fixes the numerics."""
     from hwsim.design.file import Design, merge_settings, read_settings
 
@@ -168,84 +187,62 @@ def design_from(arguments: Arguments, checkpoint: Checkpoint | None = None) -> D
     return design
 
 
-def add_circuit_options(parser: argparse.ArgumentParser, checkpoint_help: str) -> None:
-    parser.add_argument(
-        "--top",
-        default="array",
-        metavar="NAME",
-        help="the top module: array (the matrix multiplier), accelerator (the whole design), "
+def add_circuit_options(parser: Options, checkpoint_help: str) -> None:
+    parser.add(
+        "--top NAME",
+        "the top module: array (the matrix multiplier), accelerator (the whole design), "
         "or one unit: softmax, norm, activation, elementwise, token_range, gather, append or "
         "argmax (default: array)",
+        default="array",
     )
-    parser.add_argument(
-        "--checkpoint",
-        type=path,
-        metavar="CHECKPOINT",
-        help=f"{checkpoint_help} (default: none)",
-    )
+    parser.path("--checkpoint CHECKPOINT", f"{checkpoint_help} (default: none)")
     add_design_options(parser)
 
 
 def checkpoint_from(arguments: Arguments) -> Checkpoint | None:
-    from hwsim.ir.checkpoint import load_checkpoint
-
-    return load_checkpoint(arguments.checkpoint) if arguments.checkpoint else None
+    return hwsim.load_checkpoint(arguments.checkpoint) if arguments.checkpoint else None
 
 
-def add_model_options(parser: argparse.ArgumentParser, *, learning: bool = True) -> None:
+def add_model_options(parser: Options, *, learning: bool = True) -> None:
     """Add the options that choose a model and the text that it is quantized on."""
-    group = parser.add_argument_group("model")
-    group.add_argument(
-        "--model",
+    group = parser.group("model")
+    group.add(
+        "--model NAME|DIR",
+        "a Hugging Face model's name, or its folder (default: %(default)s)",
         type=model_name,
         default=MODEL,
-        metavar="NAME|DIR",
-        help="a Hugging Face model's name, or its folder (default: %(default)s)",
     )
-    group.add_argument(
-        "--pair",
+    group.add(
+        "--pair PAIR",
+        "the source and target languages, as in en-de (default: the model's own)",
         type=str.lower,
-        help="the source and target languages, as in en-de (default: the model's own)",
     )
-    group.add_argument(
-        "--calibration",
-        type=path,
-        metavar="FILE",
-        help="source text, one sentence a line, on which each tensor's range is measured; "
+    group.path(
+        "--calibration FILE",
+        "source text, one sentence a line, on which each tensor's range is measured; "
         "never the test set (default: a built-in English sample)",
     )
     if not learning:
         return
 
-    group = parser.add_argument_group(
+    group = parser.group(
         "learning", "Quantization-aware training, which is slower than calibration alone."
     )
-    group.add_argument(
-        "--learn",
-        action="store_true",
-        help="train the quantization ranges, so that the output follows the float model's",
+    group.add(
+        "--learn", "train the quantization ranges, so that the output follows the float model's"
     )
-    group.add_argument(
-        "--fine-tune", action="store_true", help="train the weights too; implies --learn"
-    )
-    group.add_argument(
-        "--learn-steps",
-        type=positive,
-        metavar="N",
-        help="training steps for each design (default: 100)",
-    )
+    group.add("--fine-tune", "train the weights too; implies --learn")
+    group.count("--learn-steps N", "training steps for each design (default: 100)")
     for flag, purpose in (
         ("--learn-text", "source text to learn from; may be repeated (default: --calibration)"),
         ("--learn-targets", "each --learn-text translated, for --fine-tune (default: none)"),
     ):
-        group.add_argument(flag, type=path, action="append", metavar="FILE", help=purpose)
-    group.add_argument("--device", metavar="cpu|cuda", help="where to train (default: cpu)")
-    group.add_argument(
-        "--seed", type=int, metavar="N", help="the random seed of training (default: 0)"
-    )
+        group.path(f"{flag} FILE", purpose, action="append")
+    group.add("--device cpu|cuda", "where to train (default: cpu)")
+    group.add("--seed N", "the random seed of training (default: 0)", type=int)
 
 
-def learning_from(arguments: Arguments) -> Learning | None:
+def learning_from(arguments: Arguments) -> hwsim.Learning | None:
     """What the learning options ask for. `--fine-tune` implies `--learn`."""
     fields = {
         "learn_steps": "steps",
@@ -260,89 +257,55 @@ def learning_from(arguments: Arguments) -> Learning | None:
             flag = "--" + next(iter(given)).replace("_", "-")
             raise InputError(f"{flag} has no effect without learning: add --learn")
         return None
-    from hwsim.quantization.qat.options import Learning
-
     values = {fields[name]: value for name, value in given.items()}
-    return Learning(fine_tune=arguments.fine_tune, **values)
+    return hwsim.Learning(fine_tune=arguments.fine_tune, **values)
 
 
-def add_dataset_options(group: Group, flag: str, prefix: str, example: str) -> None:
+def add_dataset_options(group: Options, flag: str, prefix: str, example: str) -> None:
     """Add the two ways to give sentences with their translations: by name, or as files."""
-    group.add_argument(
-        flag,
-        metavar="NAME",
-        help=f"a public set that sacreBLEU downloads, such as {example} (default: none)",
+    group.add(
+        f"{flag} NAME", f"a public set that sacreBLEU downloads, such as {example} (default: none)"
     )
-    group.add_argument(
-        f"{prefix}source",
-        type=path,
-        metavar="FILE",
-        help="your own sentences, one a line (default: none)",
-    )
-    group.add_argument(
-        f"{prefix}reference",
-        type=path,
+    group.path(f"{prefix}source FILE", "your own sentences, one a line (default: none)")
+    group.path(
+        f"{prefix}reference FILE",
+        "their correct translations, line for line; may be repeated (default: none)",
         action="append",
         default=[],
-        metavar="FILE",
-        help="their correct translations, line for line; may be repeated (default: none)",
     )
 
 
-def add_testset_options(parser: argparse.ArgumentParser) -> Group:
-    group = parser.add_argument_group(
-        "test set", "The text on which BLEU is measured. Without one, a small built-in sample."
-    )
+def add_testset_options(parser: Options, description: str) -> None:
+    """Add the test set, and the beam with which it is translated."""
+    group = parser.group("test set", description)
     add_dataset_options(group, "--testset", "--", "wmt14/full")
-    group.add_argument(
-        "--limit", type=positive, metavar="N", help="use only the first N sentences (default: all)"
-    )
-    return group
-
-
-def testset_from(arguments: Arguments) -> dict[str, Any]:
-    """The options of a test set, as the arguments of `sweep`."""
-    return {
-        "testset": arguments.testset,
-        "source": arguments.source,
-        "references": arguments.reference,
-        "limit": arguments.limit,
-    }
+    group.count("--limit N", "use only the first N sentences (default: all)")
+    add_beam_option(group)
 
 
 def add_beam_option(options: Options) -> None:
-    options.add_argument(
-        "--beam",
-        type=positive,
-        default=1,
-        metavar="N",
-        help="candidate translations that beam search keeps at each step (default: 1, greedy: "
+    options.count(
+        "--beam N",
+        "candidate translations that beam search keeps at each step (default: 1, greedy: "
         "always the likeliest next token)",
-    )
-
-
-def add_cost_options(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("cost")
-    group.add_argument(
-        "--batch",
-        type=positive,
         default=1,
-        metavar="N",
-        help="sentences that the accelerator translates together (default: 1)",
     )
-    group.add_argument(
-        "--technology",
-        type=path,
-        metavar="NAME|FILE",
-        help="the figures for energy and area: 45nm, sky130, asap7, or a technology file such "
+
+
+def add_cost_options(parser: Options) -> None:
+    group = parser.group("cost")
+    group.count(
+        "--batch N", "sentences that the accelerator translates together (default: 1)", default=1
+    )
+    group.path(
+        "--technology NAME|FILE",
+        "the figures for energy and area: 45nm, sky130, asap7, or a technology file such "
         "as hwsim characterise writes (default: 45nm, with LPDDR4 DRAM)",
     )
 
 
 def add_json_option(options: Options) -> None:
-    options.add_argument(
-        "--json", action="store_true", help="print the result as one JSON object, for scripts"
-    )
+    options.add("--json", "print the result as one JSON object, for scripts")
 
 
 def verdict(check: Any, arguments: Arguments) -> int:

@@ -66,7 +66,7 @@ def test_help_imports_nothing_heavy():
 @pytest.mark.parametrize("command", ["translate", "estimate"])
 def test_a_checkpoint_runs_without_torch(command, checkpoint):
     modules = imported_by(command, checkpoint)
-    assert "hwsim.ir.checkpoint" in modules
+    assert "hwsim.ir.graph" in modules
     assert not modules & {"torch", "transformers"}
 
 
