@@ -3,8 +3,8 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -22,50 +22,16 @@ from hwsim.models.baseline import float_examples
 from hwsim.models.forward import Example, Forward
 from hwsim.models.loading import Model
 from hwsim.quantization.calibration.calibrate import calibration_sentences, prepare
+from hwsim.results.records import DiagnosticsRecord, Products, Tensors
 from hwsim.tasks.translation.tracing import TracedTensor
 
 SAMPLED_SENTENCES = 8
 _MOST_SNR_DB = 200.0
 
 
-@dataclass(frozen=True)
-class TensorHealth:
-    """One result of the integer model, against the same result of the float model.
-
-    The noise includes all that earlier operations added. The range is the float model's.
-    """
-
-    name: str
-    kind: str
-    bits: int
-    lowest: float
-    highest: float
-    snr_db: float
-    saturated_share: float
-
-
-@dataclass(frozen=True)
-class AccumulatorUse:
-    """The bits that one matrix product has, and needs: for any operands, its weights, this text."""
-
-    name: str
-    accumulator_bits: int
-    worst_case_bits: int
-    provable_bits: int
-    observed_bits: int
-    overflows: int
-
-
-@dataclass(frozen=True)
-class Diagnostics:
-    tensors: list[TensorHealth]
-    products: list[AccumulatorUse]
-    sentences: int
-
-
 def diagnose(
     model: Model, checkpoint: Checkpoint, sentences: Sequence[str], calibration: str | Path | None
-) -> Diagnostics:
+) -> DiagnosticsRecord:
     """Trace a seeded sample of the sentences through both models, under teacher forcing.
 
     `calibration` is the checkpoint's own, since it decided the basis of each attention head.
@@ -75,19 +41,16 @@ def diagnose(
     def measure() -> dict[str, Any]:
         text = float_examples(model, calibration_sentences(model, calibration))
         network, _ = prepare(model, checkpoint.numerics, text)
-        return asdict(_measure(Forward(network), checkpoint, examples))
+        return _measure(Forward(network), checkpoint, examples).to_dict()
 
     key = fingerprint(model.digest, checkpoint.digest, examples)
-    found = cached_json("diagnostics", key, measure)
-    return Diagnostics(
-        tensors=[TensorHealth(**entry) for entry in found["tensors"]],
-        products=[AccumulatorUse(**entry) for entry in found["products"]],
-        sentences=found["sentences"],
-    )
+    return DiagnosticsRecord(**cached_json("diagnostics", key, measure))
 
 
 @torch.no_grad()
-def _measure(forward: Forward, checkpoint: Checkpoint, examples: list[Example]) -> Diagnostics:
+def _measure(
+    forward: Forward, checkpoint: Checkpoint, examples: list[Example]
+) -> DiagnosticsRecord:
     graph = checkpoint.graph
     comparisons: dict[str, list[Any]] = defaultdict(list)
     sums: dict[str, list[Any]] = defaultdict(list)
@@ -100,10 +63,10 @@ def _measure(forward: Forward, checkpoint: Checkpoint, examples: list[Example]) 
                 comparisons[op.name].append(_compare(checkpoint, op, tensor, true))
             if isinstance(op, g.Product):
                 sums[op.name].append(_sums(op, [state[name] for name in op.inputs]))
-    return Diagnostics(
-        tensors=[_health(graph.ops[name], np.array(rows)) for name, rows in comparisons.items()],
-        products=[_use(graph, op, sums[op.name]) for op in graph.products],
-        sentences=len(examples),
+    tensors = [_health(graph.ops[name], np.array(rows)) for name, rows in comparisons.items()]
+    products = [_use(graph, op, sums[op.name]) for op in graph.products]
+    return DiagnosticsRecord(
+        sentences=len(examples), products=Products.of(products), tensors=Tensors.of(tensors)
     )
 
 
@@ -122,11 +85,17 @@ def _compare(checkpoint: Checkpoint, op: g.Op, tensor: Tensor, true: g.Array) ->
     return [true.min(), true.max(), *powers, saturated, true.size]
 
 
-def _health(op: g.Op, rows: g.Array) -> TensorHealth:
+def _health(op: g.Op, rows: g.Array) -> SimpleNamespace:
     signal, noise, saturated, count = rows[:, 2:].sum(axis=0)
-    snr_db = 10 * math.log10(max(signal, 1e-30) / noise) if noise else _MOST_SNR_DB
-    lowest, highest = float(rows[:, 0].min()), float(rows[:, 1].max())
-    return TensorHealth(op.name, op.kind, op.out.bits, lowest, highest, snr_db, saturated / count)
+    return SimpleNamespace(
+        name=op.name,
+        kind=op.kind,
+        bits=op.out.bits,
+        lowest=rows[:, 0].min(),
+        highest=rows[:, 1].max(),
+        snr_db=10 * math.log10(max(signal, 1e-30) / noise) if noise else _MOST_SNR_DB,
+        saturated_share=saturated / count,
+    )
 
 
 def _sums(op: g.Linear | g.Scores | g.Context, inputs: list[Tensor]) -> tuple[int, int, int]:
@@ -136,9 +105,14 @@ def _sums(op: g.Linear | g.Scores | g.Context, inputs: list[Tensor]) -> tuple[in
     return int(sums.min()), int(sums.max()), int(overflows.sum())
 
 
-def _use(graph: g.Graph, op: g.Product, rows: list[tuple[int, int, int]]) -> AccumulatorUse:
+def _use(graph: g.Graph, op: g.Product, rows: list[tuple[int, int, int]]) -> SimpleNamespace:
     x = graph.operands(op)
-    worst, provable = op.worst_case_bits(x, MAX_TOKENS), op.provable_bits(x, MAX_TOKENS)
     least, greatest, overflows = zip(*rows, strict=True)
-    observed = signed_bits(min(least), max(greatest))
-    return AccumulatorUse(op.name, op.accumulator_bits, worst, provable, observed, sum(overflows))
+    return SimpleNamespace(
+        name=op.name,
+        accumulator_bits=op.accumulator_bits,
+        worst_case_bits=op.worst_case_bits(x, MAX_TOKENS),
+        provable_bits=op.provable_bits(x, MAX_TOKENS),
+        observed_bits=signed_bits(min(least), max(greatest)),
+        overflows=sum(overflows),
+    )

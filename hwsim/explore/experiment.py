@@ -1,7 +1,7 @@
 """Measures the float model and each design on one set of examples, and writes their files."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from functools import cached_property, partial
 from operator import call
 from typing import Any
@@ -129,16 +129,15 @@ class Experiment:
 
         float32 = self._float_costs(design.machine)
         beside = float32.model_dump(include={*records.FloatCosts.model_fields})
-        products = records.Products(**_columns(diagnostics.products))
         return Point(
             **trial.stated(),
             scheme=design.numerics.scheme,
             weight_bits=design.numerics.weight_bits,
             activation_bits=design.numerics.activation_bits,
             residual_bits=design.numerics.residual_bits,
-            accumulator_bits=max(products.accumulator_bits),
+            accumulator_bits=max(diagnostics.products.accumulator_bits),
             **study.task.compare(self.data, self._float_run.outputs, run.outputs),
-            overflows=sum(products.overflows),
+            overflows=sum(diagnostics.products.overflows),
             compression=float32.weight_bytes / trial.weight_bytes,
             breakdown=estimate.breakdown(),
             float32=records.FloatCosts(**beside),
@@ -146,11 +145,7 @@ class Experiment:
             outputs=outputs_file,
             checkpoint=checkpoint_file,
             checkpoint_sha256=checkpoint.digest,
-            diagnostics=records.DiagnosticsRecord(
-                sentences=diagnostics.sentences,
-                products=products,
-                tensors=records.Tensors(**_columns(diagnostics.tensors)),
-            ),
+            diagnostics=diagnostics,
             **study.recipe.stated(),
             leaked=study.leaked,
         )
@@ -174,13 +169,3 @@ class Experiment:
 
 def _as_lines(outputs: Sequence[Any]) -> str:
     return "".join(f"{output}\n" for output in outputs)
-
-
-def _columns(rows: Sequence[Any]) -> dict[str, list[Any]]:
-    """Dataclasses as one list for each field. Reals are cut to four digits, for a small file."""
-
-    def short(value: Any) -> Any:
-        return float(f"{value:.4g}") if isinstance(value, float) else value
-
-    names = [column.name for column in fields(rows[0])]
-    return {name: [short(getattr(row, name)) for row in rows] for name in names}

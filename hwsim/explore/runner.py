@@ -8,12 +8,13 @@ from typing import Any, TypeVar
 from hwsim.cache import cached_json, fingerprint
 from hwsim.design import Design, Numerics
 from hwsim.explore import rtl_check
-from hwsim.explore.diagnostics import Diagnostics, diagnose
+from hwsim.explore.diagnostics import diagnose
 from hwsim.explore.divergence import divergence
 from hwsim.ir.checkpoint import Checkpoint
 from hwsim.models.loading import Model
 from hwsim.quantization.qat.options import Learning
 from hwsim.quantization.quantizer import quantize
+from hwsim.results.records import DiagnosticsRecord
 from hwsim.tasks.task import Run, Task
 
 Item = TypeVar("Item")
@@ -54,7 +55,7 @@ class Runner:
     def divergence(self, checkpoint: Checkpoint, sentences: Sequence[str]) -> float:
         return divergence(self.model, checkpoint, sentences)
 
-    def diagnose(self, checkpoint: Checkpoint, sentences: Sequence[str]) -> Diagnostics:
+    def diagnose(self, checkpoint: Checkpoint, sentences: Sequence[str]) -> DiagnosticsRecord:
         return diagnose(self.model, checkpoint, sentences, self.calibration)
 
     def check_rtl(self, checkpoint: Checkpoint, design: Design) -> rtl_check.CheckedVerilog:

@@ -1,7 +1,7 @@
 """The records of results.json. docs/sweep.md and docs/search.md explain each key."""
 
 from types import SimpleNamespace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, AliasChoices, Field
 
@@ -74,6 +74,16 @@ class Columns(Record):
 
     name: list[str]
 
+    @classmethod
+    def of(cls, rows: list[SimpleNamespace]) -> Self:
+        """Reals are cut to four digits."""
+
+        def short(value: Any) -> Any:
+            return float(f"{value:.4g}") if isinstance(value, float) else value
+
+        columns = {key: [short(getattr(row, key)) for row in rows] for key in cls.model_fields}
+        return cls(**columns)
+
     def rows(self) -> list[SimpleNamespace]:
         keys = type(self).model_fields
         rows = zip(*(getattr(self, key) for key in keys), strict=False)
@@ -81,6 +91,8 @@ class Columns(Record):
 
 
 class Products(Columns):
+    """The bits that each product has, and needs: for any operands, its weights, and this text."""
+
     accumulator_bits: list[int]
     worst_case_bits: list[int]
     provable_bits: list[int]
@@ -89,6 +101,11 @@ class Products(Columns):
 
 
 class Tensors(Columns):
+    """Each result of the integer model, against the same result of the float model.
+
+    The noise includes all that earlier operations added. The range is the float model's.
+    """
+
     kind: list[str]
     bits: list[int]
     lowest: list[float | None]

@@ -19,12 +19,12 @@ from hwsim.cache import NotCachedError, add_to_cache, cached_json, fingerprint, 
 from hwsim.design import Design, Numerics
 from hwsim.errors import require_extra
 from hwsim.explore.cluster import serialization, worker
-from hwsim.explore.diagnostics import Diagnostics
 from hwsim.explore.rtl_check import CheckedVerilog
 from hwsim.explore.runner import Item, Result, Runner
 from hwsim.ir.checkpoint import Checkpoint
 from hwsim.models.loading import Model
 from hwsim.quantization.qat.options import Learning
+from hwsim.results.records import DiagnosticsRecord
 from hwsim.tasks.task import Run, Task
 
 if TYPE_CHECKING:
@@ -105,7 +105,7 @@ class ClusterRunner(Runner):
     def divergence(self, checkpoint: Checkpoint, sentences: Sequence[str]) -> float:
         return self._cached(Runner.divergence, checkpoint, sentences)
 
-    def diagnose(self, checkpoint: Checkpoint, sentences: Sequence[str]) -> Diagnostics:
+    def diagnose(self, checkpoint: Checkpoint, sentences: Sequence[str]) -> DiagnosticsRecord:
         return self._cached(Runner.diagnose, checkpoint, sentences)
 
     def check_rtl(self, checkpoint: Checkpoint, design: Design) -> CheckedVerilog:

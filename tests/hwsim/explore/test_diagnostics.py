@@ -29,18 +29,18 @@ def test_provable_bits_by_hand():
 
 
 def test_derived_accumulators_never_overflow():
-    for use in diagnosed(Numerics()).products:
+    for use in diagnosed(Numerics()).products.rows():
         assert use.observed_bits <= use.provable_bits <= use.worst_case_bits == use.accumulator_bits
         assert use.overflows == 0
 
 
 def test_a_narrow_accumulator_shows_its_overflows():
-    products = diagnosed(Numerics(accumulator_bits=15)).products
+    products = diagnosed(Numerics(accumulator_bits=15)).products.rows()
     assert any(use.overflows for use in products)
     assert all((use.overflows > 0) == (use.observed_bits > 15) for use in products)
 
 
 def test_the_layer_that_breaks_first_shows():
     numerics = Numerics(weight_bits=16, activation_bits=16, widths=(("decoder.1.ffn.up", "3"),))
-    tensors = diagnosed(numerics).tensors
+    tensors = diagnosed(numerics).tensors.rows()
     assert next(t.name for t in tensors if t.snr_db < 30) == "decoder.1.ffn.in"
