@@ -1,7 +1,6 @@
 """The float32 baseline: Hugging Face's own model, under the integer model's search rules."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
@@ -22,32 +21,10 @@ _ROWS_PER_BATCH = 128
 RemoteDecoder = Callable[[list[list[list[int]]]], list[list[list[int]]]]
 
 
-@dataclass(frozen=True)
-class FloatTranslation:
-    translations: list[str]
-    source_lengths: list[int]
-    output_lengths: list[int]
-    capped: int
-
-
-def translate_float(
-    model: Model, sentences: Sequence[str], beam: int = 1, remote: RemoteDecoder | None = None
-) -> FloatTranslation:
-    """Translate each sentence. A blank one gives a blank one, and lengths of 0."""
-    sources = model.tokenize(sentences)
-    outputs = decode_float(model, sources, beam, remote)
-    return FloatTranslation(
-        translations=model.tokenizer.decode(outputs),
-        source_lengths=[len(source) for source in sources],
-        output_lengths=[len(output) for output in outputs],
-        capped=sum(output[-1] != model.generation.end for output in outputs if output),
-    )
-
-
 def decode_float(
     model: Model, sources: list[list[int]], beam: int = 1, remote: RemoteDecoder | None = None
 ) -> list[list[int]]:
-    """The output tokens for each source, cached by content."""
+    """The output tokens for each source, cached by content. An empty source has none."""
 
     def here(batches: list[list[list[int]]]) -> list[list[list[int]]]:
         outputs = []

@@ -79,12 +79,14 @@ class TranslationTask:
         return Run(result.translations, result.decoded, result.capped)
 
     def run_float(self, model: Model, sources: Sequence[str], remote: Remote | None) -> Run:
-        from hwsim.models.baseline import translate_float
+        from hwsim.models.baseline import decode_float
 
-        result = translate_float(model, sources, self.beam, remote)
-        lengths = zip(result.source_lengths, result.output_lengths, strict=True)
-        decoded = [Decoded.from_lengths(source, output, self.beam) for source, output in lengths]
-        return Run(result.translations, decoded, result.capped)
+        inputs = model.tokenize(sources)
+        outputs = decode_float(model, inputs, self.beam, remote)
+        pairs = zip(inputs, outputs, strict=True)
+        decoded = [Decoded.from_lengths(len(x), len(y), self.beam) for x, y in pairs]
+        capped = sum(output[-1] != model.generation.end for output in outputs if output)
+        return Run(model.tokenizer.decode(outputs), decoded, capped)
 
     def run_float_batch(self, model: Model, batch: list[list[int]]) -> list[list[int]]:
         from hwsim.models.baseline import decode_float

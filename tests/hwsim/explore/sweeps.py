@@ -3,8 +3,8 @@
 import shutil
 from functools import cache
 
-from hwsim.models.baseline import translate_float
 from hwsim.models.loading import load_model
+from hwsim.tasks.translation.task import TranslationTask
 from tests.tiny_models import tiny_calibration, tiny_folder
 
 SOURCES = ["Snow fell.", "The price is low.", "He left."]
@@ -29,7 +29,7 @@ def bilingual_model():
 
 def tiny_sweep(data):
     """The command line, less the widths and the folder. The test set is written into `data`."""
-    references = translate_float(bilingual_model(), SOURCES).translations
+    references = TranslationTask("en-de").run_float(bilingual_model(), SOURCES, None).outputs
     for name, lines in (("test.en", SOURCES), ("test.de", references)):
         (data / name).write_text("\n".join(lines), encoding="utf-8")
     return [

@@ -6,7 +6,8 @@ import torch
 
 from hwsim import InputError, load_model
 from hwsim.backends.decoding import Search
-from hwsim.models.baseline import decode_float, float_logits, translate_float
+from hwsim.models.baseline import decode_float, float_logits
+from hwsim.tasks.translation.task import TranslationTask
 from tests.tiny_models import SENTENCES, altered_folder, tiny_model
 
 
@@ -81,11 +82,11 @@ def test_beam_search_does_not_depend_on_the_batch():
 
 
 def test_a_blank_line_stays_blank():
-    result = translate_float(tiny_model("t5"), [" ", "Rain fell."])
-    assert (result.translations[0], result.output_lengths[0]) == ("", 0)
-    assert result.output_lengths[1] > 0
+    run = TranslationTask("en-de").run_float(tiny_model("t5"), [" ", "Rain fell."], None)
+    assert (run.outputs[0], run.decoded[0].output_tokens) == ("", 0)
+    assert run.decoded[1].output_tokens > 0
 
 
 def test_a_line_that_is_too_long_is_refused():
     with pytest.raises(InputError, match="one sentence on each line"):
-        translate_float(tiny_model("marian"), ["Rain fell. " * 50])
+        TranslationTask("en-de").run_float(tiny_model("marian"), ["Rain fell. " * 50], None)

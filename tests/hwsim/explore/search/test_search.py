@@ -15,7 +15,6 @@ from hwsim.explore import runner, study
 from hwsim.explore.experiment import Experiment
 from hwsim.explore.search.datapath_widths import SETTINGS
 from hwsim.explore.search.trials import Trials
-from hwsim.models.baseline import translate_float
 from hwsim.quantization.trial_quantizer import TrialQuantizer
 from hwsim.report import rendering
 from hwsim.tasks.translation import testset
@@ -59,7 +58,7 @@ def scored():
 def data(tmp_path_factory):
     data = tmp_path_factory.mktemp("données")
     for name, lines in (("dev", SOURCES), ("test", TEST_SOURCES)):
-        references = translate_float(bilingual_model(), lines).translations
+        references = TranslationTask("en-de").run_float(bilingual_model(), lines, None).outputs
         for language, text in (("en", lines), ("de", references)):
             (data / f"{name}.{language}").write_text("\n".join(text), encoding="utf-8")
     (data / "held.toml").write_text(tomli_w.dumps(HELD), encoding="utf-8")
