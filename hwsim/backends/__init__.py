@@ -10,8 +10,6 @@ from hwsim.errors import InputError
 from hwsim.ir.checkpoint import Checkpoint
 from hwsim.ir.graph import Array
 
-__all__ = ["BACKENDS", "Backend", "open_backend"]
-
 # Each is a class that takes a checkpoint and a thread count. Only the one in use is imported,
 # because some need PyTorch or a simulator.
 BACKENDS = {

@@ -3,5 +3,3 @@
 from hwsim.design.file import Design, load_design
 from hwsim.design.machine import Machine
 from hwsim.design.numerics import Numerics
-
-__all__ = ["Design", "Machine", "Numerics", "load_design"]

@@ -5,17 +5,14 @@ from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 from sys import maxsize
-from typing import TYPE_CHECKING
 
 from hwsim import __version__
 from hwsim.cache import fingerprint
 from hwsim.files.corpus import read_lines
 from hwsim.quantization.calibration.text import calibration_text
+from hwsim.quantization.qat.options import Learning
 from hwsim.results.records import DataRecord, HashedFile, LearningRecord, Recipe
 from hwsim.tasks.task import TestSet
-
-if TYPE_CHECKING:
-    from hwsim.quantization.qat.options import Learning
 
 _TOOLS = ("amaranth", "cocotb", "numpy", "sacrebleu", "torch", "transformers")
 
@@ -30,7 +27,7 @@ def describe_data(data: TestSet) -> DataRecord:
     return DataRecord(name=data.name, sha256=sha256, caveat=data.caveat)
 
 
-def describe_recipe(path: str | Path | None, learning: "Learning | None", language: str) -> Recipe:
+def describe_recipe(path: str | Path | None, learning: Learning | None, language: str) -> Recipe:
     """`path` is that of the text to calibrate on. Refuses text that cannot be used."""
     calibration = HashedFile(
         name="built-in calibration text" if path is None else Path(path).name,

@@ -2,19 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hwsim import defaults, progress
 from hwsim.design import Design
 from hwsim.explore.experiment import Experiment
 from hwsim.explore.grid import Values, design_grid
 from hwsim.explore.study import open_study
+from hwsim.quantization.qat.options import Learning
 from hwsim.report.notebook import ResultsDict
 from hwsim.tasks.registry import task_of
 from hwsim.tasks.task import DataOptions
-
-if TYPE_CHECKING:
-    from hwsim.quantization.qat.options import Learning
 
 
 def sweep(
@@ -30,7 +28,7 @@ def sweep(
     references: Sequence[str | Path] | str | Path = (),
     limit: int | None = None,
     calibration: str | Path | None = None,
-    learning: "Learning | None" = None,
+    learning: Learning | None = None,
     beam: int = 1,
     batch: int = 1,
     technology: str | Path | None = None,

@@ -13,21 +13,3 @@ from hwsim.files.reading import (
     read_toml,
 )
 from hwsim.files.validation import unknown_key, validated
-
-__all__ = [
-    "MIB",
-    "FilePath",
-    "OutputFolder",
-    "atomic_write",
-    "check_format",
-    "decode_text",
-    "output_file",
-    "output_folder",
-    "prefix_errors",
-    "read_json",
-    "read_text",
-    "read_toml",
-    "remove_drafts",
-    "unknown_key",
-    "validated",
-]

@@ -29,13 +29,11 @@ _BOUNDS = {
 }
 
 
-def validated(
-    record_type: type[Record], content: Any, *, noun: str = "key", missing: str = "add it"
-) -> Record:
+def validated(record_type: type[Record], content: Any, *, missing: str = "add it") -> Record:
     """`content` as a `record_type`, which is any type that pydantic validates.
 
     The first fault becomes an `InputError`. Its cure is the field's `description`, or else is made
-    from its type and bounds. `noun` is what messages call a key; `missing` is the cure for none.
+    from its type and bounds. `missing` is the cure for a key that is absent.
     """
     adapter = _adapter(record_type)
     try:
@@ -49,7 +47,7 @@ def validated(
     key, field = _follow(schema, fault["loc"])
     if unknown:
         known = _follow(schema, fault["loc"][:-1])[1].get("properties", ())
-        raise unknown_key(key, known, noun)
+        raise unknown_key(key, known)
     if fault["type"] == "missing":
         raise InputError(f"{key} is missing: {missing}")
     if fault["type"] == "value_error":  # from the record's own check, in its own words
@@ -58,10 +56,10 @@ def validated(
     raise InputError(f"{key or 'the content'} cannot be {reprlib.repr(fault['input'])}: {cure}")
 
 
-def unknown_key(key: str, known: Collection[str], noun: str = "key") -> InputError:
+def unknown_key(key: str, known: Collection[str]) -> InputError:
     """The error for a dotted `key` whose last part is not among `known`."""
     cure = suggestion(key.rpartition(".")[2], known, f"the choices are {', '.join(known)}")
-    return InputError(f"unknown {noun} {key!r}: {cure}")
+    return InputError(f"unknown key {key!r}: {cure}")
 
 
 def _follow(root: Schema, place: Sequence[str | int]) -> tuple[str, Schema]:

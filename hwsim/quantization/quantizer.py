@@ -43,10 +43,7 @@ def quantize(
         text = choose_text(learning, calibration_text(calibration, model.source_language, maxsize))
         model.tokenize([source for source, _ in text])  # Refuses a line that is too long.
         origin["learning"] = {
-            "steps": learning.steps,
-            "seed": learning.seed,
-            "device": learning.device,
-            "fine_tune": learning.fine_tune,
+            **vars(learning),
             "text": [Path(path).name for path in learning.text],
             "targets": [Path(path).name for path in learning.targets],
             "sentences": len(text),

@@ -89,7 +89,7 @@ class Header:
         shape = [len(points) for points in axes.values()]
         if values.size != math.prod(shape):
             raise ValueError(f"{key} has {values.size} values, not {math.prod(shape)}")
-        # Group third variable, such as another output's load, is taken at its first point.
+        # A third variable, such as another output's load, is taken at its first point.
         values = values.reshape(shape)[
             tuple(slice(None) if name in _DOWN + _ACROSS else 0 for name in axes)
         ]

@@ -46,10 +46,10 @@ class Simulator:
     A cycle is: set the inputs, `settle`, read the outputs, and `tick`.
     """
 
-    def __init__(self, netlist: Netlist, seed: int = 0) -> None:
+    def __init__(self, netlist: Netlist) -> None:
         self.netlist = n = netlist
         self._observer: Observer | None = None
-        self._gates, rng = ffi.new("Gates *"), np.random.default_rng(seed)
+        self._gates, rng = ffi.new("Gates *"), np.random.default_rng(0)
         self._kept: list[Any] = []
 
         level = rng.integers(2, size=n.nets)

@@ -101,10 +101,8 @@ class Timing:
         events = [int(self._ends[end])]
         while (cause := int(self._cause[events[0]])) >= 0 and cause // 2 not in n.clock_nets:
             events.insert(0, cause)
-        names, drivers = (
-            n.net_names(),
-            dict(zip(n.output.tolist(), range(len(n.cell)), strict=True)),
-        )
+        names = n.net_names()
+        drivers = {net: cell for cell, net in enumerate(n.output.tolist())}
         steps = []
         for event in events:
             name, unit = names[event // 2], "input"

@@ -9,8 +9,6 @@ from numpy.typing import DTypeLike
 from hwsim.backends.fast._native import ffi, lib
 from hwsim.ir.graph import Array
 
-__all__ = ["INSTRUCTION_SETS", "aligned", "ffi", "lib", "padded", "pointer"]
-
 _BUILT = {"avx2": lib.avx2_kernels(), "portable": lib.portable_kernels()}
 # The kernels that this processor can run, the fastest first.
 INSTRUCTION_SETS = {name: kernels for name, kernels in _BUILT.items() if kernels != ffi.NULL}

@@ -82,18 +82,15 @@ def _narrow(
 
     def narrowest(setting: str) -> dict[str, Any]:
         def added_kl(bits: int) -> float:
-            return max(probe.kl(_with(wide, setting, bits)) - probe.kl(wide), 0.0)
+            change: dict[str, Any] = {setting: bits}
+            return max(probe.kl(replace(wide, **change)) - probe.kl(wide), 0.0)
 
         widths = range(least[setting], getattr(wide, setting))
         chosen = widths.start + bisect_left(
             widths, True, key=lambda bits: added_kl(bits) <= most_kl
         )
-        return {
-            "setting": setting,
-            "default": widths.stop,
-            "chosen": chosen,
-            "kl": added_kl(chosen),
-        }
+        kl = added_kl(chosen)
+        return InternalWidth(setting=setting, default=widths.stop, chosen=chosen, kl=kl).to_dict()
 
     return [narrowest(setting) for setting in progress.track(least, "internal widths", "setting")]
 
@@ -126,8 +123,3 @@ class _Probe:
     @cached_property
     def _float_logits(self) -> list[torch.Tensor]:
         return [float_logits(self.runner.model, *example) for example in self.examples]
-
-
-def _with(numerics: Numerics, setting: str, bits: int) -> Numerics:
-    change: dict[str, Any] = {setting: bits}
-    return replace(numerics, **change)

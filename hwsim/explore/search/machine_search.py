@@ -20,7 +20,7 @@ from hwsim.ir.checkpoint import Checkpoint
 from hwsim.results.costs import Costs
 from hwsim.results.goal import Goal, excess
 
-SIZES = {
+SIZES: dict[str, tuple[Any, ...]] = {
     "rows": tuple(1 << n for n in range(1, 8)),
     "columns": tuple(1 << n for n in range(1, 8)),
     "sram_kib": tuple(1 << n for n in range(3, 19)),
@@ -91,15 +91,15 @@ class Fitter:
 
 def trimmed(design: Design, graph: g.Graph, held: Collection[str]) -> Machine:
     """The machine without the logic that this model never uses."""
-    needs = {
+    needs: dict[str, Any] = {
         "max_dot_length": longest_dot_product(graph)[1],
         "zero_points": design.numerics.scheme == "uniform",
     }
-    return _with(design.machine, {key: need for key, need in needs.items() if key not in held})
+    return replace(design.machine, **{key: need for key, need in needs.items() if key not in held})
 
 
 def smallest(machine: Machine, held: Collection[str]) -> Machine:
-    return _with(machine, {key: sizes[0] for key, sizes in SIZES.items() if key not in held})
+    return replace(machine, **{key: sizes[0] for key, sizes in SIZES.items() if key not in held})
 
 
 def choose_machine(
@@ -146,14 +146,14 @@ def _single_steps(machine: Machine, held: Collection[str]) -> Iterator[Machine]:
     for key in (key for key in SIZES if key not in held):
         for size in (getattr(machine, key) // 2, getattr(machine, key) * 2):
             if size in SIZES[key]:
-                yield _with(machine, {key: size})
+                yield replace(machine, **{key: size})
 
 
 def _trades(machine: Machine, held: Collection[str]) -> Iterator[Machine]:
     for less, more in permutations((key for key in SIZES if key not in held), 2):
         sizes = {less: getattr(machine, less) // 2, more: getattr(machine, more) * 2}
         if all(size in SIZES[key] for key, size in sizes.items()):
-            yield _with(machine, sizes)
+            yield replace(machine, **sizes)
 
 
 def _any_sram(machine: Machine, held: Collection[str]) -> Iterator[Machine]:
@@ -163,7 +163,3 @@ def _any_sram(machine: Machine, held: Collection[str]) -> Iterator[Machine]:
 
 
 _MOVES = (_single_steps, _trades, _any_sram)
-
-
-def _with(machine: Machine, settings: Mapping[str, Any]) -> Machine:
-    return replace(machine, **settings)

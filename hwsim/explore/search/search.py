@@ -11,6 +11,7 @@ from hwsim.explore import provenance
 from hwsim.explore.experiment import Experiment
 from hwsim.explore.search.space import BASELINE_BITS, Space
 from hwsim.explore.study import open_study
+from hwsim.quantization.qat.options import Learning
 from hwsim.report import recommendation
 from hwsim.report.notebook import ResultsDict
 from hwsim.results.goal import Goal
@@ -20,7 +21,6 @@ from hwsim.tasks.task import DataOptions, Task, TestSet, leaked
 
 if TYPE_CHECKING:
     from hwsim.explore.search.trials import Trials
-    from hwsim.quantization.qat.options import Learning
 
 
 def search(
@@ -41,7 +41,7 @@ def search(
     references: Sequence[str | Path] | str | Path = (),
     limit: int | None = None,
     calibration: str | Path | None = None,
-    learning: "Learning | None" = None,
+    learning: Learning | None = None,
     beam: int = 1,
     batch: int = 1,
     technology: str | Path | None = None,

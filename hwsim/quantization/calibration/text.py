@@ -12,15 +12,11 @@ from hwsim.models.languages import language
 _SAMPLE = Path(__file__).with_name("sample.en")
 
 
-def calibration_text(
-    path: FilePath | None, source_language: str, count: int, seed: int = 0
-) -> list[str]:
+def calibration_text(path: FilePath | None, source_language: str, count: int) -> list[str]:
     """Up to `count` sentences drawn from `path`, or from the built-in text if it is None.
 
-    With the same seed, a larger count extends a smaller one.
+    The draw is seeded, so a larger count extends a smaller one.
     """
-    if count < 1:
-        raise InputError(f"cannot calibrate on {count} sentences; ask for 1 or more")
     if path is None:
         if language(source_language) != "en":
             raise InputError(
@@ -31,5 +27,5 @@ def calibration_text(
     sentences = [line for line in read_lines(path) if line]
     if not sentences:
         raise InputError(f"{path} holds no text; give a file with one sentence a line")
-    random.Random(seed).shuffle(sentences)
+    random.Random(0).shuffle(sentences)
     return sentences[:count]

@@ -5,7 +5,6 @@ import math
 import random
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -35,13 +34,8 @@ _WEIGHT_RATE = 0.003
 _REFERENCE_SHARE = 0.1
 _IGNORED = -1
 
-
-@dataclass(frozen=True)
-class TrainingPair:
-    """A source's tokens, and the tokens that the decoder is led through."""
-
-    source: list[int]
-    target: list[int]
+# A source's tokens, and the tokens that the decoder is led through.
+TrainingPair = tuple[list[int], list[int]]
 
 
 def choose_text(learning: Learning, fallback: Sequence[str]) -> list[tuple[str, str | None]]:
@@ -100,7 +94,7 @@ def _training_pairs(model: Model, text: Sequence[tuple[str, str | None]]) -> lis
                 f"the translation that starts {reference[:40]!r} has {len(target)} tokens, and "
                 f"the limit is {longest}: put one sentence on each line"
             )
-    return [TrainingPair(source, target) for source, target in zip(sources, targets, strict=True)]
+    return list(zip(sources, targets, strict=True))
 
 
 def _batch(training_pairs: list[TrainingPair], step: int, seed: int) -> list[TrainingPair]:
@@ -113,7 +107,7 @@ def _batch(training_pairs: list[TrainingPair], step: int, seed: int) -> list[Tra
 def _loss(
     model: Model, teacher: Forward, student: Emulation, batch: list[TrainingPair], parallel: bool
 ) -> Tensor:
-    examples = [(x.source, [model.generation.start, *x.target[:-1]]) for x in batch]
+    examples = [(source, [model.generation.start, *target[:-1]]) for source, target in batch]
     banned = model.generation.banned
     with torch.no_grad():
         wanted = without_banned(teacher.logits(examples), banned).log_softmax(-1).clamp_(min=-60)
@@ -122,7 +116,7 @@ def _loss(
     if not parallel:
         return loss
     # A translation may hold a banned token, such as <unk>, which nothing could learn to give.
-    tokens = [_IGNORED if token in banned else token for x in batch for token in x.target]
+    tokens = [_IGNORED if token in banned else token for _, target in batch for token in target]
     references = torch.tensor(tokens, device=given.device)
     cross_entropy = functional.nll_loss(given, references, ignore_index=_IGNORED)
     return torch.lerp(loss, cross_entropy, _REFERENCE_SHARE)

@@ -134,9 +134,9 @@ def _panel(axes: Axes, cost: _Cost, series: list[Series], best: str | None, metr
             axes.plot([], [], linestyle="", label=label, **look)
         for point in members:
             place = cost.of(point), point.delta
-            fill = look["color"] if point in front else "white"
+            fill, zorder = (look["color"], 4) if point in front else ("white", 3)
             gid = f"{cost.key}:{point.name}"
-            axes.plot(*place, gid=gid, markerfacecolor=fill, zorder=3 + (point in front), **look)
+            axes.plot(*place, gid=gid, markerfacecolor=fill, zorder=zorder, **look)
     for point in filter(lambda point: point.name == best, points):
         ring: dict[str, Any] = {"markersize": 13, "markerfacecolor": "none", "color": INK}
         axes.plot(cost.of(point), point.delta, "o", label="recommended", **ring)

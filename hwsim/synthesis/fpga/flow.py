@@ -100,18 +100,15 @@ def synthesize_fpga(
     mapped = FAMILIES[family].map(circuit.text, circuit.module)
     if folder:
         folder.replace_all({"netlist.json": mapped.netlist, "yosys.log": mapped.log})
-    used = FAMILIES[family].resources(mapped.cells)
+    used: dict[str, Any] = FAMILIES[family].resources(mapped.cells)
     result = FpgaSynthesis(
         circuit.top,
         circuit.configuration,
         family,
-        used["luts"],
-        used["flip_flops"],
-        used["dsps"],
-        used["block_rams"],
-        mapped.cells,
-        tools,
-        clock_ns,
+        **used,
+        cells=mapped.cells,
+        tools=tools,
+        clock_ns=clock_ns,
         not_routed=_why_not_route(family, route, used),
     )
     if result.not_routed is None:

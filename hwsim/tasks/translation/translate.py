@@ -14,8 +14,6 @@ from hwsim.design.limits import check_beam
 from hwsim.ir.checkpoint import Checkpoint, as_checkpoint
 from hwsim.tasks.task import Decoded
 
-__all__ = ["Translation", "translate"]
-
 
 @dataclass(frozen=True)
 class Translation:

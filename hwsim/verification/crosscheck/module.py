@@ -9,12 +9,7 @@ from typing import Any
 from hwsim import progress
 from hwsim.circuit.top_level import make_circuit
 from hwsim.design import Design, Machine
-from hwsim.eda.simulators import (
-    Bench,
-    PortError,
-    require_simulator,
-    run_with_fallback,
-)
+from hwsim.eda.simulators import Bench, PortError, require_simulator, run_with_fallback
 from hwsim.eda.sources import read_sources, typed_path
 from hwsim.errors import InputError
 from hwsim.files import read_toml

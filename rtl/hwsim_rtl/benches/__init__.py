@@ -3,21 +3,8 @@
 `ArrayDriver` and `Scoreboard` also serve in other people's tests, as docs/cross-check.md shows.
 """
 
-from typing import TYPE_CHECKING, Any
+import lazy_loader
 
-from hwsim_rtl.benches.files import Scoreboard
-
-if TYPE_CHECKING:
-    from hwsim_rtl.benches.driver import ArrayDriver
-else:
-
-    def __getattr__(name: str) -> Any:
-        # The driver imports cocotb, which code outside a simulator should not wait for.
-        if name == "ArrayDriver":
-            from hwsim_rtl.benches.driver import ArrayDriver
-
-            return ArrayDriver
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
-__all__ = ["ArrayDriver", "Scoreboard"]
+# The driver imports cocotb, which code outside a simulator should not wait for.
+_NAMES = {"driver": ["ArrayDriver"], "files": ["Scoreboard"]}
+__getattr__, __dir__, __all__ = lazy_loader.attach(__name__, submod_attrs=_NAMES)
