@@ -2,16 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property, reduce
+from operator import add
 from pathlib import Path
 from typing import Any
 
 from hwsim.compiler import compile_graph
 from hwsim.cost.counting import cycles as cycle_model
 from hwsim.cost.counting import roofline
-from hwsim.cost.counting.activity import Activity, Movement, Parts, Timing
-from hwsim.cost.counting.footprint import Footprint, measure
+from hwsim.cost.counting.activity import Activity, ByLayerAndUnit, CyclesAndTraffic, Timing
 from hwsim.cost.counting.operations import count_work
-from hwsim.cost.counting.tensor_sizes import Layout, float32_layout
+from hwsim.cost.counting.tensor_sizes import Footprint, Layout, float32_layout, footprint_of
 from hwsim.cost.counting.workload import Workload, schedule
 from hwsim.cost.pricing.chip import Chip, size_chip
 from hwsim.cost.pricing.energy import Energy, price_activity
@@ -21,7 +22,8 @@ from hwsim.design.limits import MAX_TOKENS, check_batch, check_beam, check_count
 from hwsim.design.numerics import MAX_OPERAND_BITS
 from hwsim.errors import InputError
 from hwsim.ir import graph as g
-from hwsim.ir.checkpoint import MAX_STEPS, Checkpoint, as_checkpoint
+from hwsim.ir.checkpoint import Checkpoint, as_checkpoint
+from hwsim.ir.generation import MAX_STEPS
 from hwsim.results.costs import Costs, EstimateRecord, MachineRecord, Part, Phase, PhaseParts
 from hwsim.tasks.task import Decoded
 from hwsim.tasks.translation.translate import translate
@@ -30,6 +32,7 @@ from hwsim_rtl.arithmetic import ceil_div
 FORMAT = 1
 # These give the float model's own structure: the uniform scheme neither unties nor adds a matrix.
 FLOAT_NUMERICS = Numerics(scheme="uniform")
+# The documented key of each entry point.
 _PHASES = {g.ENCODE: "encoder", g.DECODE_STEP: "decoder"}
 _AREA_KEYS = ("area_mm2", "logic_area_mm2", "sram_area_mm2", "area_basis")
 
@@ -45,11 +48,11 @@ class Estimate:
     # The float model has no hardware. It is given the clock and the SRAM of the widest integers.
     chip: Chip
     footprint: Footprint
-    encoder: Activity
-    decoder: Activity
+    # By entry point.
+    activities: dict[str, Activity]
     # Where the cycles and the traffic come from.
     basis: str
-    parts: dict[str, Parts] | None = None
+    parts: dict[str, ByLayerAndUnit] | None = None
     model: str | None = None
     float32: "Estimate | None" = None
     # The translations that were cut off at the length limit.
@@ -65,21 +68,25 @@ class Estimate:
             f"{cut}>"
         )
 
+    @cached_property
+    def total(self) -> Activity:
+        return reduce(add, self.activities.values())
+
     @property
     def cycles(self) -> int:
-        return self.encoder.movement.cycles + self.decoder.movement.cycles
+        return self.total.movement.cycles
 
     @property
     def roofline_cycles(self) -> int:
-        return self.encoder.roofline_cycles + self.decoder.roofline_cycles
+        return self.total.roofline_cycles
 
     @property
     def dram_bytes(self) -> int:
-        return self.encoder.movement.dram_bytes + self.decoder.movement.dram_bytes
+        return self.total.movement.dram_bytes
 
     @property
     def energy(self) -> Energy:
-        return self._price(self.encoder + self.decoder)
+        return self._price(self.total)
 
     @property
     def energy_pj(self) -> float:
@@ -89,7 +96,8 @@ class Estimate:
         footprint, energy, tokens = self.footprint, self.energy, self.workload.tokens
         seconds = self.cycles / (self.chip.clock_mhz * 1e6)
         batches = ceil_div(len(self.workload.sentences), self.workload.batch)
-        operations = 2 * (self.encoder.work.macs + self.decoder.work.macs)
+        operations = 2 * self.total.work.macs
+        phases: dict[str, Any] = {_PHASES[n]: self._phase(a) for n, a in self.activities.items()}
         return Costs(
             tokens=tokens,
             weight_bytes=footprint.weight_bytes,
@@ -119,8 +127,7 @@ class Estimate:
             joules_per_token=energy.total_pj / tokens / 1e12,
             tops_per_watt=operations / energy.total_pj,
             onchip_tops_per_watt=operations / energy.onchip_pj,
-            encoder=self._phase(self.encoder),
-            decoder=self._phase(self.decoder),
+            **phases,
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -149,7 +156,7 @@ class Estimate:
         )
 
     def breakdown(self) -> dict[str, PhaseParts]:
-        def listed(movements: dict[str, Movement]) -> dict[str, Part]:
+        def listed(movements: dict[str, CyclesAndTraffic]) -> dict[str, Part]:
             return {n: Part(cycles=m.cycles, dram_bytes=m.dram_bytes) for n, m in movements.items()}
 
         return {
@@ -163,7 +170,7 @@ class Estimate:
     def _area(self) -> dict[str, Any]:
         area = {key: getattr(self.chip, key) for key in _AREA_KEYS}
         area["area_by_unit_mm2"] = self.chip.units_mm2
-        return dict.fromkeys(area) if self.encoder.work.array.float_multiplies else area
+        return dict.fromkeys(area) if self.total.work.array.float_multiplies else area
 
     def _phase(self, activity: Activity) -> Phase:
         multipliers = self.machine.rows * self.machine.columns
@@ -297,9 +304,8 @@ def _cost(
         technology=technology,
         workload=workload,
         chip=chip,
-        footprint=measure(layout, workload),
-        encoder=activity(g.ENCODE),
-        decoder=activity(g.DECODE_STEP),
+        footprint=footprint_of(layout, workload),
+        activities={entry_point: activity(entry_point) for entry_point in workload.steps},
         basis=timing.basis,
         parts=timing.parts,
     )

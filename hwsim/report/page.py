@@ -2,32 +2,31 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from difflib import SequenceMatcher
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from hwsim.files.templates import templates
 from hwsim.progress import counted
 from hwsim.report import notes, tables
 from hwsim.report.figures import Drawing
 from hwsim.report.points import in_order, short_names, trials, with_float
 from hwsim.report.recommendation import recommendation, recommended
-from hwsim.report.sentences import compared
 from hwsim.report.tables import Table, build
 from hwsim.results.records import Point, Results, Search, TechnologyRecord, Trial
 from hwsim.results.warnings import notices
 from hwsim.tasks.metric import Metric
 
 
+class Phrase(NamedTuple):
+    words: str
+    differs: bool
+
+
 def as_html(results: Results, drawings: Mapping[str, Drawing]) -> str:
-    environment = Environment(
-        loader=PackageLoader("hwsim.report"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    environment = templates(__package__)
     environment.filters.update(figure=tables.figure, grouped="{:,}".format, counted=counted)
     rows, points, metric = with_float(results), in_order(results), results.metric
     return environment.get_template("report.html").render(
@@ -66,6 +65,18 @@ def as_html(results: Results, drawings: Mapping[str, Drawing]) -> str:
         settings=_settings(points),
         technology=_technology(results.technology),
     )
+
+
+def compared(first: str, second: str) -> tuple[list[Phrase], list[Phrase]]:
+    """Each text as a run of phrases, so that the words in which they differ can be marked."""
+    before, after = first.split(), second.split()
+    old, new = [], []
+    for kind, a, b, c, d in SequenceMatcher(None, before, after, autojunk=False).get_opcodes():
+        if a < b:
+            old.append(Phrase(" ".join(before[a:b]), kind != "equal"))
+        if c < d:
+            new.append(Phrase(" ".join(after[c:d]), kind != "equal"))
+    return old, new
 
 
 def _figure(drawing: Drawing, points: Sequence[Trial], metric: Metric) -> dict[str, Any]:

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from hwsim.compiler import Executable
-from hwsim.cost.counting.activity import Movement, Parts, Timing
-from hwsim.cost.counting.programs import Breakdown, Counts, count_runs, total
+from hwsim.cost.counting.activity import ByLayerAndUnit, CyclesAndTraffic, Timing
+from hwsim.cost.counting.programs import Breakdown, ProgramCounts, count_runs, total
 from hwsim.cost.counting.workload import Workload
 from hwsim.ir.graph import DECODE_STEP, ENCODE
 from hwsim.tasks.task import Decoded
@@ -83,7 +83,7 @@ def _fork_positions(sentence: Decoded) -> np.ndarray:
     return np.repeat(np.arange(len(forks)), forks)
 
 
-def movement_of(counts: Counts, c: AcceleratorConfig) -> Movement:
+def movement_of(counts: ProgramCounts, c: AcceleratorConfig) -> CyclesAndTraffic:
     widths = {
         "vectors": c.code_bits,
         "operands": c.array.activation_bits,
@@ -95,7 +95,7 @@ def movement_of(counts: Counts, c: AcceleratorConfig) -> Movement:
     def sram_bytes(access: str) -> int:
         return ceil_div(sum(counts[f"{name}_{access}"] * bits for name, bits in widths.items()), 8)
 
-    return Movement(
+    return CyclesAndTraffic(
         cycles=counts["cycles"],
         sram_read_bytes=sram_bytes("reads"),
         sram_write_bytes=sram_bytes("writes"),
@@ -106,15 +106,17 @@ def movement_of(counts: Counts, c: AcceleratorConfig) -> Movement:
     )
 
 
-def _parts(breakdowns: Sequence[Breakdown], c: AcceleratorConfig) -> Parts:
-    def grouped(name_of: Callable[[str, str], str]) -> dict[str, Movement]:
-        groups: dict[str, Counts] = defaultdict(Counts)
+def _parts(breakdowns: Sequence[Breakdown], c: AcceleratorConfig) -> ByLayerAndUnit:
+    def grouped(name_of: Callable[[str, str], str]) -> dict[str, CyclesAndTraffic]:
+        groups: dict[str, ProgramCounts] = defaultdict(ProgramCounts)
         for breakdown in breakdowns:
             for key, counts in breakdown.items():
                 groups[name_of(*key)].update(counts)
         return {name: movement_of(counts, c) for name, counts in groups.items()}
 
-    return Parts(layers=grouped(lambda op, _: _layer(op)), units=grouped(lambda _, unit: unit))
+    return ByLayerAndUnit(
+        layers=grouped(lambda op, _: _layer(op)), units=grouped(lambda _, unit: unit)
+    )
 
 
 def _layer(operation: str) -> str:

@@ -24,9 +24,9 @@ from hwsim_rtl.isa import Engine
 
 # By the names of `registers.COUNTERS`. Beside those, `array_weights` counts each weight each time
 # that it is loaded, without padding, and `array_results` each result.
-Counts = Counter[str]
+ProgramCounts = Counter[str]
 # By the name of an operation, and a unit. A cycle goes to what the sequencer is waiting for in it.
-Breakdown = dict[tuple[str, str], Counts]
+Breakdown = dict[tuple[str, str], ProgramCounts]
 
 _SCALARS = ("compute", "minimum", "read")
 
@@ -60,7 +60,7 @@ def count_run(
     arguments: Sequence[int],
     entries: Sequence[Entry],
     keep_logits: bool = False,
-) -> Counts:
+) -> ProgramCounts:
     """The cost of starting `program` once."""
     fields = {
         name: np.array([each])
@@ -71,15 +71,15 @@ def count_run(
     )
 
 
-def total(breakdowns: Sequence[Breakdown]) -> Counts:
-    summed = Counts()
+def total(breakdowns: Sequence[Breakdown]) -> ProgramCounts:
+    summed = ProgramCounts()
     for breakdown in breakdowns:
         for counts in breakdown.values():
             summed.update(counts)
     return summed
 
 
-def counters(counts: Counts) -> dict[str, int]:
+def counters(counts: ProgramCounts) -> dict[str, int]:
     """What the RTL's counters read."""
     return {name: counts[name] for name in registers.COUNTERS}
 
@@ -145,7 +145,7 @@ class _Counter:
         self.config, self.program, self.words = executable.config, program, words
         self.entries, self.keep_logits = executable.address_of("entries"), keep_logits
         self.window = sequencer.Window(self.config)
-        self.breakdown: Breakdown = defaultdict(Counts)
+        self.breakdown: Breakdown = defaultdict(ProgramCounts)
 
     def count(self, turns: _Turns) -> Breakdown:
         line = _Timeline(turns)
@@ -205,12 +205,12 @@ class _Counter:
             line.clock.occupy(engine, busy)
             line.owners[engine] = owner
 
-    def _work(self, each: Instruction, turns: _Turns) -> tuple[dict[Engine, Any], Counts]:
+    def _work(self, each: Instruction, turns: _Turns) -> tuple[dict[Engine, Any], ProgramCounts]:
         """Each engine's cycles in each turn, and the counts of all turns together."""
         sizes = {key: turns.value(each, key) for key in timing.SIZES}
         runs, sizes["rows"] = sizes["rows"] > 0, np.maximum(sizes["rows"], 1)
         works = timing.work(self.config, each.name, {**each.fields, **sizes}, self.keep_logits)
-        counts = Counts()
+        counts = ProgramCounts()
         for work in works.values():
             busy = {f"{isa.OPCODES[each.name].unit}_busy": work.cycles}
             counts.update(
