@@ -154,7 +154,8 @@ def with_sram(config: AcceleratorConfig, design: Design, sram_kib: int) -> Accel
     longest, numerics = max(design.machine.max_dot_length, MAX_TOKENS), design.numerics
     # Only these two options make the vectors hold a whole row of the feed-forward layer.
     whole_rows = 4 if numerics.runtime_rotation else 2 if numerics.token_ranges else 1
-    depths, used_bits = {}, 0
+    depths: dict[str, Any] = {}
+    used_bits = 0
 
     def give(name: str, bits: int, word_bits: int, most: int) -> None:
         nonlocal used_bits

@@ -66,7 +66,8 @@ class Schedule:
         ops: list[g.Op] = []
         for op in self.entry_point.ops:
             if isinstance(op, g.Context):
-                wanted, queries = self.attentions[op.name].queries, []
+                wanted = self.attentions[op.name].queries
+                queries: list[g.Op] = []
                 for earlier in reversed(ops):
                     if earlier.name == wanted:
                         queries.insert(0, earlier)

@@ -142,7 +142,7 @@ class Opcode:
     fields: tuple[str, ...]
 
 
-_NONE, _STREAM, _VECTOR, _STORE = Engine(0), *Engine
+_NONE, _STREAM, _VECTOR, _STORE = Engine(0), Engine.STREAM, Engine.VECTOR, Engine.STORE
 _FROM, _TO = "address from_sram bits signed", "destination pitch space"
 _OUT = "out_bits out_signed out_zero"
 _SOURCE = "rows columns source source_pitch"

@@ -17,7 +17,7 @@ from hwsim.cost.counting.timeline import counts_of, spans
 from hwsim.verification.hazards import Touch, conflict, touches
 from hwsim_rtl import isa
 from hwsim_rtl.accelerator import AcceleratorConfig
-from hwsim_rtl.accelerator.config import BANKS
+from hwsim_rtl.accelerator.config import BANKS, MAX_ELEMENTS
 from hwsim_rtl.arithmetic import CODE_BITS, SHIFT_BITS, ceil_div
 from hwsim_rtl.benches.files import Scoreboard
 from hwsim_rtl.isa import Engine, Space
@@ -29,6 +29,8 @@ _DEFAULTS = {key: field.default for key, field in isa.FIELDS.items()}
 # The words on either side of a bank's end that a program uses, and the most rows of an instruction.
 _ZONE_WORDS, _ROWS = 20, 4
 _STALL_PERCENT = 40
+_FLAGS: tuple[str, ...] = ("signed", "source_signed", "broadcast", "row_scaled", "heads", "joined")
+_FLAGS += ("centered", "causal", "biased")
 
 
 @dataclass(frozen=True)
@@ -104,7 +106,7 @@ class _Maker:
     def __init__(
         self, config: AcceleratorConfig, rng: np.random.Generator, code_bytes: int
     ) -> None:
-        self.c, self.rng = c, _ = config, rng
+        self.c, self.rng, c = config, rng, config
         self.rows = min(_ROWS, c.block_rows)
         self.zone = min(_ZONE_WORDS, c.vector_depth // 2, c.operand_depth)
         self.param_words = min(_ZONE_WORDS, c.requant_params_depth, c.vector_params_depth)
@@ -164,11 +166,11 @@ class _Maker:
             yield self._load_params(space, 0, self.param_words)
         for space, unit in ((Space.EXPONENTIALS, c.softmax), (Space.SEGMENTS, c.activation)):
             yield "load", {**noise, "space": space, "columns": 1 << unit.index_bits, "broadcast": 1}
-        first = {"source": next(self._zones())[1], "rows": self.rows}
+        rows = {"source": next(self._zones())[1], "rows": self.rows}
         for slot in range(2):
             scales = {"row_scales": slot * c.block_rows, "sum_bits": 16}
-            yield "softmax", {**first, **scales, "destination": first["source"]}
-        yield "logits", {**first, "single": 1, "target": self.noise.start, "stride": 4}
+            yield "softmax", {**rows, **scales, "destination": rows["source"]}
+        yield "logits", {**rows, "single": 1, "target": self.noise.start, "stride": 4}
 
     def dump(self) -> Iterator[Instruction]:
         def room(size: int) -> int:
@@ -237,99 +239,78 @@ class _Maker:
 
     def _candidate(self) -> tuple[str, dict[str, Any]]:
         """Random values for every field, of which an instruction keeps its own."""
-        c, a, pick = self.c, self.c.array, self._pick
-        names = [name for name, each in isa.OPCODES.items() if each.unit in isa.UNITS]
-        name = pick(
-            *(n for n in names if n != "range" or c.token_range),
-            "matmul",
-            "matmul",
-            "store",
-            "load",
-        )
+        c, a = self.c, self.c.array
+        names = [n for n, each in isa.OPCODES.items() if each.unit in isa.UNITS]
+        if not c.token_range:
+            names.remove("range")
+        name = self._pick(*names, "matmul", "matmul", "store", "load")
         if name == "load" and self.rng.random() < 0.3:
-            space = pick(Space.REQUANT_PARAMS, Space.VECTOR_PARAMS)
+            space = self._pick(Space.REQUANT_PARAMS, Space.VECTOR_PARAMS)
             return self._load_params(space, self._upto(self.param_words) - 1, self._upto(4))
-        single = name in ("move", "store", "logits") and pick(False, False, True)
-        columns = self._upto(2 * a.columns + 1 if name == "matmul" else 3 * c.lanes + 2)
-        inputs, space = self._upto(2 * a.rows + 1), pick(Space.VECTORS, Space.OPERANDS)
-        if name == "gather" or (name == "matmul" and self.rng.random() < 0.2):
-            space = Space.VECTORS if name == "gather" else Space.LOGITS
-        origin = {"matmul": Space.OPERANDS, "store": space, "logits": Space.LOGITS}.get(
-            name, Space.VECTORS
-        )
-        source, source_pitch = self._place(origin, inputs if name == "matmul" else columns, single)
+        fields: dict[str, Any] = {flag: self._pick(0, 1) for flag in _FLAGS}
+        fields["rows"], fields["groups"] = self._upto(self.rows), self._upto(3)
+        fields["columns"] = self._upto(2 * a.columns + 1 if name == "matmul" else 3 * c.lanes + 2)
+        fields["inputs"] = self._upto(2 * a.rows + 1)
+        places = self._in_scratchpad(name, fields["columns"], fields["inputs"])
+        return name, fields | places | self._in_packed_memory(name) | self._constants()
+
+    def _in_scratchpad(self, name: str, columns: int, inputs: int) -> dict[str, Any]:
+        single = name in ("move", "store", "logits") and self.rng.random() < 0.3
+        space = Space.VECTORS if name == "gather" else self._pick(Space.VECTORS, Space.OPERANDS)
+        if name == "matmul" and self.rng.random() < 0.2:
+            space = Space.LOGITS
+        origins = {"matmul": Space.OPERANDS, "store": space, "logits": Space.LOGITS}
+        length = inputs if name == "matmul" else columns
+        source, source_pitch = self._place(origins.get(name, Space.VECTORS), length, single)
         destination, pitch = self._place(space, columns, single)
-        wide, word = name == "matmul" and pick(False, True), c.bus_bytes
-        address, from_sram = self._packed_place(c.wide_bytes if wide else word)
+        return {
+            "source": source,
+            "source_pitch": source_pitch,
+            "group_pitch": source_pitch,
+            "second": (self._place(Space.VECTORS, columns)[0] - source) % MAX_ELEMENTS,
+            "destination": destination,
+            "pitch": pitch,
+            "space": space,
+            "single": single,
+        }
+
+    def _in_packed_memory(self, name: str) -> dict[str, Any]:
+        c, word = self.c, self.c.bus_bytes
+        wide = name == "matmul" and self.rng.random() < 0.5
+        unit = c.wide_bytes if wide else 1 if name in ("store", "logits") else word
+        address, from_sram = self._packed_place(max(unit, word))
         target, to_sram = self._packed_place(word if name == "copy" else 1)
         if name in ("logits", "argmax"):
-            target, to_sram = self.noise[target % len(self.noise)], False
-        widths = {"load": c.store_widths, "store": c.store_widths}.get(
-            name, range(2, c.stored_weight_bits + 1)
-        )
-        unit = c.wide_bytes if wide else 1 if name in ("store", "logits") else word
-        strides = {key: unit * self._upto(4 * word // unit) for key in ("stride", "group_stride")}
-        flags = (
-            "signed",
-            "source_signed",
-            "broadcast",
-            "row_scaled",
-            "heads",
-            "joined",
-            "centered",
-            "causal",
-            "biased",
-        )
-        shape = pick({}, {"transposed": 1}, {"tile_stride": unit * self._upto(4)})
-        second = (self._place(Space.VECTORS, columns)[0] - source) % (
-            1 << isa.FIELDS["second"].bits
-        )
-        return name, {
-            **{flag: pick(0, 1) for flag in flags},
-            **{
-                "rows": self._upto(self.rows),
-                "columns": columns,
-                "inputs": inputs,
-                "groups": self._upto(3),
-            },
-            **{
-                "source": source,
-                "source_pitch": source_pitch,
-                "group_pitch": source_pitch,
-                "second": second,
-            },
-            **{"destination": destination, "pitch": pitch, "space": space, "single": single},
-            **{
-                "address": address,
-                "from_sram": from_sram,
-                "wide": wide and from_sram,
-                **strides,
-                **shape,
-            },
-            **{
-                "target": target,
-                "to_sram": to_sram,
-                "bits": pick(*widths),
-                "index": self._upto(a.columns) - 1,
-            },
-            **{
-                "params": c.lanes * (self._upto(self.param_words) - 1),
-                "params_pitch": pick(0, c.lanes),
-            },
-            **{"row_scales": c.block_rows * pick(0, 1), "reach": self._upto(3), "sum_bits": 16},
-            **{
-                "out_bits": pick(a.activation_bits, 12),
-                "out_signed": 1,
-                "accumulator_bits": a.accumulator_bits,
-            },
-            **{
-                "epsilon": 1,
-                "factor": (1 << 30) // columns,
-                "segments": 1 << c.activation.index_bits,
-            },
-            **{
-                "shift": pick(0, 1),
-                "table_shift": pick(0, 1),
-                "fraction_bits": min(4, c.softmax.index_bits),
-            },
+            target = self.noise[target % len(self.noise)]
+        widths = c.store_widths if name in ("load", "store") else range(2, c.stored_weight_bits + 1)
+        return {
+            "address": address,
+            "from_sram": from_sram,
+            "wide": wide and from_sram,
+            "target": target,
+            "to_sram": to_sram,
+            "bits": self._pick(*widths),
+            "stride": unit * self._upto(4 * word // unit),
+            "group_stride": unit * self._upto(4 * word // unit),
+            **self._pick({}, {"transposed": 1}, {"tile_stride": unit * self._upto(4)}),
+        }
+
+    def _constants(self) -> Fields:
+        c, a, pick = self.c, self.c.array, self._pick
+        return {
+            "index": self._upto(a.columns) - 1,
+            "params": c.lanes * (self._upto(self.param_words) - 1),
+            "params_pitch": pick(0, c.lanes),
+            "row_scales": pick(0, c.block_rows),
+            "reach": self._upto(3),
+            "out_bits": pick(a.activation_bits, 12),
+            "out_signed": 1,
+            "accumulator_bits": a.accumulator_bits,
+            "sum_bits": 16,
+            "epsilon": 1,
+            "factor": 1 << 27,
+            "segments": 1 << c.activation.index_bits,
+            "shift": pick(0, 1),
+            "table_shift": pick(0, 1),
+            "fraction_bits": min(4, c.softmax.index_bits),
         }

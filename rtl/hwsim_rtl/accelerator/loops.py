@@ -1,12 +1,12 @@
 """Nested loops in hardware, and the addresses that follow them."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 from amaranth import Module, Signal, Value
 
 # What a level adds to an address, or a function that gives the next address.
-Stride = Value | int | Callable[[Value], Value]
+Stride: TypeAlias = Value | int | Callable[[Value], Value]
 
 
 class Loops:
