@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from hwsim_rtl import isa
+from hwsim_rtl.accelerator.config import WINDOW_INSTRUCTIONS
 from hwsim_rtl.arithmetic import ceil_div
 from hwsim_rtl.isa import Operand
 
@@ -131,8 +132,12 @@ class Assembler:
             yield
         with self.scope():
             following = self.linear(first, (size if uneven else step, 1))
-            opening.fields["address"] = self.next_address
             self.emit("repeat", **fields, index=following, address=body)
+        drafts = self.drafts[(body - self.address) // self.instruction_bytes :]
+        if len(drafts) < WINDOW_INSTRUCTIONS and all(draft.name != "loop" for draft in drafts):
+            # A short loop does not wait in its repeat, but once in this, which does nothing else.
+            self.emit("compute")
+        opening.fields["address"] = self.next_address - self.instruction_bytes
 
 
 def plus(value: Value, constant: int) -> Value:

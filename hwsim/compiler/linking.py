@@ -1,5 +1,6 @@
 """Turns drafts into instructions: it gives them their addresses, and says what each waits for."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -104,25 +105,26 @@ def _collide(earlier: Sequence[_Access], later: Sequence[_Access]) -> bool:
 def _waits(a: Assembler, config: AcceleratorConfig) -> Iterator[Engine]:
     """An instruction waits for each other engine whose latest instruction it may collide with.
 
-    A loop waits on behalf of its body, and each turn starts and ends with the body's engines idle.
-    So a turn's time does not depend on what came before, and the cycle model can add turns up.
+    A loop waits on behalf of its body, and its last instruction for the body's engines. So does the
+    first instruction of each turn that needs an engine. A turn's time then does not depend on what
+    came before, and the cycle model can add turns up.
     """
     accesses = [list(_accesses(draft, config)) for draft in a.drafts]
     engines = [isa.OPCODES[draft.name].engines for draft in a.drafts]
     under_way: dict[Engine, list[_Access]] = {}
-    enclosing: list[Engine] = []
+    barriers: dict[int, Engine] = defaultdict(lambda: Engine(0))
     for n, draft in enumerate(a.drafts):
-        wait, touched = Engine(0), accesses[n]
+        wait, touched = barriers[n], accesses[n]
         if draft.name == "loop":
-            repeat = draft.fields["address"]
-            assert isinstance(repeat, int)
-            body = range(n + 1, (repeat - a.address) // a.instruction_bytes + 1)
+            end = draft.fields["address"]
+            assert isinstance(end, int)
+            body = range(n + 1, (end - a.address) // a.instruction_bytes + 1)
             refills = Engine.STREAM if len(body) > WINDOW_INSTRUCTIONS else Engine(0)
             wait = reduce(or_, (engines[each] for each in body), refills)
             touched = [access for each in body for access in accesses[each]]
-            enclosing.append(wait)
-        elif draft.name == "repeat":
-            wait = enclosing.pop()
+            barriers[body[-1]] = wait
+            if a.drafts[body[-1]].name != "repeat":
+                barriers[next(each for each in body if engines[each])] = wait
         for engine, earlier in list(under_way.items()):
             if engine not in wait | engines[n] and _collide(earlier, touched):
                 wait |= engine

@@ -160,7 +160,7 @@ _TABLE = [
      "address"),
     ("read", _NONE, "sequencer", "result = the fetched 32-bit word at address + 16 * index",
      "result address index"),
-    ("loop", _NONE, "sequencer", "Begin a loop whose repeat is at address: result = 0", _LOOP),
+    ("loop", _NONE, "sequencer", "Begin a loop that ends at address: result = 0", _LOOP),
     ("repeat", _NONE, "sequencer", "If index < rows: result = index, and go to address",
      f"{_LOOP} index"),
     ("load", _STREAM, "dma", "Unpack rows of codes into an on-chip memory",

@@ -2,12 +2,13 @@
 
 Registers are arrays with an element for each run. A loop's body is walked once, with an element
 for each turn of each run, so the work does not grow with the number of rows or steps. That is
-exact because each turn of a compiled loop begins and ends with the engines that it uses idle.
+exact because each turn of a compiled loop finds the engines that it uses idle.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -238,19 +239,36 @@ class _Counter:
     def _loop(self, n: int, line: _Timeline) -> int:
         """Count all turns of the loop at `n`. Returns the number of the instruction after it."""
         loop, outer = self.program.instructions[n], line.turns
-        repeat = outer.value(loop, "address")
-        numbers = range(n + 1, (repeat - self.program.address) // self.config.instruction_bytes + 1)
-        self.window.begin_loop(repeat)
+        end = outer.value(loop, "address")
+        numbers = range(n + 1, (end - self.program.address) // self.config.instruction_bytes + 1)
+        self.window.begin_loop(end)
         if len(numbers) <= WINDOW_INSTRUCTIONS:
             # Such a body is fetched once at most. A longer one is fetched again in each turn.
             self._refill(numbers.start, line)
+        if self.program.instructions[numbers[-1]].name != "repeat":
+            numbers = numbers[:-1]
         body = self.program.instructions[numbers.start : numbers.stop]
         parent, first = self._turns_of(loop, body, outer)
         turns, alike = self._distinct(body, outer.at(loop, parent, first))
         inner = _Timeline(turns)
         self._walk(numbers, inner)
-        cycles = np.broadcast_to(inner.clock.now, turns.run.shape)[alike]
-        line.add_loop(inner, np.add.reduceat(cycles, np.flatnonzero(first == 0)))
+
+        # The scalar instructions that begin a turn run while the engines finish the one before.
+        head = sequencer.INTERVAL * next(
+            k for k, i in enumerate(body) if isa.OPCODES[i.name].engines
+        )
+        finished = reduce(np.maximum, inner.clock.idle_from.values(), inner.clock.now)
+        inner.clock.advance(head)
+        for engine in Engine:
+            self._wait(engine, inner)
+        cycles, last = (
+            np.broadcast_to(each, turns.run.shape)[alike]
+            for each in (inner.clock.now - head, finished)
+        )
+        starts = np.flatnonzero(first == 0)
+        ending = (last - cycles)[np.append(starts[1:], len(first)) - 1]
+        inner.spent[loop.label, "sequencer"] += outer.total(ending)
+        line.add_loop(inner, np.add.reduceat(cycles, starts) + ending)
         return numbers.stop
 
     def _turns_of(

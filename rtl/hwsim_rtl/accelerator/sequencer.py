@@ -58,8 +58,8 @@ class Window:
         self._addresses = range(address, address + self._size)
         return True
 
-    def begin_loop(self, repeat_address: int) -> None:
-        if repeat_address not in self._addresses:
+    def begin_loop(self, end_address: int) -> None:
+        if end_address not in self._addresses:
             self._addresses = range(0)
 
 

@@ -187,9 +187,9 @@ def test_the_reported_size_is_that_of_the_image(t5_small, bits):
     regions = compile_graph(*t5_small(bits)).memory.regions.values()
     footprint = cost(*t5_small(bits)).footprint
     assert sum(r.size for r in regions if r.name.endswith("/matrix")) == footprint.matrix_bytes
-    # The image cuts each bias to the width that it needs, and pads each table to a word.
+    # The image cuts each bias to the whole bytes that it needs, and pads each table to a word.
     in_image = sum(r.size for r in regions if r.content)
-    assert in_image == pytest.approx(footprint.weight_bytes, rel=0.002)
+    assert in_image == pytest.approx(footprint.weight_bytes, rel=0.004)
 
 
 def test_traffic_never_rises_with_sram_and_ends_as_what_must_cross_the_bus():
