@@ -1,6 +1,7 @@
 """Chooses the machine for given numerics. It changes no bit, so only costs are counted."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import permutations
@@ -26,6 +27,8 @@ SIZES: dict[str, tuple[Any, ...]] = {
     "sram_kib": tuple(1 << n for n in range(3, 19)),
     "bus_bits": tuple(1 << n for n in range(5, 11)),
 }
+# These are chosen along with the sizes. If all the sizes are held, so is the whole machine.
+_CHOICES = {**SIZES, "lanes": tuple(1 << n for n in range(8))}
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +75,7 @@ class Fitter:
             key: max(getattr(own, key), getattr(baseline, key))
             for key in ("area_mm2", "latency_ms")
         }
-        sizes = {key: getattr(hint or design.machine, key) for key in SIZES}
+        sizes = {key: getattr(hint or design.machine, key) for key in _CHOICES}
         starts = [design.machine, replace(design.machine, **sizes)]
         return choose_machine(costs_on, starts, self.space.held, self.goal, default_limits)
 
@@ -99,7 +102,12 @@ def trimmed(design: Design, graph: g.Graph, held: Collection[str]) -> Machine:
 
 
 def smallest(machine: Machine, held: Collection[str]) -> Machine:
-    return replace(machine, **{key: sizes[0] for key, sizes in SIZES.items() if key not in held})
+    least: dict[str, Any] = {key: sizes[0] for key, sizes in SIZES.items()}
+    side = max(least["rows"], machine.lanes or 1)
+    least |= {"rows": side, "columns": side}
+    if not all(key in held for key in SIZES):
+        least["lanes"] = 1
+    return replace(machine, **{key: size for key, size in least.items() if key not in held})
 
 
 def choose_machine(
@@ -143,17 +151,27 @@ def choose_machine(
 
 
 def _single_steps(machine: Machine, held: Collection[str]) -> Iterator[Machine]:
-    for key in (key for key in SIZES if key not in held):
-        for size in (getattr(machine, key) // 2, getattr(machine, key) * 2):
-            if size in SIZES[key]:
-                yield replace(machine, **{key: size})
+    for key in (key for key in _CHOICES if key not in held):
+        for factor in (0.5, 2):
+            yield from _scaled(machine, {key: factor})
 
 
 def _trades(machine: Machine, held: Collection[str]) -> Iterator[Machine]:
-    for less, more in permutations((key for key in SIZES if key not in held), 2):
-        sizes = {less: getattr(machine, less) // 2, more: getattr(machine, more) * 2}
-        if all(size in SIZES[key] for key, size in sizes.items()):
-            yield replace(machine, **sizes)
+    for less, more in permutations((key for key in _CHOICES if key not in held), 2):
+        yield from _scaled(machine, {less: 0.5, more: 2})
+
+
+def _scaled(machine: Machine, factors: Mapping[str, float]) -> Iterator[Machine]:
+    """The machine with these sizes scaled, if they are on offer and its lanes divide its array."""
+    present = vars(machine) | {"lanes": machine.accelerator_lanes}
+    sizes: dict[str, Any] = {key: int(present[key] * factor) for key, factor in factors.items()}
+    if any(size not in _CHOICES[key] for key, size in sizes.items()):
+        return
+    with suppress(InputError):
+        scaled = replace(machine, **sizes)
+        # Lanes that come back to their default follow the array again, and leave the name.
+        usual = replace(scaled, lanes=None)
+        yield usual if sizes.get("lanes") == usual.accelerator_lanes else scaled
 
 
 def _any_sram(machine: Machine, held: Collection[str]) -> Iterator[Machine]:

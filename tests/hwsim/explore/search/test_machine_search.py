@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from hwsim import InputError, Machine
-from hwsim.explore.search.machine_search import SIZES, choose_machine
+from hwsim.explore.search.machine_search import SIZES, choose_machine, smallest
 from hwsim.results.goal import Goal, excess
 from hwsim.tasks.translation.bleu import METRIC
 
@@ -56,3 +56,33 @@ def test_a_stated_limit_overrides_a_customary_one_that_it_rules_out():
 def test_held_sizes_stay():
     machine = chosen_for(Goal(METRIC, 0.5, "area"), held=("rows", "columns", "bus_bits"))
     assert machine == replace(Machine(), sram_kib=32)
+
+
+def figures_with_lanes(machine):
+    """Lanes are worth their area up to 8, and a larger array never is."""
+    lanes, macs = machine.accelerator_lanes, machine.rows * machine.columns
+    cost = 64 / lanes + lanes + macs / 1000
+    keys = ("area_mm2", "latency_ms", "onchip_energy_pj_per_token", "energy_pj_per_token")
+    return SimpleNamespace(**dict.fromkeys(keys, cost))
+
+
+@pytest.mark.parametrize(
+    ("start", "held", "expected"),
+    [
+        (Machine(), (), (8, 8, 8)),
+        (Machine(lanes=4), ("lanes",), (4, 4, 4)),
+        (Machine(rows=4, columns=12), ("rows", "columns"), (4, 12, 4)),
+    ],
+)
+def test_lanes_are_chosen_or_held_and_always_divide_the_array(start, held, expected):
+    machine = choose_machine(figures_with_lanes, [start], held, Goal(METRIC, 0.5), {})
+    assert (machine.rows, machine.columns, machine.lanes) == expected
+
+
+def test_lanes_that_return_to_their_default_leave_the_name():
+    start, held = Machine(rows=32, columns=32, lanes=2), ("rows", "columns")
+    assert choose_machine(figures_with_lanes, [start], held, Goal(METRIC, 0.5), {}).name == "32x32"
+
+
+def test_the_smallest_array_has_room_for_held_lanes():
+    assert smallest(Machine(lanes=8), ("lanes",)).name == "8x8-lanes8-sram8-bus32"
