@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
@@ -28,7 +29,11 @@ def register(commands: options.Commands) -> None:
     )
     options.add_beam_option(parser)
     options.add_json_option(parser)
-    parser.path("--out DIR", "a folder for estimate.json and estimate.md (default: none)")
+    parser.path(
+        "--out DIR",
+        "a folder for estimate.json, estimate.md, a roofline plot and a timeline that opens "
+        "in Perfetto (default: none)",
+    )
 
     group = parser.group("without a checkpoint or text")
     group.add(
@@ -49,14 +54,16 @@ def run(arguments: options.Arguments) -> int:
     if (arguments.checkpoint is None) == (arguments.model is None):
         raise InputError("give either a CHECKPOINT and text, or --model to cost a config alone")
     with output_folder(arguments.out, "estimate") if arguments.out else nullcontext() as out:
-        costs = [_from_text(arguments)] if arguments.checkpoint else _from_config(arguments)
-        record = estimates.joined([cost.record() for cost in costs])
+        # One at a time, since each holds its model's graph.
+        costs = iter([_from_text(arguments)]) if arguments.checkpoint else _from_config(arguments)
+        first = next(costs)
+        record = estimates.joined([first.record(), *(cost.record() for cost in costs)])
         if out:
-            estimates.save(record, out)
+            estimates.save(record, first.timeline(), out)
     if arguments.json:
         options.print_json(record.to_dict())
     else:
-        print(estimates.as_text(record))
+        print(estimates.as_text(record, arguments.out))
     return exit_status.DONE
 
 
@@ -81,20 +88,16 @@ def _from_text(arguments: options.Arguments) -> Estimate:
     )
 
 
-def _from_config(arguments: options.Arguments) -> list[Estimate]:
+def _from_config(arguments: options.Arguments) -> Iterator[Estimate]:
     from hwsim import progress
     from hwsim.cost.estimate import estimate_config
     from hwsim.explore.grid import design_grid
 
     lengths = options.picked(arguments, "source_tokens", "output_tokens")
-    return [
-        estimate_config(
+    for design in progress.track(design_grid(**options.grid_from(arguments)), "costing", "design"):
+        yield estimate_config(
             arguments.model,
             design,
             **{key: tokens for key, tokens in lengths.items() if tokens},
             **options.picked(arguments, "beam", "batch", "technology"),
         )
-        for design in progress.track(
-            design_grid(**options.grid_from(arguments)), "costing", "design"
-        )
-    ]

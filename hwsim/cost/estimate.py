@@ -1,13 +1,15 @@
 """Counting and pricing together, for a checkpoint and text or for a config alone."""
 
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, reduce
 from operator import add
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from hwsim.compiler import compile_graph
+from hwsim.compiler import Executable, compile_graph
+from hwsim.cost.bottleneck import find_bottleneck
 from hwsim.cost.counting import cycles as cycle_model
 from hwsim.cost.counting import roofline
 from hwsim.cost.counting.activity import Activity, ByLayerAndUnit, CyclesAndTraffic, Timing
@@ -17,6 +19,7 @@ from hwsim.cost.counting.workload import Workload, schedule
 from hwsim.cost.pricing.chip import Chip, size_chip
 from hwsim.cost.pricing.energy import Energy, price_activity
 from hwsim.cost.technologies.loading import Technology, load_technology
+from hwsim.cost.trace_events import trace_events
 from hwsim.design import Design, Machine, Numerics
 from hwsim.design.limits import MAX_TOKENS, check_batch, check_beam, check_count
 from hwsim.design.numerics import MAX_OPERAND_BITS
@@ -24,7 +27,16 @@ from hwsim.errors import InputError
 from hwsim.ir import graph as g
 from hwsim.ir.checkpoint import Checkpoint, as_checkpoint
 from hwsim.ir.generation import MAX_STEPS
-from hwsim.results.costs import Costs, EstimateRecord, MachineRecord, Part, Phase, PhaseParts
+from hwsim.results.costs import (
+    Bottleneck,
+    Costs,
+    EstimateRecord,
+    MachineRecord,
+    Part,
+    Phase,
+    PhaseParts,
+    UnitPart,
+)
 from hwsim.tasks.task import Decoded
 from hwsim.tasks.translation.translate import translate
 from hwsim_rtl.arithmetic import ceil_div
@@ -35,6 +47,18 @@ FLOAT_NUMERICS = Numerics(scheme="uniform")
 # The documented key of each entry point.
 _PHASES = {g.ENCODE: "encoder", g.DECODE_STEP: "decoder"}
 _AREA_KEYS = ("area_mm2", "logic_area_mm2", "sram_area_mm2", "area_basis")
+
+
+class _Source(NamedTuple):
+    """What the programs are compiled from."""
+
+    graph: g.Graph
+    design: Design
+    banned: Sequence[int]
+    beam: int
+
+    def compiled(self, design: Design, batch: int) -> Executable:
+        return compile_graph(self.graph, design, banned=self.banned, batch=batch, beam=self.beam)
 
 
 @dataclass(frozen=True)
@@ -57,6 +81,8 @@ class Estimate:
     float32: "Estimate | None" = None
     # The translations that were cut off at the length limit.
     capped: int = 0
+    # The float model has no programs.
+    source: _Source | None = field(default=None, compare=False)
 
     def __repr__(self) -> str:
         tokens, energy = self.workload.tokens, self.energy
@@ -92,6 +118,34 @@ class Estimate:
     def energy_pj(self) -> float:
         return self.energy.total_pj
 
+    @property
+    def mac_utilisation(self) -> float:
+        return self._utilisation(self.total)
+
+    @cached_property
+    def bottleneck(self) -> Bottleneck | None:
+        """What limits this machine, and which setting would help. It compiles a few times."""
+        if not (source := self.source):
+            return None
+
+        def cycles_of(design: Design, batch: Workload) -> int:
+            if (design, batch.sentences) == (source.design, self.workload.sentences):
+                return self.cycles
+            totals = cycle_model.timing(source.compiled(design, batch.batch), batch).totals
+            return sum(movement.cycles for movement in totals.values())
+
+        exposed: Counter[str] = Counter()
+        for parts in (self.parts or {}).values():
+            exposed.update({unit: movement.cycles for unit, movement in parts.units.items()})
+        return find_bottleneck(source.design, self.workload, self.total, exposed, cycles_of)
+
+    def timeline(self) -> str:
+        """What each engine does in one run of the encoder and one decoding step, for Perfetto."""
+        if not (source := self.source):
+            raise InputError("float32 has no program, and so no timeline: ask an integer design")
+        executable = source.compiled(source.design, self.workload.batch)
+        return trace_events(self.name, executable, self.workload)
+
     def figures(self) -> Costs:
         footprint, energy, tokens = self.footprint, self.energy, self.workload.tokens
         seconds = self.cycles / (self.chip.clock_mhz * 1e6)
@@ -109,6 +163,8 @@ class Estimate:
             cycles_basis=self.basis,
             cycles=self.cycles,
             roofline_cycles=self.roofline_cycles,
+            mac_utilisation=self.mac_utilisation,
+            lanes=self.machine.accelerator_lanes if self.source else None,
             cycles_per_token=self.cycles / tokens,
             tokens_per_second=self.chip.clock_mhz * 1e6 * tokens / self.cycles,
             clock_mhz=self.chip.clock_mhz,
@@ -150,6 +206,7 @@ class Estimate:
             technology_note=getattr(self.technology, "note", None),
             machine=MachineRecord(**asdict(self.machine)),
             **costs.stated(),
+            bottleneck=self.bottleneck,
             breakdown=self.breakdown(),
             compression=float32.weight_bytes / costs.weight_bytes if float32 else None,
             float32=float32,
@@ -159,8 +216,15 @@ class Estimate:
         def listed(movements: dict[str, CyclesAndTraffic]) -> dict[str, Part]:
             return {n: Part(cycles=m.cycles, dram_bytes=m.dram_bytes) for n, m in movements.items()}
 
+        def unit(name: str, m: CyclesAndTraffic) -> UnitPart:
+            # The sequencer has no busy counter. All of its own cycles are exposed.
+            busy_cycles = m.busy_cycles.get(name, m.cycles)
+            return UnitPart(cycles=m.cycles, busy_cycles=busy_cycles, dram_bytes=m.dram_bytes)
+
         return {
-            _PHASES[name]: PhaseParts(layers=listed(parts.layers), units=listed(parts.units))
+            _PHASES[name]: PhaseParts(
+                layers=listed(parts.layers), units={n: unit(n, m) for n, m in parts.units.items()}
+            )
             for name, parts in (self.parts or {}).items()
         }
 
@@ -172,13 +236,16 @@ class Estimate:
         area["area_by_unit_mm2"] = self.chip.units_mm2
         return dict.fromkeys(area) if self.total.work.array.float_multiplies else area
 
-    def _phase(self, activity: Activity) -> Phase:
+    def _utilisation(self, activity: Activity) -> float:
         multipliers = self.machine.rows * self.machine.columns
-        macs, cycles = activity.work.macs, activity.movement.cycles
+        return activity.work.macs / (activity.movement.cycles * multipliers)
+
+    def _phase(self, activity: Activity) -> Phase:
         return Phase(
-            cycles=cycles,
-            macs=macs,
-            utilisation=macs / (cycles * multipliers),
+            cycles=activity.movement.cycles,
+            macs=activity.work.macs,
+            mac_utilisation=self._utilisation(activity),
+            utilisation=self._utilisation(activity),
             dram_bytes=activity.movement.dram_bytes,
             energy_pj=self._price(activity).total_pj,
         )
@@ -249,12 +316,12 @@ def integer_cost(
     banned: Sequence[int] = (),
 ) -> Estimate:
     """Every cost of an integer design. Its cycles and traffic all come from the one `Timing`."""
-    executable = compile_graph(
-        graph, design, banned=banned, batch=workload.batch, beam=workload.beam
-    )
+    source = _Source(graph, design, banned, workload.beam)
+    executable = source.compiled(design, workload.batch)
     layout, timing = Layout(graph, design.numerics), cycle_model.timing(executable, workload)
     chip = size_chip(design, technology, graph)
-    return _cost(design.name, layout, timing, design.machine, chip, workload, technology)
+    cost = _cost(design.name, layout, timing, design.machine, chip, workload, technology)
+    return replace(cost, source=source)
 
 
 def float32_cost(

@@ -119,10 +119,12 @@ class Experiment:
         own = folder.point_folder(trial.name)
         outputs_file = folder.outputs_file(trial.name, study.task)
         checkpoint_file = f"{own}/checkpoint.safetensors"
+        timeline_file = f"{own}/{folder.TIMELINE}"
         contents = {
             outputs_file: _as_lines(run.outputs),
             checkpoint_file: checkpoint.to_bytes(),
             f"{own}/design.toml": design.to_toml(),
+            timeline_file: estimate.timeline(),
             **{f"{own}/rtl/{name}": content for name, content in verilog.files.items()},
         }
         study.out.replace_all(contents, under=f"{own}/")
@@ -139,6 +141,8 @@ class Experiment:
             **study.task.compare(self.data, self._float_run.outputs, run.outputs),
             overflows=sum(diagnostics.products.overflows),
             compression=float32.weight_bytes / trial.weight_bytes,
+            bottleneck=estimate.bottleneck,
+            timeline=timeline_file,
             breakdown=estimate.breakdown(),
             float32=records.FloatCosts(**beside),
             **verilog.record(f"{own}/rtl"),

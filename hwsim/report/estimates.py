@@ -1,14 +1,27 @@
 """What `hwsim estimate` prints and writes. docs/cost.md gives its keys."""
 
 from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
 
 from hwsim.files import OutputFolder
 from hwsim.progress import counted
 from hwsim.report import exports, notes, tables
 from hwsim.report.terminal import POINT_NAMES, cost_tables, explained
-from hwsim.results.costs import EstimateRecord, Row
-from hwsim.results.folder import to_json
+from hwsim.results.costs import Costs, EstimateRecord, Part, Row
+from hwsim.results.folder import TIMELINE, to_json
 from hwsim.results.warnings import cut_off
+
+_ROOFLINE = "roofline"
+_PART_TERMS = {
+    "unit": (
+        "For the whole text. Exposed: the cycles in which the next instruction waited for this "
+        "unit, which add up to the total. Busy: all the cycles in which it had work, which overlap "
+        "those of other units. Both include its waits for memory."
+    ),
+    "layer": "A cycle counts for the layer whose instruction was waited for.",
+}
 
 
 def joined(estimates: Sequence[EstimateRecord]) -> EstimateRecord:
@@ -16,7 +29,7 @@ def joined(estimates: Sequence[EstimateRecord]) -> EstimateRecord:
     return estimates[0].replace(points=list(estimates))
 
 
-def as_text(record: EstimateRecord) -> str:
+def as_text(record: EstimateRecord, out: str | Path | None = None) -> str:
     totals = "\n".join(
         f"{point.name} in all: {point.cycles:,} cycles, {point.dram_bytes:,} bytes to and "
         f"from DRAM, {tables.figure(point.energy_pj / 1e6)} µJ"
@@ -24,32 +37,55 @@ def as_text(record: EstimateRecord) -> str:
     )
     parts = []
     if len(record.points) == 1:
-        terms = "Totals for the whole text. A unit's cycles include its waits for memory."
-        parts = [explained(_parts(record, "unit"), terms), _parts(record, "layer").text()]
+        parts = [explained(_parts(record, by), terms) for by, terms in _PART_TERMS.items()]
     heading = f"{_subject(record)}\n{POINT_NAMES}"
-    paragraphs = [heading, *cost_tables(_rows(record)), *parts, totals, *_notes(record)]
-    return "\n\n".join(paragraphs)
+    views = "Add --out DIR for a roofline plot, and a timeline that opens in Perfetto."
+    if out:
+        views = (
+            f"The roofline plot is {Path(out, _ROOFLINE)}.png. The timeline of {record.name} is "
+            f"{Path(out, TIMELINE)}: open it at ui.perfetto.dev."
+        )
+    limits = "\n".join(notes.bottlenecks(record.points))
+    tables_and_notes = [*cost_tables(_rows(record)), *parts, totals, *_notes(record)]
+    return "\n\n".join([heading, *tables_and_notes, views, limits])
 
 
 def _parts(record: EstimateRecord, by: str) -> tables.Table:
-    """Where one design's cycles and traffic go, by unit or by layer."""
+    """Where one design's cycles and traffic go, by unit or by layer, and their total."""
+
+    def row(name: str, program: str, part: Part | Costs) -> SimpleNamespace:
+        share = part.cycles / record.cycles
+        return SimpleNamespace(**dict(part) | {"name": name, "program": program, "share": share})
+
     rows = [
-        [name, phase, f"{cycles:,}", f"{cycles / record.cycles:.1%}", f"{part.dram_bytes:,}"]
-        for phase, parts in record.breakdown.items()
+        row(name, program, part)
+        for program, parts in record.breakdown.items()
         for name, part in getattr(parts, f"{by}s").items()
-        if (cycles := part.cycles)
     ]
-    return tables.Table([by.title(), "Program", "Cycles", "Share", "DRAM bytes"], rows)
+    return tables.build(tables.parts(by.title()), [*rows, row("Total", "", record)])
 
 
 def as_markdown(record: EstimateRecord) -> str:
-    shown = [tables.build(columns, _rows(record)) for columns in (tables.COSTS, tables.CHIP)]
-    return exports.markdown(_subject(record), *shown, *_notes(record))
+    rows = _rows(record)
+    shown = [tables.build(each, rows) for each in (tables.COSTS, tables.speed(rows), tables.CHIP)]
+    limits = notes.bottlenecks(record.points)
+    return exports.markdown(_subject(record), *shown, *limits, *_notes(record))
 
 
-def save(record: EstimateRecord, folder: OutputFolder) -> None:
-    files = {"estimate.json": to_json(record.to_dict()) + "\n", "estimate.md": as_markdown(record)}
-    folder.replace_all(files)
+def save(record: EstimateRecord, timeline: str, folder: OutputFolder) -> None:
+    # matplotlib takes a second to import, and printing does not need it.
+    from hwsim.report.figures import draw, roofline
+
+    plot = partial(roofline.draw_designs, record.points, _subject(record), record.batch)
+    images = drawing.files if (drawing := draw(_ROOFLINE, plot)) else {}
+    folder.replace_all(
+        {
+            "estimate.json": to_json(record.to_dict()) + "\n",
+            "estimate.md": as_markdown(record),
+            TIMELINE: timeline,
+            **{f"{_ROOFLINE}.{suffix}": image for suffix, image in images.items()},
+        }
+    )
 
 
 def _rows(record: EstimateRecord) -> list[Row]:

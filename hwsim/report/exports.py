@@ -7,14 +7,17 @@ from itertools import chain
 from typing import Any
 
 from hwsim.report import tables
-from hwsim.report.notes import notes, subject
+from hwsim.report.notes import bottlenecks, notes, subject
 from hwsim.report.points import in_order, with_float
 from hwsim.report.recommendation import recommendation
 from hwsim.report.tables import Table, build
 from hwsim.results.records import Results
 from hwsim.results.warnings import warnings
 
-_FLATTENED = ("encoder", "decoder", "rtl_check", "numerics", "machine", "calibration")
+_FLATTENED = (
+    *("encoder", "decoder", "bottleneck", "rtl_check"),
+    *("numerics", "machine", "calibration"),
+)
 
 
 def markdown(*blocks: str | Table) -> str:
@@ -27,7 +30,8 @@ def markdown(*blocks: str | Table) -> str:
 
 def as_markdown(results: Results) -> str:
     rows = with_float(results)
-    shown = build(tables.summary(results.metric), rows), build(tables.CHIP, rows)
+    columns = tables.summary(results.metric), tables.CHIP, tables.speed(rows)
+    shown = *(build(each, rows) for each in columns), *bottlenecks(rows)
     warned = (f"Warning: {warning}" for warning in warnings(results))
     return markdown(recommendation(results), *warned, subject(results), *shown, *notes(results))
 
@@ -43,7 +47,7 @@ def as_csv(results: Results) -> str:
             if key == f"{delta}_ci":
                 cells.update(zip((f"{delta}_low", f"{delta}_high"), value, strict=True))
             elif key in _FLATTENED:
-                cells.update({f"{key}.{inner}": item for inner, item in value.items()})
+                cells.update({f"{key}.{inner}": item for inner, item in (value or {}).items()})
             elif key != "label":
                 cells[key] = value
         cells.update(model=results.model, pair=results.pair)

@@ -62,6 +62,11 @@ def machine_note(rows: Sequence[Row]) -> str:
     return f"The machines differ, as the designs' names show. That of float32 has {first}."
 
 
+def bottlenecks(rows: Iterable[Row]) -> list[str]:
+    """What limits each design's machine. Older results do not say."""
+    return [f"{r.label or r.name}: {r.bottleneck.sentence}" for r in rows if r.bottleneck]
+
+
 def sources(technology: TechnologyRecord) -> dict[str, str]:
     """The node and the source of each part's figures. A scaled table's source gives the rule."""
     found, stated = {}, technology.to_dict()

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from hwsim.progress import counted
 from hwsim.report.points import in_order
 from hwsim.report.tables import figure
 from hwsim.results.costs import Costs
@@ -74,9 +75,10 @@ def for_choice(results: Results, chosen: Point, baseline: Point) -> str:
         where += ", the set that it was chosen on,"
     opening = "The search chose" if doubts or verdict == "failed" else "Build"
     ending = f"; but {', and '.join(doubts)}." if doubts else "."
+    lanes = f"{counted(chosen.lanes, 'lane')}, " if chosen.lanes else ""
     return (
         f"{opening} a {machine.rows}x{machine.columns} array of "
-        f"{machine.max_weight_bits}x{machine.max_activation_bits}-bit multipliers with "
+        f"{machine.max_weight_bits}x{machine.max_activation_bits}-bit multipliers with {lanes}"
         f"{machine.sram_kib:,} KiB of SRAM and a {machine.bus_bits}-bit bus, for weights of "
         f"{32 / chosen.ideal_compression:.1f} bits on average: it needs {_amount(chosen, goal)}, "
         f"{goal.amount(chosen) / goal.amount(baseline):.2f} of the {goal.objective.noun} of "

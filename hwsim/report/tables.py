@@ -84,10 +84,16 @@ def _scores(metric: Metric) -> list[Column]:
     ]
 
 
+def _utilisation(row: Row) -> str:
+    """From the counts, since older files lack `mac_utilisation`."""
+    macs = sum(phase.macs for phase in row.phases.values())
+    return f"{macs / (row.cycles * row.machine.multipliers):.1%}"
+
+
 def _phase(name: str) -> list[Column]:
     return [
         (f"{name.title()} cycles", lambda row: f"{row.phases[name].cycles / row.tokens:,.0f}"),
-        ("Array busy", lambda row: f"{row.phases[name].utilisation:.1%}"),
+        ("Utilization", lambda row: f"{row.phases[name].utilisation:.1%}"),
     ]
 
 
@@ -195,7 +201,20 @@ def details(metric: Metric) -> list[Column]:
 
 
 def speed(rows: Sequence[Row]) -> list[Column]:
-    return [NAME, _CYCLES, *(column for name in rows[0].phases for column in _phase(name))]
+    phases = (column for name in rows[0].phases for column in _phase(name))
+    return [NAME, _fixed("Lanes", "lanes"), _CYCLES, ("MAC utilization", _utilisation), *phases]
+
+
+def parts(header: str) -> list[Column]:
+    """For the units or the layers of one design."""
+    return [
+        _fixed(header, "name"),
+        _fixed("Program", "program"),
+        _fixed("Exposed cycles", "cycles", ","),
+        _fixed("Share", "share", ".1%"),
+        _fixed("Busy cycles", "busy_cycles", ","),
+        _fixed("DRAM bytes", "dram_bytes", ","),
+    ]
 
 
 def build(columns: Sequence[Column], rows: Iterable[Any]) -> Table:

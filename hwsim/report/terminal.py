@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from textwrap import fill
 
 from hwsim.report import tables
-from hwsim.report.notes import notes, subject
+from hwsim.report.notes import bottlenecks, notes, subject
 from hwsim.report.points import in_order, with_float
 from hwsim.report.recommendation import recommendation
 from hwsim.results.costs import Row
@@ -37,10 +37,11 @@ def print_results(results: Results) -> None:
             "sample. RTL: the simulated array's outputs, compared exactly with the golden model's.",
         ),
         "\n".join(notes(results)),
+        "\n".join(bottlenecks(in_order(results))),
         *(f"Warning: {warning}" for warning in warnings(results)),
         recommendation(results),
     )
-    print(*paragraphs, sep="\n\n")
+    print(*filter(None, paragraphs), sep="\n\n")
 
 
 def cost_tables(rows: Sequence[Row]) -> list[str]:
@@ -52,8 +53,9 @@ def cost_tables(rows: Sequence[Row]) -> list[str]:
         ),
         explained(
             tables.build(tables.speed(rows), rows),
-            "Cycles are per generated token. Array busy: the share of the multipliers' cycles that "
-            "do useful work.",
+            "Cycles are per generated token. Utilization: the share of the multipliers' cycles "
+            "that do useful work, in all and in each half. Lanes: the elements that a unit outside "
+            "the array handles in a cycle.",
         ),
         explained(
             tables.build(tables.ENERGY, rows),

@@ -33,23 +33,45 @@ class MachineRecord(Record):
     bus_bits: int
     clock_mhz: float
 
+    @property
+    def multipliers(self) -> int:
+        return self.rows * self.columns
+
 
 class Part(Record):
     cycles: int
     dram_bytes: int
 
 
+class UnitPart(Part):
+    """Its `cycles` are exposed ones, which add up to the total. Busy cycles overlap."""
+
+    busy_cycles: int | None = None
+
+
 class Phase(Part):
     """All the runs of one entry point."""
 
     macs: int
+    mac_utilisation: float | None = None
+    # The same figure, under the key that every file has.
     utilisation: float
     energy_pj: float
 
 
 class PhaseParts(Record):
     layers: dict[str, Part]
-    units: dict[str, Part]
+    units: dict[str, UnitPart]
+
+
+class Bottleneck(Record):
+    """What limits a machine. Giving `setting` this `value` makes it `speedup` times as fast."""
+
+    limit: str
+    setting: str | None
+    value: int | str | None
+    speedup: float | None
+    sentence: str
 
 
 class Costs(Record):
@@ -63,6 +85,8 @@ class Costs(Record):
     cycles_basis: str
     cycles: int
     roofline_cycles: int
+    mac_utilisation: float | None = None
+    lanes: int | None = None
     cycles_per_token: float
     tokens_per_second: float
     clock_mhz: float | None = None
@@ -106,6 +130,7 @@ class Row(Costs):
     label: str = ""
     # The outputs that were cut off at the length limit.
     capped: int = 0
+    bottleneck: Bottleneck | None = None
 
 
 class EstimateRecord(Row):

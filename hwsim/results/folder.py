@@ -31,18 +31,19 @@ CHIP_LATEX = "chip.tex"
 FIGURES = "figures"
 FLOAT_OUTPUTS = "float32.txt"
 POINTS = "points"
+TIMELINE = "timeline.json"
 # A paper's folder has figures of its own, so ours are known one by one.
 _FIGURE_FILES = tuple(
     f"{FIGURES}/{name}.{suffix}"
     for name in (
         *("tradeoff", "trials", "sensitivity", "layers"),
-        *("energy", "cycles", "area", "memory", "quality"),
+        *("energy", "cycles", "roofline", "area", "memory", "quality"),
     )
     for suffix in ("svg", "pdf", "png")
 )
 VIEWS = (PAGE, CSV, MARKDOWN, LATEX, CHIP_LATEX, *_FIGURE_FILES)
 _POINT_FILES = (
-    *("checkpoint.safetensors", "design.toml"),
+    *("checkpoint.safetensors", "design.toml", TIMELINE),
     *("rtl/hwsim_array.v", "rtl/README.md", "rtl/design.toml"),
 )
 

@@ -41,7 +41,7 @@ def with_warnings(results: Results) -> Results:
 
 def published(results: Results) -> Results:
     """The results away from the run's other files: with no path, and no text of the test set."""
-    gone = dict.fromkeys(("outputs", "checkpoint", "verilog", "changed_sentences"))
+    gone = dict.fromkeys(("outputs", "checkpoint", "verilog", "timeline", "changed_sentences"))
     points = [
         point.replace(**gone, rtl_check=point.rtl_check.replace(waveform=None))
         for point in results.points

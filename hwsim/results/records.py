@@ -177,6 +177,7 @@ class Point(Recipe, Trial):
     float32: FloatCosts
     rtl_check: RtlCheck
     verilog: str | None = None
+    timeline: str | None = None
     checkpoint: str | None = None
     checkpoint_sha256: str | None = None
     diagnostics: DiagnosticsRecord

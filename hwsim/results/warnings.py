@@ -55,6 +55,7 @@ def notices(results: Results) -> list[Notice]:
         failure_in(results),
         cut_off([results.float32, *points], results.sentences),
         *_different_texts(points),
+        _two_accelerators(points),
         _leak(points),
         _unknown_tokens(results),
     )
@@ -88,6 +89,16 @@ def _different_texts(points: Sequence[Point]) -> Iterator[Notice]:
 def _named(files: Sequence[HashedFile]) -> str:
     """With its hash, since two texts may have had one name."""
     return " and ".join(f"{file.name} (hash {file.sha256[:8]})" for file in files)
+
+
+def _two_accelerators(points: Sequence[Point]) -> Notice | None:
+    earlier = [point.name for point in points if point.lanes is None]
+    if len(earlier) in (0, len(points)):
+        return None
+    return Notice(
+        "Some points were costed on an earlier accelerator, so their costs are not comparable",
+        f"measure {', '.join(earlier)} again",
+    )
 
 
 def _leak(points: Sequence[Point]) -> Notice | None:

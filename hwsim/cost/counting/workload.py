@@ -44,6 +44,13 @@ class Workload:
         """The tokens of the translations, which every figure for a token is divided by."""
         return sum(sentence.output_tokens for sentence in self.sentences)
 
+    def typical_batch(self) -> "Workload":
+        """The full batch with the median number of tokens, or the only batch."""
+        firsts = range(0, max(len(self.sentences) - self.batch, 0) + 1, self.batch)
+        batches = [self.sentences[first : first + self.batch] for first in firsts]
+        batches.sort(key=lambda batch: sum(s.source_tokens + s.output_tokens for s in batch))
+        return schedule(batches[len(batches) // 2], self.batch)
+
 
 def schedule(decoded: Sequence[Decoded], batch: int) -> Workload:
     """Take `batch` sentences at a time, in order. Each leaves its batch when it finishes."""

@@ -3,13 +3,14 @@
 import io
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import matplotlib.style
 from matplotlib.figure import Figure
 
 from hwsim import progress
-from hwsim.report.figures import costs, layers, quality, sensitivity, tradeoff
+from hwsim.report.figures import costs, layers, quality, roofline, sensitivity, tradeoff
 from hwsim.report.figures.style import STYLE, lay_out
 from hwsim.report.figures.tradeoff import Spot
 from hwsim.results.records import Results
@@ -22,6 +23,7 @@ _FIGURES: dict[str, Callable[[Results], Figure | None]] = {
     "layers": layers.draw_layers,
     "energy": costs.draw_energy,
     "cycles": costs.draw_cycles,
+    "roofline": roofline.draw_roofline,
     "area": costs.draw_area,
     "memory": costs.draw_memory,
     "quality": quality.draw_quality,
@@ -38,15 +40,18 @@ class Drawing(NamedTuple):
 
 
 def draw_all(results: Results) -> dict[str, Drawing]:
-    drawings = {}
-    for name in progress.track(_FIGURES, "drawing", "figure"):
-        # The salt keeps apart the ids of the SVGs, which share one page.
-        style: list[str | dict[str, Any]] = ["default", STYLE, {"svg.hashsalt": name}]
-        with matplotlib.style.context(style), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing")  # in a name that the user chose
-            if figure := _FIGURES[name](results):
-                drawings[name] = Drawing(_files(figure), tradeoff.spots(figure))
-    return drawings
+    names = progress.track(_FIGURES, "drawing", "figure")
+    drawings = {name: draw(name, partial(_FIGURES[name], results)) for name in names}
+    return {name: drawing for name, drawing in drawings.items() if drawing}
+
+
+def draw(name: str, make: Callable[[], Figure | None]) -> Drawing | None:
+    # The salt keeps apart the ids of the SVGs, which share one page.
+    style: list[str | dict[str, Any]] = ["default", STYLE, {"svg.hashsalt": name}]
+    with matplotlib.style.context(style), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # in a name that the user chose
+        figure = make()
+        return Drawing(_files(figure), tradeoff.spots(figure)) if figure else None
 
 
 def _files(figure: Figure) -> dict[str, bytes]:

@@ -67,8 +67,12 @@ def draw_cycles(results: Results) -> Figure:
     splits: dict[str, Split] = {"By program": _cycles_by_program}
     if all(row.breakdown for row in rows):
         splits["By kind of layer"] = lambda row: _cycles_by(row, "layers", _layer_kind)
-        splits["By working unit"] = lambda row: _cycles_by(row, "units", str)
-    footnote = f"Cycles: {distinct(rows, 'cycles_basis')}, at batch {results.batch}."
+        splits["By unit that was waited for"] = lambda row: _cycles_by(row, "units", str)
+    footnote = (
+        "Units work at the same time, so these are exposed cycles: each counts once, for what the "
+        "next instruction waited for. "
+        f"Cycles: {distinct(rows, 'cycles_basis')}, at batch {results.batch}."
+    )
     scale = 1e6 if max(row.cycles_per_token for row in rows) >= 1e6 else 1e3
     unit = f"{'Millions' if scale == 1e6 else 'Thousands'} of cycles a token"
     return _draw_splits(results, rows, splits, scale, unit, footnote)

@@ -151,6 +151,28 @@ def test_estimate_costs_several_widths_from_a_config_alone(run, tmp_path):
     assert str(tmp_path) not in table
 
 
+def test_estimate_varies_the_lanes_and_says_what_limits_each_machine(run, tmp_path):
+    options = [f"--model={tiny_folder('t5')}", "--bits=8", "--vary=lanes=1,4", f"--out={tmp_path}"]
+    status, printed, _ = run("estimate", *options)
+    assert status == 0
+    one, four = json.loads((tmp_path / "estimate.json").read_bytes())["points"]
+    assert (one["lanes"], four["lanes"]) == (1, 4)
+    assert one["mac_utilisation"] < four["mac_utilisation"]
+    assert all(f"{p['name']}: {p['bottleneck']['sentence']}" in printed for p in (one, four))
+    assert "w8a8-lanes4" in (tmp_path / "roofline.svg").read_text(encoding="utf-8")
+    assert "w8a8-lanes1 encoder" in (tmp_path / "timeline.json").read_text(encoding="utf-8")
+
+
+def test_estimate_keeps_a_timeline_of_the_user(run, tmp_path):
+    (tmp_path / "timeline.json").write_text("mine")
+    status, _, error = run(
+        "estimate", f"--model={tiny_folder('t5')}", "--bits=8", "--out", tmp_path
+    )
+    assert status == 2
+    assert "timeline.json is not hwsim's" in error
+    assert [path.name for path in tmp_path.iterdir()] == ["timeline.json"]
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -183,15 +205,15 @@ def test_estimate_costs_several_widths_from_a_config_alone(run, tmp_path):
         ("translate CHECKPOINT --beam 65", "give 1 to 64"),
         ("estimate --model any --batch 1000000000", "give 1 to 4096"),
         ("estimate --model any --source-tokens 1025", "give 1 to 1024"),
-        ("estimate CHECKPOINT --batch 4096 --beam 64", "the accelerator addresses 2"),
+        ("estimate --model MODEL --bits 16 --batch 4096 --beam 64", "accelerator addresses 4"),
         ("generate --top accelerator --checkpoint CHECKPOINT --beam 65 --out new", "give 1 to 64"),
         ("report absent --out new", "cannot read absent"),
     ],
 )
 def test_bad_input_gets_one_line(arguments, message, run, checkpoint, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    words = (checkpoint if word == "CHECKPOINT" else word for word in arguments.split())
-    status, printed, complaint = run(*words)
+    paths = {"CHECKPOINT": checkpoint, "MODEL": tiny_folder("marian")}
+    status, printed, complaint = run(*(paths.get(word, word) for word in arguments.split()))
     assert (status, printed, complaint.count("\n")) == (2, "", 1)
     assert message in complaint
     assert not list(tmp_path.iterdir())

@@ -82,3 +82,22 @@ def test_a_layer_that_no_machine_takes_is_not_told_to_raise_a_setting(tmp_path):
     transformers.T5Config(d_ff=20000, num_layers=1, vocab_size=97).save_pretrained(tmp_path)
     with pytest.raises(InputError, match="20000 inputs: no machine takes over 16384"):
         hwsim.estimate_config(tmp_path)
+
+
+def test_utilization_is_useful_macs_over_multipliers_and_cycles():
+    found = tiny_estimate(array="8x4").to_dict()
+    halves = found["encoder"], found["decoder"]
+    assert found["mac_utilisation"] == sum(h["macs"] for h in halves) / (32 * found["cycles"])
+    for half in halves:
+        assert 0 < half["mac_utilisation"] == half["macs"] / (32 * half["cycles"]) < 1
+
+
+def test_exposed_cycles_add_up_and_busy_ones_overlap():
+    found = tiny_estimate().record()
+    for name, parts in found.breakdown.items():
+        whole = found.phases[name]
+        for division in (parts.units.values(), parts.layers.values()):
+            assert sum(part.cycles for part in division) == whole.cycles
+            assert sum(part.dram_bytes for part in division) == whole.dram_bytes
+        assert all(unit.cycles <= unit.busy_cycles for unit in parts.units.values())
+        assert sum(unit.busy_cycles for unit in parts.units.values()) > whole.cycles

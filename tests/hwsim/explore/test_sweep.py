@@ -14,6 +14,7 @@ from hwsim.report import rendering
 from hwsim.results import folder
 from hwsim.tasks.translation.task import TranslationTask
 from tests.hwsim.explore.sweeps import POINTS, SOURCES, bilingual_folder, tiny_sweep
+from tests.hwsim.report.stored import Page
 from tests.tiny_models import tiny_calibration, tiny_model
 
 PROMISED = """name scheme bleu bleu_delta bleu_delta_ci kl weight_bytes kv_cache_bytes
@@ -60,6 +61,17 @@ def test_the_promised_keys(finished):
         assert point["rtl_check"]["mismatches"] == 0
         assert "module hwsim_array" in (finished / point["verilog"]).read_text()
     assert (finished / "report.html").is_file()
+
+
+def test_each_point_says_what_limits_it_and_has_a_timeline(finished):
+    page = Page(finished / "report.html").text
+    for point in hwsim.load_results(finished)["points"]:
+        assert 0 < point["mac_utilisation"] < 1
+        assert point["bottleneck"]["sentence"] in page
+        assert point["timeline"] in page
+        assert json.loads((finished / point["timeline"]).read_bytes())["traceEvents"]
+    assert "bottleneck.limit" in (finished / "results.csv").read_text(encoding="utf-8")
+    assert "this machine" in (finished / "results.md").read_text(encoding="utf-8")
 
 
 def test_the_figures_are_those_of_the_files(finished):

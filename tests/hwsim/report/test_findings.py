@@ -126,6 +126,6 @@ def test_the_words_that_differ_are_marked():
 def test_the_terminal_explains_the_terms_under_each_table(capsys):
     print_results(typed(stored(SEARCH)))
     shown = [part for part in capsys.readouterr().out.split("\n\n") if part.startswith("Point")]
-    terms = ("KL:", "Scales:", "Array busy:", "MAC:", "TOPS/W:", "RTL:")
+    terms = ("KL:", "Scales:", "Utilization:", "MAC:", "TOPS/W:", "RTL:")
     for table, term in zip(shown, terms, strict=True):
         assert term in " ".join(table.split())

@@ -42,7 +42,7 @@ def published(tmp_path_factory):
 
 def test_a_published_folder_holds_only_the_report(published):
     files = {path.relative_to(published).as_posix() for path in published.rglob("[!.]*.*")}
-    figures = ("quality", "tradeoff", "memory", "energy", "cycles", "layers")
+    figures = ("quality", "tradeoff", "memory", "energy", "cycles", "roofline", "layers")
     assert files == {
         "report.html",
         "chip.tex",
@@ -61,7 +61,7 @@ def test_the_page_fetches_nothing_and_keeps_names_as_text(published):
     keys = ("src", "href", "xlink:href")
     links = [found[key] for _, found in page.tags for key in keys if key in found]
     assert all(link.startswith(("data:", "#")) for link in links)
-    assert [tag for tag, _ in page.tags].count("svg") == 6
+    assert [tag for tag, _ in page.tags].count("svg") == 7
     ids = [found["id"] for _, found in page.tags if "id" in found]
     assert len(set(ids)) == len(ids)
     assert {link[1:] for link in links if link.startswith("#")} <= set(ids)

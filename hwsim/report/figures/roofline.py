@@ -1,0 +1,88 @@
+"""Each design's encoder and decoder, under the two roofs of its machine."""
+
+from collections.abc import Sequence
+from itertools import product
+from math import atan, degrees
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter
+
+from hwsim.report.figures.style import COLOURS, MUTED, add_legend, new_figure
+from hwsim.report.notes import caption, distinct
+from hwsim.report.points import LONGEST_LABEL, in_order
+from hwsim.results.costs import Row
+from hwsim.results.records import Results
+
+_MARKERS = {"encoder": "o", "decoder": "^"}
+# A design's outline and filling. With more designs than looks, none is named.
+_LOOKS = [(colour, fill or colour) for fill, colour in product((None, "white"), COLOURS)]
+
+
+def draw_roofline(results: Results) -> Figure:
+    return draw_designs(in_order(results), caption(results), results.batch)
+
+
+def draw_designs(rows: Sequence[Row], subject: str, batch: int) -> Figure:
+    footnote = (
+        "A dotted line joins a point to the roof of its own machine. "
+        f"Cycles and traffic: {distinct(rows, 'cycles_basis')}, at batch {batch}."
+    )
+    is_named = len(rows) <= len(_LOOKS)
+    drawing = new_figure(5.2 + 0.1 * (len(rows) if is_named else 0), subject, footnote)
+    axes = drawing.subplots()
+    axes.set(xscale="log", yscale="log", xlabel="Useful MACs for each byte to or from DRAM")
+    axes.set_ylabel("Useful MACs a cycle")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(lambda value, _: f"{value:,.12g}")
+        axis.set_minor_formatter(NullFormatter())
+    axes.grid()
+    for name, marker in _MARKERS.items():
+        axes.plot([], [], marker, color=MUTED, label=name.title())
+
+    for number, row in enumerate(rows):
+        colour, fill = _LOOKS[number if is_named else 0]
+        look: dict[str, Any] = {"color": colour, "markerfacecolor": fill, "markersize": 7}
+        for name, phase in row.phases.items():
+            intensity, rate = phase.macs / phase.dram_bytes, phase.macs / phase.cycles
+            roof = min(row.machine.multipliers, intensity * row.machine.bus_bits / 8)
+            axes.plot([intensity, intensity], [rate, roof], ":", color=colour, linewidth=1)
+            axes.plot(intensity, rate, _MARKERS[name], zorder=3, **look)
+        if is_named:
+            axes.plot([], [], "s", label=_shortened(row.label or row.name), **look)
+    _draw_roofs(axes, {(row.machine.multipliers, row.machine.bus_bits) for row in rows})
+    add_legend(drawing, axes)
+    return drawing
+
+
+def _draw_roofs(axes: Axes, machines: set[tuple[int, int]]) -> None:
+    """Each machine is its multipliers and its bus's bits. Both roofs of each are in view."""
+    arrays, buses = (sorted(set(sizes)) for sizes in zip(*machines, strict=True))
+    ridges = [8 * multipliers / bus_bits for multipliers, bus_bits in machines]
+    points = axes.dataLim
+    left, right = min(points.x0, *ridges) / 5, max(points.x1, *ridges) * 6
+    for multipliers, bus_bits in sorted(machines):
+        corners = [left, 8 * multipliers / bus_bits, right]
+        axes.plot(corners, [left * bus_bits / 8, multipliers, multipliers], color=MUTED)
+    axes.set(xlim=(left, right), ylim=(min(points.y0, left * buses[0] / 8), 2 * arrays[-1]))
+
+    look: dict[str, Any] = {"textcoords": "offset points", "color": MUTED, "fontsize": 8.5}
+    for multipliers in arrays:
+        label = f"{multipliers:,} multipliers"
+        axes.annotate(label, (right, multipliers), (0, 3), ha="right", **look)
+    along: dict[str, Any] = {
+        "rotation_mode": "anchor",
+        "transform_rotates_text": True,
+        "color": MUTED,
+    }
+    for bus_bits in buses:
+        x, slope = 1.15 * left, 1.12 * bus_bits / 8
+        label, angle = f"{bus_bits}-bit bus", degrees(atan(slope))
+        axes.text(x, slope * x, label, rotation=angle, fontsize=8.5, **along)
+
+
+def _shortened(name: str) -> str:
+    """The middle goes, since the names of a grid's designs differ at either end."""
+    half = LONGEST_LABEL // 2
+    return name if len(name) <= 2 * LONGEST_LABEL else f"{name[:half]}…{name[-3 * half :]}"

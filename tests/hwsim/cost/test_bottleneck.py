@@ -1,0 +1,86 @@
+"""On machines that are built to be limited by one thing, that is named and its cure works."""
+
+from functools import cache
+
+import pytest
+import transformers
+
+import hwsim
+from hwsim import Design
+from hwsim.cost.bottleneck import find_bottleneck
+from hwsim.cost.counting.workload import schedule
+from hwsim.tasks.task import Decoded
+from tests.tiny_models import SENTENCES, tiny_checkpoint
+
+
+@pytest.fixture(scope="module")
+def cost(tmp_path_factory):
+    """For a model of one layer, which is quick to compile."""
+    folder = tmp_path_factory.mktemp("config")
+    sizes = {"d_model": 256, "d_ff": 1024, "num_heads": 4, "num_layers": 1, "vocab_size": 4096}
+    transformers.T5Config(**sizes).save_pretrained(folder)
+
+    @cache
+    def cost(settings, source_tokens, output_tokens, batch):
+        design = Design().with_settings(dict(each.split("=") for each in settings.split()))
+        lengths = {"source_tokens": source_tokens, "output_tokens": output_tokens}
+        return hwsim.estimate_config(folder, design, **lengths, batch=batch)
+
+    return cost
+
+
+@pytest.mark.parametrize(
+    ("limit", "setting", "machine", "work"),
+    [
+        ("bus", "bus_bits", "bus_bits=64", (8, 16, 1)),
+        ("multipliers", "array", "array=4x4", (16, 8, 8)),
+        ("lanes", "lanes", "array=64x64 lanes=1 sram_kib=1024 bus_bits=512", (128, 1, 1)),
+        ("sram", "sram_kib", "sram_kib=32", (16, 8, 16)),
+        ("fixed", "dram_latency_cycles", "dram_latency_cycles=1000 bus_bits=1024", (4, 8, 1)),
+    ],
+)
+def test_the_limit_is_named_and_its_setting_helps(cost, limit, setting, machine, work):
+    before = cost(machine, *work)
+    found = before.bottleneck
+    assert (found.limit, found.setting) == (limit, setting)
+    assert f"{setting}={found.value} would make it about {found.speedup:.2f}" in found.sentence
+    after = cost(f"{machine} {setting}={found.value}", *work)
+    assert before.cycles / after.cycles == pytest.approx(found.speedup)
+    assert found.speedup > 1.3
+
+
+def test_a_bus_that_cannot_grow_is_shared_by_a_larger_batch(cost):
+    machine = "array=32x32 bus_bits=1024 dram_latency_cycles=1"
+    before, after = (cost(machine, 4, 32, batch) for batch in (1, 2))
+    found = before.bottleneck
+    assert (found.limit, found.setting, found.value) == ("bus", "batch", 2)
+    assert 2 * before.cycles / after.cycles == pytest.approx(found.speedup)
+    assert found.speedup > 1.5
+
+
+def test_no_setting_is_named_where_none_helps(cost):
+    before = cost("array=4x4", 16, 8, 4)
+
+    def cycles_of(design, workload):
+        return 1000 * workload.tokens
+
+    found = find_bottleneck(before.source.design, before.workload, before.total, {}, cycles_of)
+    assert (found.limit, found.setting, found.speedup) == ("multipliers", None, None)
+    assert "no one setting" in found.sentence
+
+
+def test_a_typical_batch_foretells_a_whole_text_with_beams():
+    checkpoint, design = tiny_checkpoint("t5"), Design().with_settings({"array": "2x2"})
+    before = hwsim.estimate(checkpoint, SENTENCES[:5], design.machine, beam=2, batch=2)
+    found = before.bottleneck
+    cured = design.with_settings({found.setting: found.value}).machine
+    after = hwsim.estimate(checkpoint, SENTENCES[:5], cured, beam=2, batch=2)
+    assert before.cycles / after.cycles == pytest.approx(found.speedup, rel=0.05)
+    assert before.float32.bottleneck is None
+
+
+def test_the_typical_batch_is_a_full_one_of_middling_length():
+    lengths = [9, 9, 1, 1, 5, 4, 2]
+    sentences = [Decoded.from_lengths(n, n) for n in lengths]
+    assert schedule(sentences, 2).typical_batch().sentences == sentences[4:6]
+    assert schedule(sentences, 8).typical_batch().sentences == sentences
