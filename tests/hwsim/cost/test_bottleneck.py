@@ -35,7 +35,7 @@ def cost(tmp_path_factory):
         ("bus", "bus_bits", "bus_bits=64", (8, 16, 1)),
         ("multipliers", "array", "array=4x4", (16, 8, 8)),
         ("lanes", "lanes", "array=64x64 lanes=1 sram_kib=1024 bus_bits=512", (128, 1, 1)),
-        ("sram", "sram_kib", "sram_kib=32", (16, 8, 16)),
+        ("sram", "sram_kib", "sram_kib=20", (16, 8, 16)),
         ("fixed", "dram_latency_cycles", "dram_latency_cycles=1000 bus_bits=1024", (4, 8, 1)),
     ],
 )
