@@ -1,10 +1,13 @@
-// The accelerator, with a memory of fixed latency.    Usage: harness MEMORY_FILE LATENCY
+// The accelerator, with a memory of fixed latency.    Usage: harness MEMORY_FILE LATENCY SEED
 //
 // The host shares that file, and sends one command a line. Each is answered with one number.
 //   w OFFSET VALUE    writes a register
 //   r OFFSET 0        reads a register
 //   t LIMIT 0         runs until the interrupt, or for LIMIT cycles, and gives the cycles
-//   s PERCENT SEED    from now on, stalls each channel of the memory this often, at random
+//   s PERCENT SEED    from now on, stalls each channel of both buses this often, at random
+//   b ADDRESS 0       from now on, the file begins at this bus address
+//   x CYCLES 0        resets the accelerator and the memory, after so many cycles
+// If the accelerator breaks a rule of AXI, the answer is that rule, and the harness ends.
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -15,13 +18,36 @@
 #include <cstdlib>
 #include <cstring>
 #include <deque>
+#include <optional>
 #include <random>
 
 #include "Vaccelerator.h"
 
 namespace {
 
-constexpr uint8_t OKAY = 0, DECODE_ERROR = 3;
+constexpr uint8_t OKAY = 0, DECODE_ERROR = 3, INCREMENTING = 1, NORMAL_MEMORY = 3;
+constexpr unsigned PAGE_BYTES = 4096, REGISTER_CYCLES = 1000;
+
+void require(bool holds, const char* rule) {
+    if (!holds) std::puts(rule), std::exit(1);
+}
+
+// What a channel has offered, and nobody has taken yet.
+template <typename Payload>
+struct Offer {
+    std::optional<Payload> waiting;
+
+    bool moves(bool valid, bool ready, const Payload& payload) {
+        require(!waiting || (valid && !std::memcmp(&*waiting, &payload, sizeof payload)),
+                "an offer must hold still until it is taken");
+        waiting = valid && !ready ? std::optional(payload) : std::nullopt;
+        return valid && ready;
+    }
+};
+
+struct Request {
+    uint32_t address, length, size, burst, cache;
+};
 
 struct Burst {
     uint64_t due, address;
@@ -31,7 +57,7 @@ struct Burst {
 constexpr unsigned WORD_BYTES = sizeof(Vaccelerator::m_axi_rdata);
 
 struct Beat {
-    uint8_t data[WORD_BYTES], strobes[sizeof(Vaccelerator::m_axi_wstrb)];
+    uint8_t data[WORD_BYTES], strobes[sizeof(Vaccelerator::m_axi_wstrb)], last;
 };
 
 struct Response {
@@ -46,6 +72,9 @@ struct Harness {
     std::deque<Burst> reads{}, writes{};
     std::deque<Beat> beats{};
     std::deque<Response> responses{};
+    Offer<Request> read_offer{}, write_offer{};
+    Offer<Beat> beat_offer{};
+    uint32_t base = 0;
     uint8_t write_code = OKAY;
     unsigned stall_percent = 0;
     std::mt19937 random{};
@@ -60,22 +89,36 @@ struct Harness {
         top->m_axi_wready = !stalled[2];
     }
 
+    Burst burst_of(const Request& r) {
+        require(1u << r.size == WORD_BYTES && r.address % WORD_BYTES == 0 &&
+                    r.burst == INCREMENTING && r.cache == NORMAL_MEMORY,
+                "a burst must be whole, successive words of normal memory");
+        require(r.address % PAGE_BYTES + r.length * WORD_BYTES < PAGE_BYTES,
+                "a burst must not cross 4 KiB");
+        return {cycle + latency, uint32_t(r.address - base), r.length + 1};
+    }
+
     void take_requests() {
-        if (top->m_axi_arvalid && top->m_axi_arready)
-            reads.push_back({cycle + latency, top->m_axi_araddr, top->m_axi_arlen + 1u});
-        if (top->m_axi_awvalid && top->m_axi_awready)
-            writes.push_back({0, top->m_axi_awaddr, top->m_axi_awlen + 1u});
-        if (top->m_axi_wvalid && top->m_axi_wready) {
-            Beat& beat = beats.emplace_back();
-            std::memcpy(beat.data, &top->m_axi_wdata, sizeof beat.data);
-            std::memcpy(beat.strobes, &top->m_axi_wstrb, sizeof beat.strobes);
-        }
+        const Vaccelerator& t = *top;
+        const Request read{t.m_axi_araddr, t.m_axi_arlen, t.m_axi_arsize, t.m_axi_arburst,
+                           t.m_axi_arcache};
+        const Request write{t.m_axi_awaddr, t.m_axi_awlen, t.m_axi_awsize, t.m_axi_awburst,
+                            t.m_axi_awcache};
+        Beat beat{{}, {}, t.m_axi_wlast};
+        std::memcpy(beat.data, &t.m_axi_wdata, sizeof beat.data);
+        std::memcpy(beat.strobes, &t.m_axi_wstrb, sizeof beat.strobes);
+        if (read_offer.moves(t.m_axi_arvalid, t.m_axi_arready, read))
+            reads.push_back(burst_of(read));
+        if (write_offer.moves(t.m_axi_awvalid, t.m_axi_awready, write))
+            writes.push_back(burst_of(write));
+        if (beat_offer.moves(t.m_axi_wvalid, t.m_axi_wready, beat)) beats.push_back(beat);
         for (; !writes.empty() && !beats.empty(); beats.pop_front()) write_beat();
     }
 
     void write_beat() {
         Burst& burst = writes.front();
         const Beat& beat = beats.front();
+        require(beat.last == (burst.words == 1), "wlast must mark a burst's last word");
         if (burst.address + WORD_BYTES > size) write_code = DECODE_ERROR;
         for (unsigned n = 0; write_code == OKAY && n < WORD_BYTES; ++n)
             if (beat.strobes[n / 8] >> n % 8 & 1) memory[burst.address + n] = beat.data[n];
@@ -86,8 +129,10 @@ struct Harness {
         writes.pop_front();
     }
 
-    // The accelerator always takes answers.
+    // Between answers, the response codes are noise.
     void give_answers() {
+        require(top->m_axi_rready && top->m_axi_bready, "answers must always be taken");
+        top->m_axi_rresp = top->m_axi_bresp = cycle % 4;
         top->m_axi_rvalid = !stalled[3] && !reads.empty() && reads.front().due <= cycle;
         if (top->m_axi_rvalid) {
             Burst& burst = reads.front();
@@ -130,10 +175,11 @@ struct Harness {
         ++cycle;
     }
 
-    void reset() {
+    unsigned reset(unsigned cycles) {
+        for (unsigned n = 0; n < cycles; ++n) tick();
+        reads = writes = {}, beats = {}, responses = {}, write_code = OKAY;
+        read_offer = write_offer = {}, beat_offer = {};
         top->s_axil_awvalid = top->s_axil_wvalid = top->s_axil_arvalid = 0;
-        top->s_axil_bready = top->s_axil_rready = 1;
-        stall(0, 0);
         top->m_axi_rid = top->m_axi_bid = 0;
         top->m_axi_rvalid = top->m_axi_bvalid = 0;
         for (const bool active : {true, false}) {
@@ -144,24 +190,47 @@ struct Harness {
 #endif
             clock();
         }
+        return cycles;
     }
 
+    bool host_moves() { return random() % 100 >= stall_percent; }
+
+    // The address and the data come in either order. Until they do, their wires carry noise.
     unsigned write(unsigned offset, unsigned value) {
-        top->s_axil_awaddr = offset, top->s_axil_wdata = value, top->s_axil_wstrb = 0xf;
-        top->s_axil_awvalid = top->s_axil_wvalid = 1;
-        while (!top->s_axil_bvalid) tick();
-        top->s_axil_awvalid = top->s_axil_wvalid = 0;
-        tick();
-        return value;
+        bool address_sent = false, data_sent = false;
+        Offer<uint8_t> answer;
+        for (unsigned n = 0;; ++n) {
+            require(n < REGISTER_CYCLES, "a register's write must be answered");
+            top->s_axil_awvalid = !address_sent && (top->s_axil_awvalid || host_moves());
+            top->s_axil_wvalid = !data_sent && (top->s_axil_wvalid || host_moves());
+            top->s_axil_awaddr = top->s_axil_awvalid ? offset : random() % 64;
+            top->s_axil_wdata = top->s_axil_wvalid ? value : random();
+            top->s_axil_wstrb = 0xf, top->s_axil_bready = host_moves();
+            require(!top->s_axil_bvalid || (address_sent && data_sent && !top->s_axil_bresp),
+                    "OKAY must follow a register's write");
+            address_sent |= top->s_axil_awvalid && top->s_axil_awready;
+            data_sent |= top->s_axil_wvalid && top->s_axil_wready;
+            const bool done = answer.moves(top->s_axil_bvalid, top->s_axil_bready, OKAY);
+            tick();
+            if (done) return value;
+        }
     }
 
     unsigned read(unsigned offset) {
-        top->s_axil_araddr = offset, top->s_axil_arvalid = 1;
-        while (!top->s_axil_rvalid) tick();
-        const unsigned value = top->s_axil_rdata;
-        top->s_axil_arvalid = 0;
-        tick();
-        return value;
+        bool sent = false;
+        Offer<uint32_t> answer;
+        for (unsigned n = 0;; ++n) {
+            require(n < REGISTER_CYCLES, "a register's read must be answered");
+            top->s_axil_arvalid = !sent, top->s_axil_araddr = sent ? random() % 64 : offset;
+            top->s_axil_rready = host_moves();
+            require(!top->s_axil_rvalid || (sent && !top->s_axil_rresp),
+                    "OKAY must follow a register's read");
+            sent |= top->s_axil_arready;
+            const uint32_t value = top->s_axil_rdata;
+            const bool done = answer.moves(top->s_axil_rvalid, top->s_axil_rready, value);
+            tick();
+            if (done) return value;
+        }
     }
 
     unsigned wait(unsigned limit) {
@@ -174,7 +243,7 @@ struct Harness {
 }  // namespace
 
 int main(int argc, char** argv) {
-    if (argc != 3) return 2;
+    if (argc != 4) return 2;
     const int file = open(argv[1], O_RDWR);
     const uint64_t size = lseek(file, 0, SEEK_END);
     void* memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
@@ -183,10 +252,11 @@ int main(int argc, char** argv) {
     // Registers and memories start with random bits, so nothing can lean on a simulator's zeros.
     VerilatedContext context;
     context.randReset(2);
-    context.randSeed(1);
+    context.randSeed(std::atoi(argv[3]));
     Vaccelerator top{&context};
     Harness h{&top, static_cast<uint8_t*>(memory), size, std::strtoull(argv[2], nullptr, 10)};
-    h.reset();
+    h.stall(0, 0);
+    h.reset(0);
 
     char command;
     unsigned first, second;
@@ -194,6 +264,8 @@ int main(int argc, char** argv) {
         const unsigned answer = command == 'w'   ? h.write(first, second)
                                 : command == 'r' ? h.read(first)
                                 : command == 's' ? h.stall(first, second)
+                                : command == 'b' ? h.base = first
+                                : command == 'x' ? h.reset(first)
                                                  : h.wait(first);
         std::printf("%u\n", answer);
         std::fflush(stdout);

@@ -15,6 +15,7 @@ import numpy as np
 from hwsim import progress
 from hwsim.cache import cached_file, fingerprint
 from hwsim.compiler import Executable
+from hwsim.compiler.linking import Program
 from hwsim.eda.simulators import ANY_FOLDER, verilator_version
 from hwsim.errors import AcceleratorError, CrashError, MissingProgramError
 from hwsim.ir.graph import Array
@@ -26,10 +27,12 @@ _SOURCE = Path(__file__).with_name("harness.cpp")
 _OPTIONS = (
     *("--cc", "--exe", "--build", "--prefix", "Vaccelerator", "-o", "harness"),
     *("-O3", "--x-assign", "fast", "-Wno-fatal", "-Wno-lint", "--output-split-cfuncs", "500"),
-    *("-MAKEFLAGS", "OPT_FAST=-O1", "-MAKEFLAGS", "OPT_GLOBAL=-O1"),
+    *("-MAKEFLAGS", "OPT_FAST=-O1", "-MAKEFLAGS", "OPT_GLOBAL=-O1", "-CFLAGS", "-std=c++17"),
 )
 # Python gets a turn this often, to show progress and to notice Ctrl-C.
 _SLICE_CYCLES = 1 << 16
+# Stalls may slow a program by this much.
+_SLOWDOWN = 20
 
 
 def require_verilator() -> str:
@@ -74,38 +77,44 @@ def simulated_device(
     A progress bar counts its cycles, out of `cycles` if they are known. The memory has
     `spare_bytes` more than the executable needs.
     """
+    size, latency = executable.memory.memory_bytes + spare_bytes, executable.config.latency_cycles
+    bar = progress.bar("simulating", cycles, " cycles")
+    with bar as shown, empty_device(harness, size, latency) as device:
+        shown.unit_scale = True
+        device.programs, device.on_cycles = executable.programs, shown.update
+        device.write(0, executable.image())
+        yield device
+
+
+@contextmanager
+def empty_device(
+    harness: Path, memory_bytes: int, latency: int, seed: int = 1
+) -> Iterator["SimulatedDevice"]:
+    """An accelerator fresh from reset, with a memory of zeros. `seed` gives its other bits."""
     with tempfile.TemporaryDirectory(prefix="hwsim-") as folder:
         file = Path(folder, "memory")
-        memory = np.memmap(file, np.uint8, "w+", shape=executable.memory.memory_bytes + spare_bytes)
-        command = [str(harness), str(file), str(executable.config.latency_cycles)]
-        pipe = subprocess.PIPE
-        process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, bufsize=1)
-        with process, progress.bar("simulating", cycles, " cycles") as bar:
-            bar.unit_scale = True
-            device = SimulatedDevice(process, memory, executable, bar.update)
-            device.write(0, executable.image())
-            yield device
+        memory = np.memmap(file, np.uint8, "w+", shape=memory_bytes)
+        command, pipe = [str(harness), str(file), str(latency), str(seed)], subprocess.PIPE
+        with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, bufsize=1) as process:
+            yield SimulatedDevice(process, memory)
 
 
 class SimulatedDevice:
     """A `Device`. `counters` sums the accelerator's own, over every program that it has run."""
 
-    def __init__(
-        self,
-        process: Any,
-        memory: Array,
-        executable: Executable,
-        on_cycles: Callable[[int], object],
-    ) -> None:
-        self._process, self._memory, self._programs = process, memory, executable.programs
+    def __init__(self, process: Any, memory: Array) -> None:
+        self._process, self._memory, self.stalls, self._base = process, memory, False, 0
+        self.programs: dict[str, Program] = {}
+        self.on_cycles: Callable[[int], object] = lambda cycles: None
         self.counters = dict.fromkeys(registers.COUNTERS, 0)
-        self._on_cycles = on_cycles
 
     def _ask(self, command: str, first: int, second: int = 0) -> int:
         with suppress(BrokenPipeError):  # It has ended, and gives no answer either.
             os.write(self._process.stdin.fileno(), f"{command} {first} {second}\n".encode())
-        if not (answer := self._process.stdout.readline()):
+        if not (answer := self._process.stdout.readline().strip()):
             raise CrashError(f"the simulation of the RTL died with status {self._process.wait()}")
+        if not answer.isdigit():
+            raise AcceleratorError(f"the RTL broke a rule of its buses: {answer}")
         return int(answer)
 
     def write(self, address: int, content: bytes | bytearray) -> None:
@@ -115,8 +124,13 @@ class SimulatedDevice:
         return self._memory[address : address + size].tobytes()
 
     def stall(self, percent: int, seed: int = 0) -> None:
-        """From now on, each channel of the memory stalls at random for this share of the time."""
-        self._ask("s", percent, seed)
+        """From now on, each channel of both buses stalls at random for this share of the time."""
+        self.stalls = bool(self._ask("s", percent, seed))
+
+    def move(self, base: int) -> None:
+        """Put the memory at another bus address, and tell the accelerator."""
+        self._base = self._ask("b", base)
+        self.set("base", base)
 
     def set(self, register: str, value: int) -> None:
         self._ask("w", registers.OFFSETS[register], value)
@@ -125,7 +139,7 @@ class SimulatedDevice:
         return self._ask("r", registers.OFFSETS[register])
 
     def run(self, program: str, arguments: Sequence[int], keep_logits: bool) -> None:
-        self.run_at(self._programs[program].address, arguments, keep_logits)
+        self.run_at(self.programs[program].address, arguments, keep_logits)
 
     def run_at(
         self, address: int, arguments: Sequence[int] = (), keep_logits: bool = False
@@ -135,7 +149,7 @@ class SimulatedDevice:
             self.set(f"argument_{n}", value)
         self.set("control", registers.START | registers.KEEP_LOGITS * keep_logits)
         while cycles := self._ask("t", _SLICE_CYCLES):
-            self._on_cycles(cycles)
+            self.on_cycles(cycles)
         for name in self.counters:
             self.counters[name] += self.get(f"{name}_high") << 32 | self.get(f"{name}_low")
         if (status := self.get("status")) != registers.DONE:
@@ -145,7 +159,7 @@ class SimulatedDevice:
             )
 
     def play(self, actions: Sequence[dict[str, Any]], board: Scoreboard) -> None:
-        """Replay a script that has no reset. This memory's latency is fixed, so cycles count."""
+        """Replay a script. Unless the buses stall, cycles count."""
         for action in actions:
             match action["do"]:
                 case "poke":
@@ -154,10 +168,22 @@ class SimulatedDevice:
                     compare_words(board, action, self._memory)
                 case "set":
                     self._ask("w", action["address"], action["value"])
-                case "get":
+                case "get" if not (self.stalls and action["timed"]):
                     board.compare(
                         action["element"], action["value"], self._ask("r", action["address"])
                     )
                 case "wait":
-                    for _ in range(action["cycles"] // _SLICE_CYCLES + 2):
-                        self._on_cycles(self._ask("t", _SLICE_CYCLES))
+                    self.wait(action["cycles"])
+                case "reset":
+                    self.reset(action["cycles"])
+                    self.move(self._base)
+
+    def reset(self, after_cycles: int) -> None:
+        self._ask("x", after_cycles)
+
+    def wait(self, cycles: int) -> None:
+        """Wait for a program of so many cycles. If it is late, its status shows it."""
+        cycles *= _SLOWDOWN if self.stalls else 1
+        while cycles > 0 and (spent := self._ask("t", min(cycles, _SLICE_CYCLES))):
+            self.on_cycles(spent)
+            cycles -= spent
