@@ -21,6 +21,7 @@ from hwsim.ir.generation import MAX_STEPS
 from hwsim_rtl import isa
 from hwsim_rtl.accelerator import AcceleratorConfig, axi
 from hwsim_rtl.arithmetic import ceil_div
+from hwsim_rtl.units.argmax import TOKEN_BITS
 
 _SRAM_KIB = range(1, (1 << 20) + 1)
 
@@ -101,6 +102,11 @@ def compile_graph(
     config = config or sizing.accelerator_config(design, graph)
     tokens = source_tokens or graph.max_tokens
     _check_constants(graph, config)
+    if (vocabulary := graph.channels[g.LOGITS]) > 1 << TOKEN_BITS:
+        raise InputError(
+            f"the model has {vocabulary:,} tokens, and the accelerator's argmax tells "
+            f"{1 << TOKEN_BITS:,} apart: use a smaller vocabulary"
+        )
     steps = min(steps, tokens)
     capacity = Capacity(batch, batch * beam, tokens, steps, steps if prefill else 0)
 
@@ -122,7 +128,7 @@ def compile_graph(
             f"the model and its caches need {memory.memory_bytes / 2**30:.1f} GiB, and the "
             "accelerator addresses 4: lower the batch, the beam or the width"
         )
-    return Executable(config, capacity, graph.channels[g.LOGITS], block_rows, programs, memory)
+    return Executable(config, capacity, vocabulary, block_rows, programs, memory)
 
 
 def _block_rows(each: Pass, fitting: int) -> int:
