@@ -59,7 +59,7 @@ def row_job(row: Row, config: Any, rng: np.random.Generator) -> Job:
     outputs: Transfers = {"results": []}
     for n, each in enumerate(rows):
         name = f"{op.name}, row {n}" if config.block_rows else op.name
-        codes, row_scale = _golden(each, getattr(config, "requantizer", config).rounding)
+        codes, row_scale = golden_row(each, getattr(config, "requantizer", config).rounding)
         elements += beats(config.lanes, columns, JUNK, **_element_fields(each, config))
         outputs["results"] += result_beats(name, codes, config.lanes)
         if row_scale:
@@ -129,7 +129,7 @@ def _element_fields(row: Row, config: Any) -> dict[str, Any]:
     return fields | {"bias": 0, "multiplier": 0, **constants, "second": row.inputs[-1][0]}
 
 
-def _golden(row: Row, rounding: str) -> tuple[g.Array, list[int]]:
+def golden_row(row: Row, rounding: str) -> tuple[g.Array, list[int]]:
     """The codes, and the row scale if there is one."""
     op = row.op
     constants = {k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in op.constants.items()}

@@ -1,0 +1,262 @@
+"""The units' own random and corner jobs, as instructions. The golden model gives the answers."""
+
+from dataclasses import replace
+
+import numpy as np
+
+import hwsim_golden
+from hwsim.compiler.packing import RequantParams, in_whole_bytes
+from hwsim.ir import graph as g
+from hwsim.ir.formats import LOGIT_BITS, Format, width_of
+from hwsim.verification.stimulus import array
+from hwsim.verification.stimulus.products import Product
+from hwsim.verification.stimulus.row_jobs import golden_row
+from hwsim.verification.stimulus.rows import ROW_UNITS
+from hwsim.verification.stimulus.vectors import golden_format, out_fields, random_codes
+from hwsim.verification.stimulus.wide_rows import WIDE_ROWS
+from hwsim_rtl.arithmetic import SHIFT_BITS, ceil_div
+from hwsim_rtl.isa import FIELDS, Space
+from hwsim_rtl.units.argmax import TOKEN_BITS
+from hwsim_rtl.units.norm import mean_factor
+from tests.accelerator_checks.program import Program, packed
+
+# One with a constant for each column must fit in a memory of parameters.
+_MOST_COLUMNS = 300
+
+
+def row_program(config, unit, seed):
+    p, own = Program(config, seed), getattr(config, unit)
+    for rows in (list(ROW_UNITS[unit][0](own, p.rng)), *WIDE_ROWS[unit](own, p.rng)):
+        _load_table(p, rows[0].op)
+        for row in rows:
+            if len(row.inputs[0][0]) <= _MOST_COLUMNS:
+                _run_rows(p, replace(row, subtract=False, bias=None, masked=None))
+    return p
+
+
+def _load_fields(p, space, room, fields, **more):
+    fields = in_whole_bytes([(np.atleast_2d(values), bits) for values, bits in fields])
+    p.load(space, room, fields, sum(bits for _, bits in fields), **more)
+
+
+def _load_table(p, op):
+    if isinstance(op, g.Softmax):
+        entries = [(op.table, p.c.softmax.exponential_bits)]
+        _load_fields(p, Space.EXPONENTIALS, (0, 0), entries, broadcast=1)
+    if isinstance(op, g.Activation):
+        knots = [(each, p.c.activation.knot_bits) for each in (op.table[:-1], op.table[1:])]
+        _load_fields(p, Space.SEGMENTS, (0, 0), knots, broadcast=1)
+
+
+def _run_rows(p, row):
+    """Some rows with the codes of `row`, each rotated by one more place."""
+    c, op, columns = p.c, row.op, len(row.inputs[0][0])
+    count = 1 if columns > 40 or isinstance(op, g.Requantizing) else p.pick(1, 2, 3)
+    rows = [
+        replace(row, inputs=[(np.roll(codes, n), of) for codes, of in row.inputs])
+        for n in range(count)
+    ]
+    parts = p.rng.permutation(4).tolist()
+    source, results = (p.room(Space.VECTORS, count, columns, n, 4) for n in parts[::2])
+    # The two operands have one pitch, and so lie alike in their quarters of the vectors.
+    second = source[0] + (parts[1] - parts[0]) * (c.vector_depth // 2) * c.lanes
+    for n, first in enumerate((source[0], second)[: len(row.inputs)]):
+        p.load(Space.VECTORS, (first, source[1]), np.array([r.inputs[n][0] for r in rows]), 32)
+    fields = {"rows": count, "columns": columns, "source": source[0], "source_pitch": source[1]}
+    if len(row.inputs) > 1:
+        banks = [
+            {(first + at) // c.lanes // c.vector_depth for at in (0, count * source[1] - 1)}
+            for first in (source[0], second)
+        ]
+        same_bank = bool(banks[0] & banks[1]) or p.pick(0, 1)
+        fields["second"] = (second - source[0]) % (1 << FIELDS["second"].bits)
+        fields |= {"second_zero": row.inputs[1][1].zero, "same_bank": same_bank}
+    space = p.pick(Space.VECTORS, Space.OPERANDS) if op.out.bits <= 8 else Space.VECTORS
+    if space is Space.OPERANDS:
+        results = p.room(space, count, columns)
+    fields |= {"destination": results[0], "pitch": results[1], "space": space}
+    scales_at = int(p.rng.integers(c.row_scale_slots * c.block_rows - count + 1))
+
+    if isinstance(op, g.Softmax):
+        rows = _softmax(p, rows, fields | {"row_scales": scales_at})
+    elif isinstance(op, g.TokenRange):
+        fields |= {"factor": op.multiplier, "shift": op.shift, "code_shift": op.code_shift}
+        p.emit("range", **fields, **out_fields(op.out), row_scales=scales_at)
+    else:
+        name, own = _own_fields(p, op, columns)
+        p.emit(name, **fields, **own, **out_fields(op.out), zero=row.inputs[0][1].zero)
+    codes, scales = zip(*(golden_row(r, c.array.requantizer.rounding) for r in rows), strict=True)
+    p.compare(space, results, np.array(codes))
+    if scales[0]:
+        _show_row_scales(p, scales_at, np.array(scales))
+
+
+def _own_fields(p, op, columns):
+    if isinstance(op, g.Add):
+        return "add", {key: getattr(op, key) for key in ("left_shift", "right_shift", "shift")}
+    room = p.room(Space.VECTOR_PARAMS, 1, columns)
+    _load_fields(p, Space.VECTOR_PARAMS, room, RequantParams.of(op, p.c).fields)
+    fields = {"params": room[0]}
+    if isinstance(op, g.Norm):
+        fields |= {"centered": op.centred, "epsilon": op.epsilon, "factor": mean_factor(columns)}
+    if isinstance(op, g.Activation):
+        return "activate", fields | {"segments": len(op.table) - 1, "table_shift": op.segment_shift}
+    return op.kind, fields
+
+
+def _softmax(p, rows, fields):
+    """Queries at any position, with or without a mask and biases. Returns the rows with those."""
+    op, lanes, keys = rows[0].op, p.c.lanes, np.arange(fields["columns"])
+    causal, biased, heads = (p.pick(0, 1) for _ in range(3))
+    position, reach = p.number(p.pick(1, 3, 5, 15)), p.number(p.pick(1, 3, 5))
+    limits = Format(p.pick(op.fraction_bits + 2, p.c.softmax.score_bits))
+    table = random_codes(p.rng, limits, (len(rows), reach + 1 if causal else 2 * reach + 1))
+    # A table may begin at any record.
+    skew = int(p.rng.integers(lanes))
+    padded = np.pad(table, ((0, 0), (skew + lanes - 1, lanes - 1)), mode="edge")
+    room = p.room(Space.VECTOR_PARAMS, *padded.shape)
+    _load_fields(p, Space.VECTOR_PARAMS, room, [(padded, width_of(padded))])
+    fields |= {key: getattr(op, key) for key in ("fraction_bits", "table_shift", "sum_bits")}
+    fields |= {"causal": causal, "biased": biased, "heads": heads, "reach": reach}
+    p.emit("softmax", **fields, index=position, params=room[0] + skew, params_pitch=room[1])
+    offsets = [keys - position - (0 if heads else n) for n in range(len(rows))]
+    return [
+        replace(
+            row,
+            bias=np.take(biases, offset + reach, mode="clip") if biased else None,
+            masked=offset > 0 if causal else None,
+        )
+        for row, biases, offset in zip(rows, table, offsets, strict=True)
+    ]
+
+
+def _show_row_scales(p, first, scales):
+    """No instruction stores a row scale, so a product applies it."""
+    ones = np.ones((len(scales), 1), np.int64)
+    product = Product(
+        name="row scales",
+        x=ones,
+        x_format=Format(2),
+        weight=np.ones((2, 1), np.int64),
+        weight_format=Format(2),
+        accumulator_bits=8,
+        out=Format(LOGIT_BITS),
+        bias=[0, 0],
+        multiplier=[1, 32769],
+        shift=[0, 0],
+        row_scale=tuple(scales.T),
+    )
+    _run_product(p, product, row_scaled=1, row_scales=first)
+
+
+def product_program(config, seed):
+    p, a = Program(config, seed), config.array
+    makers = array.random_products, array.attention_products, array.wide_products
+    products = [product for make in makers for product in make(a, p.rng)]
+    widths = range(2, a.weight_bits)
+    for n, product in enumerate(products):
+        ones = np.ones(len(product.x), np.int64)
+        product = replace(product, row_scale=(ones, 0 * ones))
+        _run_product(p, product)
+        # Every narrower width of weights, signed and unsigned.
+        narrow = Format(widths[n % len(widths)], bool(n // len(widths) % 2))
+        weight = random_codes(p.rng, narrow, product.weight.shape)
+        shift = np.maximum(product.shift - (a.weight_bits - narrow.bits), 0)
+        _run_product(p, replace(product, weight=weight, weight_format=narrow, shift=shift))
+    return p
+
+
+def _run_product(p, product, **more):
+    """In any layout of the weights. With `heads`, each row has the outputs in its own order."""
+    c, (outputs, inputs), rows = p.c, product.weight.shape, len(product.x)
+    heads = p.pick(0, 1) if rows * (outputs + c.lanes) < _MOST_COLUMNS else 0
+    orders = [np.roll(np.arange(outputs), n) for n in range(rows if heads else 1)]
+    source = p.room(Space.OPERANDS, rows, inputs, 0, 2)
+    p.load(Space.OPERANDS, source, product.x, c.array.activation_bits)
+
+    banned = np.append(0, p.rng.integers(2, size=outputs - 1))
+    constants = [np.broadcast_to(getattr(product, key), outputs) for key in _CONSTANTS]
+    widths = 1, SHIFT_BITS, c.array.requantizer.multiplier_bits, width_of(constants[-1])
+    records = [(v[np.array(orders)], n) for v, n in zip([banned, *constants], widths, strict=True)]
+    pitch = ceil_div(outputs, c.lanes) * c.lanes
+    params, _ = p.room(Space.REQUANT_PARAMS, 1, len(orders) * pitch)
+    _load_fields(p, Space.REQUANT_PARAMS, (params, pitch), records)
+
+    # Last, as the loads above may pass through the weight SRAM too.
+    fields = _place_weights(p, [product.weight[order] for order in orders], product.weight_format)
+    space = p.pick(Space.VECTORS, Space.OPERANDS) if product.out.bits <= 8 else Space.VECTORS
+    if product.out.bits == LOGIT_BITS:
+        space = Space.LOGITS
+    results = p.room(space, rows, outputs, 1, 2)
+    fields |= {"rows": rows, "columns": outputs, "inputs": inputs, "heads": heads, "params": params}
+    fields |= {"source": source[0], "source_pitch": source[1], "zero": product.x_format.zero}
+    fields |= {"destination": results[0], "pitch": results[1], "space": space}
+    fields["source_signed"] = product.x_format.signed
+    fields["accumulator_bits"] = product.accumulator_bits
+    p.emit("matmul", **fields, **out_fields(product.out), **more)
+
+    order = np.broadcast_to(orders, (rows, outputs))
+    expected = np.take_along_axis(_golden_product(c, product, constants), order, axis=1)
+    if space is Space.LOGITS:
+        _compare_logits(p, results, expected, banned[order])
+    else:
+        p.compare(space, results, expected)
+
+
+_CONSTANTS = ("shift", "multiplier", "bias")
+
+
+def _golden_product(c, product, constants):
+    return hwsim_golden.linear(
+        product.x.tolist(),
+        golden_format(product.x_format),
+        weight=product.weight.tolist(),
+        weight_format=golden_format(product.weight_format),
+        accumulator_bits=product.accumulator_bits,
+        out=golden_format(product.out),
+        rounding=c.array.requantizer.rounding,
+        row_scale=tuple(part.tolist() for part in product.row_scale),
+        **{key: values.tolist() for key, values in zip(_CONSTANTS, constants, strict=True)},
+    ).numpy()
+
+
+def tiles_of(p, matrix):
+    """`[strip, tile, output, input]`, with noise beyond the matrix."""
+    a, (outputs, inputs) = p.c.array, matrix.shape
+    strips, tiles = ceil_div(outputs, a.columns), ceil_div(inputs, a.rows)
+    whole = p.rng.integers(1 << a.weight_bits, size=(strips * a.columns, tiles * a.rows))
+    whole[:outputs, :inputs] = matrix
+    return whole.reshape(strips, a.columns, tiles, a.rows).swapaxes(1, 2)
+
+
+def _place_weights(p, matrices, of):
+    layout, tiled = p.pick("strips", "transposed", "apart"), [tiles_of(p, m) for m in matrices]
+    fields = {"bits": of.bits, "signed": of.signed, "second_zero": of.zero}
+    if layout == "transposed":
+        tiled, fields["transposed"] = [each.swapaxes(2, 3) for each in tiled], 1
+    if layout == "apart":
+        pieces = [[[packed(tile, of.bits) for tile in strip] for strip in each] for each in tiled]
+    else:
+        pieces = [[packed(strip, of.bits) for strip in each] for each in tiled]
+    where, *strides = p.place(pieces, wide=p.pick(False, False, True))
+    names = "group_stride", "stride", "tile_stride"
+    return fields | where | dict(zip(names, strides, strict=False))
+
+
+def _compare_logits(p, room, logits, banned):
+    """The first column goes as token 0, and then all of them as tokens from anywhere on."""
+    rows, columns = logits.shape
+    later = 1 + p.number(TOKEN_BITS - 1)
+    for index, part, single in ((0, logits[:, :1], 1), (later, logits, p.pick(0, 1))):
+        target, stride, spare = (
+            p.anywhere(),
+            p.anywhere(),
+            0 if single else -columns % p.c.bus_lanes,
+        )
+        for n, row in enumerate(part):
+            p.expect(target + n * stride, packed(np.pad(row, (0, spare)), LOGIT_BITS))
+        fields = {"rows": rows, "columns": part.shape[1], "source": room[0], "single": single}
+        p.emit("logits", **fields, source_pitch=room[1], index=index, target=target, stride=stride)
+    best = np.where(banned, -(1 << LOGIT_BITS), logits).argmax(axis=1)
+    p.expect(target := p.anywhere(), packed(np.where(best, best + later, 0), LOGIT_BITS))
+    p.emit("argmax", rows=rows, target=target)
