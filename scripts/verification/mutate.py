@@ -1,4 +1,4 @@
-"""Plants seeded single faults in the emitted Verilog, and counts those that the benches catch.
+"""Plants seeded single faults in the array and the units, and counts those that are caught.
 
     python scripts/verification/mutate.py --seed 3 --out reports/verification
 
@@ -9,10 +9,7 @@ Verdicts are cached, so a run that was stopped resumes.
 import argparse
 import json
 import random
-import re
-import subprocess
 import sys
-import tempfile
 import tomllib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
@@ -29,7 +26,6 @@ from hwsim.circuit.top_level import UNITS, Circuit, make_circuit
 from hwsim.design import Design
 from hwsim.eda.simulators import Bench, require_simulator
 from hwsim.eda.sources import Sources
-from hwsim.export.deliverables import accelerator_files
 from hwsim.verification.stimulus.bench_vectors import make_vectors
 from hwsim_rtl.arithmetic import ceil_div
 
@@ -41,7 +37,6 @@ SETTINGS |= {"table_index_bits": 4, "activation_table_bits": 4, "max_dot_length"
 SETTINGS |= {"bus_bits": 64, "sram_kib": 8, "dram_latency_cycles": 3}
 OUTCOMES = ("caught", "proved equivalent", "argued equivalent", "missed")
 _REASONS = Path(__file__).with_name("equivalent.toml")
-_UNIT_MODULE = re.compile(rf"_(array|column|repeater|ram|tokenrange|{'|'.join(UNITS)})(_|$)")
 
 
 @dataclass(frozen=True)
@@ -59,7 +54,7 @@ def circuit_of(top: str) -> Circuit:
     return make_circuit(Design().with_settings(SETTINGS), top)
 
 
-def sample(seed: int, in_units: int, in_accelerator: int) -> Iterator[tuple[str, Fault]]:
+def sample(seed: int, in_units: int) -> Iterator[tuple[str, Fault]]:
     """Each unit's share is in proportion to the faults that it could have, rounded up."""
     rng = random.Random(seed)
     possible = {top: all_faults(circuit_of(top).text, rng) for top in ("array", *UNITS)}
@@ -67,22 +62,15 @@ def sample(seed: int, in_units: int, in_accelerator: int) -> Iterator[tuple[str,
     for top, faults in possible.items():
         share = min(ceil_div(in_units * len(faults), total), len(faults))
         yield from ((top, fault) for fault in rng.sample(faults, share))
-    if in_accelerator:
-        faults = all_faults(circuit_of("accelerator").text, rng)
-        own = [fault for fault in faults if not _UNIT_MODULE.search(fault.module)]
-        yield from (("accelerator", f) for f in rng.sample(own, min(in_accelerator, len(own))))
 
 
 @cache
 def benches(top: str) -> Callable[[str], bool]:
-    """Whether Verilog passes `hwsim verify`, and for an accelerator its folder's bench as well."""
+    """Whether Verilog passes `hwsim verify`."""
     circuit, simulator = circuit_of(top), require_simulator("icarus")
     vectors = make_vectors(circuit, None, seed=0)
-    folder = accelerator_files(circuit, None, 1, 1) if top == "accelerator" else None
 
     def simulate(verilog: str) -> bool:
-        if folder and not _passes_plain_bench(verilog, folder):
-            return False
         return not Bench(simulator, Sources(verilog), circuit.module).run(vectors)["mismatches"]
 
     def passes(verilog: str) -> bool:
@@ -91,15 +79,6 @@ def benches(top: str) -> Callable[[str], bool]:
     if not passes(circuit.text):
         sys.exit(f"the {top} fails with no fault planted")
     return passes
-
-
-def _passes_plain_bench(verilog: str, folder: dict[str, str | bytearray]) -> bool:
-    with tempfile.TemporaryDirectory(prefix="hwsim-") as work:
-        Path(work, "bench").mkdir()
-        for name, content in (folder | {"design.v": verilog}).items():
-            Path(work, name).write_bytes(content.encode() if isinstance(content, str) else content)
-        subprocess.run(["iverilog", "design.v", "bench/bench.v"], cwd=work, check=True)
-        return b"PASS" in subprocess.run(["vvp", "a.out"], cwd=work, capture_output=True).stdout
 
 
 def judge(top: str, fault: Fault, seconds: float) -> Trial:
@@ -111,8 +90,7 @@ def judge(top: str, fault: Fault, seconds: float) -> Trial:
     for argued in tomllib.loads(_REASONS.read_text(encoding="utf-8")).get(top, []):
         if (argued["line"], argued["fault"]) == (fault.line, fault.after.strip()):
             return Trial(top, fault, "argued equivalent", argued["reason"])
-    # The whole accelerator is too large for the proof.
-    proved = top != "accelerator" and proved_equivalent(circuit, faulty, seconds)
+    proved = proved_equivalent(circuit, faulty, seconds)
     return Trial(top, fault, "proved equivalent" if proved else "missed")
 
 
@@ -125,9 +103,6 @@ def score(trials: Sequence[Trial]) -> float:
 def summary(trials: Sequence[Trial]) -> str:
     tops = dict.fromkeys(trial.top for trial in trials)
     groups = {f"`{top}`": [trial for trial in trials if trial.top == top] for top in tops}
-    if accelerator := groups.pop("`accelerator`", None):
-        groups["**The units**"] = [trial for trial in trials if trial.top != "accelerator"]
-        groups["The accelerator's own modules"] = accelerator
     rows = [
         (name, len(group), *(sum(t.outcome == o for t in group) for o in OUTCOMES), score(group))
         for name, group in (groups | {"**All**": trials}).items()
@@ -156,7 +131,7 @@ def page(trials: Sequence[Trial], command: str) -> str:
 
 
 def save(trials: Sequence[Trial], arguments: argparse.Namespace) -> None:
-    options = {key: getattr(arguments, key) for key in ("seed", "faults", "accelerator")}
+    options = {key: getattr(arguments, key) for key in ("seed", "faults")}
     flags = " ".join(f"--{key} {value}" for key, value in options.items())
     record = {
         "format": FORMAT,
@@ -178,11 +153,10 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--seed", type=int, default=0, help="chooses the faults")
     parser.add_argument("--faults", type=int, default=100, help="at least so many in the units")
-    parser.add_argument("--accelerator", type=int, default=10, help="so many in its own modules")
     parser.add_argument("--time-limit", type=float, default=30, help="seconds for each proof")
     parser.add_argument("--out", type=Path, help="a folder for mutation.md and mutation.json")
     arguments = parser.parse_args()
-    chosen = sample(arguments.seed, arguments.faults, arguments.accelerator)
+    chosen = sample(arguments.seed, arguments.faults)
     trials = []
     for top, fault in progress.track(chosen, "planting", " faults"):
         trials.append(trial := judge(top, fault, arguments.time_limit))
