@@ -65,7 +65,7 @@ def register(commands: options.Commands) -> None:
         "the longest mean time for a batch, in ms (default: that of the 8-bit design)",
         type=float,
     )
-    group = options.add_design_options(parser)
+    group = options.add_design_options(parser, searched=True)
     group.parser.description += " The search holds fixed whatever you set here."
 
     group = parser.group(

@@ -92,17 +92,19 @@ def model_name(text: str) -> str:
     return str(path(text))
 
 
-def add_design_options(parser: Options, *, bits: bool = True) -> Options:
+def add_design_options(parser: Options, *, bits: bool = True, searched: bool = False) -> Options:
     """Add `--design`, `--set` and their short forms. Without `bits`, the caller adds its own."""
+    width, array = ("the search chooses", "the search chooses") if searched else ("8", "16x16")
     group = parser.group(
         "design",
         "The number formats (the numerics) and the hardware (the machine). A width is written as "
         "8, or as w4a8 for 4-bit weights and 8-bit activations. Options override the --design "
-        "file, and the defaults give way to both, and to a checkpoint's numerics.",
+        "file, which overrides the defaults. A checkpoint, if there is one, fixes the numerics.",
     )
     if bits:
         group.add(
-            "--bits WIDTH", "the width of the multipliers' operands, from 2 to 16 bits (default: 8)"
+            "--bits WIDTH",
+            f"the width of the multipliers' operands, from 2 to 16 bits (default: {width})",
         )
     group.add(
         "--scheme tuned|uniform",
@@ -112,7 +114,7 @@ def add_design_options(parser: Options, *, bits: bool = True) -> Options:
     group.add(
         "--array RxC",
         "the multiply-accumulate array, rows by columns: it makes C dot products of R "
-        "terms in each cycle (default: 16x16)",
+        f"terms in each cycle (default: {array})",
     )
     group.path("--design FILE", "a TOML file of settings (default: none)")
     group.add(

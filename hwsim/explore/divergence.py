@@ -36,7 +36,7 @@ def token_divergences(
 
 
 def mean_divergence(checkpoint: Checkpoint, references: Iterable[tuple[Example, Tensor]]) -> float:
-    """The mean KL in nats a token, given each example with the float model's logits for it."""
+    """The mean KL in nats per token, given each example with the float model's logits for it."""
     backend, banned = open_backend(checkpoint), checkpoint.generation.banned
     nats_per_code = math.log(2) / 2**checkpoint.graph.logit_fraction_bits
     divergences = []
@@ -47,7 +47,7 @@ def mean_divergence(checkpoint: Checkpoint, references: Iterable[tuple[Example, 
 
 
 def divergence(model: Model, checkpoint: Checkpoint, sentences: Sequence[str]) -> float:
-    """The mean KL in nats a token, with both models fed the float model's own translation."""
+    """The mean KL in nats per token, with both models fed the float model's own translation."""
     examples = sample_examples(model, sentences, SAMPLED_SENTENCES)
 
     def measure() -> float:

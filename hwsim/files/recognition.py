@@ -81,7 +81,7 @@ def _results(root: Path) -> list[Path]:
         "results.csv": "name,",
         "results.md": "| Point",
     }
-    views = {**views, "results.tex": "% BLEU: ", "chip.tex": "% BLEU: "}
+    views = {**views, **dict.fromkeys(("results.tex", "chip.tex"), "% Cycles and traffic: ")}
     finished = max(_earliest(root, results.name), _earliest(root, *views))
     paths = [results, *_marked(root, views, finished)]
     if root / "report.html" in paths:

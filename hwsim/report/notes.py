@@ -82,7 +82,7 @@ def notes(results: Results) -> list[str]:
     names = {point.name for point in points}
     lines = [
         results.testset.caveat,
-        results.bleu_signature and f"BLEU: {results.bleu_signature}",
+        results.bleu_signature and f"sacreBLEU settings: {results.bleu_signature}",
         f"Cut off: the {results.task_type.outputs_noun} that reached the length limit.",
         cost_note(points, results.batch, technology.name),
         *(f"{part} figures: {source}." for part, source in sources(technology).items()),

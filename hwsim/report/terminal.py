@@ -20,8 +20,8 @@ def print_results(results: Results) -> None:
     rows, metric = with_float(results), results.metric
     terms = (
         f"{POINT_NAMES} Δ{metric.name}: the change from float32, which may be chance if its "
-        "interval takes in 0. KL: how far the output probabilities are from float32's, in nats a "
-        "token."
+        "interval includes 0. KL: how far the output probabilities are from float32's, in nats "
+        "per token."
     )
     if any(point.changed is not None for point in results.points):
         terms += f" Changed: {results.task_type.outputs_noun} that differ from float32's."
@@ -33,8 +33,10 @@ def print_results(results: Results) -> None:
         *cost_tables(rows),
         explained(
             tables.build(tables.DATAPATH, in_order(results)),
-            "Residual: the sum that runs from layer to layer. Overflows: of accumulators, on a "
-            "sample. RTL: the simulated array's outputs, compared exactly with the golden model's.",
+            "Residual: the sum that runs from layer to layer. Accumulator: the widest sum that "
+            "this model needs. The generated array's is wider, as it is sized for max_dot_length. "
+            "Overflows: of accumulators, on a sample. RTL: the simulated array's outputs, compared "
+            "exactly with the golden model's.",
         ),
         "\n".join(notes(results)),
         "\n".join(bottlenecks(in_order(results))),
@@ -60,11 +62,11 @@ def cost_tables(rows: Sequence[Row]) -> list[str]:
         explained(
             tables.build(tables.ENERGY, rows),
             "Energy in µJ per generated token. MAC: the multiply-accumulate array. On-chip: all "
-            "but DRAM. Saving: float32's total over this one.",
+            "but DRAM. Saving: float32's total on the same machine, over this one.",
         ),
         explained(
             tables.build(tables.CHIP, rows),
-            "Latency: the mean time of a batch. TOPS/W: 10¹² operations a joule, with a "
+            "Latency: the mean time of a batch. TOPS/W: 10¹² operations per joule, with a "
             "multiply-accumulate as two.",
         ),
     ]

@@ -20,9 +20,9 @@ class Objective(NamedTuple):
 
 
 OBJECTIVES = {
-    "energy": Objective("energy_pj_per_token", "energy", "µJ a token", 1e6),
+    "energy": Objective("energy_pj_per_token", "energy", "µJ per token", 1e6),
     "onchip-energy": Objective(
-        "onchip_energy_pj_per_token", "on-chip energy", "µJ a token on the chip", 1e6
+        "onchip_energy_pj_per_token", "on-chip energy", "µJ per token on the chip", 1e6
     ),
     "memory": Objective("model_and_cache_bytes", "memory", "MB", 1e6),
     "area": Objective("area_mm2", "area", "mm²", 1),

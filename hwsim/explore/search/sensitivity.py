@@ -24,7 +24,7 @@ _WIDTHS_PER_TASK = 5
 def measure_sensitivity(
     runner: Runner, widths: Sequence[Numerics], examples: Sequence[Example]
 ) -> Array:
-    """`[layer, width]`: the KL in nats a token when only that layer is quantized."""
+    """`[layer, width]`: the KL in nats per token when only that layer is quantized."""
     entries = {
         width: partial(cached_json, "sensitivity", measurement_key(runner, width, examples))
         for width in widths

@@ -56,7 +56,7 @@ def draw_energy(results: Results) -> Figure:
     # Each memory dwarfs what is inside it, so each panel leaves out one more.
     for axes, title in zip(panels, ("Total energy", "On the chip", "Arithmetic"), strict=True):
         _stack(axes, map(dict, rows), parts, 1e6)
-        axes.set(title=title, xlabel="µJ a token")
+        axes.set(title=title, xlabel="µJ per token")
         parts.popitem()
     add_legend(drawing, panels[0])
     return drawing
@@ -74,7 +74,7 @@ def draw_cycles(results: Results) -> Figure:
         f"Cycles: {distinct(rows, 'cycles_basis')}, at batch {results.batch}."
     )
     scale = 1e6 if max(row.cycles_per_token for row in rows) >= 1e6 else 1e3
-    unit = f"{'Millions' if scale == 1e6 else 'Thousands'} of cycles a token"
+    unit = f"{'Millions' if scale == 1e6 else 'Thousands'} of cycles per token"
     return _draw_splits(results, rows, splits, scale, unit, footnote)
 
 

@@ -33,7 +33,7 @@ def draw_designs(rows: Sequence[Row], subject: str, batch: int) -> Figure:
     drawing = new_figure(5.2 + 0.1 * (len(rows) if is_named else 0), subject, footnote)
     axes = drawing.subplots()
     axes.set(xscale="log", yscale="log", xlabel="Useful MACs for each byte to or from DRAM")
-    axes.set_ylabel("Useful MACs a cycle")
+    axes.set_ylabel("Useful MACs per cycle")
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(lambda value, _: f"{value:,.12g}")
         axis.set_minor_formatter(NullFormatter())

@@ -31,7 +31,7 @@ def draw_sensitivity(results: Results) -> Figure | None:
     for axes, (side, columns) in zip(panels, sides.items(), strict=True):
         image = _panel(axes, found, side, list(columns))
     bar = figure.colorbar(image, ax=panels, pad=0.015, aspect=45, extend="both", format="%g")
-    bar.set_label("KL from float32, nats a token, with only this layer quantized")
+    bar.set_label("KL from float32, nats per token, with only this layer quantized")
     bar.outline.set_visible(False)
     bar.minorticks_off()
     return figure

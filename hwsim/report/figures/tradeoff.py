@@ -47,8 +47,8 @@ class _Cost(NamedTuple):
 
 
 _COSTS = (
-    _Cost("Total energy", "µJ a token", "energy_pj_per_token"),
-    _Cost("On-chip energy", "µJ a token", "onchip_energy_pj_per_token"),
+    _Cost("Total energy", "µJ per token", "energy_pj_per_token"),
+    _Cost("On-chip energy", "µJ per token", "onchip_energy_pj_per_token"),
     _Cost("Memory", "MB of model and KV cache", "model_and_cache_bytes"),
     _Cost("Area", "mm² of logic and SRAM", "area_mm2", 1),
 )
@@ -109,7 +109,7 @@ def _draw(
     for axes, cost in zip(panels.flat, costs, strict=True):
         _panel(axes, cost, series, best, metric)
         look = {"color": _BUDGET_GREEN, "linewidth": 1, "linestyle": ":"}
-        axes.axhline(metric.loss(budget), label=f"a loss of {budget:g}", **look)
+        axes.axhline(metric.loss(budget), label=f"the budget, {budget:g} {metric.name}", **look)
         finish_scores(axes, points, metric, float_score, budget)
         if not axes.get_subplotspec().is_first_col():
             axes.set_ylabel("")

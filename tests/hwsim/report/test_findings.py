@@ -40,7 +40,7 @@ def test_a_sweep_recommends_the_least_energy_that_is_sure_to_be_within_budget():
     )
     assert recommendation(results) == (
         "Build best, which needs the least energy of the swept designs within 0.5 BLEU of "
-        "float32: 20.0 µJ a token, 0.20 of float32's, for a change of -0.30 (-0.50 to -0.10) on "
+        "float32: 20.0 µJ per token, 0.20 of float32's, for a change of -0.30 (-0.50 to -0.10) on "
         "news."
     )
 
