@@ -3,6 +3,7 @@
 import ctypes
 import io
 import json
+import random
 import re
 import subprocess
 from dataclasses import replace
@@ -160,6 +161,22 @@ def test_a_prompt_of_several_blocks_under_the_causal_mask(family):
 )
 def test_more_lanes_than_the_bus_has_with_rotations_and_token_ranges(family, numerics):
     assert_exact(family, numerics, LANES, batch=2, beam=2)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_random_machine_with_several_lanes(seed):
+    rng = random.Random(seed)
+    lanes = rng.choice([2, 4])
+    machine = Machine(
+        rows=lanes * rng.randint(1, 3),
+        columns=lanes * rng.randint(1, 3),
+        lanes=lanes,
+        block_rows=rng.randint(2, 12),
+        bus_bits=rng.choice([32, 64, 128, 256]),
+        dram_latency_cycles=rng.randint(1, 40),
+        sram_kib=rng.choice([16, 64, 512]),
+    )
+    assert_exact(rng.choice(FAMILIES), Numerics(), machine, rng.randint(1, 3), rng.randint(1, 3))
 
 
 def test_a_translation_on_a_memory_that_stalls():

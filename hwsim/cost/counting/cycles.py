@@ -107,15 +107,15 @@ def movement_of(counts: ProgramCounts, c: AcceleratorConfig) -> CyclesAndTraffic
 
 
 def _parts(breakdowns: Sequence[Breakdown], c: AcceleratorConfig) -> ByLayerAndUnit:
-    def grouped(name_of: Callable[[str, str], str]) -> dict[str, CyclesAndTraffic]:
-        groups: dict[str, ProgramCounts] = defaultdict(ProgramCounts)
+    def grouped(name_of: Callable[[str, str], str], *always: str) -> dict[str, CyclesAndTraffic]:
+        groups = defaultdict(ProgramCounts, {name: ProgramCounts() for name in always})
         for breakdown in breakdowns:
             for key, counts in breakdown.items():
                 groups[name_of(*key)].update(counts)
         return {name: movement_of(counts, c) for name, counts in groups.items()}
 
     return ByLayerAndUnit(
-        layers=grouped(lambda op, _: _layer(op)), units=grouped(lambda _, unit: unit)
+        layers=grouped(lambda op, _: _layer(op)), units=grouped(lambda _, unit: unit, *isa.UNITS)
     )
 
 
