@@ -142,8 +142,11 @@ def test_a_banned_token_cannot_win():
 def test_a_frozen_checkpoint_gives_the_hash_of_the_release(family):
     expected = stored("checkpoints/expected.json")
     file = RELEASED / "checkpoints" / f"{family}.safetensors"
+    # Two of them are wider than 8 bits, and need builds of their own.
+    wider = replace(MACHINE, max_weight_bits=None, max_activation_bits=None, sram_kib=16)
+    machine = wider if family in ("marian-swish", "bart") else MACHINE
     result = translate(
-        file, expected["sentences"], backend="rtl", machine=MACHINE, hash_logits=True
+        file, expected["sentences"], backend="rtl", machine=machine, hash_logits=True
     )
     assert result.logits_sha256 == expected["checkpoints"][family]["beam 1"]["logits_sha256"]
 
