@@ -31,7 +31,7 @@ def markdown(*blocks: str | Table) -> str:
 def as_markdown(results: Results) -> str:
     rows = with_float(results)
     columns = tables.summary(results.metric), tables.CHIP, tables.speed(rows)
-    shown = *(build(each, rows) for each in columns), *bottlenecks(rows)
+    shown: list[str | Table] = [*(build(each, rows) for each in columns), *bottlenecks(rows)]
     warned = (f"Warning: {warning}" for warning in warnings(results))
     return markdown(recommendation(results), *warned, subject(results), *shown, *notes(results))
 

@@ -32,7 +32,8 @@ def draw_designs(rows: Sequence[Row], subject: str, batch: int) -> Figure:
     is_named = len(rows) <= len(_LOOKS)
     drawing = new_figure(5.2 + 0.1 * (len(rows) if is_named else 0), subject, footnote)
     axes = drawing.subplots()
-    axes.set(xscale="log", yscale="log", xlabel="Useful MACs for each byte to or from DRAM")
+    axes.set(xscale="log", xlabel="Useful MACs for each byte to or from DRAM")
+    axes.set_yscale("log", base=2)
     axes.set_ylabel("Useful MACs per cycle")
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(lambda value, _: f"{value:,.12g}")
@@ -60,12 +61,12 @@ def _draw_roofs(axes: Axes, machines: set[tuple[int, int]]) -> None:
     """Each machine is its multipliers and its bus's bits. Both roofs of each are in view."""
     arrays, buses = (sorted(set(sizes)) for sizes in zip(*machines, strict=True))
     ridges = [8 * multipliers / bus_bits for multipliers, bus_bits in machines]
-    points = axes.dataLim
+    points = axes.dataLim.frozen()
     left, right = min(points.x0, *ridges) / 5, max(points.x1, *ridges) * 6
     for multipliers, bus_bits in sorted(machines):
         corners = [left, 8 * multipliers / bus_bits, right]
         axes.plot(corners, [left * bus_bits / 8, multipliers, multipliers], color=MUTED)
-    axes.set(xlim=(left, right), ylim=(min(points.y0, left * buses[0] / 8), 2 * arrays[-1]))
+    axes.set(xlim=(left, right), ylim=(min(points.y0 / 1.5, left * buses[0] / 8), 2 * arrays[-1]))
 
     look: dict[str, Any] = {"textcoords": "offset points", "color": MUTED, "fontsize": 8.5}
     for multipliers in arrays:
