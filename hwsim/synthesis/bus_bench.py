@@ -32,7 +32,8 @@ class GateDevice(SimulatedDevice):
     def __init__(
         self, simulator: Simulator, executable: Executable, on_cycles: Callable[[int], object]
     ) -> None:
-        super().__init__(None, np.zeros(executable.memory.memory_bytes, np.uint8), executable, bool)
+        super().__init__(None, np.zeros(executable.memory.memory_bytes, np.uint8))
+        self.programs = executable.programs
         self.write(0, executable.image())
         self.stop_at: int | None = None
         self._executable, self._settings = executable, dict.fromkeys(registers.OFFSETS.values(), 0)
