@@ -7,6 +7,7 @@ from hwsim.files.templates import templates
 from hwsim.verification.formal.engines import gates, search
 from hwsim.verification.formal.outcome import Counterexample, Deadline, Undecided
 from hwsim_rtl.arithmetic import CODE_BITS
+from hwsim_rtl.lanes import tree_levels
 from hwsim_rtl.verilog import Port
 
 # The default depth goes this far beyond the first cycle by which the outputs can have stalled.
@@ -67,7 +68,8 @@ def result_rules(circuit: Circuit) -> Rules | None:
         ),
     }
     lanes = bits["results_code"] // CODE_BITS
-    beats = {name: f"({name} + {lanes - 1}) / {lanes}" for name in ("job_outputs", "job_columns")}
+    to_beats = f"+ {lanes - 1} >> {tree_levels(lanes)}"
+    beats = {name: f"{name} {to_beats}" for name in ("job_outputs", "job_columns")}
     loops = ("job_columns", "job_rows", "job_outputs", "job_groups")
     shape = tuple(beats.get(name, name) for name in loops if name in bits)
     return Rules(breaches, ["results"], shape)
