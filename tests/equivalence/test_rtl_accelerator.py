@@ -183,7 +183,7 @@ def test_a_random_machine_with_several_lanes(seed):
 
 
 def test_a_translation_on_a_memory_that_stalls():
-    checkpoint, sources = shortened(tiny_checkpoint("t5"), 5), [list(range(20, 39)), [7, 2]]
+    checkpoint, sources = shortened(tiny_checkpoint("t5"), 14), [list(range(20, 33)), [7, 2]]
     circuit = make_circuit(Design(machine=MACHINE), "accelerator", checkpoint)
     banned = checkpoint.generation.banned
     executable = compile_graph(checkpoint.graph, circuit.design, banned=banned, batch=2, beam=2)
