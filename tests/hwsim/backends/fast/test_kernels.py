@@ -167,7 +167,7 @@ def test_token_range_and_the_linear_that_reads_it():
 
 def gather(build, x, channels):
     table_format = build.format(build.pick(WIDTHS))
-    table = build.codes(table_format, (build.rows["decode"], channels))
+    table = build.codes(table_format, (max(build.rows.values()), channels))
     constants = {"table": table, "table_format": table_format}
     build.scaled(g.Gather, [g.POSITIONS], any_output(build), len(table), **constants)
 
