@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 
 copy=$(mktemp -d)
 trap 'rm -rf "$copy"' EXIT
-cp -R hwsim tests setup.py pyproject.toml README.md "$copy"
+cp -R hwsim tests setup.py pyproject.toml README.md LICENSE "$copy"
 rm -f "$copy"/hwsim/backends/fast/*.so
 python=$PWD/.venv/bin/python
 cd "$copy"
