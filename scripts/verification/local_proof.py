@@ -7,7 +7,7 @@ gets a copy too. Registers far upstream are replaced by free inputs, which can o
 """
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -29,12 +29,12 @@ _SCRIPT = """
 _SELECTOR = " (* keep *) wire [15:0] fault;"
 # A line with a fault is no longer of this form, and keeps its multiplier.
 _PRODUCT = re.compile(r"(?m)^  assign (_\d+_) = (.*) \* (?!\d+'|\$signed\(\d+'\w+\))(.*);$")
-# How many registers upstream of a difference are kept: at first, and if that is too few.
-_NEAR, _FAR = 1, 4
+# The registers that a claim reads are kept, and beyond them so many levels of control registers.
+_NEAR, _FAR, _CONTROL_BITS = 0, 3, 6
 _PROVED = re.compile(r"(?m)^(Property proved|UNSATISFIABLE)")
 # Some true differences take a whole refill of the window to show. ABC is not left to find those.
-# `pdr` gives no verdict on claims that `scorr` has made constant, so a SAT call follows it.
-_PROOF = "addflop; scorr; addflop; pdr -F 14 -T 2; orpos; cone -O 0; &get; &glucose2 -C 10"
+# `pdr` gives no verdict on a claim that is constant, so a SAT call follows it.
+_PROOF = "addflop; pdr -F 20 -T 3; orpos; cone -O 0; &get; &glucose2 -C 100"
 
 
 def _watched(circuit: Circuit, faults: Sequence[Fault]) -> str:
@@ -121,6 +121,8 @@ class Prover:
         self._good = self._evaluate({}, dict.fromkeys(self._selector, 0), self._gates)
         self._next = {q: self._value(self._good, d) for q, d in self._latches.items()}
         self._next[self._running] = 1
+        widths = Counter(self._registers.values())
+        self._control = {q for q, name in self._registers.items() if widths[name] <= _CONTROL_BITS}
 
     def _read(self, aiger: str) -> None:
         head, *lines = aiger.split("\nc\n")[0].splitlines()
@@ -225,11 +227,12 @@ class Prover:
                     continue
                 seen.add(node)
                 is_twin = node in copies or node in twins or node == self._running
+                deepest = reach if node in self._control else 0
                 if node in self._graph.gates:
                     a, b = self._graph.gates[node]
                     lines.append(f".names n{a & ~1} n{b & ~1} n{node}\n{~a & 1}{~b & 1} 1")
                     waiting += [a, b]
-                elif is_twin or (node in self._next and depth < reach):
+                elif is_twin or (node in self._next and depth <= deepest):
                     d = copies[node] if node in copies else self._next[node]
                     lines.append(f".names n{d & ~1} d{node}\n{~d & 1} 1")
                     lines.append(f".latch d{node} n{node} {0 if node == self._running else 2}")

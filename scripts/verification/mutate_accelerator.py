@@ -1,6 +1,6 @@
 """Plants seeded single faults in the accelerator's own modules, and counts those that are caught.
 
-    python scripts/verification/mutate_accelerator.py --seed 2 --out reports/verification
+    python scripts/verification/mutate_accelerator.py --seed 2 --faults 80 --out reports/verification
 
 The checks are those of the test suite, in tests/accelerator_checks. It exits with 1 if they catch
 under 95% of the faults that are not proved to be equivalent. Verdicts are cached.
@@ -132,11 +132,11 @@ def page(trials: Sequence[Trial], command: str) -> str:
 
 
 def save(trials: Sequence[Trial], arguments: argparse.Namespace) -> None:
-    options = {"seed": arguments.seed, "faults": arguments.faults}
+    options = {key: getattr(arguments, key) for key in ("seed", "faults", "time_limit")}
     record = {"format": FORMAT, **options, "settings": SETTINGS}
     record |= {"verilog": fingerprint(circuit().text)[:16], "score": score(trials)}
     record["trials"] = [asdict(trial) for trial in trials]
-    flags = " ".join(f"--{key} {value}" for key, value in options.items())
+    flags = " ".join(f"--{key.replace('_', '-')} {value}" for key, value in options.items())
     command = f"python scripts/verification/mutate_accelerator.py {flags} --out DIR"
     arguments.out.mkdir(parents=True, exist_ok=True)
     for suffix, text in (
@@ -150,7 +150,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--seed", type=int, default=0, help="chooses the faults")
     parser.add_argument("--faults", type=int, default=100, help="how many to plant")
-    parser.add_argument("--time-limit", type=float, default=60, help="seconds for each proof")
+    parser.add_argument("--time-limit", type=int, default=25, help="seconds for each proof")
     parser.add_argument("--out", type=Path, help="a folder for accelerator-mutation.md and .json")
     arguments = parser.parse_args()
     rng = random.Random(arguments.seed)

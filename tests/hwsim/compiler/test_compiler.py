@@ -228,6 +228,12 @@ def test_addresses_reach_past_two_gib_and_caches_beyond_four_are_refused(t5_smal
         compile_graph(*t5_small(8), batch=256, beam=4)
 
 
+def test_a_vocabulary_that_the_argmax_cannot_number_is_refused(monkeypatch):
+    monkeypatch.setattr("hwsim.compiler.executable.TOKEN_BITS", 6)
+    with pytest.raises(InputError, match="has 97 tokens, and the accelerator's argmax tells 64"):
+        compile_graph(tiny_checkpoint("t5").graph, Design())
+
+
 def test_the_hardware_does_not_depend_on_the_model(t5_small):
     graphs = t5_small(8)[0], tiny_checkpoint("bart").graph, None
     assert len({accelerator_config(Design(), graph) for graph in graphs}) == 1
