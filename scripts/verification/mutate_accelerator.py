@@ -1,6 +1,6 @@
 """Plants seeded single faults in the accelerator's own modules, and counts those that are caught.
 
-    python scripts/verification/mutate_accelerator.py --seed 2 --faults 80 --out reports/verification
+    python scripts/verification/mutate_accelerator.py --seed 2 --faults 80 --out DIR
 
 The checks are those of the test suite, in tests/accelerator_checks. It exits with 1 if they catch
 under 95% of the faults that are not proved to be equivalent. Verdicts are cached.
