@@ -74,13 +74,15 @@ def _shares(
 def _energy_by_operation(
     graph: g.Graph, design: Design, workload: Workload, technology: Technology
 ) -> dict[str, Energy]:
-    """As `estimate` counts and prices the whole."""
+    """As `estimate` counts and prices the whole, less the fetching of instructions."""
     executable = compile_graph(graph, design, batch=workload.batch, beam=workload.beam)
     runs = count_workload(executable, workload, keep_logits=workload.beam > 1)
     counts: dict[str, ProgramCounts] = defaultdict(ProgramCounts)
     for breakdown in chain(*runs.values()):
-        for (name, _), part in breakdown.items():
-            counts[name].update(part)
+        for (name, unit), part in breakdown.items():
+            # A refill of the instruction window falls on whichever operation is at its end.
+            if unit != "sequencer":
+                counts[name].update(part)
     layout, chip = Layout(graph, design.numerics), size_chip(design, technology, graph)
 
     def energy(op: g.Op, steps: Steps) -> Energy:

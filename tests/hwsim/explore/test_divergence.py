@@ -13,5 +13,7 @@ def test_a_banned_token_s_logit_does_not_count():
     model.module.final_logits_bias[0, banned] += 20
     expected = divergence(tiny_model("marian"), checkpoint, SENTENCES)
     assert divergence(model, checkpoint, SENTENCES) == pytest.approx(expected)
-    unbanned = replace(model, generation=replace(model.generation, banned=()))
-    assert divergence(unbanned, checkpoint, SENTENCES) > 100 * expected
+    unbanned = (
+        replace(x, generation=replace(x.generation, banned=())) for x in (model, checkpoint)
+    )
+    assert divergence(*unbanned, SENTENCES) > 100 * expected

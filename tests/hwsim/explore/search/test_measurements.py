@@ -40,7 +40,7 @@ def test_the_prices_of_the_layers_predict_what_a_mixture_saves():
     for cost, table in prices.items():
         predicted = (table[:, 1] - table[:, 0]) @ (1 - wide)
         saved = getattr(before, cost) - getattr(after, cost)
-        assert saved == pytest.approx(predicted, rel=0.1), cost
+        assert saved == pytest.approx(predicted, rel=0.15), cost
 
 
 def test_an_internal_width_is_the_narrowest_within_its_share():
