@@ -11,7 +11,7 @@ from hwsim.errors import InputError
 MAX_ARRAY_SIDE = 256
 MAX_DOT_LENGTH = 16384
 # By default the accelerator has a lane for every so many multipliers, up to a narrow head's width.
-MULTIPLIERS_A_LANE, MAX_DEFAULT_LANES = 128, 32
+MULTIPLIERS_PER_LANE, MAX_DEFAULT_LANES = 128, 32
 
 
 def parse_array(text: str) -> tuple[int, int]:
@@ -56,7 +56,7 @@ class Machine:
     @property
     def accelerator_lanes(self) -> int:
         """`lanes`, or else the power of two that suits this array."""
-        in_proportion = self.rows * self.columns // MULTIPLIERS_A_LANE
+        in_proportion = self.rows * self.columns // MULTIPLIERS_PER_LANE
         suited = min(in_proportion, self._most_lanes, MAX_DEFAULT_LANES)
         return self.lanes or 1 << max(suited.bit_length() - 1, 0)
 

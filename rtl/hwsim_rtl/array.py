@@ -17,7 +17,7 @@ from hwsim_rtl.arithmetic import (
     total,
     totals,
 )
-from hwsim_rtl.column import CODES_A_SUM, FAN_IN, Column, tree_stages
+from hwsim_rtl.column import CODES_PER_SUM, FAN_IN, Column, tree_stages
 from hwsim_rtl.lanes import (
     Lane,
     check_lanes,
@@ -354,7 +354,7 @@ class MacArray(wiring.Component):
             self._broadcast(m, multiply=p.valid)
             self._broadcast(m, p.valid, activations=p.activations)
             lanes = [lane.as_signed() for lane in _lanes(p.activations, c.activation_bits)]
-            sums = totals(lanes, CODES_A_SUM)
+            sums = totals(lanes, CODES_PER_SUM)
             sums = p.step_all("activation_sum", [sums[0] - x_zero * c.rows, *sums[1:]])
             reducing = [p.valid]
             for _ in range(tree_stages(c.rows)):

@@ -11,7 +11,7 @@ from hwsim_rtl.ram import Ram
 from hwsim_rtl.verilog import place
 
 # What is summed before the first register: so many products, or so many bare codes.
-PRODUCTS_A_SUM, CODES_A_SUM = 4, 16
+PRODUCTS_PER_SUM, CODES_PER_SUM = 4, 16
 # The sums that meet in each further stage of a tree.
 FAN_IN = 8
 
@@ -19,7 +19,7 @@ FAN_IN = 8
 def tree_stages(rows: int) -> int:
     """The stages between a tree's first and its last, which adds up at most four sums."""
     stages = 0
-    while rows > 4 * PRODUCTS_A_SUM * FAN_IN**stages:
+    while rows > 4 * PRODUCTS_PER_SUM * FAN_IN**stages:
         stages += 1
     return stages
 
@@ -96,8 +96,8 @@ class Column(wiring.Component):
 
         weights = list(register("held_weights", self.weights, self.swap))
         products = [x * w for x, w in zip(self.activations, weights, strict=True)]
-        sums = registers("sum_0", totals(products, PRODUCTS_A_SUM), self.multiply)
-        weight_sums = registers("weight_sum_0", totals(weights, CODES_A_SUM), self.multiply)
+        sums = registers("sum_0", totals(products, PRODUCTS_PER_SUM), self.multiply)
+        weight_sums = registers("weight_sum_0", totals(weights, CODES_PER_SUM), self.multiply)
         for stage, enable in enumerate(self.reduce[:-1], start=1):
             sums = registers(f"sum_{stage}", totals(sums, FAN_IN), enable)
             weight_sums = registers(f"weight_sum_{stage}", totals(weight_sums, FAN_IN), enable)

@@ -42,7 +42,7 @@ def test_the_page_opens_with_the_recommendation_and_then_the_front(results, draw
     assert re.sub("<.*?>", "", body).strip().startswith(results.search.recommendation)
     sections = re.findall(r'<h2 id="(\w+)"', body)
     assert sections[:6] == ["front", "sensitivity", "energy", "cycles", "chip", "sentences"]
-    assert body.count("<figure>") == len(drawings) == 9
+    assert body.count("<figure>") == len(drawings) == 10
 
 
 def test_every_figure_is_one_that_a_folder_knows_for_ours(drawings):
