@@ -121,7 +121,7 @@ def store(path: Path, write: Callable[[Path], object]) -> None:
         path.with_suffix(_CHECKSUM).write_bytes(_checksum(draft))
     # Walking the cache for each of many small entries would cost more than making them.
     if path.stat().st_size >= MIB:
-        shrink(limit, spare_seconds=_IN_USE_SECONDS)
+        _shrink(limit)
 
 
 def is_intact(path: Path) -> bool:
@@ -176,12 +176,12 @@ def entries() -> list[Entry]:
     return sorted(found, key=lambda entry: entry.last_used)
 
 
-def shrink(size_bytes: float, spare_seconds: float = 0) -> None:
+def _shrink(size_bytes: float) -> None:
     """Remove the entries that have been unused for longest, until the rest fit in `size_bytes`."""
     found = entries()
     total = sum(entry.size_bytes for entry in found)
     for entry in found:
-        is_in_use = spare_seconds and time.time() - entry.last_used < spare_seconds
+        is_in_use = time.time() - entry.last_used < _IN_USE_SECONDS
         if total <= size_bytes or is_in_use:
             return
         remove(entry.path)

@@ -82,9 +82,10 @@ class OutputFolder:
 
     def replace_all(self, files: Mapping[str, Content], under: str = "") -> None:
         """Make these the job's only files whose names begin with `under`, or change nothing."""
+        not_ours = [name for name in files if not self.owns(name)]
         # Such as a design.toml that the user edited, and from which these files were made.
-        same = {n for n in files if not self.owns(n) and _holds(self.root / n, files[n])}
-        self.check(name for name in files if name not in same)
+        same = {name for name in not_ours if _holds(self.root / name, files[name])}
+        self.check(name for name in not_ours if name not in same)
         self.clear(under, keep=files)
         for name, content in files.items():
             if name not in same:

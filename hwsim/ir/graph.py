@@ -135,10 +135,6 @@ class Graph:
     def input_formats(self, op: Operation) -> tuple[Format, ...]:
         return tuple(operand.format for operand in self.operands(op))
 
-    def entry_point_of(self, name: str) -> EntryPoint[Op]:
-        """The entry point that makes a result."""
-        return next(entry for entry in self.entry_points.values() if self.ops[name] in entry.ops)
-
     def mapped(self, change: Callable[[Op], Op]) -> "Graph":
         """A copy with `change(op)` in place of each operation."""
         changed = {name: e.with_ops(map(change, e.ops)) for name, e in self.entry_points.items()}

@@ -13,6 +13,7 @@ import numpy as np
 
 from hwsim.backends.rtl.harness import SimulatedDevice
 from hwsim.compiler.execution import follow
+from hwsim.compiler.packing import padded_bytes
 from hwsim.cost.counting.timeline import counts_of, spans
 from hwsim.verification.hazards import Touch, conflict, touches
 from hwsim_rtl import isa
@@ -116,12 +117,9 @@ class _Maker:
         self.sram = range(min(size, c.weight_sram_depth * c.wide_bytes))
         self.noise = range(code_bytes + c.window_bytes, code_bytes + c.window_bytes + size)
         self.params = range(
-            self.noise.stop, self.noise.stop + self._padded(8 * c.lanes * self.param_words)
+            self.noise.stop, self.noise.stop + padded_bytes(64 * c.lanes * self.param_words, c)
         )
         self.dump_end = self.params.stop
-
-    def _padded(self, size: int) -> int:
-        return ceil_div(size, self.c.bus_bytes) * self.c.bus_bytes
 
     def _pick(self, *choices: Any) -> Any:
         return choices[self.rng.integers(len(choices))]
@@ -174,8 +172,9 @@ class _Maker:
 
     def dump(self) -> Iterator[Instruction]:
         def room(size: int) -> int:
-            self.dump_end += self._padded(size)
-            return self.dump_end - self._padded(size)
+            start = self.dump_end
+            self.dump_end += padded_bytes(8 * size, self.c)
+            return start
 
         for space, first, columns in self._zones():
             fields = {"space": space, "source": first, "columns": columns, "bits": CODE_BITS}
