@@ -5,16 +5,19 @@ it checks. Arguments are named as on that page. Single operations take integer t
 return int64 tensors, and raise OverflowError where int64 would wrap.
 """
 
+from hwsim_golden.blocks import block_range, matrix_values
 from hwsim_golden.checkpoint import CheckpointError
 from hwsim_golden.model import Model, State, load
 from hwsim_golden.products import accumulators, context, linear, scores, softmax
 from hwsim_golden.rowwise import (
     activation,
     add,
+    first,
     gather,
     multiply,
     norm,
     rescale,
+    rotary,
     rotate,
     token_range,
 )
@@ -41,15 +44,19 @@ __all__ = [
     "activation",
     "add",
     "argmax",
+    "block_range",
     "context",
+    "first",
     "gather",
     "linear",
     "load",
+    "matrix_values",
     "multiply",
     "norm",
     "reciprocal",
     "requantize",
     "rescale",
+    "rotary",
     "rotate",
     "round_shift",
     "saturate",

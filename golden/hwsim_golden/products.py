@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from hwsim_golden.blocks import activation_values, matrix_values
 from hwsim_golden.exact import Integers, Operand, dot_rows, integers, plus, row_sum, times
 from hwsim_golden.scalar import (
     Format,
@@ -22,14 +23,32 @@ def accumulators(
     weight: Integers | Operand,
     weight_format: Format,
     accumulator_bits: int,
+    *,
+    block_scales: Integers | None = None,
+    block: int | None = None,
+    block_scaling: str | None = None,
+    exponents: Integers | None = None,
+    exponent_block: int | None = None,
 ) -> Tensor:
     """The wrapped sums [rows, outputs] of x' [rows, inputs] by weight' [outputs, inputs].
 
-    A weight that is used often may be given as `Operand.of(weight_format.less_zero(weight))`.
+    `block` is the weight's. If a `block_range` made x, `exponents` are the ones that it returned,
+    and `exponent_block` is its `block`. A weight that is used often may be given as
+    `Operand.of(matrix_values(...))`, which already includes its block scales.
     """
     if not isinstance(weight, Operand):
-        weight = Operand.of(weight_format.less_zero(weight))
-    return wrap(dot_rows(Operand.of(x_format.less_zero(x)), weight), accumulator_bits)
+        values = matrix_values(
+            weight,
+            weight_format,
+            block_scales=block_scales,
+            block=block,
+            block_scaling=block_scaling,
+        )
+        weight = Operand.of(values)
+    elif block_scales is not None:
+        raise ValueError("a weight given as an Operand already includes its block_scales")
+    inputs = Operand.of(activation_values(x, x_format, exponents, exponent_block))
+    return wrap(dot_rows(inputs, weight), accumulator_bits)
 
 
 def linear(
@@ -45,10 +64,27 @@ def linear(
     out: Format,
     rounding: str,
     row_scale: tuple[Integers, Integers] | None = None,
+    block_scales: Integers | None = None,
+    block: int | None = None,
+    block_scaling: str | None = None,
+    exponents: Integers | None = None,
+    exponent_block: int | None = None,
 ) -> Tensor:
     """The requantized accumulators, [rows, outputs]."""
+    sums = accumulators(
+        x,
+        x_format,
+        weight,
+        weight_format,
+        accumulator_bits,
+        block_scales=block_scales,
+        block=block,
+        block_scaling=block_scaling,
+        exponents=exponents,
+        exponent_block=exponent_block,
+    )
     return requantize(
-        accumulators(x, x_format, weight, weight_format, accumulator_bits),
+        sums,
         bias=bias,
         multiplier=multiplier,
         shift=shift,
@@ -70,10 +106,11 @@ def scores(
     shift: Integers,
     out: Format,
     rounding: str,
+    group: int = 1,
 ) -> Tensor:
-    """Scores [heads, rows, keys] of q [rows, channels] against k [keys, channels]."""
+    """Scores [heads, rows, keys] of q [rows, channels] against k [keys, channels / group]."""
     sums = accumulators(
-        _by_head(q, heads), q_format, _by_head(k, heads), k_format, accumulator_bits
+        _by_head(q, heads), q_format, _by_query_head(k, heads, group), k_format, accumulator_bits
     )
     multiplier = one_each(multiplier, heads, "multiplier")[:, None, None]
     shift = one_each(shift, heads, "shift")[:, None, None]
@@ -143,15 +180,16 @@ def context(
     shift: Integers,
     out: Format,
     rounding: str,
+    group: int = 1,
 ) -> Tensor:
-    """The mix [rows, channels] of v [keys, channels] by softmax's result and row scale."""
+    """The mix [rows, channels] of v [keys, channels / group] by softmax's result and row scale."""
     p, r, e = integers(p), integers(row_scale[0]), integers(row_scale[1])
     if p.dim() != 3 or len(p) != heads or not r.shape == e.shape == p.shape[:2]:
         raise ValueError(
             f"expected p as [{heads}, rows, keys] and its row scale as [{heads}, rows], "
             f"not {list(p.shape)} and {list(r.shape)}"
         )
-    values = _by_head(v_format.less_zero(v), heads)
+    values = _by_query_head(v_format.less_zero(v), heads, group)
     sums = wrap(dot_rows(Operand.of(p), Operand.of(values.mT)), accumulator_bits)
     channels = heads * values.shape[-1]
     multiplier = one_each(multiplier, channels, "multiplier").reshape(heads, 1, -1)
@@ -159,6 +197,13 @@ def context(
     # This is requantize with a bias of 0, for all heads at once.
     wide = times(times(sums, r[..., None]), multiplier)
     return narrow(wide, plus(shift, e[..., None]), out, rounding).transpose(0, 1).flatten(1)
+
+
+def _by_query_head(x: Integers, heads: int, group: int) -> Tensor:
+    """Keys or values as [heads, keys, width], each of their own heads `group` times in a row."""
+    if group < 1 or heads % group:
+        raise ValueError(f"group must divide the {heads} heads, but is {group}")
+    return _by_head(x, heads // group).repeat_interleave(group, dim=0)
 
 
 def _by_head(x: Integers, heads: int) -> Tensor:

@@ -6,6 +6,7 @@ from math import isqrt
 import torch
 from torch import Tensor
 
+from hwsim_golden.blocks import matrix_values
 from hwsim_golden.exact import (
     Integers,
     Operand,
@@ -38,6 +39,9 @@ def gather(
     shift: Integers,
     out: Format,
     rounding: str,
+    block_scales: Integers | None = None,
+    block: int | None = None,
+    block_scaling: str | None = None,
 ) -> Tensor:
     """Rows `ids` of the table, each rescaled by the constants of its own entry."""
     ids, table = integers(ids), torch.as_tensor(table)
@@ -46,7 +50,62 @@ def gather(
             raise ValueError(f"there is no entry {entry} in a table of {len(table)}")
     multiplier = one_each(multiplier, len(table), "multiplier")[ids, None]
     shift = one_each(shift, len(table), "shift")[ids, None]
-    return narrow(times(table_format.less_zero(table[ids]), multiplier), shift, out, rounding)
+    if block_scales is not None:
+        block_scales = torch.as_tensor(block_scales)
+        if block_scales.shape[:1] != table.shape[:1]:
+            raise ValueError(f"block_scales needs a row for each of the {len(table)} entries")
+        block_scales = block_scales[ids]
+    rows = matrix_values(
+        table[ids],
+        table_format,
+        block_scales=block_scales,
+        block=block,
+        block_scaling=block_scaling,
+    )
+    return narrow(times(rows, multiplier), shift, out, rounding)
+
+
+def first(x: Integers) -> Tensor:
+    """Row 0 alone, [1, channels]."""
+    x = integers(x)
+    if x.dim() != 2 or not len(x):
+        raise ValueError(f"expected one or more rows, but the shape is {list(x.shape)}")
+    return x[:1]
+
+
+def rotary(
+    x: Integers,
+    x_format: Format,
+    positions: Integers,
+    *,
+    table: Integers,
+    bias: Integers = 0,
+    multiplier: Integers,
+    shift: Integers,
+    out: Format,
+    rounding: str,
+) -> Tensor:
+    """Each pair of neighbouring channels turned by an angle of its row's position, requantized."""
+    x, positions, table = x_format.less_zero(x), integers(positions), torch.as_tensor(table)
+    if x.dim() != 2 or positions.shape != x.shape[:1]:
+        raise ValueError(
+            f"expected x as [rows, channels] and positions as [rows], "
+            f"not {list(x.shape)} and {list(positions.shape)}"
+        )
+    channels, width = x.shape[1], table.shape[1] if table.dim() == 2 else 0
+    if not width or width % 2 or channels % width:
+        raise ValueError(
+            f"the table is {list(table.shape)}, but needs an even width that divides {channels}"
+        )
+    for position in extremes(positions):
+        if not 0 <= position < len(table):
+            raise ValueError(f"there is no position {position} in a table of {len(table)}")
+    angles = Format(16, signed=True).checked(table[positions]).repeat(1, channels // width)
+    cos, sin, even, odd = angles[:, 0::2], angles[:, 1::2], x[:, 0::2], x[:, 1::2]
+    v = torch.empty_like(x)
+    v[:, 0::2] = plus(times(even, cos), times(odd, -sin))
+    v[:, 1::2] = plus(times(even, sin), times(odd, cos))
+    return requantize(v, bias=bias, multiplier=multiplier, shift=shift, out=out, rounding=rounding)
 
 
 def rescale(
@@ -141,8 +200,9 @@ def activation(
     shift: Integers,
     out: Format,
     rounding: str,
+    height: int | None = None,
 ) -> Tensor:
-    """GELU or swish: max(x', 0) less a bump that is interpolated from the table."""
+    """GELU or swish, or tanh if there is a `height`, by a bump interpolated from the table."""
     x, table = x_format.less_zero(x), integers(table)
     segments = len(table) - 1
     if segments < 1 or table[-1] != 0:
@@ -152,7 +212,11 @@ def activation(
     # Past the last knot both ends of the segment are that knot, so the bump is 0.
     start, end = table[i.clamp(max=segments)], table[(i + 1).clamp(max=segments)]
     rise = round_shift(times(plus(end, times(start, -1)), f), segment_shift, rounding)
-    v = plus(x.clamp(min=0), times(plus(start, rise), -1))
+    less_bump = times(plus(start, rise), -1)
+    if height is None:
+        v = plus(x.clamp(min=0), less_bump)
+    else:
+        v = times(plus(less_bump, height), torch.where(x >= 0, 1, -1))
     return requantize(v, bias=bias, multiplier=multiplier, shift=shift, out=out, rounding=rounding)
 
 
@@ -185,12 +249,15 @@ def token_range(
     reciprocal_bits: int,
     out: Format,
     rounding: str,
+    step_bits: int = 8,
 ) -> tuple[Tensor, RowScale]:
     """Each row divided by a step of its own, and the row scale [rows] that restores it."""
     if x_format.zero or out.zero:
         raise ValueError(f"token_range needs zero points of 0, not {x_format.zero} and {out.zero}")
+    if not 1 <= step_bits <= 62:
+        raise ValueError(f"step_bits must be from 1 to 62, not {step_bits}")
     x = x_format.checked(x)
-    step = shift_right(times(x.abs().amax(-1), multiplier), shift).clamp(max=254) + 1
+    step = shift_right(times(x.abs().amax(-1), multiplier), shift).clamp(max=2**step_bits - 2) + 1
     r, e = reciprocal(step[:, None], reciprocal_bits)
     y = narrow(times(x, r), e + code_shift, out, rounding)
     return y, RowScale(step, torch.zeros_like(step))
