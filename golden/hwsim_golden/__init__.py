@@ -7,6 +7,7 @@ return int64 tensors, and raise OverflowError where int64 would wrap.
 
 from hwsim_golden.blocks import block_range, matrix_values
 from hwsim_golden.checkpoint import CheckpointError
+from hwsim_golden.digest import digest, logits_sha256
 from hwsim_golden.model import Model, State, load
 from hwsim_golden.products import accumulators, context, linear, scores, softmax
 from hwsim_golden.rowwise import (
@@ -46,10 +47,12 @@ __all__ = [
     "argmax",
     "block_range",
     "context",
+    "digest",
     "first",
     "gather",
     "linear",
     "load",
+    "logits_sha256",
     "matrix_values",
     "multiply",
     "norm",

@@ -1,4 +1,4 @@
-"""Reads the constants of a "Checkpoint format 1" manifest, and holds it to the wiring."""
+"""Reads the constants of a manifest of format 1 or 2, and holds it to the wiring."""
 
 from collections.abc import Mapping
 from dataclasses import MISSING, dataclass, fields
@@ -6,12 +6,13 @@ from typing import Any, TypeVar
 
 from torch import Tensor
 
+from hwsim_golden.blocks import matrix_values
 from hwsim_golden.exact import Operand
 from hwsim_golden.scalar import ROUNDINGS, Format
 from hwsim_golden.search import Generation
-from hwsim_golden.wiring import Architecture, Wiring
+from hwsim_golden.wiring import Architecture, Inputs, Wiring
 
-FORMAT = 1
+FORMAT = 2
 MAX_DEPTH = 100  # far beyond any real manifest, and far short of Python's recursion limit
 Record = TypeVar("Record", Architecture, Format, Generation)
 
@@ -30,6 +31,8 @@ _CONSTANTS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "multiply": (_REQUANTIZE, ()),
     "linear": (("weight", *_REQUANTIZE), ("weight_format", "accumulator_bits")),
     "append": ((), ()),
+    "first": ((), ()),
+    "rotary": (("table", *_REQUANTIZE), ()),
     "scores": (("multiplier", "shift"), ("heads", "accumulator_bits")),
     "context": (("multiplier", "shift"), ("heads", "accumulator_bits")),
     "softmax": (
@@ -41,7 +44,10 @@ _CONSTANTS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "activation": (("table", *_REQUANTIZE), ("segment_shift",)),
     "rotate": (_REQUANTIZE, ("block",)),
     "token_range": ((), ("multiplier", "shift", "code_shift", "reciprocal_bits")),
+    "block_range": ((), ("block",)),
 }
+# The constant that an operation may lack, for which its function has the page's default.
+_OPTIONAL = {"scores": "group", "context": "group", "token_range": "step_bits"}
 
 
 class CheckpointError(ValueError):
@@ -56,6 +62,8 @@ class Checkpoint:
     generation: Generation
     logit_fraction_bits: int
     constants: Mapping[str, Mapping[str, Any]]
+    kinds: Mapping[str, str]
+    separators: Mapping[str, int]  # by the name of the gather
 
 
 def read_checkpoint(manifest: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Checkpoint:
@@ -63,10 +71,10 @@ def read_checkpoint(manifest: Mapping[str, Any], tensors: Mapping[str, Tensor]) 
         raise CheckpointError("the manifest is not a JSON object")
     if _deeper_than(MAX_DEPTH, manifest):
         raise CheckpointError(f"the manifest is nested too deeply: more than {MAX_DEPTH} levels")
-    if manifest.get("format") != FORMAT:
+    if manifest.get("format") not in range(1, FORMAT + 1):
         raise CheckpointError(
             f"the checkpoint has format {manifest.get('format')!r}, but this golden model reads "
-            f"only format {FORMAT}: use the release of hwsim that wrote it"
+            f"only formats 1 to {FORMAT}: use the release of hwsim that wrote it"
         )
     try:
         return _read(manifest, tensors)
@@ -92,23 +100,45 @@ def _read(manifest: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Checkpo
         raise ValueError(f"logit_fraction_bits must be from 0 to 16, not {fraction_bits}")
 
     operations: dict[str, Mapping[str, Any]] = {}
-    for operation in (*manifest["encode"], *manifest["decode_step"]):
-        if operation["name"] in operations:
-            raise ValueError(f"two operations are named {operation['name']}")
-        operations[operation["name"]] = operation
+    for entry_point in ("encode", "decode_step", "classify"):
+        for operation in manifest.get(entry_point) or ():
+            if operation["name"] in operations:
+                raise ValueError(f"two operations are named {operation['name']}")
+            operations[operation["name"]] = operation
     architecture = _architecture(manifest["architecture"])
-    _check_wiring(architecture, operations)
+    generation = _generation(architecture.task, manifest["generation"])
+    kinds = {name: operation["op"] for name, operation in operations.items()}
+    _check_wiring(architecture, operations, kinds)
 
-    constants = {}
+    constants, separators = {}, {}
     for name, operation in operations.items():
         try:
             constants[name] = {**_constants(operation, tensors), "rounding": rounding}
+            if name.endswith(".segment"):
+                separators[name] = _integer(operation["separator"], "separator")
         except KeyError as error:
             raise ValueError(f"{name} lacks {error}") from error
         except (TypeError, ValueError) as error:
             raise ValueError(f"{name}: {error}") from error
-    generation = _record(Generation, manifest["generation"])
-    return Checkpoint(architecture, generation, fraction_bits, constants)
+    return Checkpoint(architecture, generation, fraction_bits, constants, kinds, separators)
+
+
+def _generation(task: str, entries: Mapping[str, Any]) -> Generation:
+    """Only the keys that the page gives to this task are read."""
+    max_length = _integer(entries["max_length"], "max_length")
+    if task == "translation":
+        _integer(entries["start"], "start")
+        _integer(entries["end"], "end")
+        return _record(Generation, {**entries, "more_ends": ()})
+    for key in ("start", "forced_first"):
+        if entries.get(key) is not None:
+            raise ValueError(f"{key} must be null if the task is {task}, not {entries[key]!r}")
+    if task == "classification":
+        return Generation(None, None, (), None, max_length)
+    end = None if entries["end"] is None else _integer(entries["end"], "end")
+    banned = [_integer(token, "a banned token") for token in entries["banned"]]
+    ends = [_integer(token, "each of more_ends") for token in entries.get("more_ends") or ()]
+    return Generation(None, end, banned, None, max_length, more_ends=ends)
 
 
 def _architecture(entries: Mapping[str, Any]) -> Architecture:
@@ -121,7 +151,11 @@ def _architecture(entries: Mapping[str, Any]) -> Architecture:
     return _record(Architecture, {**entries, **implied})
 
 
-def _check_wiring(architecture: Architecture, operations: Mapping[str, Mapping[str, Any]]) -> None:
+def _check_wiring(
+    architecture: Architecture,
+    operations: Mapping[str, Mapping[str, Any]],
+    kinds: Mapping[str, str],
+) -> None:
     """Walk the wiring with each operation's name standing for its result."""
     unused = set(operations)
 
@@ -133,8 +167,8 @@ def _check_wiring(architecture: Architecture, operations: Mapping[str, Mapping[s
                 raise ValueError(f"{name} has {key} = {found!r}, but the wiring says {wired!r}")
         for source in inputs:
             if source.endswith("_range") and kind != "linear":
-                raise ValueError(f"{name} reads {source}, whose row scale only a linear can apply")
-            if kind == "append" and operations[name]["out"] != operations[source]["out"]:
+                raise ValueError(f"{name} reads {source}, whose scales only a linear can apply")
+            if kind in ("append", "first") and operations[name]["out"] != operations[source]["out"]:
                 raise ValueError(f"{name} must have the format of {source}")
         if kind == "context" and not inputs[0].endswith(".softmax"):
             raise ValueError(f"{inputs[0]} would lose the softmax's row scale")
@@ -143,11 +177,17 @@ def _check_wiring(architecture: Architecture, operations: Mapping[str, Mapping[s
                 raise ValueError(f"{name} has no position_bias, but the wiring needs one")
         elif kind == "softmax" and operations[name].get("position_bias") is not None:
             raise ValueError(f"{name} has a position_bias, but the wiring has none")
+        if name == "pooler.act" and operations[name].get("height") is None:
+            raise ValueError(f"{name} has no height, but the wiring needs a tanh")
         unused.discard(name)
         return name
 
-    wiring = Wiring(architecture, operations, visit)
-    logits = wiring.decode("tokens", "positions", wiring.encode("tokens", "positions"))
+    wiring, inputs = Wiring(architecture, kinds, visit), Inputs("tokens", "positions", "segments")
+    if architecture.task == "classification":
+        logits = wiring.classify(inputs)
+    else:
+        memory = wiring.encode(inputs) if architecture.task == "translation" else []
+        logits = wiring.logits(wiring.decoder(inputs, memory))
     if unused:
         raise ValueError(f"the wiring does not use {', '.join(sorted(unused))}")
     out = _record(Format, operations[logits]["out"])
@@ -156,21 +196,52 @@ def _check_wiring(architecture: Architecture, operations: Mapping[str, Mapping[s
 
 
 def _constants(operation: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> dict[str, Any]:
-    arrays, others = _CONSTANTS[operation["op"]]
+    kind = operation["op"]
+    arrays, others = _CONSTANTS[kind]
     constants: dict[str, Any] = {}
     for key in (*others, "out"):
         is_format = key == "out" or key.endswith("_format")
         constants[key] = _record(Format, operation[key]) if is_format else operation[key]
     for key in arrays:
-        name = operation[key]
-        if name is None and key == "position_bias":
-            continue
-        if name not in tensors or tensors[name].is_floating_point():
-            raise ValueError(f"its {key}, {name!r}, is not an integer tensor of the checkpoint")
-        constants[key] = tensors[name]
-    if "weight" in constants:
-        constants["weight"] = Operand.of(constants["weight_format"].less_zero(constants["weight"]))
+        if key != "position_bias" or operation[key] is not None:
+            constants[key] = _array(operation, key, tensors)
+    if (optional := _OPTIONAL.get(kind)) and optional in operation:
+        constants[optional] = _integer(operation[optional], optional)
+    if kind == "activation" and operation.get("height") is not None:
+        constants["height"] = _integer(operation["height"], "height")
+    if kind == "linear":
+        # Expanded once, here, so that a step costs only its products.
+        blocks = _blocks(operation, tensors)
+        values = matrix_values(constants["weight"], constants["weight_format"], **blocks)
+        constants["weight"] = Operand.of(values)
+    if kind == "gather" and (blocks := _blocks(operation, tensors)):
+        # Only a check: a gather expands the few rows that it reads.
+        matrix_values(constants["table"], constants["table_format"], **blocks)
+        constants |= blocks
     return constants
+
+
+def _blocks(operation: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> dict[str, Any]:
+    if operation.get("block_scales") is None:
+        return {}
+    return {
+        "block_scales": _array(operation, "block_scales", tensors),
+        "block": _integer(operation["block"], "block"),
+        "block_scaling": operation["block_scaling"],
+    }
+
+
+def _array(operation: Mapping[str, Any], key: str, tensors: Mapping[str, Tensor]) -> Tensor:
+    name = operation[key]
+    if name not in tensors or tensors[name].is_floating_point():
+        raise ValueError(f"its {key}, {name!r}, is not an integer tensor of the checkpoint")
+    return tensors[name]
+
+
+def _integer(value: object, what: str) -> int:
+    if not isinstance(value, int) or isinstance(value, bool):
+        raise ValueError(f"{what} must be an integer, not {value!r}")
+    return value
 
 
 def _record(kind: type[Record], entries: Mapping[str, Any]) -> Record:

@@ -20,13 +20,14 @@ Step = Callable[[S, int], tuple[Tensor, S]]
 class Generation:
     """The manifest's `generation`."""
 
-    start: int
-    end: int
+    start: int | None
+    end: int | None
     banned: Sequence[int]
     forced_first: int | None
     max_length: int
     length_penalty: float = 1.0
     early_stopping: bool | Literal["never"] = True
+    more_ends: Sequence[int] = ()
 
     def __post_init__(self) -> None:
         penalty, stopping = self.length_penalty, self.early_stopping
@@ -35,6 +36,12 @@ class Generation:
             raise ValueError(f"length_penalty must be a number from -100 to 100, not {penalty!r}")
         if not isinstance(stopping, bool) and stopping != "never":
             raise ValueError(f'early_stopping must be true, false or "never", not {stopping!r}')
+
+    @property
+    def first_read(self) -> int:
+        if self.start is None:
+            raise ValueError("a search needs a start token")
+        return self.start
 
     def steps(self, source_tokens: int) -> int:
         return min(2 * source_tokens + 16, 256, self.max_length - 1)
@@ -93,12 +100,12 @@ def log_probabilities(logits: Integers, logit_fraction_bits: int) -> Tensor:
 
 def greedy(step: Step[S], state: S, generation: Generation, steps: int) -> list[int]:
     output: list[int] = []
-    token = generation.start
+    token = generation.first_read
     for index in range(steps):
         logits, state = step(state, token)
         token = argmax(logits, generation.allowed(index, len(logits)))
         output.append(token)
-        if token == generation.end:
+        if token == generation.end or token in generation.more_ends:
             break
     return output
 
@@ -120,7 +127,7 @@ def beam_search(
     for index in range(steps):
         ranking: list[_Hypothesis[S]] = []
         for parent in live:
-            logits, after = step(parent.state, (generation.start, *parent.tokens)[-1])
+            logits, after = step(parent.state, (generation.first_read, *parent.tokens)[-1])
             tokens = generation.allowed(index, len(logits)).nonzero()[:, 0]
             if not len(tokens):
                 raise ValueError("no token is allowed")

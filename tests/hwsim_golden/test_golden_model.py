@@ -1,6 +1,7 @@
 """Whole models, on tiny random checkpoints that are built here from docs/numerics.md."""
 
 import ast
+import hashlib
 import itertools
 import json
 import sys
@@ -15,6 +16,7 @@ from hwsim_golden.checkpoint import read_checkpoint
 
 WIDTH, VOCABULARY, MAX_LENGTH = 8, 11, 6
 SOURCE, TARGET = [4, 9, 2, 1], [0, 7, 3]
+SEGMENTS = [0, 0, 1, 1]  # the second token is the separator
 CODES = {"bits": 8, "signed": True, "zero": 0}
 OFFSET_CODES = {"bits": 8, "signed": False, "zero": 120}
 FEATURES = ("norm", "norm_place", "positions", "embedding_norm")
@@ -33,29 +35,51 @@ MIXES = list(
 class Tiny:
     """A checkpoint that computes each operation on SOURCE and TARGET as it is declared."""
 
-    def __init__(self, family, feed_forward, layers=1, stages=False, features=None):
-        self.features = dict(zip(FEATURES, features or FAMILIES[family], strict=True))
-        self.feed_forward, self.stages = feed_forward, stages
+    def __init__(
+        self, family, feed_forward, layers=1, stages=False, features=None, blocks=False, **newer
+    ):
+        self.features = dict(zip(FEATURES, features or FAMILIES[family], strict=True)) | newer
+        self.feed_forward, self.stages, self.blocks = feed_forward, stages, blocks
         self.random = torch.Generator().manual_seed(0)
         self.operations, self.tensors, self.codes, self.row_scales = {}, {}, {}, {}
-        memory = self.stack("encoder", SOURCE, layers, None)
-        final = self.stack("decoder", TARGET, layers, memory)
-        self.linear("logits", final, VOCABULARY, out={**CODES, "bits": 32})
-        listed = list(self.operations.values())
-        in_encode = ("encoder", "cross.k", "cross.v")
-        encode = [op for op in listed if any(part in op["name"] for part in in_encode)]
+        self.exponents = {}
+        task = newer.get("task", "translation")
+        generation = {"start": 0, "end": 1, "banned": [0, 1], "forced_first": 5}
+        depths = {"encoder_layers": layers, "decoder_layers": layers}
+        if task == "translation":
+            self.tokens = (SOURCE, TARGET)
+            memory = self.enter("encoder.final", self.stack("encoder", SOURCE, layers, None))
+            h = self.enter("decoder.final", self.stack("decoder", TARGET, layers, memory))
+        elif task == "language_model":
+            self.tokens, depths["encoder_layers"] = (SOURCE,), 0
+            generation = dict.fromkeys(generation) | {"banned": [], "more_ends": []}
+            h = self.enter("decoder.final", self.stack("decoder", SOURCE, layers, None))
+        else:
+            self.tokens, depths["decoder_layers"] = (SOURCE,), 0
+            generation = dict.fromkeys([*generation, "length_penalty", "early_stopping"])
+            h = self.op("pooler.first", "first", self.stack("encoder", SOURCE, layers, None))
+            h = self.linear("pooler.dense", self.enter("encoder.final", h))
+            if newer["pooler"] == "tanh":
+                bump = {"table": [90, 30, 9, 0], "segment_shift": 4, "height": 90}
+                h = self.scaled("pooler.act", "activation", h, **bump)
+        self.linear("logits", h, VOCABULARY, out={**CODES, "bits": 32})
         self.manifest = {
-            "format": 1,
+            "format": 2 if newer or blocks else 1,
             "architecture": {"family": family, "feed_forward": feed_forward}
             | self.features
-            | {"encoder_layers": layers, "decoder_layers": layers},
-            "generation": {"start": 0, "end": 1, "banned": [0, 1], "forced_first": 5}
-            | {"max_length": MAX_LENGTH},
+            | depths,
+            "generation": generation | {"max_length": MAX_LENGTH},
             "logit_fraction_bits": 4,
             "numerics": {"rounding": "half_even"},
-            "encode": encode,
-            "decode_step": [op for op in listed if op not in encode],
         }
+        for name, operation in self.operations.items():
+            if task == "classification" and name.startswith(("pooler", "encoder.final", "logits")):
+                entry_point = "classify"
+            elif any(part in name for part in ("encoder", "cross.k", "cross.v")):
+                entry_point = "encode"
+            else:
+                entry_point = "decode_step"
+            self.manifest.setdefault(entry_point, []).append(operation)
 
     def model(self):
         return golden.Model(self.manifest, self.tensors)
@@ -77,13 +101,19 @@ class Tiny:
             operands += [self.codes[source], golden.Format(**self.operations[source]["out"])]
         if kind == "linear":
             arguments["row_scale"] = self.row_scales.get(inputs[0])
+            arguments |= {"exponents": self.exponents.get(inputs[0]), "exponent_block": 5}
+        if kind == "rotary":
+            operands.append(list(range(len(operands[0]))))
+        if kind == "first":
+            operands, arguments = operands[:1], {}
         if kind == "context":
             operands[1] = self.row_scales[inputs[0]]
         if kind == "softmax":
             del operands[1]
         result = operands[0] if kind == "append" else getattr(golden, kind)(*operands, **arguments)
         if isinstance(result, tuple):
-            result, self.row_scales[name] = result
+            result, scales = result
+            (self.exponents if kind == "block_range" else self.row_scales)[name] = scales
         self.codes[name] = result
         return name
 
@@ -92,10 +122,18 @@ class Tiny:
 
     def linear(self, name, x, outputs=WIDTH, out=OFFSET_CODES):
         product = {"weight": self.draw(outputs, WIDTH), "weight_format": {**CODES, "zero": -3}}
+        product |= self.block_scales(outputs, "weight_format")
         return self.scaled(name, "linear", x, shift=9, accumulator_bits=24, out=out, **product)
+
+    def block_scales(self, rows, format_key):
+        if not self.blocks:
+            return {}
+        scales = {"block_scales": self.draw(rows, 3) % 2, "block": 3, "block_scaling": "exponent"}
+        return scales | {format_key: CODES}
 
     def gather(self, name, ids, entries):
         table = {"table": self.draw(entries, WIDTH), "table_format": CODES}
+        table |= self.block_scales(entries, "table_format")
         return self.op(name, "gather", ids=ids, multiplier=[3], shift=[2], **table)
 
     def add(self, name, a, b):
@@ -114,19 +152,22 @@ class Tiny:
         if not self.stages:
             return x
         x = self.scaled(f"{name}_rotate", "rotate", x, shift=3, block=4, out=CODES)
+        if self.blocks:
+            return self.op(f"{name}_range", "block_range", x, out={**CODES, "bits": 5}, block=5)
         ranges = {"multiplier": 3, "shift": 7, "code_shift": 0, "reciprocal_bits": 8}
         return self.op(f"{name}_range", "token_range", x, out=CODES, **ranges)
 
     def attention(self, p, x, source):
         causal = p.startswith("decoder") and p.endswith("self")
-        q, k, v = (
-            self.linear(f"{p}.q", x),
-            self.linear(f"{p}.k", source),
-            self.linear(f"{p}.v", source),
-        )
+        group = 2 if self.blocks else 1
+        q = self.linear(f"{p}.q", x)
+        k, v = (self.linear(f"{p}.{part}", source, WIDTH // group) for part in "kv")
+        if self.features["positions"] == "rotary" and p.endswith("self"):
+            turn = {"table": self.draw(MAX_LENGTH, WIDTH // 2), "shift": 8}
+            q, k = (self.scaled(f"{part}_rotary", "rotary", part, **turn) for part in (q, k))
         if causal:
             k, v = self.op(f"{p}.k_cache", "append", k), self.op(f"{p}.v_cache", "append", v)
-        product = {"heads": 2, "accumulator_bits": 24}
+        product = {"heads": 2, "accumulator_bits": 24} | ({"group": 2} if self.blocks else {})
         s = self.op(
             f"{p}.scores", "scores", q, k, out=CODES, multiplier=[3, 5], shift=[12], **product
         )
@@ -153,6 +194,10 @@ class Tiny:
         if self.features["positions"] == "table":
             position = self.gather(f"{side}.position", list(range(len(tokens))), MAX_LENGTH)
             x = self.add(f"{side}.embed_add", x, position)
+        if self.features.get("segments"):
+            segment = self.gather(f"{side}.segment", SEGMENTS[: len(tokens)], 2)
+            self.operations[segment]["separator"] = tokens[1]
+            x = self.add(f"{side}.segment_add", x, segment)
         if self.features["embedding_norm"]:
             x = self.norm(f"{side}.embed_norm", x)
         for n in range(layers):
@@ -168,7 +213,7 @@ class Tiny:
                 x = self.add(f"{p}.add", x, self.linear(f"{p}.out", body))
                 if self.features["norm_place"] == "after":
                     x = self.norm(f"{p}.norm", x)
-        return self.enter(f"{side}.final", x)
+        return x
 
 
 @pytest.fixture(
@@ -343,8 +388,8 @@ def test_a_manifest_that_is_no_object_is_refused():
 
 
 def test_a_newer_format_is_refused():
-    with pytest.raises(golden.CheckpointError, match="format 2"):
-        golden.Model({"format": 2}, {})
+    with pytest.raises(golden.CheckpointError, match="format 3"):
+        golden.Model({"format": 3}, {})
 
 
 @pytest.mark.parametrize(
@@ -354,6 +399,141 @@ def test_a_newer_format_is_refused():
 def test_a_bad_source_is_refused(source, message):
     with pytest.raises(ValueError, match=message):
         Tiny("t5", "relu").model().encode(source)
+
+
+TASKS = {
+    "translation": {"task": "translation"},
+    "language_model": {"task": "language_model"},
+    "tanh": {"task": "classification", "pooler": "tanh"},
+    "relu": {"task": "classification", "pooler": "relu"},
+}
+
+
+def modern(task, **changes):
+    """Blocks, groups, rotary positions and segments, all at once."""
+    newer = {"positions": "rotary", "segments": True} | TASKS[task] | changes
+    return Tiny("t5", "gated", stages=True, blocks=True, **newer)
+
+
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("positions", ["table", "relative_bias", "rotary"])
+@pytest.mark.parametrize("place", ["before", "after"])
+def test_every_task_is_wired_as_the_page_says(task, positions, place):
+    tiny = modern(task, positions=positions, norm_place=place, embedding_norm=True)
+    trace, exponents = tiny.model().trace(*tiny.tokens), tiny.model().exponents(*tiny.tokens)
+    for found, expected in ((trace, tiny.codes), (exponents, tiny.exponents)):
+        assert found.keys() == expected.keys()
+        for name, codes in expected.items():
+            assert torch.equal(found[name], codes), name
+    assert len(trace["logits"].unique()) > 2
+
+
+@pytest.mark.parametrize("cut", [1, 2, 3])
+def test_a_state_carries_its_position_and_segment(cut):
+    tiny = modern("language_model")
+    model = tiny.model()
+    head, state = model.decode_step(model.start(), SOURCE[:cut])
+    tail, _ = model.decode_step(state, SOURCE[cut:])
+    assert torch.cat([head, tail]).tolist() == tiny.codes["logits"].tolist()
+
+
+def test_a_second_separator_starts_no_third_segment():
+    rows = modern("tanh").model().trace([9, 4, 9, 4])["encoder.segment"].tolist()
+    assert rows[0] != rows[1] == rows[2] == rows[3]
+
+
+@pytest.mark.parametrize(("length", "most", "steps"), [(1, 9, 6), (4, 2, 2), (6, 9, 1), (3, 0, 0)])
+def test_a_prompt_is_continued_up_to_either_limit(length, most, steps):
+    model, prompt, seen = modern("language_model").model(), (SOURCE * 2)[:length], []
+    output = model.continue_prompt(prompt, most, on_logits=seen.append)
+    rows = model.trace(prompt + output[:-1])["logits"][length - 1 :][:steps].tolist()
+    assert len(output) == steps
+    assert [row.tolist() for row in seen] == rows
+    assert output == [row.index(max(row)) for row in rows]
+
+
+def test_a_continuation_obeys_ends_and_bans():
+    tiny = modern("language_model")
+    token = tiny.model().continue_prompt(SOURCE, 9)[0]
+    plain = tiny.manifest["generation"]
+    for change in ({"end": token}, {"more_ends": [99, token]}):
+        tiny.manifest["generation"] = plain | change
+        assert tiny.model().continue_prompt(SOURCE, 9) == [token]
+    tiny.manifest["generation"] = plain | {"end": SOURCE[-1], "banned": [token, SOURCE[-1]]}
+    output = tiny.model().continue_prompt(SOURCE, 9)
+    assert len(output) == 3
+    assert token not in output
+
+
+def test_a_classifier_has_one_row_of_logits():
+    tiny = modern("tanh")
+    logits = tiny.model().classify(SOURCE)
+    assert (logits.dtype, logits.shape) == (torch.int32, (1, VOCABULARY))
+    assert logits.tolist() == tiny.codes["logits"].tolist()
+
+
+def test_digests():
+    one = hashlib.sha256(bytes.fromhex("01000000 feffffff 00000080")).digest()
+    assert golden.digest([torch.tensor([1, -2]), [-(2**31)]]) == one
+    both = hashlib.sha256(one + hashlib.sha256().digest()).hexdigest()
+    assert golden.logits_sha256([one, golden.digest([])]) == both
+
+
+@pytest.mark.parametrize(
+    ("task", "method", "arguments", "message"),
+    [
+        ("translation", "start", [], "start is for the task language_model"),
+        ("translation", "continue_prompt", [SOURCE, 1], "this model's is translation"),
+        ("translation", "trace", [SOURCE], "needs decoder_tokens"),
+        ("language_model", "encode", [SOURCE], "encode is for"),
+        ("language_model", "greedy", [SOURCE], "greedy is for"),
+        ("language_model", "classify", [SOURCE], "classify is for"),
+        ("language_model", "trace", [SOURCE, TARGET], "decoder_tokens is for"),
+        ("language_model", "continue_prompt", [[], 1], "one or more"),
+        ("language_model", "continue_prompt", [[2] * 7, 0], "max_length"),
+        ("language_model", "continue_prompt", [SOURCE, -1], "negative"),
+        ("tanh", "beam_search", [SOURCE, 2], "beam_search is for"),
+        ("tanh", "decode_step", [None, 1], "decode_step is for"),
+        ("tanh", "classify", [[2] * 7], "max_length"),
+    ],
+)
+def test_a_wrong_call_is_explained(task, method, arguments, message):
+    with pytest.raises(ValueError, match=message):
+        getattr(modern(task).model(), method)(*arguments)
+
+
+@pytest.mark.parametrize(
+    ("task", "part", "change", "message"),
+    [
+        ("tanh", "architecture", {"task": "summary"}, "task must be"),
+        ("tanh", "architecture", {"pooler": None}, "pooler must be"),
+        ("tanh", "architecture", {"pooler": "relu"}, "does not use pooler.act"),
+        ("tanh", "architecture", {"decoder_layers": 1}, "decoder_layers must be 0"),
+        ("tanh", "architecture", {"segments": 1}, "segments must be"),
+        ("tanh", "architecture", {"segments": False}, "does not use encoder.segment"),
+        ("tanh", "pooler.act", {"height": None}, "no height"),
+        ("tanh", "pooler.first", {"out": CODES}, "must have the format"),
+        ("tanh", "encoder.segment", {"separator": None}, "separator must be"),
+        ("relu", "architecture", {"pooler": "tanh"}, "needs the activation pooler.act"),
+        ("translation", "generation", {"start": None}, "start must be an integer"),
+        ("language_model", "architecture", {"pooler": "tanh"}, "pooler must be"),
+        ("language_model", "architecture", {"encoder_layers": 1}, "encoder_layers must be 0"),
+        ("language_model", "architecture", {"decoder_layers": -1}, "whole number"),
+        ("language_model", "generation", {"forced_first": 0}, "forced_first must be null"),
+        ("language_model", "generation", {"more_ends": ["1"]}, "more_ends must be"),
+        ("language_model", "decoder.0.self.k_rotary", {"name": "k"}, "needs the rotary"),
+        ("language_model", "decoder.0.self.scores", {"group": None}, "group must be"),
+        ("language_model", "decoder.final_range", {"op": "rotate"}, "wiring says"),
+        ("language_model", "decoder.embed", {"block": 4}, "embed: block_scales has shape"),
+        ("language_model", "logits", {"block_scaling": "multiplier"}, "logits: .* 1 to 16"),
+        ("language_model", "logits", {"block_scales": "absent"}, "its block_scales"),
+    ],
+)
+def test_an_invalid_manifest_of_format_2_is_refused(task, part, change, message):
+    tiny = modern(task)
+    (tiny.manifest | tiny.operations)[part].update(change)
+    with pytest.raises(golden.CheckpointError, match=message):
+        tiny.model()
 
 
 def test_the_golden_model_imports_nothing_that_it_checks():
