@@ -33,8 +33,26 @@ class Backend(Protocol):
     ) -> list[Output]:
         """Search for each source's translation. `advance` is told how many more are done."""
 
+    def continue_prompts(
+        self,
+        prompts: Sequence[Sequence[int]],
+        *,
+        max_new_tokens: int,
+        hash_logits: bool = False,
+        advance: Callable[[int], object] | None = None,
+    ) -> list[Output]:
+        """Let a language model continue each prompt, by greedy search."""
+
+    def classify(
+        self, sequences: Sequence[Sequence[int]], *, advance: Callable[[int], object] | None = None
+    ) -> Array:
+        """A classifier's int32 logits, `[sequences, labels]`."""
+
     def forced_logits(self, source: Sequence[int], decoder_tokens: Sequence[int]) -> Array:
-        """The int32 logits `[rows, vocabulary]` after each token. The first is usually `start`."""
+        """The int32 logits `[rows, vocabulary]` after each of the decoder's tokens.
+
+        A language model's `source` is empty.
+        """
 
 
 def open_backend(

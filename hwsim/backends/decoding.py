@@ -1,15 +1,16 @@
 """Greedy and beam search on integer logits, as docs/numerics.md defines them.
 
-Scores are in units of ln(2) / 2^16. A backend drives one `Search` for each sentence: it runs the
+Scores are in units of ln(2) / 2^16. A backend drives one `Search` for each input: it runs the
 decoder on the live hypotheses and hands back their candidates.
 """
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from hwsim.ir.generation import BeamSearch, Candidate, Generation, candidate_count
+from hwsim.ir.generation import MAX_STEPS, BeamSearch, Candidate, Generation, candidate_count
 from hwsim.ir.graph import Array
 
 SCORE_FRACTION_BITS = 16
@@ -20,7 +21,7 @@ MASS_TABLE = np.floor(2.0 ** (MASS_BITS - np.arange(256) / 256)).astype(np.int64
 
 @dataclass(frozen=True)
 class Output:
-    """What decoding one sentence gave. `tokens` has no `start`, and has `end` unless `capped`."""
+    """What decoding one input gave: the new `tokens`. The last is an end, unless `capped`."""
 
     tokens: list[int]
     capped: bool
@@ -68,11 +69,25 @@ def best_candidates(
     return [(int(allowed[n]), -int(d[n]) - normalizer) for n in best]
 
 
+def logits_digest(logits: Array) -> bytes:
+    """That of an input with a single step, as a classifier's is."""
+    return hashlib.sha256(_hashed_bytes(logits)).digest()
+
+
+def _hashed_bytes(logits: Array) -> memoryview:
+    return np.ascontiguousarray(logits, "<i4").data
+
+
 class Search(BeamSearch):
     def __init__(
-        self, generation: Generation, source_tokens: int, beam: int, hash_logits: bool
+        self,
+        generation: Generation,
+        source: Sequence[int],
+        beam: int,
+        hash_logits: bool,
+        max_new_tokens: int = MAX_STEPS,
     ) -> None:
-        super().__init__(generation, source_tokens, beam)
+        super().__init__(generation, source, beam, max_new_tokens)
         self._hash = hashlib.sha256() if hash_logits else None
 
     def advance_on_logits(self, logits: Array, fraction_bits: int) -> None:
@@ -87,9 +102,9 @@ class Search(BeamSearch):
     def record(self, logits: Array) -> None:
         """Add one step's logits to the digest, if one was asked for."""
         if self._hash:
-            self._hash.update(np.ascontiguousarray(logits, "<i4").data)
+            self._hash.update(_hashed_bytes(logits))
 
     def output(self) -> Output:
         """The result of a search that is over."""
         tokens, digest = self.best(), self._hash.digest() if self._hash else None
-        return Output(tokens, tokens[-1] != self.generation.end, digest, self.parents)
+        return Output(tokens, tokens[-1] not in self.generation.ends, digest, self.parents)

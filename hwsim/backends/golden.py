@@ -19,8 +19,11 @@ class GoldenBackend(StepwiseBackend[Any]):
         self.model = hwsim_golden.Model(manifest, tensors)
 
     def encode(self, source: Sequence[int]) -> Any:
-        return self.model.encode(source)
+        return self.model.encode(source) if len(source) else self.model.start()
 
     def decode_step(self, state: Any, tokens: Sequence[int]) -> tuple[Any, Array]:
         logits, state = self.model.decode_step(state, tokens)
         return state, logits.numpy()
+
+    def class_logits(self, tokens: Sequence[int]) -> Array:
+        return self.model.classify(tokens).numpy()

@@ -38,7 +38,7 @@ def array_config(design: Design, graph: g.Graph | None = None) -> ArrayConfig:
     accumulator_bits = numerics.accumulator_bits or dot_product_bits(
         Format(activation_bits, signed=False),
         Format(weight_bits, signed=not machine.zero_points),
-        machine.max_dot_length,
+        machine.dot_length,
     )
     row_multiplier_bits = max(
         numerics.reciprocal_bits, MAX_TOKEN_STEP.bit_length() if numerics.token_ranges else 0
@@ -151,7 +151,7 @@ def with_sram(config: AcceleratorConfig, design: Design, sram_kib: int) -> Accel
     The weight SRAM takes what is left.
     """
     c, a, total_bits = config, config.array, sram_kib * 8 * 1024
-    longest, numerics = max(design.machine.max_dot_length, MAX_TOKENS), design.numerics
+    longest, numerics = max(design.machine.dot_length, MAX_TOKENS), design.numerics
     # Only these two options make the vectors hold a whole row of the feed-forward layer.
     whole_rows = 4 if numerics.runtime_rotation else 2 if numerics.token_ranges else 1
     depths: dict[str, Any] = {}
@@ -200,7 +200,7 @@ def _check_fit(design: Design, graph: g.Graph) -> None:
         raise InputError(
             f"{name} has {length} inputs: no machine takes over {MAX_DOT_LENGTH}, so narrow it"
         )
-    if length > design.machine.max_dot_length:
+    if length > design.machine.dot_length:
         raise InputError(f"{name} does not fit the machine: add --set max_dot_length={length}")
     for op in graph.products:
         formats = op.operand_formats(graph.operands(op))

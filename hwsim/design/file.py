@@ -9,7 +9,7 @@ from typing import Any
 import tomli_w
 
 from hwsim.design.machine import Machine, parse_array
-from hwsim.design.numerics import Numerics, parse_width
+from hwsim.design.numerics import Numerics, parse_bits
 from hwsim.errors import InputError, suggestion
 from hwsim.files import check_format, output_file, prefix_errors, read_toml
 
@@ -20,7 +20,10 @@ _SECTION_OF = {
     "bits": "numerics",
     "array": "machine",
 }
-_SHORT_FORMS = {"bits": ("weight_bits", "activation_bits"), "array": ("rows", "columns")}
+_SHORT_FORMS = {
+    "bits": ("weight_bits", "activation_bits", "microscaling"),
+    "array": ("rows", "columns"),
+}
 
 
 @dataclass(frozen=True)
@@ -145,8 +148,7 @@ def _configurations(design: Design, settings: Mapping[str, Any]) -> tuple[Numeri
             # The last match wins, so a pattern that is set again moves to the end.
             widths = merge_settings(widths, {pattern: value} if pattern else _width_table(value))
         elif key == "bits":
-            pair = parse_width(value)
-            changes[section].update(weight_bits=pair[0], activation_bits=pair[1])
+            changes[section].update(parse_bits(value))
         elif key == "array":
             pair = parse_array(str(value))
             changes[section].update(rows=pair[0], columns=pair[1])

@@ -4,7 +4,10 @@ from numbers import Integral
 
 from hwsim.errors import InputError
 
+# The most tokens of a sentence, in translation.
 MAX_TOKENS = 1024
+# The same for the other tasks: unless `max_context` is set, and if it is.
+DEFAULT_CONTEXT, MAX_CONTEXT = 4096, 16384
 MAX_BEAM = 64
 MAX_BATCH = 4096
 

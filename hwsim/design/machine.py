@@ -4,12 +4,12 @@ import math
 import re
 from dataclasses import dataclass, replace
 
-from hwsim.design.numerics import MAX_OPERAND_BITS, MIN_OPERAND_BITS, Numerics, parse_width
+from hwsim.design.numerics import MAX_OPERAND_BITS, MIN_OPERAND_BITS, Numerics
 from hwsim.design.settings import bounded, check_settings, non_default_tags, tagged
 from hwsim.errors import InputError
 
 MAX_ARRAY_SIDE = 256
-MAX_DOT_LENGTH = 16384
+DEFAULT_DOT_LENGTH, MAX_DOT_LENGTH = 4096, 16384
 # By default the accelerator has a lane for every so many multipliers, up to a narrow head's width.
 MULTIPLIERS_PER_LANE, MAX_DEFAULT_LANES = 128, 32
 
@@ -32,7 +32,7 @@ class Machine:
     block_rows: int | None = bounded(None, 2, 1024, "block")
     max_weight_bits: int | None = bounded(None, MIN_OPERAND_BITS, MAX_OPERAND_BITS, "maxw")
     max_activation_bits: int | None = bounded(None, MIN_OPERAND_BITS, MAX_OPERAND_BITS, "maxa")
-    max_dot_length: int = bounded(4096, 1, MAX_DOT_LENGTH, "dot")
+    max_dot_length: int | None = bounded(None, 1, MAX_DOT_LENGTH, "dot")
     zero_points: bool = tagged(True, "nozero")
     sram_kib: int = bounded(256, 1, 1 << 20, "sram")
     bus_bits: int = bounded(128, 32, 1024, "bus")
@@ -60,15 +60,24 @@ class Machine:
         suited = min(in_proportion, self._most_lanes, MAX_DEFAULT_LANES)
         return self.lanes or 1 << max(suited.bit_length() - 1, 0)
 
-    def fitted(self, numerics: Numerics) -> "Machine":
-        """This machine with its widths filled in. Refuses numerics that do not fit it."""
-        widths = [(numerics.weight_bits, numerics.activation_bits)]
-        widths += [parse_width(width) for _, width in numerics.widths]
+    @property
+    def dot_length(self) -> int:
+        """`max_dot_length`, or else what it is without a model."""
+        return self.max_dot_length or DEFAULT_DOT_LENGTH
+
+    def fitted(self, numerics: Numerics, longest_dot: int = 0) -> "Machine":
+        """This machine with its widths filled in. Refuses numerics that do not fit it.
+
+        `longest_dot` is the most terms in a dot product of the model, if there is one.
+        """
+        widths = [*numerics.linear_widths, numerics.attention_widths]
         activation_bits = max(a for _, a in widths)
+        bits_per_pass = math.ceil(numerics.probability_width(activation_bits) / numerics.passes)
+        needed_dot = min(max(longest_dot, DEFAULT_DOT_LENGTH), MAX_DOT_LENGTH)
         # Keys and values enter the array as weights do, and probabilities as activations do.
         needed = {
             "max_weight_bits": max(numerics.kv_bits or activation_bits, *(w for w, _ in widths)),
-            "max_activation_bits": max(activation_bits, numerics.probability_bits or 0),
+            "max_activation_bits": max(activation_bits, bits_per_pass),
         }
         for key, bits in needed.items():
             if (getattr(self, key) or bits) < bits:
@@ -77,6 +86,7 @@ class Machine:
             raise InputError("the uniform scheme needs zero points: set zero_points=true")
         return replace(
             self,
+            max_dot_length=self.max_dot_length or needed_dot,
             block_rows=self.block_rows or 2 * self.rows,
             max_weight_bits=self.max_weight_bits or needed["max_weight_bits"],
             max_activation_bits=self.max_activation_bits or needed["max_activation_bits"],
@@ -87,4 +97,7 @@ class Machine:
         """Its departures from the default machine; empty for that machine."""
         default_shape = (self.rows, self.columns) == (Machine.rows, Machine.columns)
         shape = [] if default_shape else [f"{self.rows}x{self.columns}"]
-        return "-".join(shape + non_default_tags(self, skip=("rows", "columns")))
+        skip = ["rows", "columns"]
+        if self.max_dot_length == DEFAULT_DOT_LENGTH:
+            skip.append("max_dot_length")
+        return "-".join(shape + non_default_tags(self, skip))

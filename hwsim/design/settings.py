@@ -1,5 +1,6 @@
 """Dataclass fields with bounds, which pydantic checks, and a `tag` for a design's name."""
 
+from collections.abc import Collection
 from dataclasses import field, fields
 from functools import cache
 from typing import Any
@@ -15,7 +16,7 @@ def bounded(default: float | None, lowest: int, highest: int, tag: str = "") -> 
     return field(default=default, metadata={"range": (lowest, highest), "tag": tag})
 
 
-def tagged(default: bool | str, tag: str = "") -> Any:
+def tagged(default: bool | str | None, tag: str = "") -> Any:
     """A switch or a choice, whose annotation lists its values."""
     return field(default=default, metadata={"tag": tag})
 
@@ -39,7 +40,7 @@ def _record_type(config_type: Any) -> type[BaseModel]:
     return create_model(config_type.__name__, __config__=ConfigDict(strict=True), **typed)
 
 
-def non_default_tags(config: Any, skip: tuple[str, ...]) -> list[str]:
+def non_default_tags(config: Any, skip: Collection[str]) -> list[str]:
     """A short word for each setting that is not at its default."""
     words = []
     for setting in fields(config):

@@ -22,8 +22,10 @@ from hwsim.ir.graph import DECODE_STEP, ENCODE, KINDS, LOGITS, Array, EntryPoint
 from hwsim.ir.tokenizer import Tokenizer, TokenizerKind
 from hwsim.ir.validity import check_graph
 
-FORMAT = 1
+FORMAT = 2
 _CURE = "copy or quantize it again"
+
+TaskName = Literal["translation", "language_model", "classification"]
 
 
 @dataclass(frozen=True)
@@ -37,13 +39,16 @@ class Architecture:
     feed_forward: Literal["relu", "table", "gated"]
     norm: Literal["layer", "rms"]
     norm_place: Literal["before", "after"]
-    positions: Literal["table", "relative_bias"]
+    positions: Literal["table", "relative_bias", "rotary"]
     embedding_norm: bool
+    task: TaskName = "translation"
+    segments: bool = False
+    pooler: Literal["tanh", "relu"] | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Checkpoint:
-    """All that is needed to translate."""
+    """All that is needed to do the model's task."""
 
     graph: Graph
     architecture: Architecture
@@ -54,6 +59,8 @@ class Checkpoint:
     # What the codes of each result stand for. The arithmetic uses neither.
     steps: dict[str, Array] = field(default_factory=dict, repr=False)
     offsets: dict[str, Array] = field(default_factory=dict, repr=False)
+    # A classifier's name for each of its logits.
+    labels: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         return f"<Checkpoint {self.origin.get('model')} {self.numerics.name}>"
@@ -88,6 +95,7 @@ class Checkpoint:
             ],
             **{name: [describe(op) for op in entry.ops] for name, entry in entries},
             "tokenizer": asdict(_TokenizerRecord(self.tokenizer.kind, self.tokenizer.prefix)),
+            "labels": self.labels,
             "origin": self.origin,
         }
         for name, content in self.tokenizer.files.items():
@@ -99,7 +107,7 @@ class Checkpoint:
 
     @cached_property
     def digest(self) -> str:
-        """A hash of all that decides the translations."""
+        """A hash of all that decides the outputs."""
         manifest, tensors = self.contents()
         del manifest["origin"], manifest["sha256"]
         return fingerprint(manifest, *(tensors[name] for name in sorted(tensors)))
@@ -126,10 +134,10 @@ def load_checkpoint(path: str | Path) -> Checkpoint:
             if text is None:
                 raise InputError(f"{path} is not an hwsim checkpoint: make one with hwsim quantize")
             manifest = json.loads(text)
-            if manifest["format"] != FORMAT:
+            if manifest["format"] not in range(1, FORMAT + 1):
                 raise InputError(
                     f"{path} has checkpoint format {manifest['format']}, and this release reads "
-                    f"format {FORMAT}: upgrade hwsim"
+                    f"formats 1 to {FORMAT}: upgrade hwsim"
                 )
             names = file.keys()
             tensors = {name: file.get_tensor(name) for name in names}
@@ -212,6 +220,7 @@ class _Manifest:
     entry_points: list[_EntryPointRecord]
     tokenizer: _TokenizerRecord
     origin: dict[str, Any]
+    labels: tuple[str, ...] = ()
 
 
 @cache
@@ -254,4 +263,5 @@ def _assemble(content: dict[str, Any], tensors: dict[str, Array]) -> Checkpoint:
         origin=manifest.origin,
         steps=under("step/"),
         offsets=under("offset/"),
+        labels=manifest.labels,
     )

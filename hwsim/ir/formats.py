@@ -44,16 +44,21 @@ class Format:
 
 @dataclass(frozen=True)
 class Tensor:
-    """Codes, with the row scale `(r, e)` that a softmax or a token range leaves for a product."""
+    """Codes, with the row scale `(r, e)` that a softmax or a token range leaves for a product.
+
+    A block range leaves `exponents` instead, one for each code: that of its block.
+    """
 
     codes: Array
     format: Format
     row_scale: tuple[Array, Array] | None = None
+    exponents: Array | None = None
 
     @property
     def centred(self) -> Array:
         """The specification's `x'`."""
-        return np.asarray(self.codes, np.int64) - self.format.zero
+        centred = np.asarray(self.codes, np.int64) - self.format.zero
+        return centred if self.exponents is None else centred << self.exponents
 
 
 def signed_bits(lowest: int, highest: int) -> int:

@@ -14,10 +14,13 @@ Candidate = tuple[int, float]
 
 @dataclass(frozen=True)
 class Generation:
-    """The special tokens, limits and rules of decoding, for the float and the integer model."""
+    """The special tokens, limits and rules of decoding, for the float and the integer model.
 
-    start: int
-    end: int
+    Only a translation model has a `start`, and a classifier has nothing but `max_length`.
+    """
+
+    start: int | None
+    end: int | None
     banned: tuple[int, ...]
     forced_first: int | None
     max_length: int
@@ -25,10 +28,26 @@ class Generation:
     early_stopping: bool | Literal["never"] = True
     # The model's settings that hwsim does not follow, each as "name=value".
     ignored: tuple[str, ...] = ()
+    more_ends: tuple[int, ...] = ()
 
-    def step_limit(self, source_tokens: int) -> int:
-        """The most tokens that a source of this length may yield."""
-        return min(2 * source_tokens + 16, MAX_STEPS, self.max_length - 1)
+    @property
+    def ends(self) -> tuple[int, ...]:
+        """Every token that ends a text."""
+        return self.more_ends if self.end is None else (self.end, *self.more_ends)
+
+    def opening(self, source: Sequence[int]) -> Sequence[int]:
+        """What the decoder reads before it chooses a token: `start`, or else the prompt."""
+        return source if self.start is None else [self.start]
+
+    def decoder_input(self, source: Sequence[int], output: Sequence[int]) -> list[int]:
+        """All that the decoder has read by the time that it has chosen `output`."""
+        return [*self.opening(source), *output[:-1]]
+
+    def step_limit(self, source_tokens: int, max_new_tokens: int = MAX_STEPS) -> int:
+        """The most tokens that a source or a prompt of this length may yield."""
+        if self.start is None:
+            return min(max_new_tokens, self.max_length - source_tokens + 1)
+        return min(2 * source_tokens + 16, max_new_tokens, self.max_length - 1)
 
     def note_ignored(self) -> None:
         if self.ignored:
@@ -37,7 +56,10 @@ class Generation:
 
 
 class Hypothesis(NamedTuple):
-    """`tokens` begins with `start`. `parent` indexes the live hypotheses of the step before."""
+    """`tokens` begins with `start`, or with a prompt's last token.
+
+    `parent` indexes the live hypotheses of the step before.
+    """
 
     tokens: tuple[int, ...]
     score: float
@@ -50,19 +72,25 @@ def candidate_count(beam: int) -> int:
 
 
 class BeamSearch:
-    """The search for one sentence, over once `live` is empty. A beam of 1 is greedy search."""
+    """The search for one source or prompt, over once `live` is empty. A beam of 1 is greedy."""
 
-    def __init__(self, generation: Generation, source_tokens: int, beam: int) -> None:
+    def __init__(
+        self,
+        generation: Generation,
+        source: Sequence[int],
+        beam: int,
+        max_new_tokens: int = MAX_STEPS,
+    ) -> None:
         self.generation, self.beam = generation, beam
-        self.live = [Hypothesis((generation.start,), 0, 0)]
+        self.live = [Hypothesis((generation.opening(source)[-1],), 0, 0)]
         # For each step, and each hypothesis run in it: which one of the step before it continues.
         self.parents: list[tuple[int, ...]] = []
-        self._step_limit = generation.step_limit(source_tokens)
+        self._step_limit = generation.step_limit(len(source), max_new_tokens)
         self._finished: list[Hypothesis] = []
 
     @property
     def steps(self) -> int:
-        """The steps taken so far, which is also the position of the live hypotheses' last token."""
+        """The steps taken so far. In translation, also the position of the last token read."""
         return len(self.parents)
 
     @property
@@ -81,7 +109,7 @@ class BeamSearch:
         survivors: list[Hypothesis] = []
         for rank, (cost, parent, token) in enumerate(ranking):
             extended = Hypothesis((*self.live[parent].tokens, token), -cost, parent)
-            if token != self.generation.end:
+            if token not in self.generation.ends:
                 survivors.append(extended)
                 if len(survivors) == self.beam:
                     break
@@ -96,7 +124,7 @@ class BeamSearch:
             self.live = []
 
     def best(self) -> list[int]:
-        """The tokens of a search that is over, without `start`."""
+        """The new tokens of a search that is over."""
         return list(max(self._finished, key=self._merit).tokens[1:])
 
     def _merit(self, hypothesis: Hypothesis, length: int | None = None) -> float:

@@ -1,9 +1,11 @@
 """The integer network as plain data: named entry points, each a list of operations."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Generic, Protocol, TypeVar, get_args
+
+import numpy as np
 
 from hwsim.design.limits import MAX_TOKENS
 from hwsim.design.numerics import Rounding
@@ -20,13 +22,16 @@ from hwsim.ir.ops.base import (
     Result,
     Scaling,
 )
+from hwsim.ir.ops.block_range import BlockRange
 from hwsim.ir.ops.context import Context
+from hwsim.ir.ops.first import First
 from hwsim.ir.ops.gather import Gather
 from hwsim.ir.ops.hadamard import Hadamard
 from hwsim.ir.ops.linear import Linear
 from hwsim.ir.ops.multiply import Multiply
 from hwsim.ir.ops.norm import Norm
 from hwsim.ir.ops.rescale import Rescale
+from hwsim.ir.ops.rotary import Rotary
 from hwsim.ir.ops.scores import Scores
 from hwsim.ir.ops.softmax import Softmax
 from hwsim.ir.ops.token_range import TokenRange
@@ -40,6 +45,8 @@ Op = (
     | Rescale
     | Linear
     | Append
+    | First
+    | Rotary
     | Scores
     | Softmax
     | Context
@@ -49,15 +56,33 @@ Op = (
     | Activation
     | Hadamard
     | TokenRange
+    | BlockRange
 )
 KINDS: dict[str, type[Op]] = {op.kind: op for op in get_args(Op)}
 
 TOKENS = "tokens"
 POSITIONS = "positions"
+SEGMENTS = "segments"
+MODEL_INPUTS = frozenset({TOKENS, POSITIONS, SEGMENTS})
 LOGITS = "logits"
-# The entry points of an encoder-decoder model.
+# The entry points. A translation model has the first two, a language model the second alone, and
+# a classifier the first and the last.
 ENCODE = "encode"
 DECODE_STEP = "decode_step"
+CLASSIFY = "classify"
+
+
+def segments(tokens: Sequence[int], separator: int) -> Array:
+    """0 for each token up to the first separator, and 1 for each after it."""
+    seen = np.logical_or.accumulate(np.asarray(tokens) == separator)
+    return np.concatenate([[False], seen[:-1]]).astype(np.int64)
+
+
+def indices(op: Gather | Rotary, tokens: Sequence[int], past: int = 0) -> Array:
+    """The rows of its table that `op` reads, for tokens that follow `past` earlier ones."""
+    if isinstance(op, Gather) and op.separator is not None:
+        return segments(tokens, op.separator)
+    return np.array(tokens) if TOKENS in op.inputs else past + np.arange(len(tokens))
 
 
 class _Wired(Protocol):
@@ -86,7 +111,7 @@ class EntryPoint(Generic[T]):
 
     @cached_property
     def inputs(self) -> frozenset[str]:
-        """`TOKENS`, `POSITIONS`, and the results of earlier entry points that it reads."""
+        """The `MODEL_INPUTS`, and the results of earlier entry points, that it reads."""
         read = frozenset(name for op in self.ops for name in op.inputs)
         return read - {op.name for op in self.ops}
 
@@ -122,8 +147,10 @@ class Graph:
     @cached_property
     def max_tokens(self) -> int:
         """The longest sequence that the model can take."""
-        gathers = (op for op in self.ops.values() if isinstance(op, Gather))
-        return min([MAX_TOKENS, *(len(op.table) for op in gathers if op.inputs == (POSITIONS,))])
+        limits = [op.max_keys for op in self.ops.values() if isinstance(op, Context)]
+        tables = (op for op in self.ops.values() if isinstance(op, Gather | Rotary))
+        positions = [len(op.table) for op in tables if POSITIONS in op.inputs]
+        return min([min(limits, default=MAX_TOKENS), *positions])
 
     @property
     def products(self) -> list[Product]:

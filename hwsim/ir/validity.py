@@ -11,13 +11,15 @@ INTERMEDIATE_LIMIT = 1 << (MAX_INTERMEDIATE_BITS - 1)
 
 def check_graph(graph: g.Graph) -> None:
     """Raise ValueError, naming the operation, unless every backend can run `graph` exactly."""
-    known = {g.TOKENS, g.POSITIONS}
+    known = set(g.MODEL_INPUTS)
     for name, entry in graph.entry_points.items():
         for op in entry.ops:
             if not known.issuperset(op.inputs):
                 raise ValueError(f"{op.name} reads a result that does not exist yet")
             if isinstance(op, g.HeadProduct) and op.cross != (op.inputs[1] in entry.inputs):
                 raise ValueError(f"{op.name} does not read the keys or values that it claims to")
+            if isinstance(op, g.Gather) and (g.SEGMENTS in op.inputs) != (op.separator is not None):
+                raise ValueError(f"{op.name} must have a separator exactly if it reads segments")
             known.add(op.name)
         if entry.output not in known:
             raise ValueError(f"{name} does not make its output, {entry.output}")
@@ -41,10 +43,8 @@ def _shape_problem(op: g.Op, operands: Operands) -> str | None:
 
 
 def _range_problem(op: g.Op, operands: Operands) -> str | None:
-    if op.matrix:
-        codes, code_format = op.matrix
-        if int(codes.min()) < code_format.lowest or int(codes.max()) > code_format.highest:
-            return "weights outside their format"
+    if op.matrix and (problem := op.matrix.problem()):
+        return problem
     shift = op.constants.get("shift", 0)
     if np.min(shift) < 0 or np.max(shift) > MAX_SHIFT:
         return f"a shift outside 0 to {MAX_SHIFT}"

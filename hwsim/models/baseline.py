@@ -30,7 +30,7 @@ def decode_float(
         outputs = []
         with progress.bar("float32", sum(map(len, batches)), "sentence") as bar:
             for batch in batches:
-                searches = [BeamSearch(model.generation, len(source), beam) for source in batch]
+                searches = [BeamSearch(model.generation, source, beam) for source in batch]
                 _run(model, batch, searches)
                 outputs.append([search.best() for search in searches])
                 bar.update(len(batch))

@@ -144,7 +144,7 @@ class Batcher:
         steps = self._generation.step_limit(length)
         sentence = _Sentence(
             index,
-            Search(self._generation, length, self._beam, self._hash_logits),
+            Search(self._generation, self._backlog.sources[index], self._beam, self._hash_logits),
             self._free_starts.pop(),
             self._source_cells.take(length),
             self._target_cells.take(steps * self._beam),

@@ -2,43 +2,59 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from hwsim.backends.reference.operations import evaluate
 from hwsim.backends.stepwise import StepwiseBackend
 from hwsim.ir import graph as g
 from hwsim.ir.formats import Array, Format, Tensor
 
-# Every result so far, by name. It is never changed in place, so beams can share a parent's.
+# Results by name. It is never changed in place, so beams can share a parent's.
 State = dict[str, Tensor]
 
 
-def run(graph: g.Graph, entry_point: str, before: State, tokens: Sequence[int]) -> State:
-    """Run an entry point on the next tokens, which follow those in its caches."""
+def run(
+    graph: g.Graph, entry_point: str, before: State, tokens: Sequence[int], keep_all: bool = True
+) -> State:
+    """Run an entry point on the next tokens, which follow those in its caches.
+
+    Without `keep_all`, a result is dropped once nothing can read it, so that long rows fit.
+    """
     ops, state = graph.entry_points[entry_point].ops, dict(before)
-    caches = [op.name for op in ops if isinstance(op, g.Append) and op.name in before]
-    past = len(before[caches[0]].codes) if caches else 0
-    indices = {g.TOKENS: np.array(tokens), g.POSITIONS: past + np.arange(len(tokens))}
+    caches = [op.name for op in ops if isinstance(op, g.Append)]
+    past = len(before[caches[0]].codes) if caches and caches[0] in before else 0
+    lasting = {*caches, *(name for entry in graph.entry_points.values() for name in entry.inputs)}
+    last_reader = {name: op for op in ops for name in op.inputs if name not in lasting}
     for op in ops:
-        inputs = [state.get(name) or Tensor(indices[name], Format(32)) for name in op.inputs]
-        if op.name in caches:
+        inputs = [state[name] for name in op.inputs if name in graph.ops]
+        if isinstance(op, g.Gather | g.Rotary):
+            inputs.append(Tensor(g.indices(op, tokens, past), Format(32)))
+        if isinstance(op, g.Append) and past:
             inputs.insert(0, before[op.name])
         state[op.name] = evaluate(op, inputs, graph.rounding)
+        for name in op.inputs:
+            if not keep_all and last_reader.get(name) is op:
+                state.pop(name, None)
     return state
 
 
-def trace(graph: g.Graph, *tokens: Sequence[int]) -> State:
-    """Every tensor of one sequence under teacher forcing, given the tokens of each entry point."""
+def trace(graph: g.Graph, *tokens: Sequence[int], keep_all: bool = True) -> State:
+    """Every tensor of one sequence, given the tokens of each entry point that reads any."""
+    readers = [name for name, entry in graph.entry_points.items() if g.TOKENS in entry.inputs]
+    tokens_of = dict(zip(readers, tokens, strict=True))
     state: State = {}
-    for entry_point, own in zip(graph.entry_points, tokens, strict=True):
-        state = run(graph, entry_point, state, own)
+    for entry_point in graph.entry_points:
+        state = run(graph, entry_point, state, tokens_of.get(entry_point, ()), keep_all)
     return state
 
 
 class ReferenceBackend(StepwiseBackend[State]):
     def encode(self, source: Sequence[int]) -> State:
-        return run(self.checkpoint.graph, g.ENCODE, {}, source)
+        if g.ENCODE not in self.checkpoint.graph.entry_points:
+            return {}
+        return run(self.checkpoint.graph, g.ENCODE, {}, source, keep_all=False)
 
     def decode_step(self, state: State, tokens: Sequence[int]) -> tuple[State, Array]:
-        state = run(self.checkpoint.graph, g.DECODE_STEP, state, tokens)
+        state = run(self.checkpoint.graph, g.DECODE_STEP, state, tokens, keep_all=False)
         return state, state[g.LOGITS].codes
+
+    def class_logits(self, tokens: Sequence[int]) -> Array:
+        return trace(self.checkpoint.graph, tokens, keep_all=False)[g.LOGITS].codes

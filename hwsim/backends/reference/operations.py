@@ -19,7 +19,7 @@ from hwsim.backends.reference.arithmetic import (
 )
 from hwsim.design.numerics import Rounding
 from hwsim.ir import graph as g
-from hwsim.ir.formats import MAX_TOKEN_STEP, Format, Tensor
+from hwsim.ir.formats import Format, Tensor, peak_of
 from hwsim.ir.graph import Array
 
 # Converting a weight matrix for BLAS takes far longer than one row's product with it.
@@ -27,7 +27,10 @@ _blas_weights: "WeakKeyDictionary[g.Linear, Array]" = WeakKeyDictionary()
 
 
 def evaluate(op: g.Op, inputs: Sequence[Tensor], rounding: Rounding) -> Tensor:
-    """A gather's input holds the indices, and an append's inputs are the cache and the new rows."""
+    """The last input of a gather or a rotary holds the indices into its table.
+
+    An append's inputs are the cache, if there is one yet, and the new rows.
+    """
     x, y = inputs[0], inputs[-1]
     match op:
         case g.Gather():
@@ -38,6 +41,10 @@ def evaluate(op: g.Op, inputs: Sequence[Tensor], rounding: Rounding) -> Tensor:
             return linear(op, x, rounding)
         case g.Append():
             return Tensor(np.concatenate([part.codes for part in inputs]), op.out)
+        case g.First():
+            return Tensor(x.codes[:1], op.out)
+        case g.Rotary():
+            return rotary(op, x, y.codes, rounding)
         case g.Scores():
             return scores(op, x, y, rounding)
         case g.Softmax():
@@ -56,6 +63,8 @@ def evaluate(op: g.Op, inputs: Sequence[Tensor], rounding: Rounding) -> Tensor:
             return hadamard(op, x, rounding)
         case g.TokenRange():
             return token_range(op, x, rounding)
+        case g.BlockRange():
+            return block_range(op, x, rounding)
         case _:
             assert_never(op)
 
@@ -93,18 +102,27 @@ def gather(op: g.Gather, indices: Array, rounding: Rounding) -> Tensor:
         wide(np.broadcast_to(by_row, len(op.table))[indices, None])
         for by_row in (op.multiplier, op.shift)
     )
-    rows = wide(op.table[indices]) - op.table_format.zero
+    rows = wide(op.matrix.integers(indices))
     return _narrow(rows * multiplier, shift, op.out, rounding)
 
 
 def linear_sums(op: g.Linear, x: Tensor) -> Array:
     if op not in _blas_weights:
-        _blas_weights[op] = op.weight.T.astype(np.float64) - op.weight_format.zero
-    return exact_product(x.centred, _blas_weights[op], x.format.peak * op.weight_format.peak)
+        _blas_weights[op] = op.matrix.integers().T.astype(np.float64)
+    values = x.centred
+    return exact_product(values, _blas_weights[op], max(peak_of(values), 1) * op.matrix.peak)
 
 
 def linear(op: g.Linear, x: Tensor, rounding: Rounding) -> Tensor:
     return requantize(wrap(linear_sums(op, x), op.accumulator_bits), op, rounding, x.row_scale)
+
+
+def rotary(op: g.Rotary, x: Tensor, positions: Array, rounding: Rounding) -> Tensor:
+    angles = np.tile(wide(op.table[positions]), x.codes.shape[1] // op.table.shape[1])
+    cos, sin = angles[:, 0::2], angles[:, 1::2]
+    even, odd = x.centred[:, 0::2], x.centred[:, 1::2]
+    turned = np.stack([even * cos - odd * sin, even * sin + odd * cos], axis=-1)
+    return requantize(turned.reshape(x.codes.shape), op, rounding)
 
 
 def split_heads(x: Array, heads: int) -> Array:
@@ -112,12 +130,17 @@ def split_heads(x: Array, heads: int) -> Array:
     return x.reshape(len(x), heads, -1).transpose(1, 0, 2)
 
 
+def _by_query_head(op: g.HeadProduct, x: Tensor) -> Array:
+    """Keys or values, with each head repeated for the query heads that share it."""
+    return split_heads(x.centred, op.kv_heads).repeat(op.group, axis=0)
+
+
 def _join_heads(x: Array) -> Array:
     return x.transpose(1, 0, 2).reshape(x.shape[1], -1)
 
 
 def score_sums(op: g.Scores, q: Tensor, k: Tensor) -> Array:
-    keys = split_heads(k.centred, op.heads).transpose(0, 2, 1)
+    keys = _by_query_head(op, k).transpose(0, 2, 1)
     return exact_product(split_heads(q.centred, op.heads), keys, q.format.peak * k.format.peak)
 
 
@@ -147,7 +170,7 @@ def softmax(op: g.Softmax, s: Tensor, rounding: Rounding) -> Tensor:
 
 
 def context_sums(op: g.Context, p: Tensor, v: Tensor) -> Array:
-    values = split_heads(v.centred, op.heads)
+    values = _by_query_head(op, v)
     return _join_heads(exact_product(p.centred, values, p.format.peak * v.format.peak))
 
 
@@ -185,7 +208,9 @@ def activation(op: g.Activation, x: Tensor, rounding: Rounding) -> Tensor:
     i = np.minimum(segment, segments - 1)
     slope = round_shift((table[i + 1] - table[i]) * fraction, op.segment_shift, rounding)
     bump = np.where(segment < segments, table[i] + slope, 0)
-    return requantize(np.maximum(x.centred, 0) - bump, op, rounding)
+    if op.height is None:
+        return requantize(np.maximum(x.centred, 0) - bump, op, rounding)
+    return requantize(np.where(x.centred < 0, bump - op.height, op.height - bump), op, rounding)
 
 
 def hadamard(op: g.Hadamard, x: Tensor, rounding: Rounding) -> Tensor:
@@ -199,7 +224,17 @@ def hadamard(op: g.Hadamard, x: Tensor, rounding: Rounding) -> Tensor:
 
 def token_range(op: g.TokenRange, x: Tensor, rounding: Rounding) -> Tensor:
     peak = np.abs(x.centred).max(axis=1, keepdims=True)
-    step = np.minimum(((peak * op.multiplier) >> op.shift) + 1, MAX_TOKEN_STEP)
+    step = np.minimum(((peak * op.multiplier) >> op.shift) + 1, op.largest_step)
     r, e = reciprocal(step, op.reciprocal_bits)
     y = _narrow(x.centred * r, e + op.code_shift, op.out, rounding)
     return Tensor(y.codes, op.out, (step, np.zeros_like(step)))
+
+
+def block_range(op: g.BlockRange, x: Tensor, rounding: Rounding) -> Tensor:
+    channels = np.arange(x.codes.shape[1])
+    peaks = np.maximum.reduceat(np.abs(x.centred), channels[:: op.block], axis=1)
+    by_block = np.clip(bit_length(peaks) - (op.out.bits - 1), 0, op.max_exponent(x.format))
+    exponents = by_block[:, channels // op.block]
+    return Tensor(
+        _narrow(x.centred, exponents, op.out, rounding).codes, op.out, exponents=exponents
+    )

@@ -40,14 +40,14 @@ class Layout:
         """The arrays that `op` holds."""
         held = []
         if op.matrix:
-            codes, code_format = op.matrix
+            codes, code_format = op.matrix.codes, op.matrix.format
             held.append(Constant(id(codes), codes.size, code_format.bits, is_matrix=True))
         if self.numerics is None:
             parameters = op.float_vectors() * self.graph.channels[op.name]
             return [*held, Constant(op.name, parameters, FLOAT32.bits)]
         bits = op.stored_bits(self.graph.operands(op), self.numerics)
         for name, array in op.constants.items():
-            if isinstance(array, np.ndarray) and not (op.matrix and array is op.matrix[0]):
+            if isinstance(array, np.ndarray) and not (op.matrix and array is op.matrix.codes):
                 held.append(Constant(id(array), array.size, bits[name]))
         return held
 

@@ -1,4 +1,4 @@
-"""GELU or swish, as ReLU less a residual that is interpolated in a table."""
+"""GELU or swish, as ReLU less a residual that is interpolated in a table. tanh has a `height`."""
 
 from dataclasses import dataclass
 
@@ -14,9 +14,10 @@ class Activation(Requantizing):
 
     table: Array
     segment_shift: int
+    height: int | None = None
 
     def value_peak(self, x: Operands) -> int:
-        return x[0].format.peak + peak_of(self.table)
+        return (x[0].format.peak if self.height is None else abs(self.height)) + peak_of(self.table)
 
     def stored_bits(self, x: Operands, numerics: Numerics) -> dict[str, int]:
         return super().stored_bits(x, numerics) | {"table": x[0].format.bits}

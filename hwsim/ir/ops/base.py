@@ -9,8 +9,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+
 from hwsim.design import Numerics
 from hwsim.ir.formats import MAX_SHIFT, Array, Format, dot_product_bits, peak_of, width_of
+from hwsim.ir.matrix import Matrix
 from hwsim.ir.ops.counts import Arithmetic, addition, multiplication
 
 SHIFT_BITS = MAX_SHIFT.bit_length()
@@ -23,15 +26,23 @@ class Result(NamedTuple):
     channels: int
     # A bound on the multiplier of the row scale that comes with it.
     row_scale_peak: int = 1
+    # The channels that share an exponent, if any do, and a bound on that exponent.
+    block: int | None = None
+    max_exponent: int = 0
+
+    @property
+    def scaled_format(self) -> Format:
+        """One that holds each code shifted by its block's exponent."""
+        return Format(self.format.bits + self.max_exponent) if self.block else self.format
 
 
-# The results that an operation reads, in order. Tokens and positions are not among them.
+# The results that an operation reads, in order. The model's own inputs are not among them.
 Operands = Sequence[Result]
 
 
 @dataclass(frozen=True, eq=False)
 class Operation(ABC):
-    """`name` also names the result. `inputs` are names of results, `TOKENS` or `POSITIONS`.
+    """`name` also names the result. `inputs` are names of results, or of the model's own inputs.
 
     The constants of the arithmetic follow `out`. A keyword-only field describes the model instead.
     A field that is added later needs a default, which older checkpoints then take.
@@ -48,12 +59,17 @@ class Operation(ABC):
 
     @property
     def constants(self) -> dict[str, Any]:
-        """By their names in docs/numerics.md."""
-        _name, _inputs, _out, *own = (each.name for each in fields(self) if not each.kw_only)
-        return {key: getattr(self, key) for key in own}
+        """By their names in docs/numerics.md. One that is at its default is left out."""
+        _name, _inputs, _out, *own = (each for each in fields(self) if not each.kw_only)
+        values = ((each, getattr(self, each.name)) for each in own)
+        return {
+            each.name: value
+            for each, value in values
+            if isinstance(value, np.ndarray) or value != each.default
+        }
 
     @property
-    def matrix(self) -> tuple[Array, Format] | None:
+    def matrix(self) -> Matrix | None:
         """Its weights or its embedding table."""
         return None
 
@@ -74,7 +90,7 @@ class Operation(ABC):
 
     @abstractmethod
     def stored_bits(self, x: Operands, numerics: Numerics) -> dict[str, int]:
-        """The packed width of each array but its `matrix`."""
+        """The packed width of each array but those of its `matrix`."""
 
     @abstractmethod
     def element_arithmetic(self, x: Operands, numerics: Numerics) -> Arithmetic:
@@ -91,6 +107,22 @@ class Operation(ABC):
     def float_vectors(self) -> int:
         """The float model's parameters for each channel, apart from its `matrix`."""
         return 0
+
+
+class Moving(Operation):
+    """An operation that copies rows, and computes nothing."""
+
+    def largest_intermediate(self, x: Operands) -> int:
+        return x[0].format.peak
+
+    def stored_bits(self, x: Operands, numerics: Numerics) -> dict[str, int]:
+        return {}
+
+    def element_arithmetic(self, x: Operands, numerics: Numerics) -> Arithmetic:
+        return Arithmetic()
+
+    def float_arithmetic(self) -> Arithmetic:
+        return Arithmetic()
 
 
 class Scaling(Operation):
@@ -140,7 +172,12 @@ class Product(Scaling):
     accumulator_bits: int
 
     @abstractmethod
-    def operand_formats(self, x: Operands) -> tuple[Format, Format]: ...
+    def operand_formats(self, x: Operands) -> tuple[Format, Format]:
+        """Those of the codes that are multiplied."""
+
+    def scaled_formats(self, x: Operands) -> tuple[Format, Format]:
+        """Those of the codes with their blocks' scales."""
+        return self.operand_formats(x)
 
     @abstractmethod
     def dot_length(self, x: Operands, keys: int) -> int: ...
@@ -151,7 +188,7 @@ class Product(Scaling):
 
     def worst_case_bits(self, x: Operands, keys: int) -> int:
         """The accumulator width that no operands of these formats can overflow."""
-        return dot_product_bits(*self.operand_formats(x), self.dot_length(x, keys))
+        return dot_product_bits(*self.scaled_formats(x), self.dot_length(x, keys))
 
     def provable_bits(self, x: Operands, keys: int) -> int:
         """The accumulator width that no input can overflow, given the constants."""
@@ -171,11 +208,22 @@ class HeadProduct(Product):
     accumulator_bits: int
     multiplier: Array
     shift: Array
+    # The query heads that share one head of keys and values.
+    group: int = 1
     # Whether the keys or values are the source's, from an earlier entry point, or the rows' own.
     cross: bool = field(default=False, kw_only=True)
 
     def operand_formats(self, x: Operands) -> tuple[Format, Format]:
         return x[0].format, x[1].format
+
+    @property
+    def kv_heads(self) -> int:
+        return self.heads // self.group
+
+    def fits(self, x: Operands) -> bool:
+        if self.group < 1 or self.heads < 1 or self.heads % self.group:
+            return False
+        return x[1].channels % self.kv_heads == 0
 
 
 def _scale_bits(numerics: Numerics) -> int:

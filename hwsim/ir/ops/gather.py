@@ -1,9 +1,11 @@
-"""Looks up a row of a table for each token or position."""
+"""Looks up a row of a table for each token, position or segment."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from hwsim.design import Numerics
+from hwsim.design.blocks import BlockScaling
 from hwsim.ir.formats import Array, Format
+from hwsim.ir.matrix import Matrix
 from hwsim.ir.ops.base import Operands, Result, Scaling
 from hwsim.ir.ops.counts import Arithmetic
 
@@ -16,10 +18,16 @@ class Gather(Scaling):
     table_format: Format
     multiplier: Array
     shift: Array
+    block_scales: Array | None = None
+    block: int | None = None
+    block_scaling: BlockScaling | None = None
+    # In the table of segments: the token that ends the first text of a pair.
+    separator: int | None = field(default=None, kw_only=True)
 
     @property
-    def matrix(self) -> tuple[Array, Format]:
-        return self.table, self.table_format
+    def matrix(self) -> Matrix:
+        scales = self.block_scales, self.block, self.block_scaling
+        return Matrix(self.table, self.table_format, *scales)
 
     def result(self, x: Operands) -> Result:
         return Result(self.out, self.table.shape[1])
@@ -32,10 +40,10 @@ class Gather(Scaling):
         return len(self.table)
 
     def value_peak(self, x: Operands) -> int:
-        return self.table_format.peak
+        return self.matrix.peak
 
     def element_arithmetic(self, x: Operands, numerics: Numerics) -> Arithmetic:
-        return self.requantizer_arithmetic(self.table_format.bits, numerics)
+        return self.requantizer_arithmetic(self.matrix.scaled_format.bits, numerics)
 
     def float_arithmetic(self) -> Arithmetic:
         return Arithmetic()

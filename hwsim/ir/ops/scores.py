@@ -16,7 +16,7 @@ class Scores(HeadProduct):
 
     def fits(self, x: Operands) -> bool:
         queries, keys = x
-        return queries.channels == keys.channels and queries.channels % self.heads == 0
+        return super().fits(x) and queries.channels == keys.channels * self.group
 
     def value_peak(self, x: Operands) -> int:
         return 1 << (self.accumulator_bits - 1)

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from hwsim.design import Numerics
-from hwsim.ir.formats import MAX_TOKEN_STEP
 from hwsim.ir.ops.base import Operands, Operation, Result
 from hwsim.ir.ops.counts import Arithmetic, addition, multiplication
 
@@ -16,9 +15,14 @@ class TokenRange(Operation):
     shift: int
     code_shift: int
     reciprocal_bits: int
+    step_bits: int = 8
+
+    @property
+    def largest_step(self) -> int:
+        return (1 << self.step_bits) - 1
 
     def result(self, x: Operands) -> Result:
-        return Result(self.out, x[0].channels, MAX_TOKEN_STEP)
+        return Result(self.out, x[0].channels, self.largest_step)
 
     def largest_intermediate(self, x: Operands) -> int:
         return x[0].format.peak * self.multiplier
@@ -31,7 +35,7 @@ class TokenRange(Operation):
         return addition(bits) + multiplication(bits, r) + addition(bits + r)
 
     def row_arithmetic(self, x: Operands) -> Arithmetic:
-        return addition(MAX_TOKEN_STEP.bit_length()) * self.reciprocal_bits
+        return addition(self.step_bits) * self.reciprocal_bits
 
     def float_arithmetic(self) -> None:
         return None

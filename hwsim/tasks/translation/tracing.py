@@ -99,7 +99,7 @@ def trace(checkpoint: Checkpoint | str | Path, text: str) -> Trace:
     [source] = checkpoint.tokenize([text])
     translation = translate(checkpoint, [text])
     output = list(translation.outputs[0].tokens)
-    read = [checkpoint.generation.start, *output[:-1]]
+    read = checkpoint.generation.decoder_input(source, output)
     encoded = executor.run(checkpoint.graph, g.ENCODE, {}, source)
     results = executor.run(checkpoint.graph, g.DECODE_STEP, encoded, read)
 

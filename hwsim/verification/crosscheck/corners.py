@@ -53,7 +53,7 @@ def design_cases(design: Design, seed: int) -> list[Case]:
         rows=5,
         tile_inputs=machine.rows,
         outputs=machine.columns + 1,
-        max_inputs=machine.max_dot_length,
+        max_inputs=machine.dot_length,
         multiplier_bits=numerics.multiplier_bits,
     )
     unsigned = Format(numerics.probability_bits or x.bits, signed=False)

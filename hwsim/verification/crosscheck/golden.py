@@ -21,7 +21,7 @@ def sentence_cases(
 ) -> list[Case]:
     """`ops` as they translate `source` into `output`. A decoder row is one step."""
     graph, model = checkpoint.graph, golden_model(checkpoint)
-    read = [checkpoint.generation.start, *output[:-1]]
+    read = checkpoint.generation.decoder_input(source, output)
     scales = model.row_scales(list(source), read)
     results = {
         name: _tensor(codes, graph.ops[name].out, scales.get(name))

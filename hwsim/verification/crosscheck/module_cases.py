@@ -30,10 +30,10 @@ def envelope(ports: PortMap, design: Design, widths: Mapping[str, Any]) -> Envel
     weight = Format(numerics.weight_bits, ports.weights.signed)
     bits = {name: lanes.get(name, (0, 0))[1] for name in ("bias", "multiplier", "shift")}
 
-    outputs, steps = max(machine.columns, 2), widths["max_length"] or machine.max_dot_length
+    outputs, steps = max(machine.columns, 2), widths["max_length"] or machine.dot_length
     tile_rows = machine.rows if ports.dataflow == "output_stationary" else 1
     rows = tile_rows * ceil(max(ceil(_RESULTS / outputs), 3) / tile_rows)
-    inputs = machine.max_dot_length
+    inputs = machine.dot_length
     if not (ports.accumulates or (ports.partial_sums.data and not bits["bias"])):
         inputs = min(inputs, machine.rows)
     if ports.dataflow == "weight_stationary":

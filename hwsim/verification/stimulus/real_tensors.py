@@ -39,7 +39,7 @@ def source_tokens(checkpoint: Checkpoint) -> list[int]:
 def golden_trace(checkpoint: Checkpoint) -> Trace:
     """`SENTENCE`, and the first tokens of its translation."""
     model, source = golden_model(checkpoint), source_tokens(checkpoint)
-    state, tokens = model.encode(source), [checkpoint.generation.start]
+    state, tokens = model.encode(source), list(checkpoint.generation.opening(source))
     while len(tokens) < min(DECODER_TOKENS, checkpoint.generation.max_length):
         logits, state = model.decode_step(state, tokens[-1])
         tokens.append(hwsim_golden.argmax(logits[0]))

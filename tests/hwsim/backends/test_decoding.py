@@ -20,7 +20,7 @@ NEVER = 1e-30
 
 def search(table, beam, **generation):
     """`table` gives the probabilities of END, A and B after each prefix, or else under None."""
-    searching = Search(replace(GENERATION, **generation), 1, beam, hash_logits=True)
+    searching = Search(replace(GENERATION, **generation), [1], beam, hash_logits=True)
     while searching.live:
         rows = [[*table.get(h.tokens[1:], table.get(None)), NEVER] for h in searching.live]
         searching.advance_on_logits((np.log2(rows) * 2**16).round().astype(np.int32), 16)
@@ -105,7 +105,7 @@ def test_ties_go_to_the_earlier_hypothesis_then_the_lower_token():
 
 @pytest.mark.parametrize("hash_logits", [True, False])
 def test_the_digest_is_of_little_endian_int32(hash_logits):
-    searching = Search(GENERATION, 1, 1, hash_logits)
+    searching = Search(GENERATION, [1], 1, hash_logits)
     searching.advance_on_logits(np.array([[258, -1, 0, 1]], np.int64), 16)
     digest = hashlib.sha256(bytes.fromhex("02010000 ffffffff 00000000 01000000")).digest()
     assert searching.output().digest == (digest if hash_logits else None)

@@ -52,7 +52,7 @@ def test_an_operation_takes_the_default_of_a_field_that_its_file_lacks(tmp_path)
 
 
 def newer(manifest, tensors):
-    manifest["format"] = 2
+    manifest["format"] = 3
 
 
 def without_a_tensor(manifest, tensors):
@@ -94,7 +94,7 @@ def garbled_tokenizer(manifest, tensors):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (newer, "format 2.*upgrade"),
+        (newer, "format 3.*upgrade"),
         (without_a_tensor, "damaged.*encoder.0.self.q/weight"),
         (overflowing, "encoder.0.self.q has an intermediate wider than 63 bits"),
         (misshapen, "encoder.0.self.q has constants that do not fit"),

@@ -55,7 +55,7 @@ def test_the_integer_search_follows_the_same_settings(early_stopping, length_pen
     settings = {"early_stopping": early_stopping, "length_penalty": length_penalty}
     model = talkative_model("marian", tmp_path, suppress_tokens=[7], **settings)
     [source] = model.tokenizer.encode(["No."])
-    search = Search(model.generation, len(source), 3, hash_logits=False)
+    search = Search(model.generation, source, 3, hash_logits=False)
     while search.live:
         logits = torch.stack([float_logits(model, source, h.tokens)[-1] for h in search.live])
         search.advance_on_logits((logits * 2**16 / math.log(2)).round().int().numpy(), 16)
