@@ -66,7 +66,8 @@ class Checkpoint:
         return f"<Checkpoint {self.origin.get('model')} {self.numerics.name}>"
 
     def tokenize(self, lines: Sequence[str]) -> list[list[int]]:
-        return self.tokenizer.encode_lines(lines, self.generation.max_length, numbered=True)
+        limit, task = self.generation.max_length, self.architecture.task
+        return self.tokenizer.encode_lines(lines, limit, numbered=True, task=task)
 
     def contents(self) -> tuple[dict[str, Any], dict[str, Array]]:
         """The manifest and the tensors, as the file holds them."""

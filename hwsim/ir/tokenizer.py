@@ -20,6 +20,7 @@ _DEFAULT_SETTINGS = {
     "unk_token": "<unk>",
     "pad_token": "<pad>",
     "added_tokens_decoder": {},
+    "split_special_tokens": False,
 }
 
 
@@ -27,7 +28,8 @@ _DEFAULT_SETTINGS = {
 class Tokenizer:
     """docs/numerics.md lists the `files` of each `kind`.
 
-    A special token's spelling, such as </s>, is that token in the prefix, and text in a sentence.
+    A special token's spelling, such as </s>, is that token in the prefix and in a language model's
+    text. In a sentence to translate or classify it is ordinary text.
     """
 
     kind: TokenizerKind
@@ -38,23 +40,54 @@ class Tokenizer:
         """The model's input for each sentence, with the prefix and the special tokens."""
         return [self._codec.encode(self.prefix, _one_line(text), "source") for text in sentences]
 
-    def encode_lines(self, lines: Sequence[str], limit: int, numbered: bool) -> list[list[int]]:
-        """As `encode`, but a blank line has no tokens, and one of over `limit` is refused.
+    def encode_lines(
+        self, lines: Sequence[str], limit: int, numbered: bool, task: str = "translation"
+    ) -> list[list[int]]:
+        """The model's input for each line. A blank one has none, and one over `limit` is refused.
 
+        A language model's line is a prompt. A classifier's is one text, or two with a tab between.
         The message gives the line's number if the lines are `numbered` as the user knows them.
         """
         if isinstance(lines, str):
             raise InputError("the sentences are one string: give a list, with one sentence in each")
         check_lines(lines, "the sentences")
+        cure = "put one sentence on each line" if task == "translation" else "shorten it"
         encoded = []
         for number, line in enumerate(lines, start=1):
-            tokens = self.encode([line])[0] if line.strip() else []
-            if len(tokens) > limit:
-                which = f"line {number}" if numbered else f"the line that starts {line[:40]!r}"
-                raise InputError(
-                    f"{which} has {len(tokens)} tokens, and this model takes at most {limit}: "
-                    "put one sentence on each line"
+            which = f"line {number}" if numbered else f"the line that starts {line[:40]!r}"
+            if not line.strip():
+                tokens = []
+            elif task == "language_model":
+                tokens = self.encode_text(line)
+            elif task == "classification":
+                tokens = self._encode_pair(
+                    which, [text for text in line.split("\t") if text.strip()]
                 )
+            else:
+                (tokens,) = self.encode([line])
+            _check_length(which, tokens, limit, cure)
+            encoded.append(tokens)
+        return encoded
+
+    def encode_text(self, text: str) -> list[int]:
+        """A language model's tokens for a whole text, with its white space as it stands."""
+        return self._pipeline.encode_verbatim(text)
+
+    def encode_prompts(self, prompts: Sequence[str], limit: int) -> list[list[int]]:
+        return self.encode_lines(prompts, limit, numbered=True, task="language_model")
+
+    def encode_pairs(self, examples: Sequence[Sequence[str]], limit: int) -> list[list[int]]:
+        """A classifier's input for each example, which is a list of one text or two.
+
+        A blank example has no tokens, and one of over `limit` is refused.
+        """
+        check_lines((max(texts, key=len, default="") for texts in examples), "the examples")
+        encoded = []
+        for number, texts in enumerate(examples, start=1):
+            if isinstance(texts, str):
+                raise InputError(f"example {number} is a string: give a list of one text or two")
+            tokens = self._encode_pair(f"example {number}", texts)
+            _check_length(f"example {number}", tokens, limit, "shorten it, or leave it out")
             encoded.append(tokens)
         return encoded
 
@@ -75,13 +108,34 @@ class Tokenizer:
                 texts = [text.replace(spaced, spaced.strip()) for text in texts]
         return [_one_line(text) for text in texts]
 
+    def decode_text(self, tokens: Sequence[int]) -> str:
+        """The text that `tokens` add to a prompt, with its white space and no special tokens."""
+        return self._pipeline.decode_continuation(tokens)
+
+    def _encode_pair(self, which: str, texts: Sequence[str]) -> list[int]:
+        if len(texts) > 2:
+            raise InputError(f"{which} has {len(texts)} texts: give one, or two with a tab between")
+        lines = [_one_line(text) for text in texts]
+        return self._pipeline.encode_pair(*lines) if any(lines) else []
+
     @cached_property
     def _settings(self) -> dict[str, Any]:
         return _DEFAULT_SETTINGS | dict(json.loads(self.files.get("tokenizer_config.json", "{}")))
 
     @cached_property
     def _codec(self) -> "_Marian | _Pipeline":
-        return (_Marian if self.kind == "marian" else _Pipeline)(self.files, self._settings)
+        return _Marian(self.files, self._settings) if self.kind == "marian" else self._pipeline
+
+    @cached_property
+    def _pipeline(self) -> "_Pipeline":
+        return _Pipeline(self.files, self._settings)
+
+
+def _check_length(which: str, tokens: list[int], limit: int, cure: str) -> None:
+    if len(tokens) > limit:
+        raise InputError(
+            f"{which} has {len(tokens)} tokens, and this model takes at most {limit}: {cure}"
+        )
 
 
 def _one_line(text: str) -> str:
@@ -95,8 +149,11 @@ class _Pipeline:
     def __init__(self, files: dict[str, bytes], settings: dict[str, Any]) -> None:
         from tokenizers import Tokenizer
 
-        self._decoder = Tokenizer.from_buffer(files["tokenizer.json"])
-        self.unknown: Any = self._decoder.token_to_id(settings["unk_token"])
+        self._verbatim = Tokenizer.from_buffer(files["tokenizer.json"])
+        self._verbatim.no_truncation()
+        self._verbatim.no_padding()
+        self._splits_specials = settings["split_special_tokens"]
+        self.unknown: Any = self._verbatim.token_to_id(settings["unk_token"])
         pipeline = json.loads(files["tokenizer.json"]) | {"truncation": None, "padding": None}
         self._specials: set[str] = set()
         self._is_unigram = "unk_id" in pipeline["model"]
@@ -113,13 +170,25 @@ class _Pipeline:
         self._encoder = Tokenizer.from_str(json.dumps(pipeline))
 
     def encode(self, prefix: str, text: str, side: str) -> list[int]:
-        self._encoder.encode_special_tokens = not self._is_unigram  # Pickling resets it.
         for special in self._specials:
             prefix = prefix.replace(special, "\n" + special)
-        return list(self._encoder.encode(prefix + text).ids)
+        return self.encode_pair(prefix + text)
+
+    def encode_pair(self, first: str, second: str = "") -> list[int]:
+        self._encoder.encode_special_tokens = not self._is_unigram  # Pickling resets it.
+        return list(self._encoder.encode(first, second or None).ids)
+
+    def encode_verbatim(self, text: str) -> list[int]:
+        self._verbatim.encode_special_tokens = self._splits_specials
+        return list(self._verbatim.encode_batch_fast([text])[0].ids)
 
     def decode(self, tokens: Sequence[int]) -> str:
-        return str(self._decoder.decode(list(tokens)))
+        return str(self._verbatim.decode(list(tokens)))
+
+    def decode_continuation(self, tokens: Sequence[int]) -> str:
+        # Some decoders drop a space at the start of a text, so a word stands in for the prompt.
+        word = self._verbatim.encode("a", add_special_tokens=False).ids
+        return self.decode([*word, *tokens]).removeprefix(self.decode(word))
 
 
 class _Marian:

@@ -11,8 +11,10 @@ from torch.nn.utils.rnn import pad_sequence
 from hwsim import progress
 from hwsim.cache import cached_json, fingerprint
 from hwsim.ir.generation import BeamSearch, Candidate, candidate_count
-from hwsim.models.forward import Example
+from hwsim.ir.graph import SEGMENTS
+from hwsim.models.forward import Example, Rows
 from hwsim.models.loading import Model
+from hwsim.models.network import Gather
 
 _TOKENS_PER_BATCH = 4096
 _ROWS_PER_BATCH = 128
@@ -49,21 +51,58 @@ def float_examples(model: Model, sentences: Sequence[str]) -> list[Example]:
     """Each sentence with the float model's own translation as the decoder's input."""
     sources = [source for source in model.tokenize(sentences) if source]
     outputs = decode_float(model, sources)
-    start = model.generation.start
-    return [
-        (source, [start, *output[:-1]]) for source, output in zip(sources, outputs, strict=True)
-    ]
+    pairs = zip(sources, outputs, strict=True)
+    return [(source, model.generation.decoder_input(source, output)) for source, output in pairs]
 
 
 @torch.inference_mode()
 def float_logits(model: Model, source: Sequence[int], decoder_tokens: Sequence[int]) -> Tensor:
-    """The logits after each decoder token, under teacher forcing."""
-    ids = {"input_ids": torch.tensor([source]), "decoder_input_ids": torch.tensor([decoder_tokens])}
+    """The logits after each decoder token. A language model's `source` is empty."""
+    ids = {"input_ids": torch.tensor([decoder_tokens])}
+    if model.task == "translation":
+        ids = {"input_ids": torch.tensor([source]), "decoder_input_ids": ids["input_ids"]}
     logits: Tensor = model.module(**ids, use_cache=False).logits[0]
     return logits
 
 
-def _batches(sources: list[list[int]], beam: int) -> list[list[int]]:
+@torch.inference_mode()
+def float_class_logits(model: Model, sequences: Sequence[Sequence[int]]) -> Tensor:
+    """`[sequences, labels]`. An empty sequence is not run, and its logits are 0."""
+    logits = torch.zeros(len(sequences), len(model.labels))
+    tables = [node for node in model.network.of_kind(Gather) if node.inputs == (SEGMENTS,)]
+    with progress.bar("float32", sum(map(bool, sequences)), "example") as bar:
+        for batch in _batches(sequences, beam=1):
+            rows = Rows([sequences[i] for i in batch], "cpu")
+            inputs = {"input_ids": rows.padded(rows.tokens), "attention_mask": rows.present}
+            if tables:
+                inputs["token_type_ids"] = rows.padded(rows.indices(tables[0]))
+            logits[batch] = model.module(**inputs).logits
+            bar.update(len(batch))
+    return logits
+
+
+@torch.inference_mode()
+def continue_float(
+    model: Model, prompts: Sequence[Sequence[int]], max_new_tokens: int
+) -> list[list[int]]:
+    """The tokens that greedy search adds to each prompt. An empty prompt gets none."""
+    outputs = []
+    for prompt in progress.track(prompts, "float32", "prompt"):
+        steps = model.generation.step_limit(len(prompt), max_new_tokens)
+        output: list[int] = []
+        unread, cache = list(prompt), None
+        while unread and len(output) < steps:
+            step = model.module(
+                input_ids=torch.tensor([unread]), cache=cache, use_cache=True, logits_to_keep=1
+            )
+            token, cache = int(step.logits[0, -1].argmax()), step.cache
+            output.append(token)
+            unread = [] if token in model.generation.ends else [token]
+        outputs.append(output)
+    return outputs
+
+
+def _batches(sources: Sequence[Sequence[int]], beam: int) -> list[list[int]]:
     """Indices of sources of like length."""
     batches: list[list[int]] = [[]]
     for i in sorted((i for i, s in enumerate(sources) if s), key=lambda i: len(sources[i])):
@@ -81,7 +120,7 @@ def _run(model: Model, sources: list[list[int]], searches: list[BeamSearch]) -> 
     mask = torch.arange(ids.shape[1]) < torch.tensor([len(source) for source in sources])[:, None]
     memory = model.module.get_encoder()(input_ids=ids, attention_mask=mask).last_hidden_state
     width = searches[0].beam
-    tokens = torch.full((len(sources), 1), model.generation.start)
+    tokens = torch.tensor([search.live[0].tokens for search in searches])
     rows = list(range(len(sources)))  # The batch row of each live hypothesis.
     cache: Any = None
     while searches:

@@ -1,9 +1,9 @@
 """A model's generation settings: those that hwsim follows, and those that it only names."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from hwsim.design.limits import MAX_TOKENS
 from hwsim.errors import InputError
 from hwsim.ir.generation import Generation
 
@@ -35,15 +35,34 @@ _NOT_FOLLOWED = {
     "token_healing": False,
     "watermarking_config": None,
 }
+# A ban would change a language model's perplexity, so only translation follows these.
+_FOLLOWED_IN_TRANSLATION = {"bad_words_ids": [], "forced_bos_token_id": None, "suppress_tokens": []}
 
 
-def read_generation(
-    name: str | Path, config: Any, settings: dict[str, Any], vocabulary: int
+def no_generation(max_length: int) -> Generation:
+    """That of a classifier, or of a model that is only costed."""
+    return Generation(start=None, end=None, banned=(), forced_first=None, max_length=max_length)
+
+
+def language_model_generation(
+    settings: dict[str, Any], vocabulary: int, max_length: int
+) -> Generation:
+    given = {key: value for key, value in settings.items() if value is not None}
+    ends = [token for token in _ends(given) if 0 <= token < vocabulary]
+    return replace(
+        no_generation(max_length),
+        end=ends[0] if ends else None,
+        more_ends=tuple(ends[1:]),
+        ignored=tuple(_ignored(given, _NOT_FOLLOWED | _FOLLOWED_IN_TRANSLATION)),
+    )
+
+
+def translation_generation(
+    name: str | Path, settings: dict[str, Any], vocabulary: int, max_length: int
 ) -> Generation:
     given = {key: value for key, value in settings.items() if value is not None}
     start = given.get("decoder_start_token_id", given.get("bos_token_id"))
-    end = given.get("eos_token_id", [])
-    ends = end if isinstance(end, list) else [end]
+    ends = _ends(given)
     if start is None or len(ends) != 1:
         raise InputError(f"{name} needs decoder_start_token_id and one eos_token_id in its config")
     # transformers lets suppress_tokens ban the end token, but not bad_words_ids.
@@ -51,7 +70,7 @@ def read_generation(
     if any(len(word) != 1 for word in bad_words):
         raise InputError(f"{name} bans whole phrases in bad_words_ids: ban single tokens only")
     banned = {word[0] for word in bad_words} | set(given.get("suppress_tokens", []))
-    ignored = [f"{k}={given[k]}" for k, idle in _NOT_FOLLOWED.items() if given.get(k, idle) != idle]
+    ignored = _ignored(given, _NOT_FOLLOWED)
     if banned and not given.get("renormalize_logits"):
         ignored.append("renormalize_logits=False")
     length_penalty = float(given.get("length_penalty", 1))
@@ -65,8 +84,17 @@ def read_generation(
         end=ends[0],
         banned=tuple(sorted(token for token in banned if 0 <= token < vocabulary)),
         forced_first=given.get("forced_bos_token_id"),
-        max_length=min(getattr(config, "max_position_embeddings", MAX_TOKENS), MAX_TOKENS),
+        max_length=max_length,
         length_penalty=length_penalty,
         early_stopping=given.get("early_stopping", False),
         ignored=tuple(ignored),
     )
+
+
+def _ends(given: dict[str, Any]) -> list[int]:
+    end = given.get("eos_token_id", [])
+    return end if isinstance(end, list) else [end]
+
+
+def _ignored(given: dict[str, Any], idle_values: dict[str, Any]) -> list[str]:
+    return [f"{k}={given[k]}" for k, idle in idle_values.items() if given.get(k, idle) != idle]

@@ -1,44 +1,48 @@
 """Finds a model by Hugging Face name or in a folder. No code or pickle of the model's is run."""
 
-import json
 import os
-import pickle
 import re
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import torch
 import transformers
-from transformers.utils import cached_file
 
 from hwsim import defaults
 from hwsim.cache import fingerprint
 from hwsim.errors import InputError
-from hwsim.ir.checkpoint import Architecture
+from hwsim.ir.checkpoint import Architecture, TaskName
 from hwsim.ir.generation import Generation
-from hwsim.ir.graph import TOKENS
+from hwsim.ir.graph import LOGITS, TOKENS
 from hwsim.ir.tokenizer import Tokenizer
 from hwsim.models import text
-from hwsim.models.families import marian, t5
-from hwsim.models.generation import read_generation
+from hwsim.models.config import TASKS, config_file, explained, one_file, read_settings
+from hwsim.models.families import FAMILIES, auto_class, length_limit
+from hwsim.models.generation import language_model_generation, no_generation, translation_generation
 from hwsim.models.languages import parse_pair
 from hwsim.models.network import Gather, Network
 
-FAMILIES: dict[str, ModuleType] = {"t5": t5, "marian": marian, "bart": marian}
-_WHAT_IS_TAKEN = "a Hugging Face name, or a folder that save_pretrained wrote"
 # The float32 weights, and as much again to work in.
 _BYTES_PER_PARAMETER = 8
+# What files often hold and the model does not read: an old mask, RoBERTa's unused pooler, and the
+# heads of pre-training.
+_LEFTOVER_WEIGHTS = {
+    "gpt2": r"\.attn\.masked_bias$",
+    "bert": r"^cls\.",
+    "distilbert": r"^vocab_",
+    "roberta": r"^roberta\.pooler\.|^lm_head\.",
+}
+_CLASSIFIER_WEIGHT = re.compile(r"classifier\.|\.pooler\.")
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """A float model, set up for one language pair. `module` is Hugging Face's own."""
+    """A float model. `module` is Hugging Face's own, and `pair` is empty unless it translates."""
 
     name: str
     revision: str | None
@@ -50,7 +54,16 @@ class Model:
     module: Any
 
     def __repr__(self) -> str:
-        return f"<Model {self.name} {self.pair}: {self.parameters:,} parameters>"
+        return f"<Model {self.name} {self.pair or self.task}: {self.parameters:,} parameters>"
+
+    @property
+    def task(self) -> TaskName:
+        return self.architecture.task
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """A classifier's names for its labels, in the order of the logits."""
+        return _labels(self.module.config)
 
     @property
     def source_language(self) -> str:
@@ -61,9 +74,19 @@ class Model:
         """How many there are, with a tied table counted once."""
         return sum(parameter.numel() for parameter in self.module.parameters())
 
+    def check_context(self, tokens: int) -> None:
+        """Refuse a context that is longer than the model's limit, and name what sets that."""
+        most, option = length_limit(self.module.config)
+        if tokens > most:
+            raise InputError(
+                f"a context of {tokens:,} tokens is beyond the {option} of {self.name}: "
+                f"give at most {most:,}"
+            )
+
     def tokenize(self, lines: Sequence[str]) -> list[list[int]]:
         """Each line's tokens, and none for a blank one. Refuses one that the model cannot take."""
-        sources = self.tokenizer.encode_lines(lines, self.generation.max_length, numbered=False)
+        limit = self.generation.max_length
+        sources = self.tokenizer.encode_lines(lines, limit, numbered=False, task=self.task)
         table = next(n.table for n in self.network.of_kind(Gather) if n.inputs == (TOKENS,))
         for line, source in zip(lines, sources, strict=True):
             if max(source, default=0) >= len(table):
@@ -75,7 +98,7 @@ class Model:
 
     @cached_property
     def digest(self) -> str:
-        """A hash of all that decides the float translations."""
+        """A hash of all that decides the float model's outputs."""
         config = self.module.config.to_dict()
         settings = {k: v for k, v in config.items() if k[0] != "_" and "version" not in k}
         arrays = (t.detach().numpy() for t in (*self.module.parameters(), *self.module.buffers()))
@@ -95,46 +118,111 @@ def resolve_pair(name: str | Path, pair: str | None) -> str:
 
 def check_model(name: str | Path, pair: str | None = None) -> None:
     """Refuse an unsupported model or pair before the weights are fetched."""
-    _config_and_prefix(name, resolve_pair(name, pair))
+    _config_pair_and_prefix(name, pair)
 
 
 def read_config(name: str | Path) -> Any:
     """The config of a supported model. `name` may also be the path of a config file."""
-    if not isinstance(name, str | os.PathLike):
-        raise InputError(f"a {type(name).__name__} is not taken as a model: give {_WHAT_IS_TAKEN}")
-    if Path(name).is_file() and Path(name).suffix != ".json":
-        raise _one_file(name)
-    with _reading(name):
-        settings, _ = transformers.PreTrainedConfig.get_config_dict(str(name))
-    if not settings:
-        raise InputError(f"{name} has no config.json: give a folder written by save_pretrained")
-    if (family := settings.get("model_type")) is None:
-        raise InputError(f"{name} has no model_type in its config: add {' or '.join(FAMILIES)}")
-    if family not in FAMILIES:
-        raise InputError(
-            f"{name} is a {family} model, which is not supported: use one of {', '.join(FAMILIES)}"
-        )
+    read_settings(name)
     with _reading(name):
         config = transformers.AutoConfig.from_pretrained(str(name), trust_remote_code=False)
-    architecture = FAMILIES[family].architecture(config)
-    if min(architecture.encoder_layers, architecture.decoder_layers) < 1:
+        architecture = FAMILIES[config.model_type].architecture(config)
+        most, option = length_limit(config)
+    if most < 1:
+        raise InputError(f"the {option} of {name} leaves room for no token: raise it")
+    layers = (architecture.encoder_layers, architecture.decoder_layers)
+    if architecture.task == "translation" and min(layers) < 1:
         raise InputError(f"{name} lacks an encoder or a decoder: give each at least one layer")
+    if max(layers) < 1:
+        raise InputError(f"{name} has no layers: give it at least one layer")
     return config
+
+
+def model_limit(name: str | Path) -> int:
+    """The most tokens that the model can read, from its config alone."""
+    return length_limit(read_config(name))[0]
+
+
+def model_labels(name: str | Path) -> tuple[str, ...]:
+    """A classifier's labels, from its config alone."""
+    return _labels(read_config(name))
+
+
+def load_tokenizer(name: str | Path, pair: str | None = None) -> Tokenizer:
+    """The model's tokenizer. No weights are fetched."""
+    config, _, prefix = _config_pair_and_prefix(name, pair)
+    with _reading(name):
+        return text.read_tokenizer(str(name), config, prefix)
 
 
 def load_model(name: str | Path = defaults.MODEL, pair: str | None = None) -> Model:
     """Read a float model by its Hugging Face name or from a folder, and check that it is sound.
 
-    By default `pair` is the model's own.
+    `pair` is for a translation model, and by default is the model's own.
     """
-    pair = resolve_pair(name, pair)
-    config, prefix = _config_and_prefix(name, pair)
+    config, pair, prefix = _config_pair_and_prefix(name, pair)
     _check_memory(name, config)
     with _reading(name):
         tokenizer = text.read_tokenizer(str(name), config, prefix)
-        tokenizer.encode(["a"])  # Its files are parsed on first use.
-        text.warn_of_another_pair(str(name), pair, prefix)
-        module, loading = transformers.AutoModelForSeq2SeqLM.from_pretrained(
+        if pair:
+            text.warn_of_another_pair(str(name), pair, prefix)
+    module = _read_module(name, config)
+    with _reading(name):
+        if TASKS[config.model_type] == "classification":
+            module.config.segment_separator = text.segment_separator(str(name))
+        model = model_of(module, _short_name(name))
+        generation = _read_generation(name, model, pair)
+    generation.note_ignored()
+    revision = None if Path(name).is_dir() else config_file(name).parent.name
+    return replace(model, revision=revision, pair=pair, generation=generation, tokenizer=tokenizer)
+
+
+def model_without_weights(name: str | Path) -> Model:
+    """The model that a config describes, with tensors that have shapes and no values."""
+    config = read_config(name)
+    module = _without_weights(name, config)
+    if not getattr(config, "scale_decoder_outputs", True):
+        # This is how transformers records that a T5 config asks for a table of its own.
+        module.lm_head.weight = torch.nn.Parameter(module.lm_head.weight.clone())
+    if config.model_type == "marian":
+        module.get_decoder().embed_positions = module.get_encoder().embed_positions
+    return model_of(module, _short_name(name))
+
+
+def network_without_weights(name: str | Path) -> Network:
+    return model_without_weights(name).network
+
+
+def model_of(module: Any, name: str) -> Model:
+    """A transformers module as a model with no tokenizer and no generation settings."""
+    config, family = module.config, FAMILIES[module.config.model_type]
+    weights = module.eval().requires_grad_(False).state_dict(keep_vars=True)
+    return Model(
+        name=name,
+        revision=None,
+        pair="",
+        architecture=family.architecture(config),
+        generation=no_generation(length_limit(config)[0]),
+        tokenizer=Tokenizer("tokenizers", "", {}),
+        network=family.build(config, weights),
+        module=module,
+    )
+
+
+def _labels(config: Any) -> tuple[str, ...]:
+    if TASKS[config.model_type] != "classification":
+        return ()
+    return tuple(str(label) for _, label in sorted(config.id2label.items()))
+
+
+def _short_name(name: str | Path) -> str:
+    return Path(name).resolve().name if Path(name).is_dir() else str(name)
+
+
+def _read_module(name: str | Path, config: Any) -> Any:
+    """transformers makes up the weights that the files lack, so each of them is checked."""
+    with _reading(name):
+        module, loading = auto_class(config).from_pretrained(
             str(name),
             dtype=torch.float32,
             trust_remote_code=False,
@@ -147,48 +235,42 @@ def load_model(name: str | Path = defaults.MODEL, pair: str | None = None) -> Mo
         raise InputError(
             f"{name} has a {key} of shape {list(found)}, not {list(wanted)}: check its config.json"
         )
-    for problem, words in (("missing_keys", "lacks"), ("unexpected_keys", "has the unknown")):
-        # Old Marian files hold their sinusoids, and new ones do not; either way they are computed.
-        if keys := sorted(k for k in loading[problem] if not _is_sinusoid(config, k)):
-            raise InputError(f"{name} {words} weight {keys[0]}: check its config.json")
-    weights = module.eval().requires_grad_(False).state_dict(keep_vars=True)
-    for key, weight in weights.items():
+    # Old Marian files hold their sinusoids, and new ones do not; either way they are computed.
+    missing, unknown = (
+        sorted(key for key in loading[problem] if not _is_sinusoid(config, key))
+        for problem in ("missing_keys", "unexpected_keys")
+    )
+    if missing and all(map(_CLASSIFIER_WEIGHT.search, missing)):
+        raise InputError(
+            f"{name} has no trained classifier head, as it lacks weight {missing[0]}: "
+            "use a model that was fine-tuned for sequence classification"
+        )
+    if missing:
+        raise InputError(f"{name} lacks weight {missing[0]}: check its config.json")
+    if leftover := _LEFTOVER_WEIGHTS.get(config.model_type):
+        unknown = [key for key in unknown if not re.search(leftover, key)]
+    if unknown:
+        raise InputError(f"{name} has the unknown weight {unknown[0]}: check its config.json")
+    for key, weight in module.state_dict().items():
         if not weight.isfinite().all():
             raise InputError(f"{name} has NaN or infinite values in {key}: use sound weights")
-    with _reading(name):
-        settings = module.generation_config.to_dict() | text.task_settings(config, pair)
-        generation = read_generation(name, config, settings, len(weights["lm_head.weight"]))
-    generation.note_ignored()
-    family, is_folder = FAMILIES[config.model_type], Path(name).is_dir()
-    return Model(
-        name=Path(name).resolve().name if is_folder else str(name),
-        revision=None if is_folder else Path(str(cached_file(name, "config.json"))).parent.name,
-        pair=pair,
-        architecture=family.architecture(config),
-        generation=generation,
-        tokenizer=tokenizer,
-        network=family.build(config, weights),
-        module=module,
-    )
+    return module
 
 
-def network_without_weights(name: str | Path) -> Network:
-    """The network that a config describes, with tensors that have shapes and no values."""
-    config = read_config(name)
-    weights = dict(_without_weights(name, config).state_dict(keep_vars=True))
-    if not getattr(config, "scale_decoder_outputs", True):
-        # This is how transformers records that a T5 config asks for a table of its own.
-        weights["lm_head.weight"] = weights["lm_head.weight"].clone()
-    if config.model_type == "marian":
-        sinusoids = "model.{}.embed_positions.weight"
-        weights[sinusoids.format("decoder")] = weights[sinusoids.format("encoder")]
-    network: Network = FAMILIES[config.model_type].build(config, weights)
-    return network
+def _read_generation(name: str | Path, model: Model, pair: str) -> Generation:
+    if model.task == "classification":
+        return model.generation
+    settings = model.module.generation_config.to_dict()
+    vocabulary, max_length = model.network.channels[LOGITS], model.generation.max_length
+    if model.task == "language_model":
+        return language_model_generation(settings, vocabulary, max_length)
+    settings |= text.task_settings(model.module.config, pair)
+    return translation_generation(name, settings, vocabulary, max_length)
 
 
 def _without_weights(name: str | Path, config: Any) -> Any:
     with _reading(name), torch.device("meta"):
-        return transformers.AutoModelForSeq2SeqLM.from_config(config, trust_remote_code=False)
+        return auto_class(config).from_config(config, dtype=torch.float32, trust_remote_code=False)
 
 
 def _check_memory(name: str | Path, config: Any) -> None:
@@ -206,24 +288,27 @@ def _is_sinusoid(config: Any, key: str) -> bool:
     return config.model_type == "marian" and key.endswith("embed_positions.weight")
 
 
-def _config_and_prefix(name: str | Path, pair: str) -> tuple[Any, str]:
+def _config_pair_and_prefix(name: str | Path, pair: str | None) -> tuple[Any, str, str]:
     config = _config_of_a_whole_model(name)
+    if TASKS[config.model_type] != "translation":
+        if pair:
+            raise InputError(f"{name} does not translate, so it takes no pair: leave out --pair")
+        return config, "", ""
+    pair = resolve_pair(name, pair)
     with _reading(name):
-        return config, text.choose_prefix(str(name), config, pair)
+        return config, pair, text.choose_prefix(str(name), config, pair)
 
 
 def _config_of_a_whole_model(name: str | Path) -> Any:
     config = read_config(name)
     if Path(name).is_file():
-        raise _one_file(name)
+        raise one_file(name)
+    for option in ("quantization_config", "quantization"):
+        if getattr(config, option, None):
+            raise InputError(
+                f"{name} is quantized already, as its {option} says: give the float model"
+            )
     return config
-
-
-def _one_file(name: str | Path) -> InputError:
-    return InputError(
-        f"{name} is a single file, and a model needs its config, weights and tokenizer: give "
-        f"{_WHAT_IS_TAKEN} (ONNX and GGUF are not read)"
-    )
 
 
 @contextmanager
@@ -233,25 +318,9 @@ def _reading(name: str | Path) -> Iterator[None]:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
-        with warnings.catch_warnings():
+        with explained(name), warnings.catch_warnings():
             # Marian's tokenizer asks for it, and never uses it.
             warnings.filterwarnings("ignore", "Recommended: pip install sacremoses")
             yield
-    except InputError:
-        raise
-    except pickle.UnpicklingError as error:
-        raise InputError(f"{name} holds a pickle that is not plain weights: re-save it") from error
-    except Exception as error:  # The parsers of a model's files raise errors of every kind.
-        # A line that ends in a colon only introduces the cause.
-        lines = re.sub(r":\s*\n\s*", ": ", str(error)).strip().splitlines()
-        cause = lines[0].rstrip(".") if lines else type(error).__name__
-        if isinstance(error.__context__, json.JSONDecodeError | UnicodeDecodeError):
-            cause += f": {error.__context__}"  # It says where, or that the file is not plain UTF-8.
-        cure = (
-            "check its files"
-            if Path(name).exists()
-            else "check the name and the network, or give the folder of a downloaded model"
-        )
-        raise InputError(f"cannot load the model {name} ({cause}): {cure}") from error
     finally:
         transformers.logging.set_verbosity(verbosity)

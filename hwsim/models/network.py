@@ -9,7 +9,7 @@ from torch import Tensor
 
 from hwsim.ir.graph import EntryPoint
 
-ActivationFunction = Literal["gelu", "gelu_tanh", "swish"]
+ActivationFunction = Literal["gelu", "gelu_tanh", "swish", "tanh"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +25,8 @@ class Gather(_Node):
     table: Tensor
     factor: float = 1.0
     offset: Tensor | float = 0.0
+    # In the table of segments: the token that ends the first text of a pair.
+    separator: int | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +49,19 @@ class Append(_Node):
 
 
 @dataclass(frozen=True, eq=False)
+class First(_Node):
+    """The first row of each sequence."""
+
+
+@dataclass(frozen=True, eq=False)
+class Rotary(_Node):
+    """Turns each pair of neighbouring channels by an angle that depends on the position."""
+
+    # `[positions, width of a head]`: the cosine and then the sine of each pair's angle.
+    table: Tensor
+
+
+@dataclass(frozen=True, eq=False)
 class AttentionPart(_Node):
     # Whether the keys are the source's, from the first entry point, or the rows' own.
     cross: bool
@@ -56,6 +71,8 @@ class AttentionPart(_Node):
 class Scores(AttentionPart):
     heads: int
     factor: float
+    # How many query heads share a head of keys and values.
+    group: int = 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +86,7 @@ class Softmax(AttentionPart):
 @dataclass(frozen=True, eq=False)
 class Context(AttentionPart):
     heads: int
+    group: int = 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,11 +127,20 @@ class TokenRange(_Node):
     """A change to a format with a step for each token."""
 
 
+@dataclass(frozen=True, eq=False)
+class BlockRange(_Node):
+    """A change to a format with an exponent for each `block` channels of each token."""
+
+    block: int
+
+
 Node = (
     Gather
     | Rescale
     | Linear
     | Append
+    | First
+    | Rotary
     | Scores
     | Softmax
     | Context
@@ -123,6 +150,7 @@ Node = (
     | Activation
     | Hadamard
     | TokenRange
+    | BlockRange
 )
 N = TypeVar("N", bound=Node)
 
@@ -147,9 +175,11 @@ class Network:
                     channels[name] = node.weight.shape[0]
                 case Scores():
                     channels[name] = node.heads
-                case Softmax() | Context() | Append() | Rescale() | Hadamard() | TokenRange():
-                    channels[name] = channels[node.inputs[-1]]
-                case Add() | Multiply() | Norm() | Activation():
+                case Context():
+                    channels[name] = channels[node.inputs[1]] * node.group
+                case Append() | First() | Rescale() | TokenRange() | BlockRange():
+                    channels[name] = channels[node.inputs[0]]
+                case Softmax() | Add() | Multiply() | Norm() | Activation() | Rotary() | Hadamard():
                     channels[name] = channels[node.inputs[0]]
                 case _:
                     assert_never(node)

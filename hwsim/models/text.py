@@ -13,6 +13,7 @@ from transformers.utils import cached_file
 from hwsim import defaults, progress
 from hwsim.errors import InputError
 from hwsim.ir.tokenizer import Tokenizer
+from hwsim.models.config import TASKS
 from hwsim.models.languages import language, parse_pair
 
 _LANGUAGE_NAMES = {"en": "English", "de": "German", "fr": "French", "ro": "Romanian"}
@@ -67,7 +68,7 @@ def read_tokenizer(name: str, config: Any, prefix: str) -> Tokenizer:
     needed = ("source.spm", "target.spm", "vocab.json") if is_marian else ()
     files = {file: _read(name, file) for file in needed}
     loaded = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-    settings = {"unk_token": str(loaded.unk_token)}
+    settings: dict[str, Any] = {"unk_token": str(loaded.unk_token)} if loaded.unk_token else {}
     clean_up = loaded.clean_up_tokenization_spaces
     if is_marian:
         if loaded.separate_vocabs:
@@ -79,12 +80,50 @@ def read_tokenizer(name: str, config: Any, prefix: str) -> Tokenizer:
             raise InputError(
                 f"{name} has no tokenizer files: save its tokenizer in the same folder"
             )
+        if not loaded.is_fast:
+            raise InputError(
+                f"{name} has a {type(loaded).__name__}, which is not supported: use a model whose "
+                "tokenizer can be saved as a tokenizer.json"
+            )
         files["tokenizer.json"] = loaded.backend_tokenizer.to_str().encode()
+        if TASKS[config.model_type] != "translation":
+            files["tokenizer.json"] = _within_vocabulary(name, files["tokenizer.json"], config)
+        if loaded.split_special_tokens:
+            settings["split_special_tokens"] = True
         if type(loaded.backend_tokenizer.model).__name__ == "BPE":
             clean_up = clean_up and getattr(loaded, _FORCED_CLEAN_UP, False)
     text = json.dumps(settings | {"clean_up_tokenization_spaces": bool(clean_up)})
     files["tokenizer_config.json"] = text.encode()
-    return Tokenizer("marian" if is_marian else "tokenizers", prefix, files)
+    tokenizer = Tokenizer("marian" if is_marian else "tokenizers", prefix, files)
+    tokenizer.encode(["a"])  # Its files are parsed on first use.
+    return tokenizer
+
+
+def segment_separator(name: str) -> int | None:
+    """The token after which a pair's second segment starts, or None if there is only one."""
+    pair = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)("a", "b")
+    tokens, segments = pair["input_ids"], pair.get("token_type_ids", [])
+    if not any(segments):
+        return None
+    first = segments.count(0)
+    if segments[first:] != [1] * (len(tokens) - first) or tokens[first - 1] in tokens[: first - 1]:
+        raise InputError(
+            f"{name} gives a pair the token_type_ids {segments}, which is not supported: use a "
+            "tokenizer that gives 0 up to the first separator, and 1 after it"
+        )
+    return int(tokens[first - 1])
+
+
+def _within_vocabulary(name: str, tokenizer_json: bytes, config: Any) -> bytes:
+    """Without the added tokens that the model has no embedding for, such as a late [PAD]."""
+    pipeline = json.loads(tokenizer_json)
+    if (pieces := len(pipeline["model"]["vocab"])) > config.vocab_size:
+        raise InputError(
+            f"the tokenizer of {name} has {pieces:,} tokens, and the model has only "
+            f"{config.vocab_size:,}: use the tokenizer that it was trained with"
+        )
+    known = [token for token in pipeline["added_tokens"] if token["id"] < config.vocab_size]
+    return json.dumps(pipeline | {"added_tokens": known}, ensure_ascii=False).encode()
 
 
 def _marian_tokens(loaded: Any) -> dict[str, Any]:

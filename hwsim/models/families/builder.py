@@ -8,11 +8,13 @@ from torch import Tensor
 
 from hwsim.errors import InputError
 from hwsim.ir.checkpoint import Architecture
-from hwsim.ir.graph import LOGITS, POSITIONS, TOKENS, EntryPoint
+from hwsim.ir.graph import LOGITS, POSITIONS, SEGMENTS, TOKENS, EntryPoint
 from hwsim.models import network as n
 
 _ACTIVATION_FUNCTIONS: dict[str, n.ActivationFunction] = {
     "gelu": "gelu",
+    "gelu_python": "gelu",
+    "gelu_fast": "gelu_tanh",
     "gelu_new": "gelu_tanh",
     "gelu_pytorch_tanh": "gelu_tanh",
     "silu": "swish",
@@ -26,6 +28,13 @@ def activation_function(name: str) -> n.ActivationFunction | None:
         known = ", ".join(["relu", *_ACTIVATION_FUNCTIONS])
         raise InputError(f"the activation {name!r} is not supported: use a model with {known}")
     return _ACTIVATION_FUNCTIONS.get(name)
+
+
+def refuse_options(config: Any, cure: str, **implemented: Any) -> None:
+    """Refuse a config that sets one of these options to another value than the one implemented."""
+    for option, value in implemented.items():
+        if (given := getattr(config, option, None)) not in (None, value):
+            raise InputError(f"the config option {option}={given} is not supported: {cure}")
 
 
 class Builder:
@@ -76,12 +85,19 @@ class Builder:
         factor: float = 1.0,
         positions: Tensor | None = None,
         norm_module: str = "",
+        *,
+        segments: Tensor | None = None,
+        separator: int | None = None,
     ) -> str:
         x = self.add(n.Gather, f"{stack}.embed", TOKENS, table=table, factor=factor)
         x = self.add(n.Rescale, f"{stack}.embed_scale", x)
         if self._architecture.positions == "table":
             position = self.add(n.Gather, f"{stack}.position", POSITIONS, table=positions)
             x = self.add(n.Add, f"{stack}.embed_add", x, position)
+        if self._architecture.segments:
+            name = f"{stack}.segment"
+            segment = self.add(n.Gather, name, SEGMENTS, table=segments, separator=separator)
+            x = self.add(n.Add, f"{stack}.segment_add", x, segment)
         if self._architecture.embedding_norm:
             x = self.norm(f"{stack}.embed_norm", x, norm_module)
         return x
@@ -98,6 +114,8 @@ class Builder:
         causal: bool = False,
         source: str | None = None,
         position_bias: Tensor | None = None,
+        rotary: Tensor | None = None,
+        group: int = 1,
     ) -> str:
         """A sublayer. `modules` are the query, key, value and output projections.
 
@@ -109,13 +127,16 @@ class Builder:
         v = self.linear(f"{name}.v", source or h, modules[2])
         if source:
             self._move_beside(source, count=2)  # so that they are made once
+        if self._architecture.positions == "rotary":
+            q, k = (self.add(n.Rotary, f"{each}_rotary", each, table=rotary) for each in (q, k))
         if causal:
             k, v = (self.add(n.Append, f"{each}_cache", each) for each in (k, v))
-        h = self.add(n.Scores, f"{name}.scores", q, k, cross=cross, heads=heads, factor=factor)
+        layout = {"cross": cross, "heads": heads, "group": group}
+        h = self.add(n.Scores, f"{name}.scores", q, k, **layout, factor=factor)
         h = self.add(
             n.Softmax, f"{name}.softmax", h, cross=cross, causal=causal, position_bias=position_bias
         )
-        h = self.add(n.Context, f"{name}.context", h, v, cross=cross, heads=heads)
+        h = self.add(n.Context, f"{name}.context", h, v, **layout)
         return self._residual(name, x, self.linear(f"{name}.out", h, modules[3]), norm_module)
 
     def feed_forward(
@@ -143,12 +164,20 @@ class Builder:
         bias = bias if has_bias else vocabulary.new_zeros(len(vocabulary))
         return self.add(n.Linear, LOGITS, x, weight=vocabulary, bias=bias, has_bias=has_bias)
 
+    def classifier(self, x: str, norm_module: str, modules: list[str]) -> str:
+        """The logits of the labels. `modules` are the pooler's projection and the labels'."""
+        h = self.stream_input("encoder.final", self.add(n.First, "pooler.first", x), norm_module)
+        h = self.linear("pooler.dense", h, modules[0], relu=self._architecture.pooler == "relu")
+        if self._architecture.pooler == "tanh":
+            h = self.add(n.Activation, "pooler.act", h, function="tanh")
+        return self.linear(LOGITS, h, modules[1])
+
     def entry_point(self, name: str, output: str, *, one_sequence: bool) -> None:
         """Make one of the nodes that have been added since the last."""
         self._entry_points[name] = EntryPoint(tuple(self._nodes), output, one_sequence)
         self._nodes = []
 
-    def finish(self, aliases: tuple[str, ...]) -> n.Network:
+    def finish(self, aliases: tuple[str, ...] = ()) -> n.Network:
         """`aliases` are second names for tables that were taken under their first."""
         if unused := sorted(self._unused - set(aliases)):
             raise InputError(f"the model has weights that hwsim does not know, such as {unused[0]}")

@@ -8,22 +8,20 @@ from typing import Any
 
 from torch import Tensor
 
-from hwsim.errors import InputError
 from hwsim.ir.checkpoint import Architecture
 from hwsim.ir.graph import DECODE_STEP, ENCODE
 from hwsim.models import network as n
-from hwsim.models.families.builder import Builder, activation_function
+from hwsim.models.families.builder import Builder, activation_function, refuse_options
 
 _EPSILON = 1e-5
 _BART_POSITION_OFFSET = 2
-# Old configs carry these, and transformers ignores them. If set, the weights mean another network.
-_UNSUPPORTED_OPTIONS = ("normalize_before", "add_final_layer_norm")
 
 
 def architecture(config: Any) -> Architecture:
-    for option in _UNSUPPORTED_OPTIONS:
-        if getattr(config, option, False):
-            raise InputError(f"the config option {option} is not supported: use a post-norm model")
+    # transformers ignores these options of old configs. If set, the weights mean another model.
+    refuse_options(
+        config, "use a post-norm model", normalize_before=False, add_final_layer_norm=False
+    )
     return Architecture(
         family=config.model_type,
         encoder_layers=config.encoder_layers,

@@ -12,7 +12,8 @@ from hwsim.ir import graph as g
 from hwsim.ir.checkpoint import Checkpoint
 from hwsim.ir.generation import Generation
 from hwsim.ir.tokenizer import Tokenizer
-from hwsim.models.loading import FAMILIES, Model
+from hwsim.models.families import FAMILIES
+from hwsim.models.loading import Model
 from hwsim.quantization.calibration.calibrate import calibrate
 from hwsim.quantization.quantizer import assemble
 from hwsim_rtl.accelerator import AcceleratorConfig

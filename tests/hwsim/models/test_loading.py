@@ -103,7 +103,7 @@ def test_a_config_that_is_not_plain_json_is_refused_by_cause(tmp_path):
     ("family", "changes", "message"),
     [
         ("t5", {"d_model": 1 << 20, "d_ff": 1 << 20}, "needs over 70,3.. GB of memory"),
-        ("t5", {"model_type": "gpt2"}, "gpt2 model, which is not supported"),
+        ("t5", {"model_type": "opt"}, "opt model, which is not supported"),
         ("t5", {"num_layers": 3}, "lacks weight"),
         ("t5", {"num_layers": 1}, "unknown weight"),
         ("t5", {"d_ff": 38}, r"wi.weight of shape \[37, 24\], not \[38, 24\]"),
