@@ -14,17 +14,22 @@ _LEAST_DAMPING = 1e-7
 _COLUMNS_PER_BLOCK = 32
 
 
-def round_with_compensation(targets: Tensor, highest: Tensor, covariance: Tensor) -> Tensor:
-    """Signed codes for `targets`, which are in steps. `highest` is each row's largest code."""
+def round_with_compensation(
+    targets: Tensor, factors: Tensor, highest: Tensor, covariance: Tensor
+) -> Tensor:
+    """Signed codes whose products with `factors` stand for `targets`, which are in steps.
+
+    `factors` has the shape of `targets`, and `highest` is each row's largest code.
+    """
     variances = covariance.diagonal()
     # The columns that matter most are rounded first, while there are others to take their error.
     order = variances.argsort(stable=True)
     damping = (_DAMPING * (variances + variances.mean()) / 2).clamp(min=_LEAST_DAMPING)
-    factor = torch.linalg.cholesky((covariance + damping.diag())[order][:, order])
+    root = torch.linalg.cholesky((covariance + damping.diag())[order][:, order])
     # With the covariance as L @ L.T, column j takes L[i, j] / L[j, j] of each later column's error.
-    feedback = (factor / factor.diagonal()).T.contiguous()
+    feedback = (root / root.diagonal()).T.contiguous()
 
-    columns = targets.T[order]
+    columns, factors = targets.T[order], factors.T[order]
     errors = torch.zeros_like(columns)
     upper, lower = highest.float(), -highest.float() - 1
     for end in range(len(order), 0, -_COLUMNS_PER_BLOCK):
@@ -32,7 +37,7 @@ def round_with_compensation(targets: Tensor, highest: Tensor, covariance: Tensor
         wanted = torch.addmm(columns[start:end], feedback[start:end, end:], errors[end:])
         for j in reversed(range(start, end)):
             codes = torch.addmv(wanted[j - start], errors[j + 1 : end].T, feedback[j, j + 1 : end])
-            codes.round_().clamp_(lower, upper)
-            torch.sub(columns[j], codes, out=errors[j])
+            codes.div_(factors[j]).round_().clamp_(lower, upper)
+            torch.addcmul(columns[j], codes, factors[j], value=-1, out=errors[j])
             columns[j] = codes
     return columns[order.argsort()].T

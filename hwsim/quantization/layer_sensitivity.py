@@ -66,14 +66,11 @@ class _Rounded(Forward):
         return self._evaluate(step.node, list(operands), step.rows, step.keys) - step.result
 
     def look_up(self, node: n.Gather, indices: Tensor) -> Tensor:
-        table = self.plan.weights[node.name]
-        steps = table.step.expand(len(table.codes))[indices, None]
-        return (table.codes[indices].float() - table.format.zero) * steps / table.input_step
+        return self.plan.weights[node.name].real(indices)
 
     def project(self, node: n.Linear, x: Tensor) -> Tensor:
         weights, offset = self.plan.weights[node.name], self.plan.encodings[node.inputs[0]].offset
-        codes = weights.codes.float().sub_(weights.format.zero)
-        sums = ((x - offset) / weights.input_step) @ codes.T
+        sums = ((x - offset) / weights.input_step) @ weights.integers().T
         return sums.mul_(weights.step).add_(self.plan.biases[node.name])
 
     def _operand(self, name: str, x: Tensor) -> Tensor:

@@ -2,10 +2,14 @@
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
+from hwsim.design.blocks import Blocks
 from hwsim.ir.formats import Format
 from hwsim.models.network import Network
+
+ALL_ROWS = slice(None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +29,7 @@ class Encoding:
 
 @dataclass(frozen=True, eq=False)
 class WeightCodes:
-    """A matrix whose real entries are `step[row] * (code - zero) / input_step[column]`.
+    """A matrix whose real entries are `step[row] * integers()[row, column] / input_step[column]`.
 
     So `step` is what one unit of the accumulator is worth.
     """
@@ -34,9 +38,29 @@ class WeightCodes:
     format: Format
     step: Tensor
     input_step: Tensor
+    blocks: Blocks | None = None
+    # `[rows, blocks in a row]`, as the checkpoint holds them: multipliers, or exponents.
+    block_scales: Tensor | None = None
 
-    def real(self) -> Tensor:
-        return (self.codes.float() - self.format.zero) * self.step[:, None] / self.input_step
+    def factors(self, rows: Tensor | slice = ALL_ROWS) -> Tensor:
+        """What each code is multiplied by: its block's factor, or without blocks a lone 1."""
+        if self.blocks is None or self.block_scales is None:
+            return torch.ones(1)
+        scales = self.block_scales[rows].float()
+        by_block = scales if self.blocks.scaling == "multiplier" else scales.exp2()
+        return by_block.repeat_interleave(self.blocks.size, -1)[..., : self.codes.shape[1]]
+
+    def integers(self, rows: Tensor | slice = ALL_ROWS) -> Tensor:
+        """The specification's `matrix'`, in float32, which holds it exactly."""
+        return self.codes[rows].float().sub_(self.format.zero).mul_(self.factors(rows))
+
+    def real(self, rows: Tensor | slice = ALL_ROWS) -> Tensor:
+        steps = self.step.expand(len(self.codes))[rows, None]
+        return self.integers(rows).mul_(steps).div_(self.input_step)
+
+    def unrounded(self, matrix: Tensor) -> Tensor:
+        """The codes, less the zero point, that would give `matrix` if they could be any number."""
+        return (matrix * self.input_step).div_(self.step[:, None]).div_(self.factors())
 
 
 @dataclass(frozen=True, eq=False)

@@ -59,4 +59,5 @@ class TrialQuantizer:
             parts += [x.step.numpy(), x.offset.numpy(), torch.frexp(out.step).mantissa.numpy()]
         holders = (node for node in network.nodes.values() if isinstance(node, n.Linear | n.Gather))
         widths = [weight_bits(network, numerics, node) for node in holders]
-        return fingerprint(numerics.multiplier_bits, widths, *parts)
+        blocks = [numerics.weight_blocks(bits) for bits in widths]
+        return fingerprint(numerics.multiplier_bits, widths, blocks, *parts)

@@ -7,18 +7,22 @@ from torch import Tensor
 
 from hwsim import progress
 from hwsim.design import Numerics
+from hwsim.design.blocks import Blocks
 from hwsim.ir.formats import Format, dot_product_bits
 from hwsim.ir.graph import LOGITS
 from hwsim.models import network as n
 from hwsim.quantization.calibration import clipping
 from hwsim.quantization.calibration.ranges import EMBEDDING_SHARE
 from hwsim.quantization.calibration.statistics import Statistics, Summary, quietest_row
-from hwsim.quantization.fixed_point import at_least
+from hwsim.quantization.fixed_point import at_least, power_of_two_at_least
 from hwsim.quantization.gptq import round_with_compensation
 from hwsim.quantization.plan import Encoding, Plan, WeightCodes
+from hwsim.quantization.weight_scales import block_scales, row_steps
 from hwsim.quantization.widths import tied_tables, weight_bits
 
-# Above this width, neither clipping nor error compensation has anything left to gain.
+# Narrower multipliers give only the scales that calibration aligned to them.
+FREE_SCALE_MULTIPLIER_BITS = 8
+# Above this width, error compensation has nothing left to gain.
 _WIDEST_TO_REFINE = 8
 # A bias is counted in the weights' steps, which are widened if it would otherwise take more than
 # these bits beyond the accumulator's, or in all. Only weights that are next to zero come to that.
@@ -47,7 +51,8 @@ def plan_weights(
     for table in network.of_kind(n.Gather):
         if id(table.table) not in tables:
             bits, unit = weight_bits(network, numerics, table), torch.tensor([1 / table.factor])
-            empty = _grid(table.table, torch.ones(1), None, unit, torch.zeros(1), bits, numerics)
+            costs = torch.ones(table.table.shape[1])
+            empty = _grid(table.table, torch.ones(1), costs, unit, torch.zeros(1), bits, numerics)
             tables[id(table.table)] = nearest_codes(table.table, empty)
         weights[table.name] = tables[id(table.table)]
     spreads = {name: summary.variance.sqrt() for name, summary in statistics.items()}
@@ -56,8 +61,7 @@ def plan_weights(
 
 
 def nearest_codes(matrix: Tensor, grid: WeightCodes) -> WeightCodes:
-    codes = (matrix * grid.input_step).div_(grid.step[:, None]).round_().add_(grid.format.zero)
-    return with_codes(grid, codes)
+    return with_codes(grid, grid.unrounded(matrix).round_().add_(grid.format.zero))
 
 
 def with_codes(grid: WeightCodes, codes: Tensor) -> WeightCodes:
@@ -90,7 +94,7 @@ def _round_layers(
     for node in layers:
         bits, out = weight_bits(network, numerics, node), encodings[node.name]
         costs = (summary.variance + floor) / x.step.square()
-        least_steps = _least_steps(node, x, out, bits)
+        least_steps = _least_steps(node, x, out, bits, numerics.weight_blocks(bits))
         grids.append(_grid(node.weight, x.step, costs, out.step, least_steps, bits, numerics))
     if numerics.scheme == "uniform" or min(g.format.bits for g in grids) > _WIDEST_TO_REFINE:
         return {
@@ -98,23 +102,28 @@ def _round_layers(
         }
 
     covariance = summary.covariance[0] + floor * torch.eye(len(summary.mean))
-    targets = [
-        node.weight * x.step / g.step[:, None] for node, g in zip(layers, grids, strict=True)
-    ]
-    highest = [torch.full((len(t),), g.format.highest) for t, g in zip(targets, grids, strict=True)]
+    weights = torch.cat([node.weight for node in layers])
     codes = round_with_compensation(
-        torch.cat(targets), torch.cat(highest), covariance / x.step / x.step[:, None]
+        weights.mul_(x.step).div_(torch.cat([g.step for g in grids])[:, None]),
+        torch.cat([g.factors().byte().expand_as(g.codes) for g in grids]),
+        torch.cat([torch.full_like(g.step, g.format.highest) for g in grids]),
+        covariance / x.step / x.step[:, None],
     )
-    parts = codes.split([len(target) for target in targets])
+    parts = codes.split([len(g.codes) for g in grids])
     return {node.name: with_codes(g, c) for node, g, c in zip(layers, grids, parts, strict=True)}
 
 
-def _least_steps(node: n.Linear, x: Encoding, out: Encoding, bits: int) -> Tensor:
+def _least_steps(
+    node: n.Linear, x: Encoding, out: Encoding, bits: int, blocks: Blocks | None
+) -> Tensor:
     """For each row, the finest step in which its bias can be counted."""
     inputs = node.weight.shape[1]
     bias = (node.bias + node.weight @ x.offset.expand(inputs) - out.offset).abs()
     if node.name == LOGITS:
         bias = bias.clamp(min=1)  # Learning may move it this far.
+    if blocks:
+        # With MX, both operands have blocks.
+        bits += blocks.factor_bits * (2 if blocks.scaling == "exponent" else 1)
     bias_bits = dot_product_bits(x.format, Format(bits), inputs) + _BIAS_EXTRA_BITS
     return bias / 2 ** min(bias_bits, _MOST_BIAS_BITS)
 
@@ -122,36 +131,24 @@ def _least_steps(node: n.Linear, x: Encoding, out: Encoding, bits: int) -> Tenso
 def _grid(
     matrix: Tensor,
     input_step: Tensor,
-    column_costs: Tensor | None,
+    column_costs: Tensor,
     unit: Tensor,
     least_steps: Tensor,
     bits: int,
     numerics: Numerics,
 ) -> WeightCodes:
-    """A format and steps, without codes yet. A multiplier turns each step into `unit` exactly."""
-    scaled = matrix * input_step
+    """A format and scales, with codes of zero. A multiplier turns each step into `unit`."""
+    scaled, blocks = matrix * input_step, numerics.weight_blocks(bits)
     if numerics.scheme == "uniform":
         step, code_format = clipping.best_bounds(*clipping.histogram(scaled), bits)
         step = step.clamp(min=least_steps.max())
     else:
         code_format = Format(bits)
-        step = _row_steps(scaled, column_costs, code_format).clamp(min=least_steps)
-    step = at_least(step / unit, numerics.multiplier_bits) * unit
-    return WeightCodes(torch.empty(0), code_format, step, input_step)
-
-
-def _row_steps(matrix: Tensor, column_costs: Tensor | None, code_format: Format) -> Tensor:
-    """For each row, the step with the least squared error, weighted by column."""
-    steps = torch.maximum(matrix.amax(1) / code_format.highest, matrix.amin(1) / code_format.lowest)
-    # A row of zeros still needs a step, in which its bias is counted.
-    steps = steps.clamp(min=max(1e-3 * float(steps.mean()), 1e-20))
-    if code_format.bits >= _WIDEST_TO_REFINE:
-        return steps
-    costs = torch.ones(matrix.shape[1]) if column_costs is None else column_costs
-    shares = torch.linspace(1, min(0.8, 0.13 * code_format.bits), 10 - code_format.bits)
-    errors = []
-    for rows in (matrix / steps[:, None]).split(256):
-        trials = rows / shares[:, None, None]
-        misses = trials.round().clamp_(code_format.lowest, code_format.highest).sub_(trials)
-        errors.append(misses.square_() @ costs * shares[:, None].square())
-    return steps * shares[torch.cat(errors, dim=1).argmin(0)]
+        step = row_steps(scaled, column_costs, code_format, blocks).clamp(min=least_steps)
+    if numerics.microscaling and numerics.multiplier_bits >= FREE_SCALE_MULTIPLIER_BITS:
+        step = power_of_two_at_least(step)
+    else:
+        step = at_least(step / unit, numerics.multiplier_bits) * unit
+    scales = block_scales(scaled, step, column_costs, code_format, blocks) if blocks else None
+    codes = torch.zeros(1, dtype=torch.int8).expand_as(matrix)
+    return WeightCodes(codes, code_format, step, input_step, blocks, scales)

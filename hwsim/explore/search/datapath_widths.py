@@ -23,8 +23,8 @@ from hwsim.explore.search.sensitivity import measurement_key
 from hwsim.ir import graph as g
 from hwsim.models.baseline import float_logits
 from hwsim.models.forward import Example
-from hwsim.quantization.qat.fake_quant import FREE_SCALE_MULTIPLIER_BITS
 from hwsim.quantization.trial_quantizer import TrialQuantizer
+from hwsim.quantization.weights import FREE_SCALE_MULTIPLIER_BITS
 from hwsim.results.records import InternalWidth
 
 SETTINGS = (

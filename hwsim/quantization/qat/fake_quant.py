@@ -17,12 +17,11 @@ from hwsim.quantization.calibration.alignment import with_token_sources
 from hwsim.quantization.lowering import lower
 from hwsim.quantization.plan import Plan
 from hwsim.quantization.qat.quantizers import ActivationQuantizer, WeightQuantizer
+from hwsim.quantization.weights import FREE_SCALE_MULTIPLIER_BITS
 from hwsim.quantization.widths import is_operand
 
 # Rounding a tensor this wide that enters no product changes nothing that learning could see.
 _EFFECTIVELY_FLOAT_BITS = 16
-# Narrower multipliers give only the scales that calibration aligned to them, so these stay fixed.
-FREE_SCALE_MULTIPLIER_BITS = 8
 
 
 class Emulation(Forward):

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from hwsim.design.numerics import Rounding
 from hwsim.ir.formats import MAX_TOKEN_STEP, Format
-from hwsim.quantization.plan import Encoding, WeightCodes
+from hwsim.quantization.plan import ALL_ROWS, Encoding, WeightCodes
 from hwsim.quantization.weights import with_codes
 
 # Power-of-two scales give exact ties and exact integers, which float32 misses by less than this.
@@ -140,11 +140,12 @@ class WeightQuantizer(_Bounds):
     """`uniform` rounds the weights afresh as the tensor's bounds move.
 
     `tuned` keeps its error-compensated codes, and each row's bounds carry them along. With
-    `fine_tune` the weights themselves move too.
+    `fine_tune` the weights themselves move too. Block scales stay as they are.
     """
 
     step: Tensor
     input_step: Tensor
+    factors: Tensor | None
 
     def __init__(
         self, start: WeightCodes, matrix: Tensor, tuned: bool, fine_tune: bool, learns_step: bool
@@ -153,8 +154,10 @@ class WeightQuantizer(_Bounds):
         self.start, self.rounds = start, fine_tune or not tuned
         self.register_buffer("step", start.step, persistent=False)
         self.register_buffer("input_step", start.input_step, persistent=False)
+        factors = start.factors().byte() if start.blocks else None
+        self.register_buffer("factors", factors, persistent=False)
         self.log_row_growth = nn.Parameter(torch.zeros(len(start.step)), learns_step and tuned)
-        unrounded = matrix * start.input_step / start.step[:, None]
+        unrounded = start.unrounded(matrix)
         latent = start.codes.float() if tuned else unrounded
         if tuned and fine_tune:
             # Start from the compensated codes, each leaning towards the float weight.
@@ -162,7 +165,7 @@ class WeightQuantizer(_Bounds):
         self.latent = nn.Parameter(latent, requires_grad=fine_tune)
 
     def project(self, x: Tensor) -> Tensor:
-        return (x / self.input_step) @ self._rounded(self.latent).T * self._row_steps()
+        return (x / self.input_step) @ self._integers().T * self._row_steps()
 
     def round_bias(self, bias: Tensor, input_growth: float) -> Tensor:
         """The datapath adds a bias to the accumulator, so it is a whole number of its units."""
@@ -171,15 +174,16 @@ class WeightQuantizer(_Bounds):
 
     def rows(self, indices: Tensor) -> Tensor:
         steps = self._row_steps().expand(len(self.latent))[indices, None]
-        return self._rounded(self.latent[indices]) * steps / self.input_step
+        return self._integers(indices) * steps / self.input_step
 
     def codes(self) -> WeightCodes:
         step = self._row_steps().cpu() * self.growth()
         codes = (self.latent.cpu() / self.growth()).round() + self.format().zero
         return with_codes(replace(self.start, format=self.format(), step=step), codes)
 
-    def _rounded(self, latent: Tensor) -> Tensor:
-        return self.quantize(latent) if self.rounds else latent
+    def _integers(self, rows: Tensor | slice = ALL_ROWS) -> Tensor:
+        codes = self.quantize(self.latent[rows]) if self.rounds else self.latent[rows]
+        return codes if self.factors is None else codes * self.factors[rows]
 
     def _row_steps(self) -> Tensor:
         return self.step * self.log_row_growth.exp()
