@@ -115,7 +115,7 @@ class Forward:
             case n.First():
                 return x[keys.positions == 0]
             case n.Rotary():
-                return _turn(x, node.table[rows.positions])
+                return _turn(x, node.table[rows.positions]) * node.after + node.offset
             case n.Scores():
                 return rows.by_head(x * node.factor, node.heads) @ keys.by_query_head(y, node).mT
             case n.Softmax():

@@ -55,10 +55,12 @@ class First(_Node):
 
 @dataclass(frozen=True, eq=False)
 class Rotary(_Node):
-    """Turns each pair of neighbouring channels by an angle that depends on the position."""
+    """`turned * after + offset`, where each pair of neighbouring channels has been turned."""
 
     # `[positions, width of a head]`: the cosine and then the sine of each pair's angle.
     table: Tensor
+    after: Tensor | float = 1.0
+    offset: Tensor | float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,7 +174,7 @@ class Network:
                 case Gather():
                     channels[name] = node.table.shape[1]
                 case Linear():
-                    channels[name] = node.weight.shape[0]
+                    channels[name] = len(node.bias)
                 case Scores():
                     channels[name] = node.heads
                 case Context():
