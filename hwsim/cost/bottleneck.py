@@ -44,7 +44,10 @@ def find_bottleneck(
     def counted(change: _Change) -> _Change:
         try:
             if change.setting == "batch":
-                changed, work = design, schedule(sample.sentences * 2, int(change.value))
+                changed, work = (
+                    design,
+                    schedule(sample.sentences * 2, int(change.value), sample.task),
+                )
             else:
                 changed, work = design.with_settings({change.setting: change.value}), sample
             return change._replace(saving=1 - cycles_of(changed, work) / work.tokens / before)
@@ -99,6 +102,6 @@ def _described(change: _Change) -> Bottleneck:
         sentence = f"{opening}, but no one setting would make it much faster."
         return Bottleneck(limit=limit, setting=None, value=None, speedup=None, sentence=sentence)
     speedup = 1 / (1 - saving)
-    cure = f"a batch of {value} sentences" if setting == "batch" else f"{setting}={value}"
+    cure = f"a batch of {value}" if setting == "batch" else f"{setting}={value}"
     sentence = f"{opening}, and {cure} would make it about {speedup:.2f} times as fast."
     return Bottleneck(limit=limit, setting=setting, value=value, speedup=speedup, sentence=sentence)

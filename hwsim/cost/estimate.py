@@ -15,7 +15,7 @@ from hwsim.cost.counting import roofline
 from hwsim.cost.counting.activity import Activity, ByLayerAndUnit, CyclesAndTraffic, Timing
 from hwsim.cost.counting.operations import count_work
 from hwsim.cost.counting.tensor_sizes import Footprint, Layout, float32_layout, footprint_of
-from hwsim.cost.counting.workload import Workload, schedule
+from hwsim.cost.counting.workload import PREFILL, Workload, schedule
 from hwsim.cost.pricing.chip import Chip, size_chip
 from hwsim.cost.pricing.energy import Energy, price_activity
 from hwsim.cost.technologies.loading import Technology, load_technology
@@ -39,13 +39,17 @@ from hwsim.results.costs import (
 )
 from hwsim.tasks.task import Decoded
 from hwsim.tasks.translation.translate import translate
-from hwsim_rtl.arithmetic import ceil_div
 
 FORMAT = 1
 # These give the float model's own structure: the uniform scheme neither unties nor adds a matrix.
 FLOAT_NUMERICS = Numerics(scheme="uniform")
-# The documented key of each entry point.
-_PHASES = {g.ENCODE: "encoder", g.DECODE_STEP: "decoder"}
+# The documented key of each phase.
+_PHASES = {
+    g.ENCODE: "encoder",
+    PREFILL: "prefill",
+    g.DECODE_STEP: "decoder",
+    g.CLASSIFY: "classifier",
+}
 _AREA_KEYS = ("area_mm2", "logic_area_mm2", "sram_area_mm2", "area_basis")
 
 
@@ -72,14 +76,17 @@ class Estimate:
     # The float model has no hardware. It is given the clock and the SRAM of the widest integers.
     chip: Chip
     footprint: Footprint
-    # By entry point.
+    # By phase.
     activities: dict[str, Activity]
     # Where the cycles and the traffic come from.
     basis: str
     parts: dict[str, ByLayerAndUnit] | None = None
     model: str | None = None
     float32: "Estimate | None" = None
-    # The translations that were cut off at the length limit.
+    boot_cycles: int = 0
+    # The main memory that the programs, the model and the caches take.
+    image_bytes: int | None = None
+    # The outputs that were cut off at the length limit.
     capped: int = 0
     # The float model has no programs.
     source: _Source | None = field(default=None, compare=False)
@@ -140,7 +147,7 @@ class Estimate:
         return find_bottleneck(source.design, self.workload, self.total, exposed, cycles_of)
 
     def timeline(self) -> str:
-        """What each engine does in one run of the encoder and one decoding step, for Perfetto."""
+        """What each engine does in one run of each phase, for Perfetto."""
         if not (source := self.source):
             raise InputError("float32 has no program, and so no timeline: ask an integer design")
         executable = source.compiled(source.design, self.workload.batch)
@@ -149,7 +156,6 @@ class Estimate:
     def figures(self) -> Costs:
         footprint, energy, tokens = self.footprint, self.energy, self.workload.tokens
         seconds = self.cycles / (self.chip.clock_mhz * 1e6)
-        batches = ceil_div(len(self.workload.sentences), self.workload.batch)
         operations = 2 * self.total.work.macs
         phases: dict[str, Any] = {_PHASES[n]: self._phase(a) for n, a in self.activities.items()}
         return Costs(
@@ -159,6 +165,8 @@ class Estimate:
             scale_bytes=footprint.scale_bytes,
             kv_cache_bytes=footprint.kv_cache_bytes,
             peak_activation_bytes=footprint.peak_activation_bytes,
+            kv_bytes_per_token=footprint.kv_bytes_per_token,
+            bits_per_weight=8 * footprint.weight_bytes / footprint.weights,
             ideal_compression=32 / footprint.mean_weight_bits,
             cycles_basis=self.basis,
             cycles=self.cycles,
@@ -166,10 +174,10 @@ class Estimate:
             mac_utilisation=self.mac_utilisation,
             lanes=self.machine.accelerator_lanes if self.source else None,
             cycles_per_token=self.cycles / tokens,
-            tokens_per_second=self.chip.clock_mhz * 1e6 * tokens / self.cycles,
+            **self._speed(),
             clock_mhz=self.chip.clock_mhz,
             clock_basis=self.chip.clock_basis,
-            latency_ms=1e3 * seconds / batches,
+            latency_ms=1e3 * seconds / len(self.workload.batches),
             **self._area(),
             dram_bytes=self.dram_bytes,
             energy_pj=energy.total_pj,
@@ -196,6 +204,7 @@ class Estimate:
         return EstimateRecord(
             format=FORMAT,
             model=self.model,
+            task=self.workload.task,
             name=self.name,
             sentences=len(sentences),
             source_tokens=sum(sentence.source_tokens for sentence in sentences),
@@ -206,6 +215,7 @@ class Estimate:
             technology_note=getattr(self.technology, "note", None),
             machine=MachineRecord(**asdict(self.machine)),
             **costs.stated(),
+            image_bytes=self.image_bytes,
             bottleneck=self.bottleneck,
             breakdown=self.breakdown(),
             compression=float32.weight_bytes / costs.weight_bytes if float32 else None,
@@ -231,6 +241,18 @@ class Estimate:
     def _price(self, activity: Activity) -> Energy:
         return price_activity(activity, self.technology, self.machine, self.chip)
 
+    def _speed(self) -> dict[str, Any]:
+        """A language model's wait for its first token is kept apart from the pace of the others."""
+        hertz, workload = self.chip.clock_mhz * 1e6, self.workload
+        speed = {"tokens_per_second": hertz * workload.tokens / self.cycles}
+        if prefill := self.activities.get(PREFILL):
+            seconds = (prefill.movement.cycles - self.boot_cycles) / hertz
+            speed["first_token_ms"] = 1e3 * seconds / len(workload.batches)
+            if later_tokens := workload.tokens - len(workload.sentences):
+                decoding = self.cycles - prefill.movement.cycles
+                speed["tokens_per_second"] = hertz * later_tokens / decoding
+        return speed
+
     def _area(self) -> dict[str, Any]:
         area = {key: getattr(self.chip, key) for key in _AREA_KEYS}
         area["area_by_unit_mm2"] = self.chip.units_mm2
@@ -243,6 +265,7 @@ class Estimate:
     def _phase(self, activity: Activity) -> Phase:
         return Phase(
             cycles=activity.movement.cycles,
+            roofline_cycles=activity.roofline_cycles,
             macs=activity.work.macs,
             mac_utilisation=self._utilisation(activity),
             utilisation=self._utilisation(activity),
@@ -321,7 +344,7 @@ def integer_cost(
     layout, timing = Layout(graph, design.numerics), cycle_model.timing(executable, workload)
     chip = size_chip(design, technology, graph)
     cost = _cost(design.name, layout, timing, design.machine, chip, workload, technology)
-    return replace(cost, source=source)
+    return replace(cost, source=source, image_bytes=executable.memory.memory_bytes)
 
 
 def float32_cost(
@@ -360,10 +383,11 @@ def _cost(
     workload: Workload,
     technology: Technology,
 ) -> Estimate:
-    def activity(entry_point: str) -> Activity:
-        ops, steps = layout.graph.entry_points[entry_point].ops, workload.steps[entry_point]
+    def activity(phase: str) -> Activity:
+        steps = workload.steps[phase]
+        ops = layout.ops(steps)
         bound = roofline.roofline_cycles(layout, ops, steps, machine)
-        return Activity(count_work(layout, ops, steps), timing.totals[entry_point], bound)
+        return Activity(count_work(layout, ops, steps), timing.totals[phase], bound)
 
     return Estimate(
         name=name,
@@ -372,7 +396,8 @@ def _cost(
         workload=workload,
         chip=chip,
         footprint=footprint_of(layout, workload),
-        activities={entry_point: activity(entry_point) for entry_point in workload.steps},
+        activities={phase: activity(phase) for phase in workload.steps},
         basis=timing.basis,
         parts=timing.parts,
+        boot_cycles=timing.boot_cycles,
     )

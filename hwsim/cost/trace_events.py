@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from hwsim.compiler import Executable
 from hwsim.compiler.segments import Entry
 from hwsim.cost.counting.timeline import spans
-from hwsim.cost.counting.workload import Workload
+from hwsim.cost.counting.workload import PREFILL, Workload
+from hwsim.ir.graph import CLASSIFY, DECODE_STEP, ENCODE
 from hwsim.progress import counted
 from hwsim_rtl import isa
 
@@ -31,18 +32,21 @@ class _Run(NamedTuple):
 
 
 def trace_events(name: str, executable: Executable, workload: Workload) -> str:
-    """A typical batch's run of the encoder, and the middle one of its decoding steps.
+    """One run of each phase of a typical batch, such as its encoder and a decoding step.
 
     The format counts microseconds. One stands for a cycle here, so that all times are exact.
     """
     batch, events = workload.typical_batch(), []
-    for process, run in enumerate((_encoder_run(batch), _decoder_step(batch)), start=1):
+    for process, phase in enumerate(batch.steps, start=1):
+        run = _RUNS[phase](batch)
         title = f"{name} {run.title} (1 µs is 1 cycle)"
         events.append({"ph": "M", "name": "process_name", "pid": process, "args": {"name": title}})
         for engine, track in TRACKS.items():
             place = _place(process, engine)
             events.append({"ph": "M", "name": "thread_name", **place, "args": {"name": track}})
-        slices = _slices(executable, run, process, keep_logits=workload.beam > 1)
+        slices = _slices(
+            executable, run, process, keep_logits=workload.beam > 1 or phase == CLASSIFY
+        )
         events += islice(slices, MAX_EVENTS)
         if following := next(slices, None):
             note = f"cut off after {MAX_EVENTS:,} instructions"
@@ -59,22 +63,44 @@ def _encoder_run(batch: Workload) -> _Run:
         for slot, length in enumerate(lengths)
         for position in range(length)
     ]
-    title = f"encoder, {counted(len(entries), 'token')} of {counted(len(lengths), 'sentence')}"
+    title = f"encoder, {counted(len(entries), 'token')} of {counted(len(lengths), 'input')}"
     if len(lengths) == 1:
         return _Run(title, "encode", (len(entries), 0), entries)
     return _Run(title, "encode_batch", (len(entries),), entries)
 
 
+def _prefill(batch: Workload) -> _Run:
+    tokens = batch.sentences[0].source_tokens
+    title = f"prefill of {counted(tokens, 'token')}"
+    return _Run(title, "prefill", (tokens, 0), [Entry(0)] * tokens)
+
+
 def _decoder_step(batch: Workload) -> _Run:
     """Half-way through the shortest output, so the batch is still full. Slots change no time."""
     step = min(len(sentence.live) for sentence in batch.sentences) // 2
+    translates = batch.task == "translation"
+    if not translates:
+        step = max(step, 1)  # The prefill takes the first.
     entries = [
-        Entry(0, 0, slot, sentence.source_tokens)
+        Entry(0, 0, slot, sentence.source_tokens + (0 if translates else step - 1))
         for slot, sentence in enumerate(batch.sentences)
-        for _ in range(sentence.live[step])
+        for _ in range(sum(sentence.live[step : step + 1]))
     ]
     title = f"decoder, step {step + 1} with {counted(len(entries), 'row')}"
-    return _Run(title, "decode", (len(entries), step), entries)
+    return _Run(title, "decode", (len(entries), step) if translates else (len(entries),), entries)
+
+
+def _classifier_run(batch: Workload) -> _Run:
+    rows = len(batch.sentences)
+    return _Run(f"classifier, {counted(rows, 'row')}", "classify", (rows,), [Entry(0)] * rows)
+
+
+_RUNS = {
+    ENCODE: _encoder_run,
+    PREFILL: _prefill,
+    DECODE_STEP: _decoder_step,
+    CLASSIFY: _classifier_run,
+}
 
 
 def _slices(

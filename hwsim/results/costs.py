@@ -50,8 +50,9 @@ class UnitPart(Part):
 
 
 class Phase(Part):
-    """All the runs of one entry point."""
+    """All the runs of one phase of a task."""
 
+    roofline_cycles: int | None = None
     macs: int
     mac_utilisation: float | None = None
     # The same figure, under the key that every file has.
@@ -81,6 +82,8 @@ class Costs(Record):
     scale_bytes: int
     kv_cache_bytes: int
     peak_activation_bytes: int
+    kv_bytes_per_token: float | None = None
+    bits_per_weight: float | None = None
     ideal_compression: float
     cycles_basis: str
     cycles: int
@@ -92,6 +95,7 @@ class Costs(Record):
     clock_mhz: float | None = None
     clock_basis: str | None = None
     latency_ms: float | None = None
+    first_token_ms: float | None = None
     area_mm2: float | None = None
     logic_area_mm2: float | None = None
     sram_area_mm2: float | None = None
@@ -109,12 +113,16 @@ class Costs(Record):
     joules_per_token: float | None = None
     tops_per_watt: float | None = None
     onchip_tops_per_watt: float | None = None
-    encoder: Phase
-    decoder: Phase
+    encoder: Phase | None = None
+    prefill: Phase | None = None
+    decoder: Phase | None = None
+    classifier: Phase | None = None
 
     @property
     def phases(self) -> dict[str, Phase]:
-        return {"encoder": self.encoder, "decoder": self.decoder}
+        """Those that the task has, in order."""
+        names = ("encoder", "prefill", "decoder", "classifier")
+        return {name: phase for name in names if (phase := getattr(self, name))}
 
     @property
     def model_and_cache_bytes(self) -> int:
@@ -138,6 +146,8 @@ class EstimateRecord(Row):
 
     format: int
     model: str | None
+    task: str = "translation"
+    image_bytes: int | None = None
     sentences: int
     source_tokens: int
     beam: int

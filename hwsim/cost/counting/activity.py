@@ -35,7 +35,7 @@ class CyclesAndTraffic(Additive):
 
 
 class ByLayerAndUnit(NamedTuple):
-    """The movement of one entry point, divided up in two ways."""
+    """The movement of one phase, divided up in two ways."""
 
     layers: dict[str, CyclesAndTraffic]
     units: dict[str, CyclesAndTraffic]
@@ -45,9 +45,11 @@ class Timing(NamedTuple):
     """The movement of a whole workload. `basis` says where it comes from, and reports show it."""
 
     basis: str
-    # Both are by entry point. There are parts only where there is a program to count.
+    # Both are by phase. There are parts only where there is a program to count.
     totals: dict[str, CyclesAndTraffic]
     parts: dict[str, ByLayerAndUnit] | None = None
+    # Those of the first phase that fill the weight SRAM, once.
+    boot_cycles: int = 0
 
 
 @dataclass(frozen=True)

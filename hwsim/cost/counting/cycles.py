@@ -9,8 +9,8 @@ import numpy as np
 from hwsim.compiler import Executable
 from hwsim.cost.counting.activity import ByLayerAndUnit, CyclesAndTraffic, Timing
 from hwsim.cost.counting.programs import Breakdown, ProgramCounts, count_runs, total
-from hwsim.cost.counting.workload import Workload
-from hwsim.ir.graph import DECODE_STEP, ENCODE
+from hwsim.cost.counting.workload import PREFILL, Workload, input_lengths, live_rows
+from hwsim.ir.graph import CLASSIFY, ENCODE, Array
 from hwsim.tasks.task import Decoded
 from hwsim_rtl import isa
 from hwsim_rtl.accelerator import AcceleratorConfig
@@ -23,40 +23,73 @@ STAND_IN_BASIS = "counted from a program with stand-in constants, on fixed-laten
 def count_workload(
     executable: Executable, workload: Workload, keep_logits: bool
 ) -> dict[str, list[Breakdown]]:
-    """Every program that a host starts in order to translate the workload, by entry point.
+    """Every program that a host starts in order to do the workload, by phase.
 
-    The one boot counts with the encoder, and the forks of the beams with the decoder.
+    The one boot comes first in the first phase. Slots change no cost, so all runs get slot 0.
     """
-    sentences, width = workload.sentences, executable.capacity.hypotheses
-    batches, steps, lengths, forks = [], [], [], []
-    for first in range(0, len(sentences), workload.batch):
-        group = sentences[first : first + workload.batch]
-        live = np.zeros((max(len(sentence.live) for sentence in group), len(group)), np.int64)
-        for column, sentence in zip(live.T, group, strict=True):
-            column[: len(sentence.live)] = sentence.live
-            forks.append(_fork_positions(sentence))
-        rows = live.sum(axis=1)
-        steps.append(np.stack([rows, np.arange(len(rows))], axis=1))
-        batches.append([sentence.source_tokens for sentence in group])
-        sources = np.tile(batches[-1], len(live))
-        lengths.append(np.zeros((len(live), width), np.int64))
-        lengths[-1][np.arange(width) < rows[:, None]] = np.repeat(sources, live.ravel())
 
-    # Slots change only addresses, so every run is given slot 0.
-    decodes = np.concatenate(steps), {"source_tokens": np.concatenate(lengths)}
-    return {
-        ENCODE: [
-            count_runs(executable, "boot", np.zeros((1, 0), np.int64)),
-            count_runs(
-                executable, "encode", np.array([each for each in batches if len(each) == 1])
-            ),
-            _count_batches(executable, [each for each in batches if len(each) > 1]),
-        ],
-        DECODE_STEP: [
-            count_runs(executable, "decode", *decodes, keep_logits),
-            count_runs(executable, "fork", np.concatenate(forks)[:, None]),
-        ],
-    }
+    def count(phase: str) -> list[Breakdown]:
+        if phase == ENCODE:
+            return _count_encoding(executable, workload)
+        if phase == PREFILL:
+            prompts = np.array([[each.source_tokens, 0] for each in workload.sentences])
+            return [count_runs(executable, "prefill", prompts, None, keep_logits)]
+        if phase == CLASSIFY:
+            sequences = np.array([[len(batch)] for batch in workload.batches])
+            return [count_runs(executable, "classify", sequences, keep_logits=True)]
+        decoding = _count_translating if workload.task == "translation" else _count_continuing
+        return decoding(executable, workload, keep_logits)
+
+    runs = {phase: count(phase) for phase in workload.steps}
+    next(iter(runs.values())).insert(0, count_runs(executable, "boot", np.zeros((1, 0), np.int64)))
+    return runs
+
+
+def _count_encoding(executable: Executable, workload: Workload) -> list[Breakdown]:
+    batches = [input_lengths(batch).tolist() for batch in workload.batches]
+    return [
+        count_runs(executable, "encode", np.array([each for each in batches if len(each) == 1])),
+        _count_batches(executable, [each for each in batches if len(each) > 1]),
+    ]
+
+
+def _count_translating(
+    executable: Executable, workload: Workload, keep_logits: bool
+) -> list[Breakdown]:
+    steps, sources = [], []
+    for batch in workload.batches:
+        live = live_rows(batch).T
+        steps.append(np.stack([live.sum(axis=1), np.arange(len(live))], axis=1))
+        sources.append(_by_row(executable, live, input_lengths(batch)))
+    entries = {"source_tokens": np.concatenate(sources)}
+    forks = np.concatenate([_fork_positions(sentence) for sentence in workload.sentences])
+    return [
+        count_runs(executable, "decode", np.concatenate(steps), entries, keep_logits),
+        count_runs(executable, "fork", forks[:, None]),
+    ]
+
+
+def _count_continuing(
+    executable: Executable, workload: Workload, keep_logits: bool
+) -> list[Breakdown]:
+    """Prompts differ in length, so each row's entry has its own position."""
+    rows, positions = [], []
+    for batch in workload.batches:
+        live = live_rows(batch).T[1:]
+        rows.append(live.sum(axis=1, keepdims=True))
+        fed = np.arange(len(live))[:, None]
+        positions.append(_by_row(executable, live, input_lengths(batch) + fed))
+    entries = {"source_tokens": np.concatenate(positions)}
+    return [count_runs(executable, "decode", np.concatenate(rows), entries, keep_logits)]
+
+
+def _by_row(executable: Executable, live: Array, values: Array) -> Array:
+    """Each input's value in each step, once for each of its `live` rows, and then zeros."""
+    width = executable.capacity.hypotheses
+    padded = np.zeros((len(live), width), np.int64)
+    present = np.arange(width) < live.sum(axis=1, keepdims=True)
+    padded[present] = np.repeat(np.broadcast_to(values, live.shape).ravel(), live.ravel())
+    return padded
 
 
 def _count_batches(executable: Executable, batches: Sequence[Sequence[int]]) -> Breakdown:
@@ -75,7 +108,9 @@ def timing(executable: Executable, workload: Workload) -> Timing:
     runs = count_workload(executable, workload, keep_logits=workload.beam > 1)
     c = executable.config
     totals = {name: movement_of(total(breakdowns), c) for name, breakdowns in runs.items()}
-    return Timing(BASIS, totals, {name: _parts(breakdowns, c) for name, breakdowns in runs.items()})
+    parts = {name: _parts(breakdowns, c) for name, breakdowns in runs.items()}
+    boot = next(iter(runs.values()))[0]
+    return Timing(BASIS, totals, parts, total([boot])["cycles"])
 
 
 def _fork_positions(sentence: Decoded) -> np.ndarray:
@@ -120,6 +155,7 @@ def _parts(breakdowns: Sequence[Breakdown], c: AcceleratorConfig) -> ByLayerAndU
 
 
 def _layer(operation: str) -> str:
-    """Such as `decoder.3.cross`, `encoder.embed`, `encoder.final` or `logits`."""
-    found = re.match(r"\w+\.(\d+\.\w+|embed|final)", operation.replace(".position", ".embed"))
+    """Such as `decoder.3.cross`, `encoder.embed`, `encoder.final`, `pooler` or `logits`."""
+    operation = re.sub(r"\.(position|segment)", ".embed", operation)
+    found = re.match(r"pooler|\w+\.(\d+\.\w+|embed|final)", operation)
     return found[0] if found else operation

@@ -5,33 +5,44 @@ from hwsim.cost.counting.gate_counts import is_rectified
 from hwsim.cost.counting.tensor_sizes import Layout
 from hwsim.cost.counting.workload import Steps
 from hwsim.ir import graph as g
+from hwsim.ir.formats import dot_product_bits
 from hwsim.ir.ops.counts import Arithmetic, addition, multiplication
 
 
 def count_work(layout: Layout, ops: tuple[g.Op, ...], steps: Steps) -> OperationCounts:
-    """The arithmetic of one entry point, over all its steps."""
+    """The arithmetic of some operations, over all the steps of a phase."""
     macs, rectified, array, logic = 0, 0, Arithmetic(), Arithmetic()
     for op in ops:
         logic += _logic(layout, op, steps)
         if isinstance(op, g.Product):
             in_op = int(layout.macs(op, steps).sum())
             macs += in_op
-            array += _one_mac(layout, op) * in_op
+            array += _macs(layout, op, in_op)
             if isinstance(op, g.Linear) and is_rectified(layout.graph.input_formats(op)[0]):
                 rectified += in_op
     return OperationCounts(macs, array, logic, rectified)
 
 
-def _one_mac(layout: Layout, op: g.Product) -> Arithmetic:
+def _macs(layout: Layout, op: g.Product, macs: int) -> Arithmetic:
     if layout.numerics is None:
-        return Arithmetic(float_multiplies=1, float_adds=1)
-    left, right = op.operand_formats(layout.graph.operands(op))
-    return multiplication(left.bits, right.bits) + addition(op.accumulator_bits)
+        return Arithmetic(float_multiplies=1, float_adds=1) * macs
+    x = layout.graph.operands(op)
+    left, right = op.operand_formats(x)
+    products = multiplication(left.bits, right.bits)
+    if not (op.matrix and (blocks := op.matrix.blocks)):
+        passes = op.passes if isinstance(op, g.Context) else 1
+        return (products + addition(op.accumulator_bits) * passes) * macs
+    # The products are added as they would be without blocks, and each block's sum is then scaled.
+    # A shifter counts as a multiplier that has a row for each bit of its amount.
+    unscaled_bits = dot_product_bits(left, right, op.dot_length(x, 0))
+    scale_bits = blocks.scale_bits + x[0].max_exponent.bit_length()
+    scaling = multiplication(unscaled_bits, scale_bits) + addition(op.accumulator_bits)
+    return (products + addition(unscaled_bits)) * macs + scaling * (macs // blocks.size)
 
 
 def _logic(layout: Layout, op: g.Op, steps: Steps) -> Arithmetic:
     """All the arithmetic of `op` outside the array, over all the steps."""
-    elements, rows = int(layout.elements(op, steps).sum()), int(steps.rows.sum())
+    elements, rows = int(layout.elements(op, steps).sum()), int(layout.rows(op, steps).sum())
     # Each logit is compared once, in the search for the largest.
     comparisons = elements if op.name == g.LOGITS else 0
     if layout.numerics is None:

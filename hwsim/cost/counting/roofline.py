@@ -12,8 +12,8 @@ from hwsim_rtl.arithmetic import ceil_div
 
 def timing(layout: Layout, workload: Workload, machine: Machine) -> Timing:
     totals = {
-        name: _movement(layout, entry.ops, workload.steps[name], machine)
-        for name, entry in layout.graph.entry_points.items()
+        phase: _movement(layout, layout.ops(steps), steps, machine)
+        for phase, steps in workload.steps.items()
     }
     return Timing("roofline estimate", totals)
 
@@ -94,22 +94,18 @@ def _compulsory_bytes(
 
 
 def _constant_bytes(layout: Layout, ops: tuple[g.Op, ...], steps: Steps) -> g.Array:
-    """The packed constants that each step reads, each once. A gather reads only its rows."""
-    whole = {
-        constant.key: constant.packed_bytes
-        for op in ops
-        if not isinstance(op, g.Gather)
-        for constant in layout.constants(op)
-    }
-    gathered_bits = np.zeros_like(steps.rows)
+    """The packed constants that each step reads, each once. Of a table it reads only its rows."""
+    whole: dict[object, int] = {}
+    looked_up_bits: dict[object, g.Array] = {}
     for op in ops:
-        if isinstance(op, g.Gather):
-            entries = len(op.table)
-            for constant in layout.constants(op):
-                if constant.key not in whole:
-                    share = np.minimum(steps.rows, entries) * constant.length
-                    gathered_bits += ceil_div(share, entries) * constant.bits
-    return sum(whole.values()) + _bytes(gathered_bits)
+        for constant in layout.constants(op):
+            if constant.table_rows:
+                share = np.minimum(steps.rows, constant.table_rows) * constant.length
+                looked_up_bits[constant.key] = ceil_div(share, constant.table_rows) * constant.bits
+            else:
+                whole[constant.key] = constant.packed_bytes
+    apart = (bits for key, bits in looked_up_bits.items() if key not in whole)
+    return sum(whole.values()) + _bytes(sum(apart, np.zeros_like(steps.rows)))
 
 
 def _spilled_bytes(layout: Layout, ops: tuple[g.Op, ...], steps: Steps, capacity: int) -> g.Array:

@@ -23,6 +23,8 @@ class Constant(NamedTuple):
     length: int
     bits: int
     is_matrix: bool = False
+    # If it is a table from which each token reads one row: its rows.
+    table_rows: int = 0
 
     @property
     def packed_bytes(self) -> int:
@@ -36,19 +38,28 @@ class Layout:
     graph: g.Graph
     numerics: Numerics | None
 
+    def ops(self, steps: Steps) -> tuple[g.Op, ...]:
+        return self.graph.entry_points[steps.entry_point].ops
+
     def constants(self, op: g.Op) -> list[Constant]:
         """The arrays that `op` holds."""
         held = []
-        if op.matrix:
-            codes, code_format = op.matrix.codes, op.matrix.format
-            held.append(Constant(id(codes), codes.size, code_format.bits, is_matrix=True))
+        rows = len(op.table) if isinstance(op, g.Gather) else 0
+        if matrix := op.matrix:
+            held.append(
+                Constant(id(matrix.codes), matrix.codes.size, matrix.format.bits, True, rows)
+            )
         if self.numerics is None:
             parameters = op.float_vectors() * self.graph.channels[op.name]
             return [*held, Constant(op.name, parameters, FLOAT32.bits)]
         bits = op.stored_bits(self.graph.operands(op), self.numerics)
+        if matrix and matrix.blocks:
+            bits["block_scales"] = matrix.blocks.scale_bits
         for name, array in op.constants.items():
-            if isinstance(array, np.ndarray) and not (op.matrix and array is op.matrix.codes):
-                held.append(Constant(id(array), array.size, bits[name]))
+            if isinstance(array, np.ndarray) and not (matrix and array is matrix.codes):
+                is_angles = isinstance(op, g.Rotary) and array is op.table
+                table_rows = len(array) if is_angles else rows
+                held.append(Constant(id(array), array.size, bits[name], False, table_rows))
         return held
 
     def stored(self) -> list[Constant]:
@@ -58,10 +69,23 @@ class Layout:
 
     @cached_property
     def caches(self) -> frozenset[str]:
-        """The results that outlive a step: caches, and what a later entry point reads."""
-        ops = self.graph.ops
-        handed_over = {name for entry in self.graph.entry_points.values() for name in entry.inputs}
-        return frozenset(n for n, op in ops.items() if n in handed_over or isinstance(op, g.Append))
+        """The results that outlive a step: the keys and values that later steps read."""
+        ops = self.graph.ops.values()
+        source_keys = {op.inputs[1] for op in ops if isinstance(op, g.HeadProduct) and op.cross}
+        return frozenset(source_keys | {op.name for op in ops if isinstance(op, g.Append)})
+
+    @cached_property
+    def _output_layer(self) -> frozenset[str]:
+        """The logits, and all between them and the last residual addition."""
+        names, op = set(), self.graph.ops.get(g.LOGITS)
+        while op and not isinstance(op, g.Add | g.First | g.HeadProduct):
+            names.add(op.name)
+            op = self.graph.ops.get(op.inputs[0])
+        return frozenset(names)
+
+    def rows(self, op: g.Op, steps: Steps) -> g.Array:
+        """The rows that `op` must compute in each step."""
+        return steps.output_rows if op.name in self._output_layer else steps.rows
 
     def pairs(self, op: g.Operation, steps: Steps) -> g.Array:
         """The pairs of a query and a key in each step, for a part of an attention."""
@@ -71,12 +95,20 @@ class Layout:
 
     def elements(self, op: g.Op, steps: Steps) -> g.Array:
         """How many values `op` makes in each step."""
-        rows = self.pairs(op, steps) if op.by_key else steps.rows
+        rows = self.pairs(op, steps) if op.by_key else self.rows(op, steps)
         return rows * self.graph.channels[op.name]
+
+    def result_bits(self, op: g.Op, steps: Steps) -> g.Array:
+        """The size of those values, with any exponents of their blocks."""
+        bits, result = self.elements(op, steps) * op.out.bits, self.graph.results[op.name]
+        if result.block:
+            blocks = self.rows(op, steps) * ceil_div(result.channels, result.block)
+            return bits + blocks * result.max_exponent.bit_length()
+        return bits
 
     def macs(self, op: g.Product, steps: Steps) -> g.Array:
         """The useful multiply-accumulates of `op` in each step."""
-        times = self.pairs(op, steps) if isinstance(op, g.HeadProduct) else steps.rows
+        times = self.pairs(op, steps) if isinstance(op, g.HeadProduct) else self.rows(op, steps)
         return times * op.macs(self.graph.operands(op))
 
     def keys(self, op: g.HeadProduct, steps: Steps) -> g.Array:
@@ -102,7 +134,7 @@ class Layout:
         alive: dict[str, g.Array] = {}
         for op in ops:
             if op.name not in self.caches and op.name != g.LOGITS:
-                alive[op.name] = self.elements(op, steps) * op.out.bits
+                alive[op.name] = self.result_bits(op, steps)
                 yield alive[op.name], sum(alive.values(), np.zeros_like(steps.rows))
             alive = {n: bits for n, bits in alive.items() if last_reader.get(n, op.name) != op.name}
 
@@ -130,11 +162,15 @@ class Footprint:
 
     # Weight matrices and embedding tables.
     matrix_bytes: int
-    # Multipliers, shifts, biases, gains and look-up tables.
+    # Multipliers, shifts, blocks' scales, biases, gains and look-up tables.
     scale_bytes: int
     kv_cache_bytes: int
     peak_activation_bytes: int
     mean_weight_bits: float
+    # The entries of the matrices.
+    weights: int
+    # What each token of a sequence adds to its cache.
+    kv_bytes_per_token: float
 
     @property
     def weight_bytes(self) -> int:
@@ -145,7 +181,9 @@ class Footprint:
 def footprint_of(layout: Layout, workload: Workload) -> Footprint:
     stored = layout.stored()
     matrices = [constant for constant in stored if constant.is_matrix]
-    runs = [(entry.ops, workload.steps[name]) for name, entry in layout.graph.entry_points.items()]
+    weights = sum(matrix.length for matrix in matrices)
+    runs = [(layout.ops(steps), steps) for steps in workload.steps.values()]
+    appends = [op for op in layout.graph.ops.values() if isinstance(op, g.Append)]
     activation_bits = max(int(alive.max()) for run in runs for _, alive in layout.occupancy(*run))
     cache_bits = max(int(layout.cache_bits(*run).max()) for run in runs)
     return Footprint(
@@ -153,5 +191,7 @@ def footprint_of(layout: Layout, workload: Workload) -> Footprint:
         scale_bytes=sum(constant.packed_bytes for constant in stored if not constant.is_matrix),
         kv_cache_bytes=ceil_div(cache_bits, 8),
         peak_activation_bytes=ceil_div(activation_bits, 8),
-        mean_weight_bits=sum(m.length * m.bits for m in matrices) / sum(m.length for m in matrices),
+        mean_weight_bits=sum(m.length * m.bits for m in matrices) / weights,
+        weights=weights,
+        kv_bytes_per_token=sum(layout.graph.channels[op.name] * op.out.bits for op in appends) / 8,
     )

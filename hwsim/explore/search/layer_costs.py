@@ -2,7 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import reduce
 from itertools import chain
+from operator import add
 
 import numpy as np
 
@@ -14,7 +16,7 @@ from hwsim.cost.counting.cycles import count_workload, movement_of
 from hwsim.cost.counting.operations import count_work
 from hwsim.cost.counting.programs import ProgramCounts
 from hwsim.cost.counting.tensor_sizes import Layout
-from hwsim.cost.counting.workload import Steps, Workload
+from hwsim.cost.counting.workload import Workload
 from hwsim.cost.pricing.chip import size_chip
 from hwsim.cost.pricing.energy import Energy, price_activity
 from hwsim.cost.technologies.loading import Technology
@@ -61,7 +63,9 @@ def _shares(
         ops = [graph.ops[name] for name in (*layer.nodes, *layer.tied)]
         parts = [energies[op.name] for op in ops]
         constants = {held.key: held.packed_bytes for op in ops for held in layout.constants(op)}
-        cache_bits = int(layout.cache_bits(tuple(ops), workload.steps[g.DECODE_STEP]).max())
+        cache_bits = max(
+            int(layout.cache_bits(tuple(ops), s).max()) for s in workload.steps.values()
+        )
         return [
             sum(part.total_pj for part in parts) / workload.tokens,
             sum(part.onchip_pj for part in parts) / workload.tokens,
@@ -85,13 +89,11 @@ def _energy_by_operation(
                 counts[name].update(part)
     layout, chip = Layout(graph, design.numerics), size_chip(design, technology, graph)
 
-    def energy(op: g.Op, steps: Steps) -> Energy:
-        work, movement = (
-            count_work(layout, (op,), steps),
-            movement_of(counts[op.name], executable.config),
-        )
-        activity = Activity(work, movement, 0)
+    def energy(op: g.Op, entry_point: str) -> Energy:
+        phases = (steps for steps in workload.steps.values() if steps.entry_point == entry_point)
+        work = reduce(add, (count_work(layout, (op,), steps) for steps in phases))
+        activity = Activity(work, movement_of(counts[op.name], executable.config), 0)
         return price_activity(activity, technology, design.machine, chip)
 
     entries = graph.entry_points.items()
-    return {op.name: energy(op, workload.steps[name]) for name, e in entries for op in e.ops}
+    return {op.name: energy(op, name) for name, e in entries for op in e.ops}
