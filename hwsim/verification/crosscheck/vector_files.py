@@ -153,7 +153,7 @@ def _case(entry: Mapping[str, Any], array: Any, rounding: Any) -> Case:
         **{f"{role}_format": of for role, of in formats.items()},
         **entry["constants"],
     }
-    op = op_class(**{f.name: known[f.name] for f in fields(op_class) if not f.kw_only})
+    op = op_class(**{f.name: known[f.name] for f in fields(op_class) if f.name in known})
     inputs = tuple(tensor(role, None if n else "") for n, role in enumerate(operand_names(op)))
     return Case(op, inputs, rounding, tensor("expected", "expected_"), codes.get("accumulators"))
 

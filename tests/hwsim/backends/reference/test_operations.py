@@ -112,3 +112,41 @@ def test_cached_decoding_equals_recomputation(family):
     for token, expected in zip(tokens, at_once, strict=True):
         state = executor.run(graph, g.DECODE_STEP, state, [token])
         np.testing.assert_array_equal(state[g.LOGITS].codes[0], expected)
+
+
+def test_a_rotary_score_depends_only_on_the_distance_between_positions():
+    angles = np.arange(50)[:, None] * np.array([1.0, 0.1])
+    table = np.stack([np.cos(angles), np.sin(angles)], axis=-1).reshape(50, 4)
+    scale = np.array([0]), np.array([1]), np.array([14])
+    op = g.Rotary("r", (), WIDE, *scale, (table * 2**14).round().astype(np.int16))
+    q, k = np.random.default_rng(0).integers(-(2**20), 2**20, (2, 1, 8))
+
+    def score(query_position, key_position):
+        turned_q = operations.rotary(op, Tensor(q, WIDE), np.array([query_position]), "half_up")
+        turned_k = operations.rotary(op, Tensor(k, WIDE), np.array([key_position]), "half_up")
+        return float((turned_q.codes * turned_k.codes).sum())
+
+    assert score(0, 0) == (q * k).sum()
+    assert score(49, 42) == pytest.approx(score(7, 0), abs=2.0**-12 * np.abs(q * k).sum())
+    assert score(7, 0) != pytest.approx(score(0, 7), rel=0.01)
+
+
+def test_a_block_takes_the_least_exponent_that_holds_its_peak():
+    op = g.BlockRange("b", (), Format(4), 2)
+    x = Tensor(np.array([[7, -3, 8, 3, 31, -5, -128, 127, 0]]), Format(8))
+    y = operations.block_range(op, x, "half_up")
+    assert y.exponents.tolist() == [[0, 0, 1, 1, 2, 2, 4, 4, 0]]
+    # 31 and 127 round up to 8, which saturates.
+    assert y.codes.tolist() == [[7, -3, 4, 2, 7, -1, -8, 7, 0]]
+    assert y.centred.tolist() == [[7, -3, 8, 4, 28, -4, -128, 112, 0]]
+
+
+def test_consecutive_query_heads_share_a_head_of_keys():
+    op = g.Scores("s", (), WIDE, 4, 24, np.array([1]), np.array([0]), group=2)
+    q, k = Tensor(np.array([[1, 2, 3, 4]]), Format(8)), Tensor(np.array([[10, 100]]), Format(8))
+    assert operations.scores(op, q, k, "half_up").codes.ravel().tolist() == [10, 20, 300, 400]
+
+
+def test_a_segment_begins_after_the_first_separator():
+    assert g.segments([1, 5, 2, 6, 2], separator=2).tolist() == [0, 0, 0, 1, 1]
+    assert g.segments([2], separator=2).tolist() == [0]
