@@ -4,14 +4,14 @@ from dataclasses import replace
 from typing import Any
 
 from hwsim.design import Design
+from hwsim.design.blocks import MX_BLOCK
 from hwsim.design.limits import MAX_TOKENS
 from hwsim.design.machine import MAX_DOT_LENGTH
-from hwsim.design.numerics import parse_width
+from hwsim.design.numerics import Numerics, parse_width
 from hwsim.errors import InputError
 from hwsim.ir import graph as g
 from hwsim.ir.formats import (
     MAX_INTERMEDIATE_BITS,
-    MAX_TOKEN_STEP,
     Format,
     dot_product_bits,
     width_of,
@@ -19,11 +19,14 @@ from hwsim.ir.formats import (
 from hwsim_rtl import ArrayConfig, RequantizerConfig, units
 from hwsim_rtl.accelerator.config import BANKS, AcceleratorConfig
 from hwsim_rtl.arithmetic import ceil_div
+from hwsim_rtl.units.token_range import STEP_BITS
 
 # The quantizer keeps a norm's bias within 47 bits, and the other row-by-row biases are narrower.
 VECTOR_BIAS_BITS = 48
-# A Hadamard transform of 256 channels, the longest that the quantizer makes, adds this many.
-ROTATION_BITS = 8
+# The rounds of the longest Hadamard block that the quantizer makes, and with `hidden_rotation`.
+ROTATION_ROUNDS, HIDDEN_ROTATION_ROUNDS = 8, 6
+# The width of an activation's block exponent.
+EXPONENT_BITS = 3
 # The parameters of an attention of 1,024 channels, or the position biases of eight heads.
 ENOUGH_PARAMS = 1300
 # From this much SRAM on, whole models stay on the chip, and the array takes them twice as fast.
@@ -40,9 +43,8 @@ def array_config(design: Design, graph: g.Graph | None = None) -> ArrayConfig:
         Format(weight_bits, signed=not machine.zero_points),
         machine.dot_length,
     )
-    row_multiplier_bits = max(
-        numerics.reciprocal_bits, MAX_TOKEN_STEP.bit_length() if numerics.token_ranges else 0
-    )
+    step_bits = numerics.step_bits if numerics.token_ranges else 0
+    row_multiplier_bits = max(numerics.reciprocal_bits, step_bits)
     # A bias as wide as the scaled sum that it joins costs no more adder.
     bias_bits = min(accumulator_bits + row_multiplier_bits, MAX_INTERMEDIATE_BITS)
     if graph is not None:
@@ -73,32 +75,27 @@ def array_config(design: Design, graph: g.Graph | None = None) -> ArrayConfig:
 
 
 def accelerator_config(design: Design, graph: g.Graph | None = None) -> AcceleratorConfig:
-    """The accelerator for `design`. A graph must fit it, and can widen only biases and knots."""
+    """The accelerator for `design`. A graph must fit it.
+
+    A graph can widen biases, knots and blocks, and brings the rotary unit and tanh if it has them.
+    """
     numerics, array = design.numerics, _accelerator_array(design, graph)
     shape: dict[str, Any] = {"lanes": array.lanes, "block_rows": array.block_rows}
-    ops = graph.ops.values() if graph else ()
+    ops = list(graph.ops.values()) if graph else []
     biased = (op for op in ops if isinstance(op, g.Requantizing | g.Norm))
     biases = (width_of(op.bias) for op in biased if not isinstance(op, g.Linear))
     bias_bits = max([VECTOR_BIAS_BITS, *biases])
     knots = (width_of(op.table) for op in ops if isinstance(op, g.Activation))
+    heights = [op.height for op in ops if isinstance(op, g.Activation) and op.height is not None]
     requantizer = replace(array.requantizer, bias_bits=bias_bits)
     rounding, residual_bits = numerics.rounding, numerics.residual_bits
-    stage_bits = 1 if numerics.token_ranges else 0
-    if numerics.runtime_rotation:
-        stage_bits = ROTATION_BITS
+    stages = _optional_stages(numerics, graph, requantizer, shape)
     # The vector memory's codes are signed, so an unsigned one needs a bit more.
     code_bits = max(
-        residual_bits + stage_bits,
+        residual_bits + 1 if stages else residual_bits,
         numerics.score_bits,
         array.weight_bits + 1,
         array.activation_bits + 1,
-    )
-    token_range = units.TokenRangeConfig(
-        code_bits=residual_bits + 1,
-        multiplier_bits=numerics.multiplier_bits,
-        reciprocal_bits=numerics.reciprocal_bits,
-        rounding=rounding,
-        **shape,
     )
     config = AcceleratorConfig(
         array=array,
@@ -107,6 +104,9 @@ def accelerator_config(design: Design, graph: g.Graph | None = None) -> Accelera
             code_bits=residual_bits,
             index_bits=numerics.activation_table_bits,
             knot_bits=max([residual_bits + 2, *knots]),
+            height_bits=max(abs(each).bit_length() + 1 for each in [1, *heights])
+            if heights
+            else None,
             requantizer=requantizer,
             **shape,
         ),
@@ -121,16 +121,62 @@ def accelerator_config(design: Design, graph: g.Graph | None = None) -> Accelera
             score_bits=numerics.score_bits,
             index_bits=numerics.table_index_bits,
             exponential_bits=numerics.exponential_bits,
-            probability_bits=array.activation_bits,
+            probability_bits=max(
+                array.activation_bits, numerics.probability_width(array.activation_bits)
+            ),
             reciprocal_bits=numerics.reciprocal_bits,
             rounding=rounding,
             **shape,
         ),
-        token_range=token_range if numerics.token_ranges else None,
+        **stages,
         bus_bits=design.machine.bus_bits,
         latency_cycles=design.machine.dram_latency_cycles,
     )
+    if any(isinstance(op, g.Rotary) for op in ops):
+        config = with_rotary(config)
     return with_sram(config, design, design.machine.sram_kib)
+
+
+def _optional_stages(
+    numerics: Numerics, graph: g.Graph | None, requantizer: RequantizerConfig, shape: dict[str, Any]
+) -> dict[str, Any]:
+    """The units that the numerics put in front of linear layers, by name."""
+    ops = graph.ops.values() if graph else ()
+    shared, stages = {"code_bits": numerics.residual_bits + 1, **shape}, dict[str, Any]()
+    if numerics.runtime_rotation or numerics.hidden_rotation:
+        usual = HIDDEN_ROTATION_ROUNDS if numerics.hidden_rotation else ROTATION_ROUNDS
+        rounds = [op.block.bit_length() - 1 for op in ops if isinstance(op, g.Hadamard)]
+        stages["hadamard"] = units.HadamardConfig(
+            max_rounds=max([usual, *rounds]), requantizer=requantizer, **shared
+        )
+    if numerics.token_ranges:
+        stages["token_range"] = units.TokenRangeConfig(
+            multiplier_bits=numerics.multiplier_bits,
+            reciprocal_bits=numerics.reciprocal_bits,
+            max_step_bits=numerics.step_bits if numerics.step_bits > STEP_BITS else None,
+            takes_peaks=True,
+            rounding=numerics.rounding,
+            **shared,
+        )
+    if numerics.microscaling:
+        exponents = [
+            op.max_exponent(*graph.input_formats(op)).bit_length()
+            for op in ops
+            if graph and isinstance(op, g.BlockRange)
+        ]
+        stages["block_range"] = units.BlockRangeConfig(
+            block=MX_BLOCK,
+            exponent_bits=max([EXPONENT_BITS, *exponents]),
+            rounding=numerics.rounding,
+            **shared,
+        )
+    return stages
+
+
+def with_rotary(c: AcceleratorConfig) -> AcceleratorConfig:
+    """The rotary unit takes the same codes and constants as the activation unit."""
+    same = ("lanes", "block_rows", "code_bits", "requantizer")
+    return replace(c, rotary=units.RotaryConfig(**{k: getattr(c.activation, k) for k in same}))
 
 
 def _accelerator_array(design: Design, graph: g.Graph | None) -> ArrayConfig:

@@ -26,9 +26,18 @@ UNITS: dict[str, Callable[[Any], Any]] = {
     "activation": units.Activation,
     "elementwise": units.Elementwise,
     "token_range": units.TokenRange,
+    "block_range": units.BlockRange,
+    "hadamard": units.Hadamard,
+    "rotary": units.Rotary,
     "gather": units.Gather,
     "append": units.Append,
     "argmax": units.Argmax,
+}
+# Those that only some numerics have, each with the setting that brings it.
+OPTIONAL_UNITS = {
+    "token_range": "token_ranges",
+    "block_range": "microscaling",
+    "hadamard": "runtime_rotation",
 }
 TOPS = ("array", "accelerator", *UNITS)
 CONFIGURATION = re.compile(r"^// configuration: (\w+)", re.MULTILINE)
@@ -93,6 +102,11 @@ class Circuit:
         return f"{self.header}{self.verilog.logic}\n{self.verilog.memory_models}"
 
 
+def with_unit(design: Design, top: str) -> Design:
+    """`design`, with the setting that brings `top` if that is an optional unit."""
+    return design.with_settings({OPTIONAL_UNITS[top]: True}) if top in OPTIONAL_UNITS else design
+
+
 def make_circuit(
     design: Design,
     top: str,
@@ -116,9 +130,9 @@ def _config(design: Design, top: str, checkpoint: Checkpoint | None) -> Any:
     graph = checkpoint.graph if checkpoint else None
     if top == "array":
         return sizing.array_config(design, graph)
-    if top == "token_range" and not design.numerics.token_ranges:
-        raise InputError("this design has no token_range unit: add --set token_ranges=true")
     config = sizing.accelerator_config(design, graph)
+    if top in OPTIONAL_UNITS and getattr(config, top) is None:
+        raise InputError(f"this design has no {top} unit: add --set {OPTIONAL_UNITS[top]}=true")
     if top == "accelerator":
         return config
     if top == "append":
@@ -137,4 +151,7 @@ def _config(design: Design, top: str, checkpoint: Checkpoint | None) -> Any:
             result_lanes=array.lanes,
         )
     block_rows = array.block_rows if array.lanes else None
-    return replace(getattr(config, top), lanes=array.lanes, block_rows=block_rows)
+    unit = getattr(sizing.with_rotary(config), top)
+    if top == "token_range":
+        unit = replace(unit, takes_peaks=None)
+    return replace(unit, lanes=array.lanes, block_rows=block_rows)

@@ -167,8 +167,7 @@ def _check_constants(graph: g.Graph, config: AcceleratorConfig) -> None:
             case g.TokenRange():
                 fits = bool(config.token_range) and op.reciprocal_bits == softmax.reciprocal_bits
             case g.Hadamard():
-                bits = graph.input_formats(op)[0].bits + op.block.bit_length() - 1
-                fits = bits <= code_bits
+                fits = config.hadamard is not None and op.block <= 1 << config.hadamard.max_rounds
             case g.Gather() | g.Rescale() | g.Product() | g.Append() | g.Add() | g.Multiply():
                 fits = op.name == g.LOGITS or op.out.bits + (not op.out.signed) <= code_bits
             case _:

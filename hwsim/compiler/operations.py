@@ -212,15 +212,6 @@ def token_range(e: Emitter, op: g.TokenRange, out: Buffer, columns: range) -> No
 
 
 def hadamard(e: Emitter, op: g.Hadamard, out: Buffer, columns: range) -> None:
-    """A fast transform, whose rounds go to and fro between two spare buffers."""
-    x, zero = e.held[op.inputs[0]], e.graph.input_formats(op)[0].zero
-    spares = [e.buffers.take(Space.VECTORS, len(columns)) for _ in range(2)]
-    for turn in range(op.block.bit_length() - 1):
-        fields = {**source(x), "columns": len(columns), "zero": zero, "second_zero": zero}
-        x, zero = spares[turn % 2], 0
-        fields |= {**destination(x), **out_fields(Format(e.config.elementwise.code_bits))}
-        e.a.emit("add", **fields, distance=1 << turn, same_bank=1)
-    for piece, params in e.pieces(op, columns, e.config.lanes):
-        fields = {**source(x, piece.start), **destination(out, piece.start), **params}
-        e.a.emit("rescale", **fields, columns=len(piece), zero=zero, **out_fields(op.out))
-    e.buffers.free(*spares)
+    for piece, params in e.pieces(op, columns, max(op.block, e.config.lanes)):
+        fields = _row_fields(e, op, out, piece)
+        e.a.emit("rotate", **fields, **params, rounds=op.block.bit_length() - 1)

@@ -12,7 +12,15 @@ from hwsim.results.costs import Bottleneck
 # A setting that saves less than this share of the cycles is not what limits the machine.
 _TELLING_SAVING = 0.1
 _SMALL_SAVING = 0.03
-_ROW_UNITS = ("elementwise", "activation", "norm", "softmax", "token_range", "argmax")
+_ROW_UNITS: tuple[str, ...] = (
+    "elementwise",
+    "activation",
+    "norm",
+    "softmax",
+    "token_range",
+    "argmax",
+)
+_ROW_UNITS += ("hadamard", "rotary", "block_range")
 _SUBJECTS = {
     "bus": "The DRAM bus limits",
     "multipliers": "The array of multipliers limits",

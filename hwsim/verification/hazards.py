@@ -14,6 +14,11 @@ from hwsim_rtl.arithmetic import CODE_BITS, ceil_div
 from hwsim_rtl.isa import Engine, Space
 
 _TABLES = {"softmax": Space.EXPONENTIALS, "activate": Space.SEGMENTS}
+_PAIRED_PORTS = {
+    "add": "the vectors' read ports",
+    "multiply": "the vectors' read ports",
+    "softmax": "the operands' write ports",
+}
 
 
 class Touch(NamedTuple):
@@ -44,14 +49,18 @@ def find_hazards(config: AcceleratorConfig, steps: Iterable[Step]) -> Iterator[H
         if opcode.unit not in isa.UNITS or not fields["rows"]:
             continue
         touched = touches(config, name, fields)
-        if name in ("add", "multiply") and not fields["same_bank"]:
-            ports = [each for each in touched if each.memory == "the vectors' read ports"]
-            if memory := conflict(ports[:1], ports[1:]):
-                yield Hazard(address, address, memory)
+        if not fields["same_bank"] and (memory := shared_port(name, touched)):
+            yield Hazard(address, address, memory)
         for earlier, others in under_way.values():
             if memory := conflict(others, touched):
                 yield Hazard(earlier, address, memory)
         under_way |= dict.fromkeys(opcode.engines, (address, touched))
+
+
+def shared_port(name: str, touched: list[Touch]) -> str | None:
+    """The port that an instruction's two operands, or the two halves of its result, both need."""
+    ports = [each for each in touched if each.memory == _PAIRED_PORTS.get(name)]
+    return conflict(ports[:1], ports[1:])
 
 
 def conflict(first: Iterable[Touch], second: list[Touch]) -> str | None:
@@ -92,10 +101,16 @@ def _words(
     return range(first // pitch, last_word + ceil_div(lane + columns, lanes))
 
 
+def _with_second(i: Mapping[str, int], key: str, is_a_pair: bool) -> list[int]:
+    if not is_a_pair:
+        return [i[key]]
+    return [i[key], (i[key] + i["second"]) % (1 << isa.FIELDS["second"].bits)]
+
+
 def _scratchpad(
     c: AcceleratorConfig, name: str, i: Mapping[str, int]
 ) -> Iterator[tuple[Space, range, bool]]:
-    """The source, any second operand, and the destination."""
+    """The source, any second operand, and the destination. Exponents go with their operands."""
     has, columns, rows = isa.OPCODES[name].fields, i["columns"], i["rows"]
     found = []
     if "source" in has:
@@ -105,15 +120,18 @@ def _scratchpad(
             i["inputs"] if name == "matmul" else columns,
         )
         loops = (rows, i["source_pitch"]), (i["groups"], i["group_pitch"])
-        firsts = [i["source"], (i["source"] + i["second"]) % (1 << isa.FIELDS["second"].bits)]
-        for first in firsts if "second" in has else firsts[:1]:
+        for first in _with_second(i, "source", name in ("add", "multiply")):
             found.append((space, _words(c, space, first, length, *loops), False))
+    if name == "rotary":
+        angles = _words(c, Space.VECTORS, i["angles"], i["period"], (rows, i["period"]))
+        found.append((Space.VECTORS, angles, False))
     if "destination" in has:
         space, length = (
             Space(i["space"]),
             columns * c.lanes if name == "load" and i["broadcast"] else columns,
         )
-        found.append((space, _words(c, space, i["destination"], length, (rows, i["pitch"])), True))
+        for first in _with_second(i, "destination", name == "softmax" and bool(i["split"])):
+            found.append((space, _words(c, space, first, length, (rows, i["pitch"])), True))
     for space, words, writes in found:
         if space is not Space.LOGITS:
             yield space, words, writes

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from hwsim_rtl.arithmetic import SHIFT_BITS, ZERO_BITS
 
-VERSION = 2
+VERSION = 3
 INSTRUCTION_BITS = 512
 OPCODE_BITS = 6
 REGISTER_BITS = 4
@@ -78,7 +78,9 @@ FIELDS = {
     "destination": Field(24, "The first element to write", True),
     "params": Field(16, "The first record of the engine's parameters", True),
     "index": Field(24, "A token, a position, a row or a line of a strip", True),
+    "angles": Field(24, "The first row's cosines and sines, in the vectors", True),
     "epsilon": Field(62, "The norm's epsilon"),
+    "height": Field(36, "What an odd function tends to, in its table's unit", signed=True),
     "stride": Field(32, "Bytes from one row or strip to the next"),
     "group_stride": Field(32, "Bytes from one group, or one row's own matrix, to the next"),
     "tile_stride": Field(32, "Bytes from one tile of a strip to the next, if they lie apart"),
@@ -89,10 +91,10 @@ FIELDS = {
     "source_pitch": Field(24, "Elements from one row of the source to the next"),
     "pitch": Field(24, "Elements from one row of the destination to the next"),
     "group_pitch": Field(24, "Elements from one group of the source to the next"),
-    "second": Field(24, "Elements from the source to the second operand, modulo 2^24"),
+    "second": Field(24, "Elements on to the second operand or the upper halves, modulo 2^24"),
     "step": Field(16, "Rows in each turn of a loop", default=1),
     "groups": Field(16, "Groups", default=1),
-    "distance": Field(16, "Unless 0, a power of two: element n meets element n xor distance"),
+    "period": Field(16, "The angles of each row, in whole words. Later columns use them again"),
     "params_pitch": Field(16, "Records from one row's position biases to the next row's"),
     "segments": Field(13, "Segments of the activation table"),
     "row_scales": Field(13, "The first entry in the row-scale memory"),
@@ -106,6 +108,9 @@ FIELDS = {
     "right_shift": Field(SHIFT_BITS, "The second operand's left shift"),
     "code_shift": Field(SHIFT_BITS, "The token range's code shift"),
     "table_shift": Field(5, "The softmax's table shift, or the activation's segment shift"),
+    "max_exponent": Field(5, "The largest exponent that a block may get"),
+    "step_bits": Field(4, "The width of a row's step", default=8),
+    "rounds": Field(4, "Rounds of butterflies: a Hadamard block has 2^rounds channels"),
     "fraction_bits": Field(4, "Fraction bits of a score"),
     "result": Field(REGISTER_BITS, "The register to write"),
     "size": Field(REGISTER_BITS, "The register that gets the size of this turn of a loop"),
@@ -122,12 +127,17 @@ FIELDS = {
     "row_scaled": Field(1, "Apply a row scale"),
     "transposed": Field(1, "Tiles go input by input, and end with the last input"),
     "heads": Field(1, "The rows are the heads of one query, each with its own matrix or biases"),
-    "same_bank": Field(1, "The two operands share a bank, and are read in turn"),
+    "same_bank": Field(1, "The two operands, or the two halves, share a bank and take turns"),
     "single": Field(1, "Take one element a cycle, so that rows may begin at any lane"),
     "joined": Field(1, "The rows of a group follow one another without a gap"),
     "centered": Field(1, "LayerNorm, not RMSNorm"),
     "causal": Field(1, "Mask the keys after the query's position"),
     "biased": Field(1, "Add a position bias, from the vector parameters"),
+    "split": Field(1, "A probability is two operands: its lower half, and `second` on its upper"),
+    "odd": Field(1, "The function is odd, as tanh is"),
+    "track_peaks": Field(1, "Keep the largest magnitude among each row's results"),
+    "merge_peaks": Field(1, "Count the peaks that were kept before too"),
+    "known_peaks": Field(1, "Use the peaks that were kept, and read the rows only once"),
 }
 
 
@@ -149,6 +159,8 @@ _SOURCE = "rows columns source source_pitch"
 _ROWS = f"{_SOURCE} {_TO}"
 _PAIR = f"{_ROWS} zero second second_zero same_bank {_OUT}"
 _PARAMS = "params broadcast"
+_PEAKS = "track_peaks merge_peaks"
+_SCALED = f"{_ROWS} zero {_PARAMS} {_OUT}"
 _LOOP = "rows step result size address"
 _TABLE = [
     ("halt", ~_NONE, "sequencer", "Stop, and raise the interrupt", ""),
@@ -178,18 +190,20 @@ _TABLE = [
      f"{_SOURCE} single index target stride"),
     ("argmax", _STORE, "argmax", "Write each row's best token, in 32 bits", "rows target"),
     ("move", _VECTOR, "dma", "Copy rows of vectors", f"{_ROWS} single"),
-    ("rescale", _VECTOR, "elementwise", "rescale", f"{_ROWS} zero {_PARAMS} {_OUT}"),
-    ("add", _VECTOR, "elementwise", "add, or one round of a Hadamard transform",
-     f"{_PAIR} distance left_shift right_shift shift"),
-    ("multiply", _VECTOR, "elementwise", "multiply", f"{_PAIR} {_PARAMS}"),
+    ("rescale", _VECTOR, "elementwise", "rescale", f"{_SCALED} {_PEAKS}"),
+    ("add", _VECTOR, "elementwise", "add", f"{_PAIR} left_shift right_shift shift {_PEAKS}"),
+    ("multiply", _VECTOR, "elementwise", "multiply", f"{_PAIR} {_PARAMS} {_PEAKS}"),
     ("activate", _VECTOR, "activation", "activation",
-     f"{_ROWS} zero segments table_shift {_PARAMS} {_OUT}"),
-    ("norm", _VECTOR, "norm", "norm", f"{_ROWS} zero centered factor epsilon {_PARAMS} {_OUT}"),
+     f"{_SCALED} segments table_shift odd height {_PEAKS}"),
+    ("norm", _VECTOR, "norm", "norm", f"{_SCALED} centered factor epsilon {_PEAKS}"),
     ("softmax", _VECTOR, "softmax", "softmax, for queries from position index on",
      f"{_ROWS} index heads causal biased reach params params_pitch fraction_bits table_shift "
-     "sum_bits row_scales"),
+     "sum_bits row_scales split second same_bank"),
     ("range", _VECTOR, "token_range", "token_range",
-     f"{_ROWS} factor shift code_shift row_scales {_OUT}"),
+     f"{_ROWS} factor shift code_shift step_bits known_peaks row_scales {_OUT}"),
+    ("rotate", _VECTOR, "hadamard", "rotate", f"{_SCALED} rounds {_PEAKS}"),
+    ("rotary", _VECTOR, "rotary", "rotary", f"{_SCALED} angles period"),
+    ("block_range", _VECTOR, "block_range", "block_range", f"{_ROWS} max_exponent {_OUT}"),
 ]  # fmt: skip
 # Opcode 0 is illegal, so a jump into cleared memory stops at once.
 OPCODES = {

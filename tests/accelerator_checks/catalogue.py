@@ -12,15 +12,18 @@ import numpy as np
 
 from hwsim import Design, Numerics
 from hwsim.backends.rtl.harness import empty_device
+from hwsim.circuit.sizing import with_rotary
 from hwsim.circuit.top_level import make_circuit
 from hwsim.compiler import compile_graph
 from hwsim.compiler.execution import follow
 from hwsim.verification.stimulus import self_test
 from hwsim.verification.stimulus.accelerator import self_test_scripts
 from hwsim.verification.stimulus.random_programs import random_program
+from hwsim.verification.stimulus.rows import ROW_UNITS
 from hwsim.verification.stimulus.script import translation_script
 from hwsim_rtl.benches.files import Scoreboard
 from hwsim_rtl.isa import Engine
+from hwsim_rtl.units import BlockRangeConfig
 from tests.accelerator_checks import control, movement, operations
 from tests.accelerator_checks.program import MEMORY_BYTES, assert_cleared, finish, predicted, start
 
@@ -28,12 +31,21 @@ from tests.accelerator_checks.program import MEMORY_BYTES, assert_cleared, finis
 SETTINGS = {"array": "6x4", "lanes": 2, "block_rows": 8, "token_ranges": True, "bus_bits": 64}
 SETTINGS |= {"sram_kib": 40, "dram_latency_cycles": 3}
 SETTINGS |= {"max_weight_bits": 8, "max_activation_bits": 8}
-_ROW_UNITS = ("elementwise", "activation", "norm", "softmax", "token_range")
+SETTINGS |= {"token_step_bits": 12, "runtime_rotation": True}
 
 
 @cache
 def circuit():
-    return make_circuit(Design().with_settings(SETTINGS), "accelerator")
+    """It has every unit and mode, which no one model would need."""
+    made = make_circuit(Design().with_settings(SETTINGS), "accelerator")
+    c = with_rotary(made.config)
+    everything = replace(
+        c,
+        activation=replace(c.activation, height_bits=24),
+        softmax=replace(c.softmax, probability_bits=15),
+        block_range=BlockRangeConfig(lanes=c.lanes, block_rows=c.block_rows),
+    )
+    return replace(made, config=everything)
 
 
 @dataclass(frozen=True)
@@ -137,8 +149,9 @@ CHECKS = {
     **{name: Check(make) for name, make in _UNSTALLED.items()},
     **{
         unit: Check(_of_config(operations.row_program, unit, 5 + n))
-        for n, unit in enumerate(_ROW_UNITS)
+        for n, unit in enumerate(ROW_UNITS)
     },
+    "peaks": Check(_of_config(operations.peak_program, 13)),
     **{f"{name}, stalled": Check(make, 40) for name, make in _UNSTALLED.items()},
     "copies, seldom moving": Check(_copies, 90),
     "refusals": Check(_of_config(control.refusals, 10)),

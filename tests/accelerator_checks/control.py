@@ -82,11 +82,18 @@ def _loop(p, length):
 
 def _limits(c):
     """An instruction, a field, a value that it takes, and one next to it that it refuses."""
-    by_rows = [name for name in isa.run_by(Engine.VECTOR) if name != "range" or c.token_range]
+    by_rows = [name for name in isa.run_by(Engine.VECTOR) if name in c.opcodes]
     for name in (*by_rows, "matmul", "store", "logits", "argmax"):
         yield name, "rows", 0, c.block_rows + 1
     for name in by_rows:
-        yield name, "columns", (1 << COLUMNS_BITS) - 1, 1 << COLUMNS_BITS
+        yield name, "columns", (1 << COLUMNS_BITS) - 1 - (name == "rotary"), 1 << COLUMNS_BITS
+    yield "rotary", "columns", 2, 3
+    yield "rotate", "rounds", c.hadamard.max_rounds, c.hadamard.max_rounds + 1
+    yield "range", "step_bits", 8, 7
+    yield "range", "step_bits", c.token_range.step_bits, c.token_range.step_bits + 1
+    exponents = 1 << c.block_range.exponent_bits
+    yield "block_range", "max_exponent", exponents - 1, exponents
+    yield "softmax", "split", 0, 1
     yield "matmul", "columns", (1 << OUTPUTS_BITS) - 1, 1 << OUTPUTS_BITS
     for name in ("matmul", "gather"):
         yield name, "bits", 2, 1
@@ -109,6 +116,8 @@ def refusals(config, seed):
     p, illegal = Program(config, seed), {}
     for name, key, good, bad in _limits(config):
         idle = {"rows": 0} if "rows" in isa.OPCODES[name].fields else {}
+        if name == "rotary":
+            idle["columns"] = 2
         p.emit(name, **idle | {key: good})
         illegal[name, key, bad] = isa.encode(name, idle | {key: bad})
     for bit in range(isa.FIELDS["tile_stride"].bits):

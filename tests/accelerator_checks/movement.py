@@ -3,7 +3,7 @@
 import numpy as np
 
 from hwsim.ir.formats import Format
-from hwsim.verification.stimulus.vectors import out_fields, random_codes
+from hwsim.verification.stimulus.vectors import random_codes
 from hwsim_rtl.arithmetic import ceil_div
 from hwsim_rtl.isa import Space
 from tests.accelerator_checks.operations import tiles_of
@@ -30,8 +30,6 @@ def width_program(config, seed):
             p.compare(space, second, codes[:, skip:], bits)
     for bits in range(2, config.array.weight_bits + 1):
         _gather(p, Format(bits, p.pick(False, True)))
-    for distance in (1 << n for n in range(9)):
-        _butterfly(p, distance)
     return p
 
 
@@ -43,17 +41,6 @@ def _gather(p, of):
     fields = {"bits": of.bits, "signed": of.signed, "columns": columns, "index": line}
     p.emit("gather", **where, **fields, destination=room[0])
     p.compare(Space.VECTORS, room, table[None, line])
-
-
-def _butterfly(p, distance):
-    columns = max(2 * distance, 8)
-    codes = random_codes(p.rng, Format(16), (1, columns))
-    source, results = (p.room(Space.VECTORS, 1, columns, part, 2) for part in range(2))
-    p.load(Space.VECTORS, source, codes, 16)
-    fields = {"source": source[0], "destination": results[0], "columns": columns}
-    p.emit("add", **fields, **out_fields(Format(17)), distance=distance, same_bank=1)
-    lower, upper = codes.reshape(-1, 2, distance).swapaxes(0, 1)
-    p.compare(Space.VECTORS, results, np.stack([lower + upper, lower - upper], 1).reshape(1, -1))
 
 
 def copy_program(config, seed, shapes=((1, 1), (3, 17), (40, 1), (2, 100), (5, 2))):

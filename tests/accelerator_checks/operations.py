@@ -1,5 +1,6 @@
 """The units' own random and corner jobs, as instructions. The golden model gives the answers."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +11,7 @@ from hwsim.ir import graph as g
 from hwsim.ir.formats import LOGIT_BITS, Format, width_of
 from hwsim.verification.stimulus import array
 from hwsim.verification.stimulus.products import Product
-from hwsim.verification.stimulus.row_jobs import golden_row
+from hwsim.verification.stimulus.row_jobs import Row, golden_row, similar_row
 from hwsim.verification.stimulus.rows import ROW_UNITS
 from hwsim.verification.stimulus.vectors import golden_format, out_fields, random_codes
 from hwsim.verification.stimulus.wide_rows import WIDE_ROWS
@@ -31,6 +32,35 @@ def row_program(config, unit, seed):
         for row in rows:
             if len(row.inputs[0][0]) <= _MOST_COLUMNS:
                 _run_rows(p, replace(row, subtract=False, bias=None, masked=None))
+    return p
+
+
+def peak_program(config, seed):
+    """A rotation in pieces, each with constants for all its columns, and then a token range."""
+    p, of, rounding = Program(config, seed), Format(12), config.array.requantizer.rounding
+    for count, pieces, size in ((1, 1, 2), (config.block_rows, 3, 2), (3, 2, 16), (2, 1, 8)):
+        size = max(size, config.lanes)
+        codes = random_codes(p.rng, of, (count, pieces * size))
+        codes >>= p.rng.integers(of.bits, size=(count, pieces)).repeat(size, axis=1)
+        source, results = (p.room(Space.VECTORS, *codes.shape, n, 2) for n in range(2))
+        p.load(Space.VECTORS, source, codes, 32)
+        op = g.Hadamard("rotate", (), Format(16), *np.array([[5], [3], [2]]), size)
+        params, _ = room = p.room(Space.VECTOR_PARAMS, 1, config.lanes)
+        _load_fields(p, Space.VECTOR_PARAMS, room, RequantParams.of(op, config).fields, broadcast=1)
+        rows = {"rows": count, "source_pitch": source[1]}
+        for n in range(pieces):
+            fields = {"source": source[0] + n * size, "destination": source[0] + n * size}
+            fields |= {"pitch": source[1], "columns": size, "rounds": size.bit_length() - 1}
+            fields |= {"params": params, "broadcast": 1, "track_peaks": 1, "merge_peaks": n > 0}
+            p.emit("rotate", **rows, **fields, **out_fields(op.out))
+        ranged = g.TokenRange("range", (), Format(16), 3, 5, 0, config.softmax.reciprocal_bits)
+        fields = {"source": source[0], "destination": results[0], "pitch": results[1]}
+        fields |= {"columns": pieces * size, "factor": 3, "shift": 5, "known_peaks": 1}
+        p.emit("range", **rows, **fields, **out_fields(ranged.out))
+        rotated = (golden_row(Row(op, [(row, of)]), rounding)[0] for row in codes)
+        answers = [golden_row(Row(ranged, [(row, op.out)]), rounding) for row in rotated]
+        p.compare(Space.VECTORS, results, np.array([each for each, _ in answers]))
+        _show_row_scales(p, 0, np.array([scale for _, scale in answers]))
     return p
 
 
@@ -56,6 +86,9 @@ def _run_rows(p, row):
         replace(row, inputs=[(np.roll(codes, n), of) for codes, of in row.inputs])
         for n in range(count)
     ]
+    if isinstance(op, g.Hadamard | g.Rotary) and columns <= 40:
+        rows += [similar_row(row, c, p.rng) for _ in range(p.pick(0, 1, 2))]
+        count = len(rows)
     parts = p.rng.permutation(4).tolist()
     source, results = (p.room(Space.VECTORS, count, columns, n, 4) for n in parts[::2])
     # The two operands have one pitch, and so lie alike in their quarters of the vectors.
@@ -74,6 +107,12 @@ def _run_rows(p, row):
     space = p.pick(Space.VECTORS, Space.OPERANDS) if op.out.bits <= 8 else Space.VECTORS
     if space is Space.OPERANDS:
         results = p.room(space, count, columns)
+    is_split = isinstance(op, g.Softmax) and c.splits_probabilities and p.pick(0, 1, 1)
+    if is_split:
+        space, (results, upper, halves) = Space.OPERANDS, _halves(p, count, columns, parts[:2])
+        fields |= halves
+    if isinstance(op, g.Rotary):
+        fields |= _load_angles(p, rows, parts[1])
     fields |= {"destination": results[0], "pitch": results[1], "space": space}
     scales_at = int(p.rng.integers(c.row_scale_slots * c.block_rows - count + 1))
 
@@ -81,14 +120,41 @@ def _run_rows(p, row):
         rows = _softmax(p, rows, fields | {"row_scales": scales_at})
     elif isinstance(op, g.TokenRange):
         fields |= {"factor": op.multiplier, "shift": op.shift, "code_shift": op.code_shift}
-        p.emit("range", **fields, **out_fields(op.out), row_scales=scales_at)
+        p.emit(
+            "range", **fields, **out_fields(op.out), step_bits=op.step_bits, row_scales=scales_at
+        )
+    elif isinstance(op, g.BlockRange):
+        largest = op.max_exponent(row.inputs[0][1])
+        p.emit("block_range", **fields, **out_fields(op.out), max_exponent=largest)
     else:
         name, own = _own_fields(p, op, columns)
         p.emit(name, **fields, **own, **out_fields(op.out), zero=row.inputs[0][1].zero)
     codes, scales = zip(*(golden_row(r, c.array.requantizer.rounding) for r in rows), strict=True)
     p.compare(space, results, np.array(codes))
-    if scales[0]:
+    if is_split:
+        p.compare(space, upper, np.array(codes) >> c.array.activation_bits)
+    if isinstance(op, g.Softmax | g.TokenRange):
         _show_row_scales(p, scales_at, np.array(scales))
+
+
+def _halves(p, count, columns, quarters):
+    """Room for both halves of some probabilities, and the fields that split them."""
+    lower = p.room(Space.OPERANDS, count, columns, quarters[0], 4)
+    second = (quarters[1] - quarters[0]) * (p.c.operand_depth // 2) * p.c.operand_pitch
+    words = (lower[0] + at + n for at in (0, second) for n in (0, count * lower[1] - 1))
+    banks = [at // p.c.operand_pitch // p.c.operand_depth for at in words]
+    same_bank = bool(set(banks[:2]) & set(banks[2:])) or p.pick(0, 1)
+    fields = {"split": 1, "second": second % (1 << FIELDS["second"].bits), "same_bank": same_bank}
+    return lower, (lower[0] + second, lower[1]), fields
+
+
+def _load_angles(p, rows, quarter):
+    table = rows[0].op.table
+    period = math.lcm(table.shape[1], p.c.lanes)
+    first, _ = p.room(Space.VECTORS, 1, len(rows) * period, quarter, 4)
+    angles = np.array([np.resize(table[row.position], period) for row in rows])
+    p.load(Space.VECTORS, (first, period), angles, 16)
+    return {"angles": first, "period": period}
 
 
 def _own_fields(p, op, columns):
@@ -99,7 +165,10 @@ def _own_fields(p, op, columns):
     fields = {"params": room[0]}
     if isinstance(op, g.Norm):
         fields |= {"centered": op.centred, "epsilon": op.epsilon, "factor": mean_factor(columns)}
+    if isinstance(op, g.Hadamard):
+        fields["rounds"] = op.block.bit_length() - 1
     if isinstance(op, g.Activation):
+        fields |= {"odd": op.height is not None, "height": op.height or 0}
         return "activate", fields | {"segments": len(op.table) - 1, "table_shift": op.segment_shift}
     return op.kind, fields
 

@@ -5,16 +5,14 @@ from amaranth import Module
 from amaranth.lib import wiring
 
 from hwsim import Design, verify
-from hwsim.circuit.top_level import UNITS, make_circuit
+from hwsim.circuit.top_level import UNITS, make_circuit, with_unit
 from hwsim.eda.simulators import Bench
 from hwsim.eda.sources import Sources
 from hwsim.verification.stimulus.bench_vectors import make_vectors
 from hwsim_rtl import emit
 from hwsim_rtl.units import Multipliers
 
-SMALL = Design().with_settings(
-    {"array": "4x4", "max_dot_length": 64, "token_ranges": True, "table_index_bits": 3}
-)
+SMALL = Design().with_settings({"array": "4x4", "max_dot_length": 64, "table_index_bits": 3})
 
 
 @pytest.mark.parametrize(
@@ -37,7 +35,8 @@ def test_groups_and_short_tiles(settings):
 
 @pytest.mark.parametrize("top", [top for top in UNITS if top != "append"])
 def test_blocks_of_rows_in_four_lanes(top):
-    check = verify(SMALL.with_settings({"lanes": 4, "rounding": "half_away"}), top=top)
+    design = SMALL.with_settings({"lanes": 4, "rounding": "half_away"})
+    check = verify(with_unit(design, top), top=top)
     assert check.first_mismatch is None
     assert check.compared > 100
 
@@ -75,7 +74,7 @@ class Sharing(wiring.Component):
 def test_units_that_share_their_multipliers_keep_their_results_and_cycles():
     design = SMALL.with_settings({"lanes": 2, "block_rows": 2, "activation_table_bits": 3})
     tops = ("activation", "norm", "token_range", "elementwise")
-    circuits = [make_circuit(design, top) for top in tops]
+    circuits = [make_circuit(with_unit(design, top), top) for top in tops]
     files = {circuit.top: make_vectors(circuit, None, 0) for circuit in circuits}
 
     def streams(side, top, run):

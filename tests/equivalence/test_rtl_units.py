@@ -1,8 +1,10 @@
 """Each unit's emitted Verilog, alone under cocotb, against the golden model."""
 
+from dataclasses import replace
+
 import pytest
 
-from hwsim.circuit.top_level import make_circuit
+from hwsim.circuit.top_level import make_circuit, with_unit
 from hwsim.design import Design, Numerics
 from hwsim.design.numerics import ROUNDING_MODES
 from hwsim.eda.simulators import Bench
@@ -30,28 +32,51 @@ VALUES = [
     ("rounding", "values"), [*zip(ROUNDING_MODES, VALUES, strict=True)], ids=ROUNDING_MODES
 )
 def test_random_and_corner_rows(top, rounding, values):
-    settings = {"bits": 2, "rounding": rounding, "token_ranges": True}
-    check = verify(
-        Design().with_settings(settings | dict(zip(WIDTHS, values, strict=True))), top=top
-    )
+    settings = {"bits": 2, "rounding": rounding, **dict(zip(WIDTHS, values, strict=True))}
+    check = verify(with_unit(Design().with_settings(settings), top), top=top)
     assert check.first_mismatch is None
     assert check.compared > 100
 
 
 @pytest.mark.parametrize("top", ROW_UNITS)
 def test_a_unit_that_breaks_ties_the_wrong_way_fails(top):
-    settings = {"token_ranges": True, "table_index_bits": 3}
+    design = with_unit(Design().with_settings({"table_index_bits": 3}), top)
     wanted, built = (
-        make_circuit(Design().with_settings({**settings, "rounding": rounding}), top)
+        make_circuit(design.with_settings({"rounding": rounding}), top)
         for rounding in ("half_even", "half_up")
     )
     report = Bench("icarus", Sources(built.text), built.module).run(make_vectors(wanted, None, 0))
     assert 0 < report["mismatches"] < report["compared"] / 2
 
 
-@pytest.mark.parametrize("top", ROW_UNITS)
+@pytest.mark.parametrize(
+    ("top", "shape"),
+    [
+        ("activation", {"height_bits": 27}),
+        ("activation", {"height_bits": 9, "lanes": 2, "block_rows": 3}),
+        ("token_range", {"max_step_bits": 12}),
+        ("token_range", {"max_step_bits": 10, "takes_peaks": True, "lanes": 4, "block_rows": 5}),
+        ("token_range", {"takes_peaks": True, "lanes": 1, "block_rows": 3}),
+        ("softmax", {"probability_bits": 15, "lanes": 2, "block_rows": 2}),
+        ("hadamard", {"lanes": 16, "block_rows": 2, "max_rounds": 3}),
+        ("rotary", {"lanes": 1, "block_rows": 3}),
+        ("block_range", {"lanes": 32, "block_rows": 2, "code_bits": 9}),
+        ("block_range", {"lanes": 8, "block": 4, "block_rows": 3, "exponent_bits": 5}),
+    ],
+    ids=str,
+)
+def test_modes_and_shapes_that_a_default_design_lacks(top, shape):
+    circuit = make_circuit(with_unit(Design().with_settings({"table_index_bits": 3}), top), top)
+    circuit = replace(circuit, config=replace(circuit.config, **shape))
+    bench = Bench("icarus", Sources(circuit.text), circuit.module)
+    report = bench.run(make_vectors(circuit, None, 0))
+    assert (report["mismatches"], report["first_mismatch"]) == (0, None)
+    assert report["compared"] > 100
+
+
+@pytest.mark.parametrize("top", [top for top in ROW_UNITS if top not in ("rotary", "block_range")])
 def test_rows_of_a_real_sentence(top):
-    checkpoint = tiny_checkpoint("t5-gated", Numerics(token_ranges=True))
+    checkpoint = tiny_checkpoint("t5-gated", Numerics(token_ranges=True, runtime_rotation=True))
     assert verify(Design(), top=top, checkpoint=checkpoint).passed
 
 

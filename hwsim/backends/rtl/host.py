@@ -78,7 +78,7 @@ class Host:
         hash_logits: bool,
     ) -> list[Output]:
         """Translate one batch. Its sentences step together, and each leaves when it is finished."""
-        searches = [Search(generation, len(source), beam, hash_logits) for source in sources]
+        searches = [Search(generation, source, beam, hash_logits) for source in sources]
         self.encode_batch(sources)
         slots = [[n * beam] for n in range(len(sources))]
         while live := [(n, search) for n, search in enumerate(searches) if search.live]:

@@ -12,19 +12,28 @@ from hwsim_rtl.accelerator.burst_writer import QUEUE_WORDS
 from hwsim_rtl.accelerator.config import BANKS, BURST_WORDS, WINDOW_INSTRUCTIONS
 from hwsim_rtl.accelerator.control import COUNTER_BITS
 from hwsim_rtl.accelerator.registers import COUNTERS
+from hwsim_rtl.accelerator.scratchpad import Shapes
 from hwsim_rtl.arithmetic import CODE_BITS, SHIFT_BITS
 from hwsim_rtl.array import OUTPUTS_BITS
 from hwsim_rtl.isa import INSTRUCTION_BITS, OPCODES
 from hwsim_rtl.lanes import tree_levels
 from hwsim_rtl.repeater import FAN_OUT
+from hwsim_rtl.units.hadamard import LONG_DELAY
 
 # A bit that waits in a register, and then in a skid buffer.
 _SKIDDED = 2 * REGISTER + MUX
 # The shift that goes with a row's reciprocal.
 _EXPONENT_BITS = 5
 
-# Those that an instruction keeps at work, and all but the array.
-BUSY_UNITS = sorted({opcode.unit for opcode in OPCODES.values()})
+# The units that a characterization leaves out, each with the one that keeps the rest of the chip as
+# busy. The first two work through the elementwise unit's multipliers.
+UNMEASURED_UNITS = {
+    "hadamard": "elementwise",
+    "rotary": "elementwise",
+    "block_range": "token_range",
+}
+# Of the others, those that an instruction keeps at work, and all but the array.
+BUSY_UNITS = sorted({opcode.unit for opcode in OPCODES.values()} - set(UNMEASURED_UNITS))
 OTHER_UNITS = sorted(
     {*BUSY_UNITS, "append", "control", "datapath", "scratchpad", "unpacker"} - {"array"}
 )
@@ -92,6 +101,14 @@ def _unit_memories(c: AcceleratorConfig) -> list[Memory]:
     if ranges:
         bits = ranges.reciprocal_bits + _EXPONENT_BITS
         found.append(Memory("token_range", ranges.block_rows or 1, bits))
+        if ranges.takes_peaks:
+            found.append(Memory("datapath", ranges.block_rows or 1, ranges.code_bits))
+    if c.hadamard:
+        lines = ((beats, bits) for beats, bits in c.hadamard.delays if beats >= LONG_DELAY)
+        found += [Memory("hadamard", beats, c.lanes * bits) for beats, bits in lines]
+    if c.block_range:
+        words, lanes, bits = Shapes(c).sizes["exponents"]
+        found.append(Memory("scratchpad", words, lanes * bits))
     return found
 
 
@@ -130,8 +147,9 @@ def unit_gates(c: AcceleratorConfig) -> dict[str, Terms]:
         "control": len(COUNTERS) * COUNTER_BITS * (REGISTER + 2 * MUX) + 100 * stage,
         "datapath": _engine_gates(c),
     }
-    if c.token_range:
-        logic["token_range"] = lane_gates.token_range(c.token_range)
+    for unit in ("token_range", *UNMEASURED_UNITS):
+        if config := getattr(c, unit):
+            logic[unit] = getattr(lane_gates, unit)(config)
     return {"array": array_gates(a), **{unit: {"gates": gates} for unit, gates in logic.items()}}
 
 
@@ -150,8 +168,8 @@ def _engine_gates(c: AcceleratorConfig) -> float:
     weights = a.weight_lanes * c.stored_weight_bits**2 * MUX / 2
     activations = a.rows * a.activation_bits * (REGISTER + 2 * MUX)
     read = (c.requant_params_bits + c.vector_params_bits + 2 * x + score_bits) * _SKIDDED
-    # The butterfly's partners, and the rotation of the position biases.
-    exchanges = (x + score_bits) * tree_levels(c.lanes) * MUX
+    # The rotation of the position biases.
+    exchanges = score_bits * tree_levels(c.lanes) * MUX
     written = (c.load_widths[-1] + x) * (REGISTER + 2 * MUX)
     packing = (sum(c.load_widths) + sum(c.store_widths)) * MUX / 2
     bus_lane = packing + CODE_BITS * (2 * REGISTER + 4 * MUX)

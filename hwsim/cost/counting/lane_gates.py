@@ -2,7 +2,9 @@
 
 from hwsim_rtl import RequantizerConfig, units
 from hwsim_rtl.arithmetic import CODE_BITS, INTERMEDIATE_BITS, SHIFT_BITS
+from hwsim_rtl.units.hadamard import LONG_DELAY
 from hwsim_rtl.units.norm import EPSILON_BITS, MEAN_SHIFT
+from hwsim_rtl.units.rotary import ANGLE_BITS
 from hwsim_rtl.units.rows import COLUMNS_BITS
 
 # Rough sizes in two-input NANDs: a partial product with its adder, and a bit of a register, of an
@@ -34,6 +36,8 @@ def elementwise(c: units.ElementwiseConfig) -> float:
 def activation(c: units.ActivationConfig) -> float:
     interpolation = (c.code_bits + c.knot_bits) * (3 * _STAGE + SHIFTER)
     lane = interpolation + 6 * _constant_bits(c.requantizer) * REGISTER
+    if c.height_bits:
+        lane += 2 * c.height_bits * MUX + c.requantizer.bias_bits * ADDER / 2
     return (c.lanes or 1) * (lane + c.requantizer.bias_bits * ADDER) + 80 * _STAGE
 
 
@@ -61,7 +65,34 @@ def token_range(c: units.TokenRangeConfig, alone: bool = False) -> float:
     if alone:
         lane += x * r * PRODUCT + (x + r) * (2 * REGISTER + SHIFTER) + 2 * CODE_BITS * _STAGE
     step = x * c.multiplier_bits * PRODUCT + (x + c.multiplier_bits) * (REGISTER + SHIFTER)
-    return _with_tree(c.lanes, lane, x * (_STAGE + MUX)) + step + r * _SERIAL + 100 * _STAGE
+    divider = r * _SERIAL if c.row_spacing > 1 else r * (c.step_bits * _SERIAL + r * REGISTER)
+    return _with_tree(c.lanes, lane, x * (_STAGE + MUX)) + step + divider + 100 * _STAGE
+
+
+def block_range(c: units.BlockRangeConfig) -> float:
+    x, waiting = c.code_bits, c.block_beats + 2
+    lane = x * (waiting * REGISTER + 2 * _STAGE + SHIFTER) + x * (REGISTER + MUX)
+    block = x * _STAGE + (c.exponent_bits + 3) * waiting * (REGISTER + MUX)
+    return (c.lanes or 1) * lane + c.beat_blocks * block + 60 * _STAGE
+
+
+def hadamard(c: units.HadamardConfig) -> float:
+    """Without the multipliers that it shares."""
+    butterflies = sum(bits for _, bits in c.stages) * (_STAGE + MUX)
+    lines = sum(
+        bits * (ADDER + MUX + beats * REGISTER * (beats < LONG_DELAY)) for beats, bits in c.delays
+    )
+    ends = c.code_bits * _STAGE + c.requantizer.bias_bits * ADDER
+    return (c.lanes or 1) * (butterflies + lines + ends) + 100 * _STAGE
+
+
+def rotary(c: units.RotaryConfig) -> float:
+    """Without the multipliers that it shares. One lane holds three elements, to pair them."""
+    x, constants = c.code_bits + 1, _constant_bits(c.requantizer)
+    held = (x + ANGLE_BITS + constants) * (REGISTER if c.pair_beats == 1 else 3 * REGISTER + MUX)
+    choice = x * (ADDER + MUX) + (x + ANGLE_BITS) * MUX
+    total = 3 * constants * REGISTER + c.requantizer.bias_bits * (ADDER + MUX)
+    return (c.lanes or 1) * (held + choice + total) + 50 * _STAGE
 
 
 def gather(c: units.GatherConfig) -> float:

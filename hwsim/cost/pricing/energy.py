@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from hwsim.cost.counting import gate_counts
 from hwsim.cost.counting.activity import Activity, CyclesAndTraffic
 from hwsim.cost.pricing.chip import Chip
-from hwsim.cost.technologies.characterized import Characterized, priced
+from hwsim.cost.technologies.characterized import Characterized
 from hwsim.cost.technologies.loading import OperationTable, Technology
 from hwsim.design import Machine
 from hwsim.ir.ops.counts import Arithmetic
@@ -74,10 +74,10 @@ def price_on_chip(activity: Activity, technology: Characterized, chip: Chip) -> 
     others_mm2 = {unit: mm2 for unit, mm2 in chip.logic_mm2.items() if unit != "array"}
     leakage_mw = logic.leakage_mw_per_mm2 * sum(others_mm2.values())
     # Every cycle costs as much as one in which only the sequencer works. Each busy unit adds to it.
-    cycle_pj = {unit: priced(others_mm2, prices) for unit, prices in logic.cycle_pj_per_mm2.items()}
-    idle_pj = cycle_pj["sequencer"]
+    idle_pj = technology.cycle_pj("sequencer", others_mm2)
     units_pj = (leakage_mw * clock_ns + idle_pj) * movement.cycles + sum(
-        cycles * max(cycle_pj[unit] - idle_pj, 0) for unit, cycles in busy_cycles.items()
+        cycles * max(technology.cycle_pj(unit, others_mm2) - idle_pj, 0)
+        for unit, cycles in busy_cycles.items()
     )
     return Energy(
         mac_pj=technology.array_pj(array, use, clock_ns) + _float_pj(work.array, technology),

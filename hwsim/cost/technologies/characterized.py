@@ -14,6 +14,8 @@ from hwsim_rtl import ArrayConfig
 from hwsim_rtl.accelerator import AcceleratorConfig
 
 FORMAT = 2
+# Its own prices serve for the logic of each unit that a characterization leaves out.
+_STAND_IN = "norm"
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,16 @@ class Characterized:
         return {"format": FORMAT, **asdict(self)}
 
     def logic_um2(self, unit: str, gates: Terms) -> float:
-        return priced(gates, self.logic.um2_per_gate[unit])
+        measured = _STAND_IN if unit in gate_counts.UNMEASURED_UNITS else unit
+        return priced(gates, self.logic.um2_per_gate[measured])
+
+    def cycle_pj(self, busy: str, areas_mm2: Terms) -> float:
+        """What units of these areas spend in a cycle in which only the `busy` one works."""
+        table, unmeasured = self.logic.cycle_pj_per_mm2, gate_counts.UNMEASURED_UNITS
+        prices = dict(table[unmeasured.get(busy, busy)])
+        for unit in unmeasured:
+            prices[unit] = table[_STAND_IN if unit == busy else "sequencer"][_STAND_IN]
+        return priced(areas_mm2, prices)
 
     def period_ns(self, config: AcceleratorConfig) -> float:
         """The shortest clock period that the logic and the slowest SRAM allow."""

@@ -81,9 +81,7 @@ def _of_design(
         tops += ["elementwise"]
     elif circuit.top == "accelerator":
         design = design.with_settings({"lanes": design.machine.accelerator_lanes})
-        tops = ["array", *UNITS]
-        if not design.numerics.token_ranges:
-            tops.remove("token_range")
+        tops = ["array", *(unit for unit in UNITS if getattr(circuit.config, unit))]
     for top in tops:
         unit = make_circuit(design, top, checkpoint)
         yield from _of_unit(unit, unit.text, depth)

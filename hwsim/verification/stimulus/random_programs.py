@@ -15,7 +15,7 @@ from hwsim.backends.rtl.harness import SimulatedDevice
 from hwsim.compiler.execution import follow
 from hwsim.compiler.packing import padded_bytes
 from hwsim.cost.counting.timeline import counts_of, spans
-from hwsim.verification.hazards import Touch, conflict, touches
+from hwsim.verification.hazards import Touch, conflict, shared_port, touches
 from hwsim_rtl import isa
 from hwsim_rtl.accelerator import AcceleratorConfig
 from hwsim_rtl.accelerator.config import BANKS, MAX_ELEMENTS
@@ -196,10 +196,7 @@ class _Maker:
             races_itself = name in ("matmul", "copy") and conflict(reads, writes)
             if all(map(self._is_inside, touched)) and not races_itself:
                 if "same_bank" in known:
-                    ports = [each for each in touched if "read ports" in each.memory]
-                    fields["same_bank"] = int(
-                        bool(conflict(ports[:1], ports[1:])) or self._pick(0, 1)
-                    )
+                    fields["same_bank"] = int(bool(shared_port(name, touched)) or self._pick(0, 1))
                 if "rows" in known and self.rng.random() < 0.03:
                     fields["rows"] = 0
                 return name, fields
@@ -239,9 +236,7 @@ class _Maker:
     def _candidate(self) -> tuple[str, dict[str, Any]]:
         """Random values for every field, of which an instruction keeps its own."""
         c, a = self.c, self.c.array
-        names = [n for n, each in isa.OPCODES.items() if each.unit in isa.UNITS]
-        if not c.token_range:
-            names.remove("range")
+        names = [n for n in c.opcodes if isa.OPCODES[n].unit in isa.UNITS]
         name = self._pick(*names, "matmul", "matmul", "store", "load")
         if name == "load" and self.rng.random() < 0.3:
             space = self._pick(Space.REQUANT_PARAMS, Space.VECTOR_PARAMS)
@@ -250,8 +245,26 @@ class _Maker:
         fields["rows"], fields["groups"] = self._upto(self.rows), self._upto(3)
         fields["columns"] = self._upto(2 * a.columns + 1 if name == "matmul" else 3 * c.lanes + 2)
         fields["inputs"] = self._upto(2 * a.rows + 1)
+        fields |= self._vector_modes(name, fields["columns"])
         places = self._in_scratchpad(name, fields["columns"], fields["inputs"])
+        if name == "softmax" and c.splits_probabilities and places["space"] is Space.OPERANDS:
+            upper = self._place(Space.OPERANDS, fields["columns"])[0]
+            places |= {"split": 1, "second": (upper - places["destination"]) % MAX_ELEMENTS}
         return name, fields | places | self._in_packed_memory(name) | self._constants()
+
+    def _vector_modes(self, name: str, columns: int) -> dict[str, Any]:
+        """The fields of the units that only some accelerators have."""
+        c = self.c
+        if name == "rotate" and c.hadamard:
+            rounds = self._upto(min(c.hadamard.max_rounds, c.lanes.bit_length() + 1))
+            return {"rounds": rounds, "columns": ceil_div(columns, 1 << rounds) << rounds}
+        if name == "rotary":
+            period = c.lanes * self._upto(2)
+            angles = self._place(Space.VECTORS, period)[0]
+            return {"angles": angles, "period": period, "columns": columns + columns % 2}
+        if name == "block_range":
+            return {"max_exponent": 1}
+        return {"odd": self._pick(0, 1)} if c.activation.height_bits else {}
 
     def _in_scratchpad(self, name: str, columns: int, inputs: int) -> dict[str, Any]:
         single = name in ("move", "store", "logits") and self.rng.random() < 0.3

@@ -8,6 +8,7 @@ import numpy as np
 
 from hwsim.ir import graph as g
 from hwsim.ir.formats import LOGIT_BITS, MAX_SHIFT, Format
+from hwsim.ir.ops.rotary import ANGLE_FORMAT
 from hwsim.ir.validity import INTERMEDIATE_LIMIT
 from hwsim.verification.stimulus.real_tensors import Trace, one_of_each_kind
 from hwsim.verification.stimulus.row_jobs import Row
@@ -73,8 +74,12 @@ def activation_rows(config: Any, rng: Rng) -> Iterator[Row]:
         if n == 7:
             shift = 0
         peak = x_format.peak + int(np.abs(knots).max())
+        height = None
+        if config.height_bits and n % 2:
+            height = int(random_codes(rng, Format(3 if ties else config.height_bits), ()))
+            peak += abs(height)
         constants = _constants(rng, columns, peak, config.requantizer, out, ties)
-        op = g.Activation(f"activation of {columns}", (), out, *constants, knots, shift)
+        op = g.Activation(f"activation of {columns}", (), out, *constants, knots, shift, height)
         yield Row(op, inputs)
 
 
@@ -127,13 +132,46 @@ def token_range_rows(config: Any, rng: Rng) -> Iterator[Row]:
         multiplier = int(rng.integers(1 << config.multiplier_bits - 1, 1 << config.multiplier_bits))
         shift = max(x_format.bits + config.multiplier_bits - int(rng.integers(11)), 0)
         code_shift = 1 if ties else max(x_format.bits - out.bits - 6, 0)
-        constants = multiplier, shift, code_shift, config.reciprocal_bits
+        constants = multiplier, shift, code_shift, config.reciprocal_bits, config.step_bits
         op = g.TokenRange(f"token range of {columns}", (), replace(out, zero=0), *constants)
-        yield Row(op, [(0 * codes if n == 2 else codes, replace(x_format, zero=0))])
+        inputs = [(0 * codes if n == 2 else codes, replace(x_format, zero=0))]
+        yield Row(op, inputs, known_peaks=bool(config.takes_peaks and n % 2))
     # A step of 1 has an odd reciprocal, so odd multiples of half its unit make ties.
     bits, x_format = config.reciprocal_bits, Format(min(config.code_bits, 24))
     codes = np.clip(np.arange(-4, 5) << bits - 1, x_format.lowest, x_format.highest)
     yield Row(g.TokenRange("ties", (), Format(24), 1, MAX_SHIFT, 0, bits), [(codes, x_format)])
+
+
+def block_range_rows(config: Any, rng: Rng) -> Iterator[Row]:
+    """Each block is of another size. Some rows end a block, and some just begin one."""
+    block = config.block
+    for n, columns in enumerate(
+        (*_COLUMNS[:4], block - 1, block, block + 1, 2 * block, 3 * block + 2)
+    ):
+        out = Format(min(2 + n % 7, config.code_bits))
+        of = Format(min(out.bits + (1 << config.exponent_bits) - 1, config.code_bits, 24))
+        shifts = np.repeat(rng.integers(of.bits + 1 - out.bits, size=columns), block)[:columns]
+        op = g.BlockRange(f"block range of {columns}", (), out, block)
+        yield Row(op, [(random_codes(rng, of, columns) >> shifts, of)])
+
+
+def hadamard_rows(config: Any, rng: Rng) -> Iterator[Row]:
+    for n, (blocks, ties, out, [(_, of)]) in enumerate(_cases(rng, config.code_bits)):
+        block = 1 << min((1, 0, 3, 2, 2, 1, 4, 5)[n], config.max_rounds)
+        columns = block * min(blocks, max(64 // block, 2))
+        peak = of.peak * int(block**0.5)
+        constants = _constants(rng, columns, peak, config.requantizer, out, ties)
+        op = g.Hadamard(f"{columns} in blocks of {block}", (), out, *constants, block)
+        yield Row(op, [(random_codes(rng, of, columns), of)])
+
+
+def rotary_rows(config: Any, rng: Rng) -> Iterator[Row]:
+    for n, (pairs, ties, out, [(_, of)]) in enumerate(_cases(rng, config.code_bits)):
+        heads, angles = 1 + n % 3 * (pairs < 10), Format(2) if ties else ANGLE_FORMAT
+        columns, table = 2 * pairs * heads, random_codes(rng, angles, (3, 2 * pairs))
+        constants = _constants(rng, columns, of.peak * angles.peak, config.requantizer, out, ties)
+        op = g.Rotary(f"rotary of {columns}", (), out, *constants, table)
+        yield Row(op, [(random_codes(rng, of, columns), of)], position=n % 3)
 
 
 ROW_UNITS: dict[str, tuple[Callable[[Any, Rng], Iterator[Row]], Any]] = {
@@ -142,18 +180,21 @@ ROW_UNITS: dict[str, tuple[Callable[[Any, Rng], Iterator[Row]], Any]] = {
     "norm": (norm_rows, g.Norm),
     "softmax": (softmax_rows, g.Softmax),
     "token_range": (token_range_rows, g.TokenRange),
+    "block_range": (block_range_rows, g.BlockRange),
+    "hadamard": (hadamard_rows, g.Hadamard),
+    "rotary": (rotary_rows, g.Rotary),
 }
 
 
 def real_rows(top: str, trace: Trace, rng: Rng) -> Iterator[Row]:
     """A row of each kind of operation that the unit serves, from a real sentence."""
     for op in one_of_each_kind(trace.graph, ROW_UNITS[top][1], rng):
-        codes, bias = [trace.codes[name] for name in op.inputs], None
+        codes, bias = [trace.codes[name] for name in op.inputs if name != g.POSITIONS], None
         if isinstance(op, g.Softmax):
             # The last query of the first head. It sees every key.
             codes = [codes[0][0]]
             if op.position_bias is not None:
                 reach, keys = op.position_bias.shape[1] // 2, codes[0].shape[1]
                 bias = op.position_bias[0, np.maximum(np.arange(1 - keys, 1), -reach) + reach]
-        inputs = zip((each[-1] for each in codes), trace.graph.input_formats(op), strict=True)
-        yield Row(op, list(inputs), bias)
+        inputs = zip((each[-1] for each in codes), trace.graph.input_formats(op), strict=False)
+        yield Row(op, list(inputs), bias, position=len(codes[0]) - 1)

@@ -111,8 +111,10 @@ def golden_function(op: g.Op) -> Callable[..., Any]:
             return hwsim_golden.rescale
         case g.Linear():
             return hwsim_golden.linear
-        case g.Append():
-            raise ValueError("an append computes nothing")
+        case g.Append() | g.First():
+            raise ValueError(f"{op.kind} computes nothing")
+        case g.Rotary():
+            return hwsim_golden.rotary
         case g.Scores():
             return hwsim_golden.scores
         case g.Softmax():
@@ -131,6 +133,8 @@ def golden_function(op: g.Op) -> Callable[..., Any]:
             return hwsim_golden.rotate
         case g.TokenRange():
             return hwsim_golden.token_range
+        case g.BlockRange():
+            return hwsim_golden.block_range
         case _:
             assert_never(op)
 

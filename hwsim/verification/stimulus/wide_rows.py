@@ -9,6 +9,7 @@ import numpy as np
 
 from hwsim.ir import graph as g
 from hwsim.ir.formats import LOGIT_BITS, MAX_SHIFT, Format
+from hwsim.ir.ops.rotary import ANGLE_FORMAT
 from hwsim.verification.stimulus.magnitudes import (
     LONGEST,
     Rng,
@@ -83,8 +84,12 @@ def activation_rows(config: Any, rng: Rng) -> Iterator[list[Row]]:
         codes, of = _operand(rng, bits, columns)
         shift = int(np.clip(bits - config.index_bits + rng.integers(-2, 5), 0, bits))
         peaks = np.abs(codes - of.zero) + np.abs(knots).max()
+        height = None
+        if config.height_bits and n % 4 > 1:
+            height = int(any_length(rng, config.height_bits - 1, signed=True))
+            peaks += abs(height)
         constants = wide_constants(rng, peaks, config.requantizer, out)
-        op = g.Activation(f"wide activation {n}", (), out, *constants, knots, shift)
+        op = g.Activation(f"wide activation {n}", (), out, *constants, knots, shift, height)
         rows.append(Row(op, [(codes, of)]))
     # Every quarter of a segment, unscaled, which shows how the slope's part is rounded.
     small = Format(min(config.code_bits, 6))
@@ -171,10 +176,68 @@ def token_range_rows(config: Any, rng: Rng) -> Iterator[list[Row]]:
         out = replace(wide_format(rng, n), zero=0)
         codes, of = _operand(rng, _width(rng, n, config.code_bits), columns, zero_point=False)
         peak, multiplier = int(np.abs(codes).max()), int(any_length(rng, config.multiplier_bits))
-        shift = max((peak * multiplier).bit_length() - int(rng.integers(11)), 0)
+        shift = max((peak * multiplier).bit_length() - int(rng.integers(config.step_bits + 3)), 0)
         code_shift = min(int(any_length(rng, 6 if n % 4 == 3 else 2)) * (n % 2), MAX_SHIFT)
-        constants = multiplier, shift, code_shift, config.reciprocal_bits
-        rows.append(Row(g.TokenRange(f"wide token range {n}", (), out, *constants), [(codes, of)]))
+        step_bits = config.step_bits - n % (config.step_bits - 7)
+        constants = multiplier, shift, code_shift, config.reciprocal_bits, step_bits
+        op = g.TokenRange(f"wide token range {n}", (), out, *constants)
+        rows.append(Row(op, [(codes, of)], known_peaks=bool(config.takes_peaks and n % 3)))
+    yield rows
+
+
+def block_range_rows(config: Any, rng: Rng) -> Iterator[list[Row]]:
+    """Small codes, among which each block has one of any length, at any place."""
+    rows = []
+    for n, columns in enumerate((259, *[2 * config.block + 3] * 11)):
+        of = Format(_width(rng, n, config.code_bits))
+        narrowest = max(of.bits + 1 - (1 << config.exponent_bits), 2)
+        out = Format(narrowest + int(any_length(rng, 3)) * (n % 2))
+        codes = any_length(rng, min(out.bits, of.bits) - 1, columns, signed=True)
+        places = rng.integers(columns, size=columns // config.block + 2)
+        codes[places] = any_length(rng, of.bits - 1, len(places), signed=True)
+        codes[places[0]] = of.lowest >> n % 4
+        rows.append(
+            Row(g.BlockRange(f"wide block range {n}", (), out, config.block), [(codes, of)])
+        )
+    # Every code of a small format, which makes each kind of tie.
+    of = Format(min(config.code_bits, 6))
+    op = g.BlockRange("ties", (), Format(max(of.bits - 1, 2)), config.block)
+    yield [*rows, Row(op, [(np.arange(of.lowest, of.highest + 1), of)])]
+
+
+def hadamard_rows(config: Any, rng: Rng) -> Iterator[list[Row]]:
+    zeros = [(np.zeros(_TIES, np.int64), Format(2))]
+    rows = [Row(g.Hadamard("near ties", (), _LOGITS, *_ties(rng, config.requantizer), 2), zeros)]
+    for rounds in range(config.max_rounds + 1):
+        block, out = 1 << rounds, wide_format(rng, rounds)
+        codes, of = _operand(rng, config.code_bits, block * (3 if block < 64 else 1))
+        peaks = np.full(len(codes), np.abs(codes - of.zero).max() * block)
+        constants = wide_constants(rng, peaks, config.requantizer, out)
+        op = g.Hadamard(f"wide blocks of {block}", (), out, *constants, block)
+        rows.append(Row(op, [(codes, of)]))
+    # The longest sum, and the longest difference.
+    plain = Format(config.code_bits)
+    of, ends = replace(plain, zero=plain.highest), np.array([plain.lowest, plain.highest])
+    codes = np.concatenate([np.full(block, plain.lowest), np.resize(ends, block)])
+    bias, multiplier, shift = _unscaled(len(codes))
+    shift += max(plain.bits + config.max_rounds + 1 - LOGIT_BITS, 0)
+    op = g.Hadamard("the longest sums", (), _LOGITS, bias, multiplier, shift, block)
+    yield [*rows, Row(op, [(codes, of)])]
+
+
+def rotary_rows(config: Any, rng: Rng) -> Iterator[list[Row]]:
+    zeros, ones = [(np.zeros(_TIES, np.int64), Format(2))], np.ones((1, 2), np.int64)
+    rows = [Row(g.Rotary("near ties", (), _LOGITS, *_ties(rng, config.requantizer), ones), zeros)]
+    for n, columns in enumerate((260, *_COLUMNS[1:])):
+        out, (codes, of) = wide_format(rng, n), _operand(rng, config.code_bits, columns)
+        table = any_length(rng, ANGLE_FORMAT.bits - 1, (2, columns // (1 + n % 2 * 2)), signed=True)
+        if n == 2:
+            # The largest products.
+            plain = Format(of.bits)
+            codes[:], table[:], of = of.lowest, ANGLE_FORMAT.lowest, replace(plain, zero=of.highest)
+        peaks = np.full(columns, 2 * np.abs(codes - of.zero).max() * ANGLE_FORMAT.peak)
+        constants = wide_constants(rng, peaks, config.requantizer, out)
+        rows.append(Row(g.Rotary(f"wide rotary {n}", (), out, *constants, table), [(codes, of)]))
     yield rows
 
 
@@ -184,4 +247,7 @@ WIDE_ROWS: dict[str, Callable[[Any, Rng], Iterator[list[Row]]]] = {
     "norm": norm_rows,
     "softmax": softmax_rows,
     "token_range": token_range_rows,
+    "block_range": block_range_rows,
+    "hadamard": hadamard_rows,
+    "rotary": rotary_rows,
 }

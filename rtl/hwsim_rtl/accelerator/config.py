@@ -9,14 +9,17 @@ from amaranth.lib import data
 
 from hwsim_rtl.arithmetic import CODE_BITS, ceil_div, check_range
 from hwsim_rtl.array import ArrayConfig
-from hwsim_rtl.isa import ENTRY_BYTES, INSTRUCTION_BITS
+from hwsim_rtl.isa import ENTRY_BYTES, INSTRUCTION_BITS, OPCODES
 from hwsim_rtl.units import (
     ActivationConfig,
     AppendConfig,
     ArgmaxConfig,
+    BlockRangeConfig,
     ElementwiseConfig,
     GatherConfig,
+    HadamardConfig,
     NormConfig,
+    RotaryConfig,
     SoftmaxConfig,
     TokenRangeConfig,
 )
@@ -49,7 +52,7 @@ def queue_words(latency_cycles: int) -> int:
 
 @dataclass(frozen=True, kw_only=True)
 class AcceleratorConfig:
-    """The array and the units all have the same lanes and `block_rows`.
+    """The array and the units that are not None all have the same lanes and `block_rows`.
 
     A depth is the words in each bank. Reads stream without a gap from memory of `latency_cycles`.
     """
@@ -60,6 +63,9 @@ class AcceleratorConfig:
     norm: NormConfig = NormConfig(lanes=1, block_rows=32)
     softmax: SoftmaxConfig = SoftmaxConfig(lanes=1, block_rows=32)
     token_range: TokenRangeConfig | None = None
+    hadamard: HadamardConfig | None = None
+    rotary: RotaryConfig | None = None
+    block_range: BlockRangeConfig | None = None
     bus_bits: int = 128
     latency_cycles: int = 20
     vector_depth: int = 24576
@@ -85,6 +91,22 @@ class AcceleratorConfig:
             "vector_params_depth": MAX_PARAMS // self.lanes,
             "weight_sram_depth": (1 << 30) // self.wide_bytes,
         }
+
+    @cached_property
+    def opcodes(self) -> list[str]:
+        """The instructions whose units are built."""
+        return [name for name, each in OPCODES.items() if getattr(self, each.unit, True)]
+
+    @property
+    def splits_probabilities(self) -> bool:
+        """Whether a probability may be too wide for one operand."""
+        return self.softmax.probability_bits > self.array.activation_bits
+
+    @property
+    def exponent_lanes(self) -> int:
+        """So many neighbouring lanes of the operands lie in one block, wherever a word begins."""
+        assert self.block_range
+        return math.gcd(self.array.rows, self.block_range.block)
 
     @property
     def lanes(self) -> int:

@@ -1,5 +1,6 @@
 """What the three engines have in common: their ports, their job, and the form of their timing."""
 
+from collections.abc import Container
 from typing import Any, NamedTuple
 
 from amaranth import Cat, Module, Shape, Signal, Value
@@ -47,13 +48,21 @@ def is_one_of(instruction: Any, *names: str) -> Value:
 class Job:
     """An engine's own copy of its instruction, with each field as an attribute.
 
-    `start` comes `setup` cycles later, so `derive` may be that many deep.
+    `start` comes `setup` cycles later, so `derive` may be that many deep. It is never an
+    instruction that is not `built`.
     """
 
-    def __init__(self, m: Module, ports: Any, engine: isa.Engine, setup: int) -> None:
+    def __init__(
+        self,
+        m: Module,
+        ports: Any,
+        engine: isa.Engine,
+        setup: int,
+        built: Container[str] = isa.OPCODES,
+    ) -> None:
         self._m, self._ports = m, ports
         names, instruction = isa.run_by(engine), ports.instruction
-        self._flags = {name: Signal(name=f"is_{name}") for name in names}
+        self._flags = {name: Signal(name=f"is_{name}") for name in names if name in built}
         self._fields = {
             key: Signal.like(getattr(instruction, key), name=key, reset_less=True)
             for name in names
@@ -71,7 +80,7 @@ class Job:
         return self._fields[key]
 
     def is_a(self, *names: str) -> Value:
-        return Cat(self._flags[name] for name in names).any()
+        return Cat(self._flags[name] for name in names if name in self._flags).any()
 
     def derive(self, name: str, value: Value) -> Signal:
         """`value` behind a register."""

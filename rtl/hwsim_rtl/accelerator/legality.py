@@ -9,11 +9,11 @@ from hwsim_rtl.accelerator.config import AcceleratorConfig
 from hwsim_rtl.accelerator.engine import is_one_of
 from hwsim_rtl.array import GROUPS_BITS, OUTPUTS_BITS
 from hwsim_rtl.units.rows import COLUMNS_BITS
+from hwsim_rtl.units.token_range import STEP_BITS
 
 
 def is_legal(c: AcceleratorConfig, i: Any) -> Value:
     """Whether the instruction exists, and asks for nothing that could leave a unit waiting."""
-    built = [name for name in isa.OPCODES if name != "range" or c.token_range]
     row_by_row = isa.run_by(isa.Engine.VECTOR)
     limits = {
         (*row_by_row, "matmul", "store", "logits", "argmax"): i.rows <= c.block_rows,
@@ -30,8 +30,30 @@ def is_legal(c: AcceleratorConfig, i: Any) -> Value:
         ("store",): i.bits.matches(*c.store_widths),
     }
     return Cat(
-        is_one_of(i, *built),
+        is_one_of(i, *c.opcodes),
+        _has_vector_modes(c, i),
         i.space < len(isa.Space),
         *(size.any() for size in (i.columns, i.inputs, i.step, i.groups)),
         *(~is_one_of(i, *names) | holds for names, holds in limits.items()),
     ).all()
+
+
+def _has_vector_modes(c: AcceleratorConfig, i: Any) -> Value:
+    """Whether the vector engine was built for all that the instruction asks of it."""
+    ranges = c.token_range
+    holds = [~is_one_of(i, "softmax") | ~i.split]
+    if c.splits_probabilities:
+        holds[0] |= i.space == isa.Space.OPERANDS
+    if not c.activation.height_bits:
+        holds.append(~i.odd)
+    if not (ranges and ranges.takes_peaks):
+        holds += [~i.track_peaks, ~i.known_peaks]
+    if ranges:
+        holds += [i.step_bits >= STEP_BITS, i.step_bits <= ranges.step_bits]
+    if c.hadamard:
+        holds.append(i.rounds <= c.hadamard.max_rounds)
+    if c.rotary:
+        holds.append(~is_one_of(i, "rotary") | ~i.columns[0])
+    if c.block_range:
+        holds.append(i.max_exponent < 1 << c.block_range.exponent_bits)
+    return Cat(holds).all()

@@ -68,18 +68,28 @@ class ResultWriter:
         return self.valid & self._job.space.matches(*spaces)
 
     def write(
-        self, port: Any, *spaces: Space, codes: Sequence[Value] | None = None, offset: int = 0
+        self,
+        port: Any,
+        *spaces: Space,
+        codes: Sequence[Value] | None = None,
+        offset: Value | int = 0,
+        when: Value | None = None,
+        group: int = 1,
     ) -> None:
-        """Drive a port of the scratchpad, if the results go to one of `spaces`."""
-        c, lanes = self._config, len(port.enable)
+        """Drive a port of the scratchpad, if the results go to one of `spaces`, or else `when`.
+
+        Each of the port's lanes stands for a `group` of elements, and takes the first one's code.
+        """
+        c, lanes, codes = self._config, len(port.enable), (codes or self.codes)[::group]
         pitch = c.operand_pitch if Space.OPERANDS in spaces else c.lanes
-        first, within = lane_of(self.element, pitch), (self._lanes - 1)[: len(self._lanes)]
-        in_beat = Cat((n | within) == (first | within) for n in range(lanes))
-        beat = Cat(code[: len(port.data) // lanes] for code in codes or self.codes)
+        first = lane_of(self.element, pitch)
+        within = (self._lanes - 1)[: len(self._lanes)] | group - 1
+        in_beat = Cat((n * group | within) == (first | within) for n in range(lanes))
+        beat = Cat(code[: len(port.data) // lanes] for code in codes)
         assign(
             self._m,
             port,
-            enable=Mux(self.goes_to(*spaces), in_beat, 0),
+            enable=Mux(self.goes_to(*spaces) if when is None else when, in_beat, 0),
             address=word_of(self.element, pitch) + offset,
-            data=beat.replicate(lanes // c.lanes),
+            data=beat.replicate(lanes // len(codes)),
         )

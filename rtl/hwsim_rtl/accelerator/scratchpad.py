@@ -42,6 +42,18 @@ class Shapes:
             "vector_params": (c.vector_params_depth, c.lanes, c.vector_params_bits),
             "row_scales": (c.row_scale_slots * c.block_rows, 1, self.row_scale.size),
         }
+        # How many read ports and write ports the engines have to each.
+        self.ports = {
+            "vectors": (4, 3),
+            "operands": (2, 3 if c.splits_probabilities else 2),
+            "requant_params": (1, 1),
+            "vector_params": (1, 1),
+            "row_scales": (1, 1),
+        }
+        if c.block_range:
+            lanes, bits = a.rows // c.exponent_lanes, c.block_range.exponent_bits
+            self.sizes["exponents"] = BANKS * c.operand_depth, lanes, bits
+            self.ports["exponents"] = 1, 1
 
     def reader(self, memory: str) -> wiring.Signature:
         """`data` comes a cycle after `enable`, and holds until the next read."""
@@ -65,21 +77,13 @@ class Scratchpad(wiring.Component):
       Each bank of either has a read port and a write port of its own.
     * *requant_params* holds the array's constants for each column, and *vector_params* the other
       units', with the position biases. *row_scales* holds a scale for each row.
+    * *exponents* holds those of the operands' blocks, at the operands' own addresses.
     """
-
-    # How many read ports and write ports the engines have to each.
-    PORTS = {  # noqa: RUF012
-        "vectors": (4, 3),
-        "operands": (2, 2),
-        "requant_params": (1, 1),
-        "vector_params": (1, 1),
-        "row_scales": (1, 1),
-    }
 
     def __init__(self, config: AcceleratorConfig) -> None:
         self._shapes = shapes = Shapes(config)
         members = {}
-        for memory, (readers, writers) in self.PORTS.items():
+        for memory, (readers, writers) in shapes.ports.items():
             lanes = shapes.sizes[memory][1]
             members[f"{memory}_readers"] = In(shapes.reader(memory)).array(readers)
             members[f"{memory}_writers"] = In(shapes.writer(memory)).array(writers)

@@ -118,7 +118,8 @@ class StreamEngine(wiring.Component):
                 "table": Out(table_port(c)),
                 **{
                     f"{memory}_readers": Out(shapes.reader(memory)).array(1)
-                    for memory in ("operands", "requant_params", "row_scales")
+                    for memory in ("operands", "requant_params", "row_scales", "exponents")
+                    if memory in shapes.ports
                 },
                 **{
                     f"{memory}_writers": Out(shapes.writer(memory)).array(1)

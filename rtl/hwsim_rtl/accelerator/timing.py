@@ -23,6 +23,7 @@ SIZES = ("rows", "columns", "inputs")
 MODES = (
     *("groups", "bits", "space", "tile_stride", "from_sram", "to_sram", "wide", "broadcast"),
     *("transposed", "heads", "same_bank", "single", "joined", "centered", "biased"),
+    *("rounds", "split", "track_peaks", "known_peaks"),
 )
 
 

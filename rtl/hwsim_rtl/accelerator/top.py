@@ -14,7 +14,7 @@ from hwsim_rtl.accelerator.control import Control
 from hwsim_rtl.accelerator.dma import Dma
 from hwsim_rtl.accelerator.engine import is_one_of
 from hwsim_rtl.accelerator.registers import MEMORIES
-from hwsim_rtl.accelerator.scratchpad import Scratchpad
+from hwsim_rtl.accelerator.scratchpad import Scratchpad, Shapes
 from hwsim_rtl.accelerator.sequencer import Sequencer
 from hwsim_rtl.accelerator.store_engine import StoreEngine
 from hwsim_rtl.accelerator.stream_engine import StreamEngine
@@ -62,7 +62,7 @@ class Accelerator(wiring.Component):
         wiring.connect(m, stream.copied, store.copied)
         m.d.comb += stream.storing.eq(store.busy)
         for name in (
-            f"{memory}_{side}" for memory in Scratchpad.PORTS for side in ("readers", "writers")
+            f"{memory}_{side}" for memory in Shapes(c).ports for side in ("readers", "writers")
         ):
             users = [port for engine in engines for port in getattr(engine, name, ())]
             for user, port in zip(users, getattr(scratchpad, name), strict=True):
@@ -91,7 +91,7 @@ class Accelerator(wiring.Component):
             counted = sram if name.startswith("weight_sram") else scratchpad
             m.d.comb += getattr(control, name).eq(getattr(counted, name))
         for unit in isa.UNITS:
-            names = [name for name, opcode in isa.OPCODES.items() if opcode.unit == unit]
+            names = [name for name in c.opcodes if isa.OPCODES[name].unit == unit]
             working = [engine.busy & is_one_of(engine, *names) for engine in engines]
             m.d.sync += getattr(control, f"{unit}_busy").eq(total(working))
         return m

@@ -8,10 +8,13 @@ next one's, if no stream stalls.
 from hwsim_rtl.units.activation import Activation, ActivationConfig
 from hwsim_rtl.units.append import Append, AppendConfig
 from hwsim_rtl.units.argmax import Argmax, ArgmaxConfig
+from hwsim_rtl.units.block_range import BlockRange, BlockRangeConfig
 from hwsim_rtl.units.elementwise import Elementwise, ElementwiseConfig
 from hwsim_rtl.units.gather import Gather, GatherConfig
+from hwsim_rtl.units.hadamard import Hadamard, HadamardConfig
 from hwsim_rtl.units.multipliers import Multipliers
 from hwsim_rtl.units.norm import Norm, NormConfig
+from hwsim_rtl.units.rotary import Rotary, RotaryConfig
 from hwsim_rtl.units.softmax import Softmax, SoftmaxConfig
 from hwsim_rtl.units.token_range import TokenRange, TokenRangeConfig
 
@@ -22,13 +25,19 @@ __all__ = [
     "AppendConfig",
     "Argmax",
     "ArgmaxConfig",
+    "BlockRange",
+    "BlockRangeConfig",
     "Elementwise",
     "ElementwiseConfig",
     "Gather",
     "GatherConfig",
+    "Hadamard",
+    "HadamardConfig",
     "Multipliers",
     "Norm",
     "NormConfig",
+    "Rotary",
+    "RotaryConfig",
     "Softmax",
     "SoftmaxConfig",
     "TokenRange",

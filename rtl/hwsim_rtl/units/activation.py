@@ -1,4 +1,4 @@
-"""`activation` of docs/numerics.md: GELU and swish, from a table."""
+"""`activation` of docs/numerics.md: GELU, swish and tanh, from a table."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -19,9 +19,12 @@ from hwsim_rtl.verilog import place
 
 @dataclass(frozen=True, kw_only=True)
 class ActivationConfig(RowUnitConfig):
+    """With `height_bits`, a job can ask for an `odd` function that tends to its `height`."""
+
     code_bits: int = 20
     index_bits: int = 8
     knot_bits: int = 22
+    height_bits: int | None = None
     requantizer: RequantizerConfig = RequantizerConfig(bias_bits=48)
 
     def __post_init__(self) -> None:
@@ -29,6 +32,8 @@ class ActivationConfig(RowUnitConfig):
         check_range("code_bits", self.code_bits, 2, 25)
         check_range("index_bits", self.index_bits, 1, 12)
         check_range("knot_bits", self.knot_bits, 2, 36)
+        if self.height_bits is not None:
+            check_range("height_bits", self.height_bits, 2, 36)
 
     @property
     def segment(self) -> dict[str, Any]:
@@ -47,6 +52,8 @@ class Activation(wiring.Component):
         self._multipliers = (multipliers or Multipliers()).reserve()
         code = signed(c.code_bits)
         job = {"zero": code, "segments": c.index_bits + 1, "segment_shift": 5, "out": CodeFormat}
+        if c.height_bits:
+            job |= {"odd": 1, "height": signed(c.height_bits)}
         super().__init__(
             {
                 "table": In(stream_of(index=c.index_bits, **c.segment)),
@@ -74,11 +81,11 @@ class Activation(wiring.Component):
     ) -> None:
         c, job, multipliers = self.config, passes.job, self._multipliers
         segment = data.StructLayout(c.segment)(table.read_data)
-        value_bits, rounding = max(c.code_bits, c.knot_bits) + 2, c.requantizer.rounding
+        value_bits = max(c.code_bits, c.knot_bits, c.height_bits or 0) + 2
         constants = {name: element[name] for name in c.requantizer.fields}
         with Pipeline(m, take, multipliers.advance, last=passes.last, **constants) as p:
             p.step(x=element.code - job.zero)
-            p.step(magnitude=abs(p.x), positive=Mux(p.x < 0, 0, p.x))
+            p.step(magnitude=abs(p.x), positive=Mux(p.x < 0, 0, p.x), negative=p.x < 0)
             index = p.magnitude >> job.segment_shift
             assign(m, table, read_enable=p.valid & multipliers.advance, read_address=index)
             fraction = p.magnitude & low_ones(job.segment_shift, len(p.magnitude))
@@ -89,9 +96,13 @@ class Activation(wiring.Component):
             )
             rise = multipliers.multiply(m, lane, p.valid, slope, p.fraction)
             p.step(start=start)
-            p.step(base=trimmed(p.positive - p.start, value_bits))
-            floor, up = floor_shift(rise, job.segment_shift, rounding)
+            asymptote = Mux(job.odd, job.height, p.positive) if c.height_bits else p.positive
+            p.step(base=trimmed(asymptote - p.start, value_bits))
+            floor, up = floor_shift(rise, job.segment_shift, c.requantizer.rounding)
             p.step(value=trimmed(p.base - floor - up, value_bits))
-            biased = trimmed(p.value + p.bias)
+            biased = p.value + p.bias
+            if c.height_bits:
+                negated = job.odd & p.negative
+                biased = Mux(negated, ~p.value, p.value) + p.bias + negated
             scale = {"multiplier": p.multiplier, "shift": p.shift}
-            multipliers.scale(m, lane, p.valid, p.last, value=biased, **scale)
+            multipliers.scale(m, lane, p.valid, p.last, value=trimmed(biased), **scale)

@@ -61,25 +61,29 @@ class RowUnitConfig:
 class Passes:
     """Holds a unit's job until `done`, and takes its elements: one pass over all rows at a time.
 
-    The first pass begins with the job, and each further one when `remember` has a value for every
-    row. The pipelines move with `advance`, and rows end at least `spacing` such cycles apart.
+    The first pass begins with the job, unless that asks to `skip` it, and each further one when
+    `remember` has a value for every row. The pipelines move with `advance`, and rows end at least
+    `spacing` such cycles apart.
     """
 
-    def __init__(self, m: Module, unit: Any, done: Any, advance: Any, spacing: Any = None) -> None:
+    def __init__(
+        self, m: Module, unit: Any, done: Any, advance: Any, spacing: Any = None, skip: Any = None
+    ) -> None:
         self._m, self._config, self._elements = m, unit.config, unit.elements
-        self.job, _ = hold_job(m, unit.job, done)
+        self.job, self.busy = hold_job(m, unit.job, done)
         self.take = take = fired(unit.elements)
         self.row_end, self._used = count_beats(m, "beat", self.job.columns, unit.config.lanes, take)
         self.last = self.row_end
         self._again = Signal(name="again")
-        taking = Signal()
+        self._taking = taking = Signal(name="taking")
         ready = taking & advance
         if unit.config.block_rows:
             self._row = Signal(range(unit.config.block_rows), name="row")
             self.last &= count(m, self._row, self.job.rows, take & self.row_end)
             if spacing is not None:
                 ready &= ~(self.row_end & self._pausing(spacing, advance))
-        m.d.sync += taking.eq(fired(unit.job) | self._again | (taking & ~(take & self.last)))
+        begins = fired(unit.job) if skip is None else fired(unit.job) & ~skip
+        m.d.sync += taking.eq(begins | self._again | (taking & ~(take & self.last)))
         m.d.comb += unit.elements.ready.eq(ready)
 
     def _pausing(self, spacing: Value, advance: Value) -> Value:
@@ -89,6 +93,12 @@ class Passes:
         with self._m.Elif(advance & (pause != 0)):
             self._m.d.sync += pause.eq(pause - 1)
         return pause != 0
+
+    def in_step(self, advance: Value) -> Value:
+        """When a pipeline without gaps moves: with each beat, and after the last one freely."""
+        step = Signal()
+        self._m.d.comb += step.eq(self.take | (self.busy & ~self._taking & advance))
+        return step
 
     def lanes(self) -> Iterator[tuple[int, Value, Lane]]:
         """Each lane's number, whether it takes an element in this cycle, and that element."""
