@@ -19,7 +19,7 @@ def extension(name: str, header: Path, also_declared: str = "") -> Extension:
         include_dirs=[str(native)],
         libraries=["m"],
         # No -march: the instruction set is chosen at run time.
-        extra_compile_args=["-std=gnu11", "-O3", "-fno-math-errno"],
+        extra_compile_args=["-std=gnu11", "-O3", "-fno-math-errno", "-frounding-math"],
     )
     return ffi.distutils_extension(verbose=False)
 

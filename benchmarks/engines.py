@@ -116,7 +116,7 @@ class _Hwsim:
 
         checkpoint = load_checkpoint(folder / f"{engine.precision}.safetensors")
         graph, projection = checkpoint.graph, checkpoint.graph.ops[LOGITS]
-        self._byte_run = pack(projection, *graph.input_formats(projection)).byte_run
+        self._byte_run = pack(projection.matrix, *graph.input_formats(projection)).byte_run
         self._backend = open_backend(checkpoint, "fast", engine.threads)
         self._encoder_macs, self._decoder_macs = (
             sum(op.weight.size for op in entry.ops if isinstance(op, Linear))

@@ -1,24 +1,20 @@
-"""The compiled kernels as a backend. Threads share the weights and take sentences in turn."""
+"""The compiled kernels as a backend. Threads share the weights and take inputs in turn."""
 
 import math
-import os
-import threading
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from hwsim.backends.decoding import Output
-from hwsim.backends.fast.batching import Backlog, Batcher
+from hwsim.backends.fast.batching import Backlog, Batcher, classify_batches
 from hwsim.backends.fast.binding import INSTRUCTION_SETS
+from hwsim.backends.fast.forcing import forced_logits
 from hwsim.backends.fast.program import Program
-from hwsim.backends.fast.workspace import Capacity, Row, Workspace
-from hwsim.backends.guards import check_forced, check_search
+from hwsim.backends.fast.threads import in_threads, usable_cores
+from hwsim.backends.guards import check_prompts, check_search, check_sequences
 from hwsim.ir.checkpoint import Checkpoint
-from hwsim.ir.graph import Array
-
-_PROGRESS_SECONDS = 0.1
+from hwsim.ir.generation import MAX_STEPS
+from hwsim.ir.graph import LOGITS, Array
 
 
 class FastBackend:
@@ -27,7 +23,7 @@ class FastBackend:
     ) -> None:
         """`instructions` is a key of `INSTRUCTION_SETS`, by default the fastest."""
         self.checkpoint = checkpoint
-        self.threads = threads or _usable_cores()
+        self.threads = threads or usable_cores()
         self._kernels = INSTRUCTION_SETS[instructions or next(iter(INSTRUCTION_SETS))]
         self._program = Program(checkpoint.graph)
 
@@ -39,14 +35,51 @@ class FastBackend:
         hash_logits: bool = False,
         advance: Callable[[int], object] | None = None,
     ) -> list[Output]:
-        if not sources:
-            return []
         check_search(self.checkpoint, sources)
-        backlog, stop = Backlog(sources), threading.Event()
-        threads = min(self.threads, len(sources))
+        return self._search(sources, beam, MAX_STEPS, hash_logits, advance)
+
+    def continue_prompts(
+        self,
+        prompts: Sequence[Sequence[int]],
+        *,
+        max_new_tokens: int,
+        hash_logits: bool = False,
+        advance: Callable[[int], object] | None = None,
+    ) -> list[Output]:
+        check_prompts(self.checkpoint, prompts, max_new_tokens)
+        return self._search(prompts, 1, max_new_tokens, hash_logits, advance)
+
+    def classify(
+        self, sequences: Sequence[Sequence[int]], *, advance: Callable[[int], object] | None = None
+    ) -> Array:
+        check_sequences(self.checkpoint, sequences)
+        logits = np.empty((len(sequences), self.checkpoint.graph.channels[LOGITS]), np.int32)
+        backlog = Backlog(sequences)
+
+        def work(_: int) -> Iterator[int]:
+            for indices, rows in classify_batches(self._program, self._kernels, backlog):
+                logits[indices] = rows
+                yield len(indices)
+
+        if sequences:
+            in_threads(work, min(self.threads, len(sequences)), advance)
+        return logits
+
+    def forced_logits(self, source: Sequence[int], decoder_tokens: Sequence[int]) -> Array:
+        return forced_logits(self._program, self._kernels, source, decoder_tokens, self.threads)
+
+    def _search(
+        self,
+        sources: Sequence[Sequence[int]],
+        beam: int,
+        max_new_tokens: int,
+        hash_logits: bool,
+        advance: Callable[[int], object] | None,
+    ) -> list[Output]:
+        backlog, threads = Backlog(sources), min(self.threads, len(sources))
         outputs: dict[int, Output] = {}
 
-        def work() -> None:
+        def work(_: int) -> Iterator[int]:
             batcher = Batcher(
                 self._program,
                 self._kernels,
@@ -54,45 +87,13 @@ class FastBackend:
                 backlog,
                 most_sentences=math.ceil(len(sources) / threads),
                 beam=beam,
+                max_new_tokens=max_new_tokens,
                 hash_logits=hash_logits,
             )
             for finished in batcher.steps():
                 outputs.update(finished)
-                if stop.is_set():
-                    return
+                yield len(finished)
 
-        # This thread only waits, so that it sees Ctrl-C at once.
-        with ThreadPoolExecutor(threads, "hwsim") as pool:
-            try:
-                running, reported = {pool.submit(work) for _ in range(threads)}, 0
-                while running:
-                    ended, running = wait(running, _PROGRESS_SECONDS)
-                    for future in ended:
-                        future.result()
-                    if advance and (more := len(outputs) - reported):
-                        advance(more)
-                        reported += more
-            finally:
-                stop.set()
+        if sources:
+            in_threads(work, threads, advance)
         return [outputs[index] for index in range(len(sources))]
-
-    def forced_logits(self, source: Sequence[int], decoder_tokens: Sequence[int]) -> Array:
-        return forced_logits(self._program, self._kernels, source, decoder_tokens)
-
-
-def forced_logits(
-    program: Program, kernels: Any, source: Sequence[int], decoder_tokens: Sequence[int]
-) -> Array:
-    """All the decoder's tokens go through as one batch, each seeing the cells up to its own."""
-    check_forced(program.graph, source, decoder_tokens)
-    longest = max(len(source), len(decoder_tokens))
-    capacity = Capacity(longest, longest, len(source), len(decoder_tokens), longest)
-    workspace = Workspace(program, kernels, capacity)
-    workspace.cell_lists[:longest] = np.arange(longest)
-    workspace.encode([(source, 0)])
-    rows = [Row(token, n, 0, n + 1, 0, len(source)) for n, token in enumerate(decoder_tokens)]
-    return np.ascontiguousarray(workspace.decode_step(rows))
-
-
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -6,16 +6,16 @@ actual weights. For bytes, native/operands.h keeps to the bound as it packs the 
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from hwsim.backends.fast.binding import aligned, lib, padded
-from hwsim.design.numerics import Rounding
-from hwsim.ir import graph as g
-from hwsim.ir.formats import Format, dot_product_bits
-from hwsim.ir.graph import Array
+from hwsim.ir.formats import Array, Format, signed_bits
+from hwsim.ir.matrix import Matrix
 
 Span = tuple[int, int]
 
@@ -25,7 +25,16 @@ _SHORTEST_HALFWORD_RUN = 16
 _SHORTEST_BYTE_RUN = 8
 _LIMB_SPAN = (-(1 << lib.LIMB_BITS), 1 << lib.LIMB_BITS)
 _LANE_LIMIT = np.iinfo(np.int32).max
-_DOUBLE_BITS = 53
+# Going through a matrix in slices keeps the temporary arrays in the processor's cache.
+_SLICE_ELEMENTS = 2**18
+
+
+@dataclass(frozen=True)
+class Summation:
+    """A 32-bit sum takes `run` words, and each left operand is split into `limbs`."""
+
+    run: int
+    limbs: int = 1
 
 
 @dataclass(frozen=True)
@@ -34,46 +43,75 @@ class Product:
 
     weights: Array
     words: int
-    run: int
+    sums: Summation
     w_offset: int
     w_peak: int
     byte_run: int = 0
-    limbs: int = 1
 
 
 def fits(span: Span, dtype: Any) -> bool:
     return np.iinfo(dtype).min <= span[0] and span[1] <= np.iinfo(dtype).max
 
 
-def pack(op: g.Linear, x: Format) -> Product:
-    w = op.weight_format
-    largest_sum = 2 * op.weight.shape[1] * (w.highest - w.lowest) * x.peak
+def scaled_codes(matrix: Matrix) -> Array:
+    """The codes of `matrix.scaled_format`. With a multiplier, four bits become eight."""
+    if not matrix.blocks:
+        return matrix.codes
+    codes = np.empty(matrix.codes.shape, np.int8 if matrix.scaled_format.bits <= 8 else np.int16)
+    step = math.ceil(_SLICE_ELEMENTS / matrix.codes.shape[1])
+    for first in range(0, len(codes), step):
+        codes[first : first + step] = matrix.integers(slice(first, first + step))
+    return codes
+
+
+def pack(matrix: Matrix, x: Format) -> Product:
+    codes, w = scaled_codes(matrix), matrix.scaled_format
+    largest_sum = 2 * codes.shape[1] * (w.highest - w.lowest) * x.peak
     if max(w.bits, x.bits) <= 8 and largest_sum <= _LANE_LIMIT:
-        return _pack_bytes(op, x)
-    return _pack_halfwords(op, x)
+        return _pack_bytes(codes, w, x)
+    return _pack_halfwords(codes, w, x)
 
 
-def _pack_bytes(op: g.Linear, x: Format) -> Product:
+def run_time_summation(left: Format, right: Format) -> Summation:
+    """For attention, where only the formats are known. The run is 0 if `right` is too wide."""
+
+    def longest_run(left_span: Span) -> int:
+        return int(_LANE_LIMIT // (2 * _peak(left_span) * right.peak) // lib.UNROLL * lib.UNROLL)
+
+    if not fits(right.span, np.int16):
+        return Summation(0)
+    return _summation(left, longest_run, _SHORTEST_HALFWORD_RUN)
+
+
+def _peak(span: Span) -> int:
+    return max(-span[0], span[1])
+
+
+def _summation(x: Format, longest_run: Callable[[Span], int], shortest_run: int) -> Summation:
+    if fits(x.span, np.int16) and (run := longest_run(x.span)) >= shortest_run:
+        return Summation(run)
+    # The last limb takes the sign bit too.
+    limbs = math.ceil((signed_bits(*x.span) - 1) / lib.LIMB_BITS)
+    return Summation(longest_run(_LIMB_SPAN), limbs)
+
+
+def _pack_bytes(codes: Array, w: Format, x: Format) -> Product:
     """Twice the products in each instruction, but in lanes of only 16 bits."""
-    w = op.weight_format
-    panels, w_peak = _panels(op.weight, w.lowest, np.uint8), w.highest - w.lowest
+    panels, w_peak = _panels(codes, w.lowest, np.uint8), w.highest - w.lowest
     words = panels.shape[1]
     # Any run is exact. Real activations seldom overflow one of this length, so it is also quick.
     run = min(np.iinfo(np.int16).max // (w_peak * x.peak) // lib.UNROLL * lib.UNROLL, words)
-    return Product(panels, words, words, w.span[0], w_peak, run if run >= _SHORTEST_BYTE_RUN else 1)
+    byte_run = run if run >= _SHORTEST_BYTE_RUN else 1
+    return Product(panels, words, Summation(words), w.span[0], w_peak, byte_run)
 
 
-def _pack_halfwords(op: g.Linear, x: Format) -> Product:
-    w = op.weight_format
+def _pack_halfwords(codes: Array, w: Format, x: Format) -> Product:
     # With a zero point, 16-bit weights fit a halfword only when centred on their range.
     w_offset = 0 if fits(w.span, np.int16) else w.span[0] - np.iinfo(np.int16).min
-    panels = _panels(op.weight, w.zero + w_offset, np.int16)
+    panels = _panels(codes, w.zero + w_offset, np.int16)
     words, peak = panels.shape[1], max(abs(end - w_offset) for end in w.span)
-    run = _longest_run(panels, peak, x.span) if fits(x.span, np.int16) else 0
-    limbs = 1 if run >= min(words, _SHORTEST_HALFWORD_RUN) else 2
-    if limbs == 2:
-        run = _longest_run(panels, peak, _LIMB_SPAN)
-    return Product(panels, words, run, w_offset, peak, limbs=limbs)
+    sums = _summation(x, partial(_longest_run, panels, peak), min(words, _SHORTEST_HALFWORD_RUN))
+    return Product(panels, words, sums, w_offset, peak)
 
 
 def _panels(weight: Array, zero: int, dtype: Any) -> Array:
@@ -93,11 +131,10 @@ def _panels(weight: Array, zero: int, dtype: Any) -> Array:
 def _longest_run(panels: Array, w_peak: int, x_span: Span) -> int:
     """The most words over which no lane can overflow: all, a power of two, or 0 if too few."""
     words = panels.shape[1]
-    if 2 * words * w_peak * max(-x_span[0], x_span[1]) <= _LANE_LIMIT:
+    if 2 * words * w_peak * _peak(x_span) <= _LANE_LIMIT:
         return words
     run = words
-    # Going through the matrix in slices keeps the temporary arrays in the processor's cache.
-    for part in np.array_split(panels, math.ceil(panels.size / 2**18)):
+    for part in np.array_split(panels, math.ceil(panels.size / _SLICE_ELEMENTS)):
         while run and len(part) and _lane_peak(part, run, x_span) > _LANE_LIMIT:
             run = 2 ** ((run - 1).bit_length() - 1) if run > lib.UNROLL else 0
     return run
@@ -117,35 +154,3 @@ def _lane_peak(panels: Array, run: int, x_span: Span) -> int:
     below, above = -x_span[0], x_span[1]
     highest, lowest = above * positive + below * negative, below * positive + above * negative
     return int(np.maximum(highest, lowest).max())
-
-
-def fused_requantizer(
-    op: g.Linear, x: Format, product: Product, rounding: Rounding
-) -> tuple[Array, Array] | None:
-    """The requantizer as `nearest(sum * slope + intercept)`, if doubles compute that exactly.
-
-    Every exact value is a multiple of `2^-shift`. Adding half of that breaks each tie upwards and
-    moves nothing else across one, and taking a further half away turns the nearest into the floor.
-    """
-    if product.run < product.words or product.limbs > 1:
-        return None
-    if product.w_offset and not product.byte_run:
-        return None
-    if rounding not in ("half_up", "half_even", "floor") or _can_wrap(op, x):
-        return None
-    outputs = len(op.weight)
-    bias, multiplier, shift = (
-        np.broadcast_to(by_column, outputs).astype(np.int64)
-        for by_column in (op.bias, op.multiplier, op.shift)
-    )
-    # In units of half a multiple. A bit to spare covers the rounding of this bound itself.
-    largest = 2 * (2.0**31 + np.abs(bias)) * multiplier + 2.0**shift + 1
-    if largest.max() >= 2.0 ** (_DOUBLE_BITS - 1):
-        return None
-    nudges = {"half_even": 0 * shift, "half_up": np.sign(shift), "floor": 1 - (1 << shift)}
-    nudge = nudges[rounding]
-    return multiplier / 2.0**shift, (2 * bias * multiplier + nudge) / 2.0 ** (shift + 1)
-
-
-def _can_wrap(op: g.Linear, x: Format) -> bool:
-    return op.accumulator_bits < dot_product_bits(x, op.weight_format, op.weight.shape[1])

@@ -1,6 +1,6 @@
 """One thread's memory, and its calls into the kernels."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,10 +16,16 @@ class Row(NamedTuple):
 
     token: int
     position: int
+    segment: int
     own_start: int
     own_length: int
     source_start: int
     source_length: int
+
+
+def decoder_row(token: int, position: int, own_start: int, source: tuple[int, int]) -> Row:
+    """It sees the cells up to its own. `source` is the start and the length of the source's."""
+    return Row(token, position, 0, own_start, position + 1, *source)
 
 
 class Capacity(NamedTuple):
@@ -35,67 +41,119 @@ class Capacity(NamedTuple):
 class Workspace:
     """All that the kernels write, allocated once. Pages that are never used cost nothing."""
 
-    def __init__(self, program: Program, kernels: Any, capacity: Capacity) -> None:
+    def __init__(
+        self,
+        program: Program,
+        kernels: Any,
+        capacity: Capacity,
+        caches_of: "Workspace | None" = None,
+    ) -> None:
+        """Threads that work on one sequence use the caches of one workspace."""
         self._program, self._kernels = program, kernels
-        self._arrays = [_allocate(buffer, capacity) for buffer in program.buffers]
-        self._scales = [
-            aligned((capacity.rows, b.channels if b.by_key else 1, 2), np.int32)
-            if isinstance(b, Rows)
-            else aligned((0,), np.int32)
-            for b in program.buffers
+        self._arrays: list[Array] = [
+            caches_of._arrays[n] if caches_of and isinstance(b, Cache) else _allocate(b, capacity)
+            for n, b in enumerate(program.buffers)
         ]
-        pairs = zip(self._arrays, self._scales, strict=True)
-        self._buffers = ffi.new(
-            "Buffer[]", [(pointer(a), ffi.cast("RowScale *", pointer(s))) for a, s in pairs]
-        )
+        self._steps = aligned((len(self._arrays), capacity.rows), np.int32)
+        pairs = zip(self._arrays, self._steps, strict=True)
+        self._buffers = ffi.new("Buffer[]", [(pointer(a), pointer(s)) for a, s in pairs])
         self._rows = aligned((capacity.rows, len(Row._fields)), np.int32)
         # The encoder keeps its own keys in the cell with the row's number: that list comes last.
         self._batch_cells = capacity.listed_cells
         self.cell_lists = aligned((capacity.listed_cells + capacity.rows,), np.int32)
         self.cell_lists[self._batch_cells :] = np.arange(capacity.rows)
 
-        widest = max(array.shape[1] for array in self._arrays)
-        self._wide = aligned((widest,), np.int64)
-        linears = (op for op in program.graph.ops.values() if isinstance(op, g.Linear))
-        inputs = max((padded(op.weight.shape[1]) for op in linears), default=0)
-        two_limbs = 2 * lib.BLOCK_ROWS * (2 * inputs + lib.LINE_BYTES)
-        self._packed = aligned((max(two_limbs, 4 * widest),), np.int8)
-        self._terms = aligned((lib.BLOCK_ROWS * inputs, 2), np.int32)
+        self._scratch = _scratch(program, padded(capacity.keys))
         self._batch = ffi.new("Batch *")
-        self._batch.rows = ffi.cast("Row *", pointer(self._rows))
-        self._batch.cell_lists = pointer(self.cell_lists)
-        self._batch.terms = ffi.cast("Term *", pointer(self._terms))
         self._batch.buffers = self._buffers
-        self._batch.wide, self._batch.packed = pointer(self._wide), pointer(self._packed)
+        arrays = self._scratch | {"rows": self._rows, "cell_lists": self.cell_lists}
+        for name, array in arrays.items():
+            setattr(self._batch, name, ffi.cast("void *", pointer(array)))
 
     def encode(self, sources: Sequence[tuple[Sequence[int], int]]) -> None:
         """Each source comes with the start of the list of cells that are to hold it."""
-        rows: list[Row] = []
-        for tokens, source_start in sources:
-            spans = (self._batch_cells + len(rows), len(tokens), source_start, len(tokens))
-            rows += [Row(token, position, *spans) for position, token in enumerate(tokens)]
-        self._run(g.ENCODE, rows)
+        self._run(self._program.stages[g.ENCODE], self._encoder_rows(sources))
+
+    def classify(self, sequences: Sequence[Sequence[int]]) -> Array:
+        """The logits, which the next call overwrites."""
+        rows = self._encoder_rows([(tokens, 0) for tokens in sequences])
+        self._run(self._program.stages[g.ENCODE], rows)
+        self._run(self._program.stages[g.CLASSIFY], [row for row in rows if row.position == 0])
+        return self._logits(len(sequences))
+
+    def prefill(self, rows: Sequence[Row]) -> None:
+        """Put the rows' keys and values in the caches, and compute no logits."""
+        self._run(self._program.stages[g.DECODE_STEP][:-1], rows)
 
     def decode_step(self, rows: Sequence[Row]) -> Array:
         """The logits, which the next call overwrites."""
-        self._run(g.DECODE_STEP, rows)
-        vocabulary = self._program.graph.channels[g.LOGITS]
-        return self._arrays[self._program.logits][: len(rows), :vocabulary]
+        self._run(self._program.stages[g.DECODE_STEP], rows)
+        return self._logits(len(rows))
 
-    def _run(self, entry_point: str, rows: Sequence[Row]) -> None:
+    def decode_in_stages(self, rows: Sequence[Row], logits: Array) -> Iterator[None]:
+        """Pause after each stage. The result goes to `logits`, whose rows are padded."""
+        buffer = self._buffers[self._program.logits]
+        own, buffer.data = buffer.data, pointer(logits)
+        self._load(rows)
+        try:
+            for stage in self._program.stages[g.DECODE_STEP]:
+                yield self._kernels.run(stage, self._batch)
+        finally:
+            buffer.data = own
+
+    def _encoder_rows(self, sources: Sequence[tuple[Sequence[int], int]]) -> list[Row]:
+        rows: list[Row] = []
+        separator = self._program.separator
+        for tokens, source_start in sources:
+            spans = (self._batch_cells + len(rows), len(tokens), source_start, len(tokens))
+            segments = [0] * len(tokens) if separator is None else g.segments(tokens, separator)
+            rows += [Row(token, n, segments[n], *spans) for n, token in enumerate(tokens)]
+        return rows
+
+    def _logits(self, rows: int) -> Array:
+        return self._arrays[self._program.logits][:rows, : self._program.graph.channels[g.LOGITS]]
+
+    def _load(self, rows: Sequence[Row]) -> None:
         self._rows[: len(rows)] = rows
         self._batch.row_count = len(rows)
         self._batch.key_stride = padded(max(max(r.own_length, r.source_length) for r in rows))
-        self._kernels.run(self._program.entry_points[entry_point], self._batch)
+
+    def _run(self, stages: Sequence[Any], rows: Sequence[Row]) -> None:
+        self._load(rows)
+        for stage in stages:
+            self._kernels.run(stage, self._batch)
 
 
 def _allocate(buffer: Rows | Cache, capacity: Capacity) -> Array:
-    if isinstance(buffer, Cache):
-        cells = {
-            "batch": capacity.rows,
-            "source": capacity.source_cells,
-            "target": capacity.target_cells,
-        }
-        return aligned((cells[buffer.cells], buffer.heads * padded(buffer.width)), buffer.dtype)
-    width = buffer.channels * padded(capacity.keys) if buffer.by_key else padded(buffer.channels)
-    return aligned((capacity.rows, width), np.int32)
+    if isinstance(buffer, Rows):
+        return aligned((capacity.rows, padded(buffer.channels)), np.int32)
+    cells = {
+        "batch": capacity.rows,
+        "source": capacity.source_cells,
+        "target": capacity.target_cells,
+    }
+    return aligned((cells[buffer.cells], buffer.heads * padded(buffer.width)), buffer.dtype)
+
+
+def _scratch(program: Program, keys: int) -> dict[str, Array]:
+    """The scratch arrays of `Batch`, by name."""
+    products = program.graph.products
+    heads = max((op.heads for op in products if isinstance(op, g.HeadProduct)), default=0)
+    inputs = max(
+        (padded(op.weight.shape[1]) for op in products if isinstance(op, g.Linear)), default=0
+    )
+    width = max((padded(b.width) for b in program.buffers if isinstance(b, Cache)), default=0)
+    channels = max(b.channels for b in program.buffers if isinstance(b, Rows))
+    row = max(channels, heads * width, heads * (keys + 1))
+
+    def packed_bytes(rows: int, length: int) -> int:
+        return int(rows * (lib.MAX_LIMBS * 2 * length + lib.LINE_BYTES))
+
+    packed = packed_bytes(lib.BLOCK_ROWS, inputs), packed_bytes(lib.TILE_ROWS, max(keys, width))
+    return {
+        "totals": aligned((row,), np.int64),
+        "words": aligned((max(row, lib.TILE_ROWS * keys),), np.int32),
+        "packed": aligned((max(*packed, 4 * heads * width),), np.int8),
+        "panels": aligned((2, keys, width), np.int16),
+        "terms": aligned((lib.BLOCK_ROWS * inputs, 2), np.int32),
+    }

@@ -1,4 +1,4 @@
-/* The scalar functions of docs/numerics.md, without branches so that loops over them vectorise. */
+/* The scalar functions of docs/numerics.md, without branches so that loops over them vectorize. */
 #pragma once
 #include "kernels.h"
 
@@ -9,25 +9,37 @@
 #define WITH_ROUNDING(mode, function, ...) \
     ((mode) == HALF_UP ? function(__VA_ARGS__, HALF_UP) : function(__VA_ARGS__, mode))
 
-enum { MAX_SHIFT = 63 };
+enum { MAX_SHIFT = 63, MAX_WORD_SHIFT = 31 };
+
+typedef struct {
+    int32_t r, e;
+} RowScale;
+
+static const RowScale UNSCALED = {1, 0};
 
 INLINE int64_t min(int64_t a, int64_t b) { return a < b ? a : b; }
 INLINE int64_t max(int64_t a, int64_t b) { return a > b ? a : b; }
 INLINE int64_t clamp(int64_t x, int64_t low, int64_t high) { return min(max(x, low), high); }
+INLINE int32_t min_word(int32_t a, int32_t b) { return a < b ? a : b; }
+INLINE int32_t max_word(int32_t a, int32_t b) { return a > b ? a : b; }
+INLINE int32_t magnitude(int32_t x) { return x < 0 ? -x : x; }
 INLINE int64_t shift_left(int64_t x, int64_t s) { return (int64_t)((uint64_t)x << s); }
 INLINE int bit_length(int64_t x) { return 64 - __builtin_clzll((uint64_t)x); }
 INLINE size_t padded(size_t length) { return (length + LANES - 1) / LANES * LANES; }
 
-/* For |x| < 2^62 and s <= MAX_SHIFT. As in hardware, `halves` keeps one guard bit below the result,
- * and `sticky` says whether any bit below that is set. */
-INLINE int64_t round_shift(int64_t x, int64_t s, Rounding mode) {
-    const int64_t up = mode == HALF_UP, even = mode == HALF_EVEN, away = mode == HALF_AWAY;
-    const int64_t halves = 2 * x >> s, sticky = shift_left(halves, s) != 2 * x, negative = x < 0;
-    const int64_t half_goes_up =
-        up | (even & (sticky | halves >> 1)) | (away & (sticky | !negative));
-    const int64_t goes_inward = (mode == TOWARD_ZERO) & negative;
-    return (halves + half_goes_up + (goes_inward << sticky)) >> 1;
-}
+/* For x and s that leave a bit to spare. As in hardware, `halves` keeps one guard bit below the
+ * result, and `sticky` says whether any bit below that is set. */
+#define DEFINE_ROUND_SHIFT(name, Int)                                                           \
+    INLINE Int name(Int x, Int s, Rounding mode) {                                              \
+        const Int up = mode == HALF_UP, even = mode == HALF_EVEN, away = mode == HALF_AWAY;     \
+        const Int halves = 2 * x >> s, sticky = (Int)((u##Int)halves << s) != 2 * x;            \
+        const Int half_goes_up =                                                                \
+            up | (even & (sticky | halves >> 1)) | (away & (sticky | (x >= 0)));                \
+        const Int goes_inward = (mode == TOWARD_ZERO) & (x < 0);                                \
+        return (halves + half_goes_up + (goes_inward << sticky)) >> 1;                          \
+    }
+DEFINE_ROUND_SHIFT(round_shift, int64_t)
+DEFINE_ROUND_SHIFT(round_shift_word, int32_t)
 
 INLINE int64_t wrap(int64_t x, int bits) {
     const uint64_t half = (uint64_t)1 << (bits - 1);
@@ -47,23 +59,22 @@ INLINE int64_t isqrt(int64_t x) {
     return root;
 }
 
-/* An operation's output stage, by value so that the compiler knows that no store changes it. */
-typedef struct {
-    const int64_t *bias, *multiplier, *shift;
-    int64_t lowest, highest;
-    Rounding rounding;
-} Output;
-
-INLINE Output output_of(const Op *op, Rounding rounding) {
-    return (Output){op->bias, op->multiplier, op->shift, op->lowest, op->highest, rounding};
+INLINE int32_t largest_of(const int32_t *x, size_t length) {
+    int32_t largest = INT32_MIN;
+    for (size_t j = 0; j < length; j++) largest = max_word(largest, x[j]);
+    return largest;
 }
 
-INLINE int32_t narrow(Output out, int64_t value, int64_t shift) {
-    return (int32_t)clamp(round_shift(value, shift, out.rounding), out.lowest, out.highest);
+INLINE int32_t peak_of(const int32_t *x, size_t length) {
+    int32_t peak = 0;
+    for (size_t j = 0; j < length; j++) peak = max_word(peak, magnitude(x[j]));
+    return peak;
 }
 
-INLINE int32_t requantize(Output out, int64_t value, size_t column) {
-    return narrow(out, (value + out.bias[column]) * out.multiplier[column], out.shift[column]);
+INLINE int64_t sum_of(const int32_t *x, size_t length) {
+    int64_t sum = 0;
+    for (size_t j = 0; j < length; j++) sum += x[j];
+    return sum;
 }
 
 /* Tables and caches are stored in the narrowest type that holds them. */

@@ -1,163 +1,190 @@
-/* Attention, one query at a time over the cache cells that its row lists.
+/* Attention: scores, softmax and context, for the keys that are not masked.
  *
- * Scores and probabilities are [rows][heads][key_stride]. Nothing beyond a row's keys is used.
+ * A query by itself reads the cache in place. Many queries of one sequence share the work of packing
+ * each head's keys and values, and then go through the tile kernel.
  */
 #pragma once
-#include "arithmetic.h"
+#include "cache.h"
+#include "requantizer.h"
 
-/* The keys or values that one row attends to. */
+enum { QUERIES, KEYS, VALUES };      /* The inputs of ATTEND. */
+enum { FEWEST_ROWS_TOGETHER = 8 };
+
 typedef struct {
-    const char *cache;
-    const int32_t *cells;
-    size_t cell_bytes, count, heads, width;
-    int element_bytes;
-} Cached;
+    int position, keys;
+} Query;
 
-/* Each instruction set supplies these, for operands within `narrow_keys`. They give what the plain
- * functions below give. */
-static void narrow_score_sums(Cached k, const int32_t *q, size_t key_stride, void *scratch,
-                              int64_t *sums);
-static void narrow_context_sums(Cached v, const int32_t *p, size_t key_stride, void *scratch,
-                                int64_t *sums);
-
-INLINE Cached cached(const Op *op, const Batch *batch, int buffer, int row) {
-    const Attention *a = &op->attention;
-    const Span span = batch->rows[row].spans[a->sequence];
-    return (Cached){
-        .cache = batch->buffers[buffer].data,
-        .cells = batch->cell_lists + span.start,
-        .cell_bytes = a->heads * padded(a->width) * a->element_bytes,
-        .count = span.length,
-        .heads = a->heads,
-        .width = a->width,
-        .element_bytes = a->element_bytes,
-    };
+INLINE Query query_of(const Attention *a, const Row *row) {
+    const Sequence sequence = a->scores.cache.sequence;
+    const int keys = row->spans[sequence].length;
+    const int position = sequence == OWN ? row->indices[POSITIONS] : keys - 1;
+    return (Query){position, a->softmax.causal ? position + 1 : keys};
 }
 
-INLINE const char *cell(Cached c, size_t key) { return c.cache + c.cells[key] * c.cell_bytes; }
-
-INLINE int32_t *heads_of(const Op *op, const Batch *batch, int buffer, size_t row) {
-    return row_of(batch, buffer, row, (size_t)op->attention.heads * batch->key_stride);
+INLINE Cached read_cache(const Op *op, const Batch *batch, int input, int row, int keys) {
+    const Attention *a = &op->attend;
+    Cached c = cached((input == KEYS ? a->scores : a->context).cache, batch, op->inputs[input], row);
+    c.count = keys, c.readers = a->heads;
+    return c;
 }
 
-static void append(const Op *op, const Batch *batch) {
-    for (int i = 0; i < batch->row_count; i++) {
-        const Cached c = cached(op, batch, op->output, i);
-        const int32_t *x = row_of(batch, op->inputs[0], i, op->channels);
-        char *to = (char *)cell(c, batch->rows[i].position);
-        for (size_t h = 0; h < c.heads; h++, x += c.width, to += c.cell_bytes / c.heads) {
-            if (c.element_bytes == 1)
-                for (size_t j = 0; j < c.width; j++) ((int8_t *)to)[j] = (int8_t)x[j];
-            else if (c.element_bytes == 2)
-                for (size_t j = 0; j < c.width; j++) ((int16_t *)to)[j] = (int16_t)x[j];
-            else
-                for (size_t j = 0; j < c.width; j++) ((int32_t *)to)[j] = x[j];
-        }
+INLINE void scale_scores(const Attention *a, size_t head, Values sums, size_t keys, int32_t *s,
+                         Rounding rounding) {
+    const Output out = output_of(&a->score_requantizer, rounding);
+    scale_row(out, sums, keys, out.q.multiplier[head], (int)out.q.shift[head], s);
+}
+
+/* Turns one head's scores into probabilities, in place, and returns their sum. */
+INLINE int32_t softmax(Softmax f, size_t head, Query query, int32_t *restrict s,
+                       Rounding rounding) {
+    if (f.position_bias) {
+        const int32_t *bias = f.position_bias + head * (2 * f.reach + 1) + f.reach;
+        for (int j = 0; j < query.keys; j++)
+            s[j] += bias[min_word(max_word(j - query.position, -f.reach), f.reach)];
+    }
+    const int32_t largest = largest_of(s, query.keys), fraction_mask = (1 << f.fraction_bits) - 1;
+    int32_t total = 0;
+    for (int j = 0; j < query.keys; j++) {
+        const int32_t d = largest - s[j];
+        const int32_t entry = f.table[(d & fraction_mask) << (f.index_bits - f.fraction_bits)];
+        const int32_t shift = min_word((d >> f.fraction_bits) + f.table_shift, MAX_WORD_SHIFT);
+        total += s[j] = round_shift_word(entry, shift, rounding);
+    }
+    return total;
+}
+
+INLINE RowScale normalizer(const Softmax *f, int32_t total) {
+    return reciprocal(min(total, shift_left(1, f->sum_bits) - 1), f->reciprocal_bits);
+}
+
+INLINE void attend_alone(const Op *op, const Batch *batch, int row, Rounding rounding) {
+    const Attention *a = &op->attend;
+    const Query query = query_of(a, &batch->rows[row]);
+    const Cached k = read_cache(op, batch, KEYS, row, query.keys);
+    const Cached v = read_cache(op, batch, VALUES, row, query.keys);
+    const size_t heads = a->heads, stride = batch->key_stride;
+    const int32_t *q = row_of(batch, op->inputs[QUERIES], row, heads * k.width);
+    int64_t *sums = batch->totals;
+    int32_t *p = batch->words, *masses = p + heads * stride;
+
+    if (a->scores.sums.limbs == 1 && a->scores.sums.run >= (int)padded(k.width) / 2)
+        narrow_score_sums(k, q, stride, batch->packed, sums);
+    else
+        score_sums(k, q, stride, sums);
+    for (size_t h = 0; h < heads; h++) {
+        wrap_totals(sums + h * stride, k.count, a->scores.sums);
+        scale_scores(a, h, totals(sums + h * stride), k.count, p + h * stride, rounding);
+        masses[h] = softmax(a->softmax, h, query, p + h * stride, rounding);
+    }
+
+    const int64_t bound = (int64_t)largest_of(masses, heads) * a->context.peak;
+    if (a->context.sums.limbs == 1 && a->context.sums.run && bound <= INT32_MAX)
+        narrow_context_sums(v, p, stride, batch->packed, sums);
+    else
+        context_sums(v, p, stride, sums);
+    int32_t *y = row_of(batch, op->output, row, op->channels);
+    for (size_t h = 0; h < heads; h++, sums += padded(v.width)) {
+        const Output out = from_column(output_of(&op->requantizer, rounding), h * v.width);
+        wrap_totals(sums, v.width, a->context.sums);
+        requantize(out, totals(sums), v.width, normalizer(&a->softmax, masses[h]), y + out.column);
     }
 }
 
-/* `sums` is [heads][key_stride]. */
-static void score_sums(Cached k, const int32_t *q, size_t key_stride, int64_t *restrict sums) {
-    for (size_t key = 0; key < k.count; key++)
-        for (size_t h = 0; h < k.heads; h++) {
-            const char *head = cell(k, key) + h * padded(k.width) * k.element_bytes;
-            int64_t sum = 0;
-            for (size_t c = 0; c < k.width; c++)
-                sum += (int64_t)q[h * k.width + c] * element(head, c, k.element_bytes);
-            sums[h * key_stride + key] = sum;
-        }
-}
-
-/* `sums` is [heads][width, padded]. */
-static void context_sums(Cached v, const int32_t *p, size_t key_stride, int64_t *restrict sums) {
-    const size_t stride = padded(v.width);
-    for (size_t c = 0; c < v.heads * stride; c++) sums[c] = 0;
-    for (size_t key = 0; key < v.count; key++) {
-        const char *values = cell(v, key);
-        for (size_t h = 0; h < v.heads; h++) {
-            const int32_t weight = p[h * key_stride + key];
-            for (size_t c = h * stride; c < h * stride + v.width; c++)
-                sums[c] += (int64_t)weight * element(values, c, v.element_bytes);
-        }
+/* Leaves the scores of a tile of queries in `batch->words`, a row every `key_stride`. */
+INLINE void score_tile(const Op *op, const Batch *batch, size_t head, int first, int rows,
+                       size_t keys, const char *panels, Rounding rounding) {
+    const Attention *a = &op->attend;
+    const Summation summation = a->scores.sums;
+    const int width = a->scores.cache.width, length = (int)padded(width) / 2;
+    Tile tile = {batch->packed, panels, packed_stride(length, summation.limbs), rows, length, panels};
+    for (int i = 0; i < rows; i++) {
+        const int32_t *q = row_of(batch, op->inputs[QUERIES], first + i, a->heads * width);
+        pack_halfwords(q + head * width, width, length, summation.limbs,
+                       (char *)batch->packed + i * tile.x_stride);
     }
-}
-
-INLINE void scores(const Op *op, const Batch *batch, Rounding rounding) {
-    const Output out = output_of(op, rounding);
     const size_t stride = batch->key_stride;
-    const int bits = op->accumulator_bits;
-    for (int i = 0; i < batch->row_count; i++) {
-        const Cached k = cached(op, batch, op->inputs[1], i);
-        const int32_t *q = row_of(batch, op->inputs[0], i, k.heads * k.width);
-        if (k.count <= (size_t)op->attention.narrow_keys)
-            narrow_score_sums(k, q, stride, batch->packed, batch->wide);
-        else
-            score_sums(k, q, stride, batch->wide);
-
-        int32_t *restrict s = heads_of(op, batch, op->output, i);
-        const int64_t *sums = batch->wide;
-        for (size_t h = 0; h < k.heads; h++, s += stride, sums += stride)
-            for (size_t key = 0; key < k.count; key++)
-                s[key] = narrow(out, wrap(sums[key], bits) * out.multiplier[h], out.shift[h]);
-    }
-}
-
-INLINE RowScale softmax_row(Softmax f, const int32_t *s, const int32_t *bias, int position,
-                            int keys, int32_t *restrict p, Rounding rounding) {
-    const int visible = f.causal ? position + 1 : keys;
-    int32_t largest = INT32_MIN;
-    for (int j = 0; j < visible; j++) {
-        p[j] = s[j] + (bias ? bias[clamp(j - position, -f.reach, f.reach) + f.reach] : 0);
-        largest = p[j] > largest ? p[j] : largest;
-    }
-    const int32_t fraction_mask = (1 << f.fraction_bits) - 1;
-    int64_t total = 0;
-    for (int j = 0; j < visible; j++) {
-        const int32_t d = largest - p[j];
-        const int64_t entry = f.table[(d & fraction_mask) << (f.index_bits - f.fraction_bits)];
-        const int64_t shift = min((d >> f.fraction_bits) + f.table_shift, MAX_SHIFT);
-        p[j] = (int32_t)round_shift(entry, shift, rounding);
-        total += p[j];
-    }
-    for (int j = visible; j < keys; j++) p[j] = 0;
-    return reciprocal(min(total, shift_left(1, f.sum_bits) - 1), f.reciprocal_bits);
-}
-
-INLINE void softmax(const Op *op, const Batch *batch, Rounding rounding) {
-    const Softmax f = op->softmax;
-    const size_t heads = op->attention.heads, stride = batch->key_stride;
-    for (int i = 0; i < batch->row_count; i++) {
-        const Row *row = &batch->rows[i];
-        const int keys = row->spans[op->attention.sequence].length;
-        const int position = op->attention.sequence == OWN ? row->position : keys - 1;
-        const int32_t *s = heads_of(op, batch, op->inputs[0], i);
-        int32_t *p = heads_of(op, batch, op->output, i);
-        RowScale *scales = batch->buffers[op->output].scales + i * heads;
-        for (size_t h = 0; h < heads; h++, s += stride, p += stride) {
-            const int32_t *bias = f.position_bias ? f.position_bias + h * (2 * f.reach + 1) : NULL;
-            scales[h] = softmax_row(f, s, bias, position, keys, p, rounding);
+    for (size_t key = 0; key < keys; key += LANES, tile.w += length * PANEL_WORD_BYTES) {
+        int32_t *s = batch->words + key;
+        if (is_narrow(summation, length)) {
+            _Alignas(LINE_BYTES) TileSums sums;
+            multiply_halfwords(&tile, sums);
+            for (int i = 0; i < rows; i++)
+                scale_scores(a, head, words(sums[i]), LANES, s + i * stride, rounding);
+            continue;
+        }
+        _Alignas(LINE_BYTES) TileTotals wide;
+        multiply_runs(&tile, summation, wide);
+        for (int i = 0; i < rows; i++) {
+            wrap_totals(wide[i], LANES, summation);
+            scale_scores(a, head, totals(wide[i]), LANES, s + i * stride, rounding);
         }
     }
 }
 
-INLINE void context(const Op *op, const Batch *batch, Rounding rounding) {
-    const Output out = output_of(op, rounding);
-    const int bits = op->accumulator_bits;
-    for (int i = 0; i < batch->row_count; i++) {
-        const Cached v = cached(op, batch, op->inputs[1], i);
-        const int32_t *p = heads_of(op, batch, op->inputs[0], i);
-        if (v.count <= (size_t)op->attention.narrow_keys)
-            narrow_context_sums(v, p, batch->key_stride, batch->packed, batch->wide);
-        else
-            context_sums(v, p, batch->key_stride, batch->wide);
-
-        int32_t *restrict y = row_of(batch, op->output, i, op->channels);
-        const int64_t *sums = batch->wide;
-        for (size_t h = 0; h < v.heads; h++, sums += padded(v.width)) {
-            const RowScale scale = batch->buffers[op->inputs[0]].scales[i * v.heads + h];
-            for (size_t c = 0, j = h * v.width; c < v.width; c++, j++)
-                y[j] = narrow(out, wrap(sums[c], bits) * scale.r * out.multiplier[j],
-                              min(out.shift[j] + scale.e, MAX_SHIFT));
+/* Takes those scores on to the result. Each panel of values is `panel_bytes` long. */
+INLINE void context_tile(const Op *op, const Batch *batch, size_t head, int first, int rows,
+                         size_t keys, const char *panels, size_t panel_bytes, Rounding rounding) {
+    const Attention *a = &op->attend;
+    const Summation summation = a->context.sums;
+    const int width = a->context.cache.width, length = (int)padded(keys) / 2;
+    Tile tile = {batch->packed, panels, packed_stride(length, summation.limbs), rows, length, panels};
+    RowScale scales[TILE_ROWS];
+    for (int i = 0; i < rows; i++) {
+        const Query query = query_of(a, &batch->rows[first + i]);
+        int32_t *p = batch->words + i * batch->key_stride;
+        scales[i] = normalizer(&a->softmax, softmax(a->softmax, head, query, p, rounding));
+        pack_halfwords(p, query.keys, length, summation.limbs,
+                       (char *)batch->packed + i * tile.x_stride);
+    }
+    for (int c = 0; c < width; c += LANES, tile.w += panel_bytes) {
+        const Output out = from_column(output_of(&op->requantizer, rounding), head * width + c);
+        _Alignas(LINE_BYTES) TileTotals wide;
+        multiply_runs(&tile, summation, wide);
+        for (int i = 0; i < rows; i++) {
+            int32_t *y = row_of(batch, op->output, first + i, op->channels) + out.column;
+            wrap_totals(wide[i], LANES, summation);
+            requantize(out, totals(wide[i]), min(LANES, width - c), scales[i], y);
         }
+    }
+}
+
+INLINE int most_keys(const Attention *a, const Row *rows, int count) {
+    int keys = 0;
+    for (int i = 0; i < count; i++) keys = max_word(keys, query_of(a, &rows[i]).keys);
+    return keys;
+}
+
+INLINE void attend_together(const Op *op, const Batch *batch, int first, int end,
+                            Rounding rounding) {
+    const Attention *a = &op->attend;
+    const int all_keys = most_keys(a, batch->rows + first, end - first);
+    const Cached k = read_cache(op, batch, KEYS, first, all_keys);
+    const Cached v = read_cache(op, batch, VALUES, first, all_keys);
+    const size_t group = a->heads / k.heads, panel_bytes = padded(all_keys) / 2 * PANEL_WORD_BYTES;
+    char *keys = batch->panels, *values = keys + padded(k.width) / LANES * panel_bytes;
+    for (size_t head = 0; head < k.readers; head++) {
+        if (head % group == 0) {
+            pack_keys(k, head / group, keys);
+            pack_values(v, head / group, (int16_t *)values);
+        }
+        for (int i = first; i < end; i += TILE_ROWS) {
+            const int rows = (int)min(TILE_ROWS, end - i);
+            const int seen = most_keys(a, batch->rows + i, rows);
+            score_tile(op, batch, head, i, rows, seen, keys, rounding);
+            context_tile(op, batch, head, i, rows, seen, values, panel_bytes, rounding);
+        }
+    }
+}
+
+static void attend(const Op *op, const Batch *batch, Rounding rounding) {
+    const Attention *a = &op->attend;
+    const Sequence sequence = a->scores.cache.sequence;
+    for (int first = 0, end = 0; first < batch->row_count; first = end) {
+        const int32_t list = batch->rows[first].spans[sequence].start;
+        while (end < batch->row_count && batch->rows[end].spans[sequence].start == list) end++;
+        if (end - first >= FEWEST_ROWS_TOGETHER && a->scores.sums.run && a->context.sums.run)
+            WITH_ROUNDING(rounding, attend_together, op, batch, first, end);
+        else
+            for (int i = first; i < end; i++) WITH_ROUNDING(rounding, attend_alone, op, batch, i);
     }
 }

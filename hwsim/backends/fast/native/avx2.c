@@ -4,6 +4,7 @@
 #ifndef __x86_64__
 const Kernels *avx2_kernels(void) { return NULL; }
 #else
+#include <fenv.h>
 #include <immintrin.h>
 #include <string.h>
 
@@ -13,6 +14,8 @@ const Kernels *avx2_kernels(void) { return NULL; }
 #pragma GCC push_options
 #pragma GCC target("avx2,fma")
 #endif
+
+typedef __m256d Reals;
 
 #include "interpreter.h"
 
@@ -25,6 +28,40 @@ INLINE __m256i broadcast_word(const void *from) {
     int32_t word;
     memcpy(&word, from, sizeof word);
     return _mm256_set1_epi32(word);
+}
+
+INLINE Reals spread(double x) { return _mm256_set1_pd(x); }
+INLINE Reals load_reals(const double *from) { return _mm256_loadu_pd(from); }
+INLINE Reals fused(Reals a, Reals b, Reals c) { return _mm256_fmadd_pd(a, b, c); }
+INLINE Reals floored(Reals x) { return _mm256_floor_pd(x); }
+INLINE Reals lesser(Reals a, Reals b) { return _mm256_min_pd(a, b); }
+INLINE Reals greater(Reals a, Reals b) { return _mm256_max_pd(a, b); }
+
+INLINE Reals load_words(const int32_t *from) {
+    return _mm256_cvtepi32_pd(_mm_loadu_si128((const void *)from));
+}
+
+/* AVX2 has no such conversion, so each integer is added to the mantissa of a large double. */
+INLINE Reals load_totals(const int64_t *from) {
+    const Reals large = spread(0x1.8p52);
+    return _mm256_castsi256_pd(_mm256_add_epi64(load(from), _mm256_castpd_si256(large))) - large;
+}
+
+/* The conversion rounds in the current direction, which is downwards. */
+INLINE void store_floors(int32_t *to, Reals x) {
+    _mm_storeu_si128((void *)to, _mm256_cvtpd_epi32(x));
+}
+
+static void transform_eights(const int32_t *x, size_t channels, int32_t *restrict w) {
+#define BUTTERFLY(v, partners, seconds) \
+    _mm256_blend_epi32(_mm256_add_epi32(v, partners), _mm256_sub_epi32(partners, v), seconds)
+    for (size_t j = 0; j < channels; j += 8) {
+        __m256i v = load(x + j);
+        v = BUTTERFLY(v, _mm256_shuffle_epi32(v, _MM_SHUFFLE(2, 3, 0, 1)), 0xaa);
+        v = BUTTERFLY(v, _mm256_shuffle_epi32(v, _MM_SHUFFLE(1, 0, 3, 2)), 0xcc);
+        store(w + j, BUTTERFLY(v, _mm256_permute2x128_si256(v, v, 1), 0xf0));
+    }
+#undef BUTTERFLY
 }
 
 /* Products of halfwords into 32-bit sums, or of bytes into 32-bit or 16-bit sums. */
@@ -131,25 +168,6 @@ INLINE void add_terms(const char *w, int bytes, const Term *term, const Term *en
     else add_terms_of(w, 2, term, end, sums);
 }
 
-INLINE void scale_sums(const Op *op, size_t column, int rows, const int64_t *starts, TileSums sums,
-                       int32_t *y) {
-    const __m256d lowest = _mm256_set1_pd(op->lowest), highest = _mm256_set1_pd(op->highest);
-    const size_t stride = padded(op->channels);
-    __m256d slope[LANES / 4], intercept[LANES / 4];
-    UNROLLED for (int n = 0; n < LANES / 4; n++) {
-        slope[n] = _mm256_loadu_pd(op->linear.slope + column + 4 * n);
-        intercept[n] = _mm256_loadu_pd(op->linear.intercept + column + 4 * n);
-    }
-    for (int i = 0; i < rows; i++, y += stride)
-        UNROLLED for (int n = 0; n < LANES / 4; n++) {
-            const __m128i sum = _mm_loadu_si128((const void *)(sums[i] + 4 * n));
-            __m256d v = _mm256_cvtepi32_pd(_mm_add_epi32(sum, _mm_set1_epi32((int32_t)starts[i])));
-            v = _mm256_fmadd_pd(v, slope[n], intercept[n]);
-            v = _mm256_min_pd(_mm256_max_pd(v, lowest), highest);
-            _mm_storeu_si128((void *)(y + 4 * n), _mm256_cvtpd_epi32(v));
-        }
-}
-
 /* Attention takes the keys in groups. A short last group repeats its last key. */
 enum { GROUP = 4, KEYS_AHEAD = 8 };
 
@@ -176,12 +194,13 @@ INLINE void score_groups(Cached k, const int16_t *q, size_t key_stride, int64_t 
     for (size_t key = 0; key < k.count; key += GROUP) {
         const char *now[GROUP], *soon[GROUP];
         find_group(k, key, now, soon);
-        for (size_t h = 0; h < k.heads; h++) {
+        for (size_t h = 0; h < k.readers; h++) {
+            const size_t head = cached_head(k, h) * width;
             __m256i dots[GROUP] = {0};
-            for (size_t c = h * width; c < (h + 1) * width; c += LANES)
+            for (size_t c = 0; c < width; c += LANES)
                 UNROLLED for (int n = 0; n < GROUP; n++) {
-                    const __m256i keys = load_cached(now[n], soon[n], c, element_bytes);
-                    dots[n] = accumulate(dots[n], load(q + c), keys, HALFWORDS);
+                    const __m256i keys = load_cached(now[n], soon[n], head + c, element_bytes);
+                    dots[n] = accumulate(dots[n], load(q + h * width + c), keys, HALFWORDS);
                 }
             const __m256i halves = _mm256_hadd_epi32(_mm256_hadd_epi32(dots[0], dots[1]),
                                                      _mm256_hadd_epi32(dots[2], dots[3]));
@@ -196,8 +215,8 @@ static void narrow_score_sums(Cached k, const int32_t *q, size_t key_stride, voi
                               int64_t *sums) {
     int16_t *restrict halfwords = scratch;
     const size_t width = padded(k.width);
-    memset(halfwords, 0, k.heads * width * sizeof *halfwords);
-    for (size_t h = 0; h < k.heads; h++)
+    memset(halfwords, 0, k.readers * width * sizeof *halfwords);
+    for (size_t h = 0; h < k.readers; h++)
         for (size_t c = 0; c < k.width; c++) halfwords[h * width + c] = (int16_t)q[h * k.width + c];
     if (k.element_bytes == 1) score_groups(k, halfwords, key_stride, sums, 1);
     else score_groups(k, halfwords, key_stride, sums, 2);
@@ -212,16 +231,17 @@ INLINE void context_groups(Cached v, const int32_t *p, size_t key_stride, int32_
         find_group(v, key, now, soon);
         const __m128i remaining = _mm_set1_epi32((int)(v.count - key));
         const __m128i present = _mm_cmpgt_epi32(remaining, _mm_setr_epi32(0, 1, 2, 3));
-        for (size_t h = 0; h < v.heads; h++) {
+        for (size_t h = 0; h < v.readers; h++) {
             __m128i weights = _mm_loadu_si128((const void *)(p + h * key_stride + key));
             weights = _mm_packs_epi32(_mm_and_si128(weights, present), weights);
             const __m256i pairs[2] = {_mm256_broadcastd_epi32(weights),
                                       _mm256_broadcastd_epi32(_mm_srli_epi64(weights, 32))};
-            for (size_t c = h * width; c < (h + 1) * width; c += LANES) {
+            size_t from = cached_head(v, h) * width;
+            for (size_t c = h * width; c < (h + 1) * width; c += LANES, from += LANES) {
                 __m256i low = load(totals + c), high = load(totals + c + 8);
                 UNROLLED for (int n = 0; n < GROUP; n += 2) {
-                    const __m256i a = load_cached(now[n], soon[n], c, element_bytes);
-                    const __m256i b = load_cached(now[n + 1], soon[n + 1], c, element_bytes);
+                    const __m256i a = load_cached(now[n], soon[n], from, element_bytes);
+                    const __m256i b = load_cached(now[n + 1], soon[n + 1], from, element_bytes);
                     low = accumulate(low, pairs[n / 2], _mm256_unpacklo_epi16(a, b), HALFWORDS);
                     high = accumulate(high, pairs[n / 2], _mm256_unpackhi_epi16(a, b), HALFWORDS);
                 }
@@ -235,7 +255,7 @@ INLINE void context_groups(Cached v, const int32_t *p, size_t key_stride, int32_
 static void narrow_context_sums(Cached v, const int32_t *p, size_t key_stride, void *scratch,
                                 int64_t *sums) {
     int32_t *totals = scratch;
-    const size_t length = v.heads * padded(v.width);
+    const size_t length = v.readers * padded(v.width);
     memset(totals, 0, length * sizeof *totals);
     if (v.element_bytes == 1) context_groups(v, p, key_stride, totals, 1);
     else context_groups(v, p, key_stride, totals, 2);

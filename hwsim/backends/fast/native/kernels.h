@@ -1,6 +1,7 @@
 /* What Python hands to the kernels. cffi reads this file too, so it holds only declarations.
  *
- * Every tensor is int32 and holds codes less their zero point: the `x'` of docs/numerics.md.
+ * Every tensor is int32 and holds codes less their zero point: the `x'` of docs/numerics.md,
+ * which includes the exponents of a block range.
  * The kernels allocate nothing and keep no state, so threads can share one Program.
  */
 #pragma once
@@ -10,55 +11,90 @@
 enum {
     LANES = 16,      /* Rows, heads and per-column constants are padded to a multiple of this. */
     UNROLL = 4,      /* A run of a matrix product is one word, or a multiple of this. */
+    TILE_ROWS = 6,   /* The rows of a matrix product that are multiplied at a time. */
     BLOCK_ROWS = 96, /* The rows of a matrix product that are packed at a time. */
     LIMB_BITS = 8,
+    MAX_LIMBS = 3,
     LINE_BYTES = 64
 };
 
 typedef enum { HALF_UP, HALF_EVEN, HALF_AWAY, FLOOR, TOWARD_ZERO } Rounding;
 
+/* ATTEND is a scores, a softmax and a context in one. */
 typedef enum {
-    GATHER, RESCALE, LINEAR, APPEND, SCORES, SOFTMAX, CONTEXT,
-    ADD, MULTIPLY, NORM, ACTIVATION, ROTATE, TOKEN_RANGE
+    GATHER, RESCALE, LINEAR, APPEND, FIRST, ROTARY, ATTEND,
+    ADD, MULTIPLY, NORM, ACTIVATION, ROTATE, TOKEN_RANGE, BLOCK_RANGE
 } Kind;
 
 /* Whose tokens a cache holds: the row's own sequence, or the source that the decoder reads. */
 typedef enum { OWN, SOURCE } Sequence;
 
+typedef enum { TOKENS, POSITIONS, SEGMENTS } Index;
+
+/* An operation's output stage. */
+typedef struct {
+    int32_t lowest, highest;
+    const int64_t *bias, *multiplier, *shift;
+    /* The bias, and multiplier / 2^shift. Null if a value with its bias may not fit a double. */
+    const double *real_bias, *slope;
+} Requantizer;
+
+/* How the sums of a matrix product are kept exact. weight_layout.py chooses. */
+typedef struct {
+    int run;       /* A 32-bit sum takes this many words. */
+    int limbs;     /* Each left operand is split into this many, of LIMB_BITS. */
+    int wrap_bits; /* The accumulator's width, or 0 if no sum can pass it. */
+} Summation;
+
 typedef struct {
     const void *table;
-    int element_bytes, zero, by_position;
+    int element_bytes, zero;
+    Index index;
 } Gather;
 
-/* packing.py chooses the form of each product. */
 typedef struct {
     /* [outputs / LANES][words][LANES]. A 32-bit word holds consecutive inputs of one output. */
     const void *weights;
     int inputs, words;
+    Summation sums;
     int byte_run; /* If not 0, operands are bytes, and a 16-bit sum takes this many words. */
-    int run;      /* A 32-bit sum takes this many words. */
-    int limbs;    /* 2 if each activation is split in two, at LIMB_BITS. */
     int w_offset; /* Was taken from each weight. It makes bytes unsigned. */
     int w_peak;   /* No packed weight has a greater magnitude. */
     int row_scaled;
-    /* If not null, the whole requantizer is the integer nearest to sum * slope + intercept. */
-    const double *slope, *intercept;
 } Linear;
 
 /* A cache is [cells][heads][width, padded], with one token in each cell. */
 typedef struct {
     Sequence sequence;
     int element_bytes, heads, width;
-    int narrow_keys; /* Up to this many keys, 16-bit operands and 32-bit sums are exact. */
-} Attention;
+} Cache;
 
 typedef struct {
     const int32_t *table, *position_bias;
     int reach, causal, index_bits, fraction_bits, table_shift, sum_bits, reciprocal_bits;
 } Softmax;
 
+/* The product with a cache. */
 typedef struct {
-    int left_shift, right_shift, shift;
+    Cache cache;
+    int peak;       /* No cached element has a greater magnitude. */
+    Summation sums; /* The run is 0 if the cached elements are wider than 16 bits. */
+} HeadProduct;
+
+typedef struct {
+    int heads;
+    HeadProduct scores, context;
+    Requantizer score_requantizer;
+    Softmax softmax;
+} Attention;
+
+typedef struct {
+    const int32_t *table;
+    int width;
+} Rotary;
+
+typedef struct {
+    int left_shift, right_shift;
 } Add;
 
 typedef struct {
@@ -68,36 +104,43 @@ typedef struct {
 } Norm;
 
 typedef struct {
-    const int64_t *table;
+    const int32_t *table;
     int segments, segment_shift;
+    int odd, height; /* For tanh. */
+    int narrow;      /* Whether 32 bits are enough to interpolate. */
 } Activation;
 
 typedef struct {
     int block;
+    int narrow; /* Whether the sums fit 32 bits. */
 } Rotate;
 
 typedef struct {
     int64_t multiplier;
-    int shift, code_shift, reciprocal_bits, largest_step;
+    int shift, code_shift, reciprocal_bits, step_bits;
 } TokenRange;
 
 typedef struct {
+    int block, code_bits, max_exponent;
+} BlockRange;
+
+typedef struct {
     Kind kind;
-    int inputs[2], output; /* Indices of buffers. */
+    int inputs[3], output; /* Indices of buffers. */
     int channels;
-    int32_t lowest, highest;
-    const int64_t *bias, *multiplier, *shift;
-    int accumulator_bits;
-    Attention attention;
+    Requantizer requantizer;
     union {
         Gather gather;
         Linear linear;
-        Softmax softmax;
+        Cache append;
+        Rotary rotary;
+        Attention attend;
         Add add;
         Norm norm;
         Activation activation;
         Rotate rotate;
         TokenRange token_range;
+        BlockRange block_range;
     };
 } Op;
 
@@ -108,12 +151,8 @@ typedef struct {
 } Program;
 
 typedef struct {
-    int32_t r, e;
-} RowScale;
-
-typedef struct {
     void *data;
-    RowScale *scales; /* [rows][heads], where a softmax or a token range leaves them. */
+    int32_t *steps; /* [rows], where a token range leaves them. */
 } Buffer;
 
 /* The cells of a sequence's tokens are cell_lists[start] to cell_lists[start + length - 1]. */
@@ -123,8 +162,8 @@ typedef struct {
 
 /* One token. Rows never interact, except through the cells that they list. */
 typedef struct {
-    int32_t token, position;
-    Span spans[2]; /* By Sequence. */
+    int32_t indices[3]; /* By Index. */
+    Span spans[2];      /* By Sequence. */
 } Row;
 
 /* One activation of a row, by itself. */
@@ -138,9 +177,11 @@ typedef struct {
     int key_stride; /* At least the longest span, and a multiple of LANES. */
     const int32_t *cell_lists;
     const Buffer *buffers;
-    int64_t *wide; /* Scratch: one row of any tensor or cache. */
-    void *packed;  /* Scratch: narrow operands. */
-    Term *terms;   /* Scratch: as many as a block has activations. */
+    int64_t *totals; /* Scratch: one row of any tensor, of a cache, or of scores. */
+    int32_t *words;  /* Scratch: the same, or one head's scores for a tile of rows. */
+    void *packed;    /* Scratch: narrow left operands. */
+    void *panels;    /* Scratch: one head's keys and values. */
+    Term *terms;     /* Scratch: as many as a block has activations. */
 } Batch;
 
 /* What a search needs to know of each row of logits. */

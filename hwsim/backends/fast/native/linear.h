@@ -4,31 +4,14 @@
  * the weights are read from memory once for each block.
  */
 #pragma once
-#include <string.h>
-
 #include "operands.h"
-
-enum { TILE_ROWS = 6, PANEL_WORD_BYTES = LANES * WORD_BYTES };
-
-typedef struct {
-    const char *x, *w;
-    size_t x_stride;
-    int rows, words;
-    const char *ahead; /* A share of the next panel, to prefetch meanwhile: */
-    size_t ahead_step; /* this many bytes for every UNROLL words. */
-} Tile;
-
-typedef int32_t TileSums[TILE_ROWS][LANES];
+#include "requantizer.h"
 
 /* Each instruction set supplies these, and portable.c shows what they compute. */
-static void multiply_halfwords(const Tile *tile, TileSums sums);
 static void multiply_bytes(const Tile *tile, int byte_run, TileSums sums);
 INLINE void add_terms(const char *w, int bytes, const Term *term, const Term *end, int32_t *sums);
-INLINE void scale_sums(const Op *op, size_t column, int rows, const int64_t *starts, TileSums sums,
-                       int32_t *y);
 
-/* The 32-bit sums of one run. `tile->x` is null if there is no dense part. A row that has terms is
- * all one run. */
+/* For rows that are all one run. `tile->x` is null if there is no dense part. */
 INLINE void multiply_tile(const Linear *l, const Tile *tile, const Term *const *terms,
                           TileSums sums) {
     if (!tile->x) memset(sums, 0, sizeof(TileSums));
@@ -45,42 +28,40 @@ INLINE void multiply_tile(const Linear *l, const Tile *tile, const Term *const *
     }
 }
 
-/* The general case: the sums of each run and limb are gathered and requantized in 64 bits. */
-INLINE void wide_tile(const Op *op, const Tile *tile, const Term *const *terms, size_t column,
-                      const int64_t *starts, const RowScale *scales, int32_t *restrict y,
-                      Rounding rounding) {
-    const Linear *l = &op->linear;
-    _Alignas(LINE_BYTES) int64_t totals[TILE_ROWS][LANES];
+/* The usual case: the whole of each sum fits 32 bits. */
+INLINE void narrow_tile(const Op *op, Output out, const Tile *tile, const Operands *x, int row,
+                        const int32_t *steps, int32_t *y) {
     _Alignas(LINE_BYTES) TileSums sums;
-    for (int i = 0; i < tile->rows; i++)
-        for (int j = 0; j < LANES; j++) totals[i][j] = starts[i];
-
-    const int limbs = tile->x ? l->limbs : 1, run = tile->x ? l->run : l->words;
-    for (int limb = 0; limb < limbs; limb++)
-        for (int word = 0; word < l->words; word += run) {
-            Tile part = *tile;
-            if (part.x) part.x += limb * BLOCK_ROWS * tile->x_stride + (size_t)word * WORD_BYTES;
-            part.w += (size_t)word * PANEL_WORD_BYTES;
-            part.ahead += word / UNROLL * tile->ahead_step;
-            part.words = (int)min(run, l->words - word);
-            multiply_tile(l, &part, terms, sums);
-            for (int i = 0; i < tile->rows; i++)
-                for (int j = 0; j < LANES; j++)
-                    totals[i][j] += shift_left(sums[i][j], limb * LIMB_BITS);
-        }
-
-    const Output out = output_of(op, rounding);
-    const int bits = op->accumulator_bits;
+    multiply_tile(&op->linear, tile, x->terms + row, sums);
     for (int i = 0; i < tile->rows; i++, y += padded(op->channels)) {
-        const int64_t r = scales ? scales[i].r : 1;
-        for (size_t j = 0; j < LANES; j++)
-            y[j] = requantize(out, wrap(totals[i][j], bits) * r, column + j);
+        for (int j = 0; j < LANES; j++) sums[i][j] += (int32_t)x->starts[row + i];
+        requantize(out, words(sums[i]), LANES, (RowScale){steps ? steps[row + i] : 1, 0}, y);
     }
 }
 
-static void linear_block(const Op *op, const Batch *batch, int first, int rows, Rounding rounding) {
+INLINE void wide_tile(const Op *op, Output out, const Tile *tile, const Operands *x, int row,
+                      const int32_t *steps, int32_t *y) {
     const Linear *l = &op->linear;
-    const RowScale *scales = l->row_scaled ? batch->buffers[op->inputs[0]].scales + first : NULL;
+    _Alignas(LINE_BYTES) TileTotals wide;
+    if (tile->x && !l->byte_run) {
+        multiply_runs(tile, l->sums, wide);
+    } else {
+        _Alignas(LINE_BYTES) TileSums sums;
+        multiply_tile(l, tile, x->terms + row, sums);
+        for (int i = 0; i < tile->rows; i++)
+            for (int j = 0; j < LANES; j++) wide[i][j] = sums[i][j];
+    }
+    for (int i = 0; i < tile->rows; i++, y += padded(op->channels)) {
+        for (int j = 0; j < LANES; j++) wide[i][j] += x->starts[row + i];
+        wrap_totals(wide[i], LANES, l->sums);
+        requantize(out, totals(wide[i]), LANES, (RowScale){steps ? steps[row + i] : 1, 0}, y);
+    }
+}
+
+INLINE void linear_block(const Op *op, const Batch *batch, int first, int rows, Rounding rounding) {
+    const Linear *l = &op->linear;
+    const int32_t *steps = l->row_scaled ? batch->buffers[op->inputs[0]].steps + first : NULL;
+    const int narrow = is_narrow(l->sums, l->words) && (l->byte_run || !l->w_offset);
     Operands x;
     pack(l, row_of(batch, op->inputs[0], first, l->inputs), rows, batch, &x);
 
@@ -90,18 +71,13 @@ static void linear_block(const Op *op, const Batch *batch, int first, int rows, 
     tile.ahead_step = min(UNROLL * PANEL_WORD_BYTES / tiles, LINE_BYTES);
     for (size_t column = 0; column < columns; column += LANES, tile.w += panel_bytes) {
         tile.ahead = column + LANES < columns ? tile.w + panel_bytes : tile.w;
+        const Output out = from_column(output_of(&op->requantizer, rounding), column);
         for (int i = 0; i < rows; i += TILE_ROWS) {
             tile.x = x.dense ? x.dense + i * x.stride : NULL;
             tile.rows = (int)min(TILE_ROWS, rows - i);
             int32_t *y = row_of(batch, op->output, first + i, op->channels) + column;
-            if (l->slope) {
-                _Alignas(LINE_BYTES) TileSums sums;
-                multiply_tile(l, &tile, x.terms + i, sums);
-                scale_sums(op, column, tile.rows, x.starts + i, sums, y);
-            } else {
-                WITH_ROUNDING(rounding, wide_tile, op, &tile, x.terms + i, column, x.starts + i,
-                              scales ? scales + i : NULL, y);
-            }
+            if (narrow) narrow_tile(op, out, &tile, &x, i, steps, y);
+            else wide_tile(op, out, &tile, &x, i, steps, y);
             tile.ahead += l->words / UNROLL * tile.ahead_step;
         }
     }
@@ -112,7 +88,7 @@ static void linear(const Op *op, const Batch *batch, Rounding rounding) {
     const int blocks = (batch->row_count + BLOCK_ROWS - 1) / BLOCK_ROWS;
     const int rows = (batch->row_count + blocks * TILE_ROWS - 1) / (blocks * TILE_ROWS) * TILE_ROWS;
     for (int first = 0; first < batch->row_count; first += rows)
-        linear_block(op, batch, first, (int)min(rows, batch->row_count - first), rounding);
+        WITH_ROUNDING(rounding, linear_block, op, batch, first, min(rows, batch->row_count - first));
 }
 
 static int64_t spin(int byte_run, int repeats) {

@@ -5,22 +5,19 @@
  * the byte kernels. When few values are not zero, as after a ReLU, it takes them all.
  */
 #pragma once
-#include "arithmetic.h"
+#include "tiles.h"
 
 enum {
-    WORD_BYTES = 4,
     SPARSE_ONE_IN = 8, /* A term costs about as much as this many dense inputs. */
     PAIR_STRETCH = 32  /* Inputs that are checked together, when each pair has its own limit. */
 };
 
 typedef struct {
-    char *dense; /* [limbs][BLOCK_ROWS][stride], or null if the terms are all there is. */
+    char *dense; /* [BLOCK_ROWS][limbs][words], or null if the terms are all there is. */
     size_t stride;
     const Term *terms[BLOCK_ROWS + 1]; /* Each row's list ends where the next one's begins. */
     int64_t starts[BLOCK_ROWS];        /* What the offset of the weights takes from a row's sums. */
 } Operands;
-
-INLINE int32_t magnitude(int32_t x) { return x < 0 ? -x : x; }
 
 /* Whether the terms are few, and small enough for 16-bit operands and 32-bit sums. */
 static int is_sparse(const Linear *l, const int32_t *x, int rows) {
@@ -96,40 +93,20 @@ static Term *pack_bytes(const Linear *l, const int32_t *x, int8_t *restrict byte
     return terms;
 }
 
-static void pack_halfwords(const Linear *l, const int32_t *x, int16_t *restrict low,
-                           int16_t *restrict high) {
-    const int inputs = l->inputs, half = 1 << (LIMB_BITS - 1);
-    if (l->limbs == 1)
-        for (int k = 0; k < inputs; k++) low[k] = (int16_t)x[k];
-    else
-        for (int k = 0; k < inputs; k++) {
-            high[k] = (int16_t)((x[k] + half) >> LIMB_BITS);
-            low[k] = (int16_t)(x[k] - high[k] * 2 * half);
-        }
-}
-
-static int64_t row_sum(const int32_t *x, int inputs) {
-    int64_t sum = 0;
-    for (int k = 0; k < inputs; k++) sum += x[k];
-    return sum;
-}
-
-/* Padding is left as it is, because the weights that it meets are zero. */
+/* The padding of bytes is left as it is, because the weights that it meets are zero. */
 static void pack(const Linear *l, const int32_t *x, int rows, const Batch *batch, Operands *to) {
-    /* The extra cache line keeps the rows of a tile out of each other's cache sets. */
-    to->stride = (size_t)l->words * WORD_BYTES + LINE_BYTES;
+    to->stride = packed_stride(l->words, l->sums.limbs);
     to->dense = is_sparse(l, x, rows) ? NULL : batch->packed;
     Term *terms = batch->terms;
     for (int i = 0; i < rows; i++, x += padded(l->inputs)) {
-        to->starts[i] = l->w_offset ? l->w_offset * row_sum(x, l->inputs) : 0;
+        to->starts[i] = l->w_offset ? l->w_offset * sum_of(x, l->inputs) : 0;
         to->terms[i] = terms;
         if (!to->dense)
             terms = list_nonzero(x, l->inputs, terms);
         else if (l->byte_run)
             terms = pack_bytes(l, x, (int8_t *)(to->dense + i * to->stride), terms);
         else
-            pack_halfwords(l, x, (int16_t *)(to->dense + i * to->stride),
-                           (int16_t *)(to->dense + (BLOCK_ROWS + i) * to->stride));
+            pack_halfwords(x, l->inputs, l->words, l->sums.limbs, to->dense + i * to->stride);
     }
     to->terms[rows] = terms;
 }

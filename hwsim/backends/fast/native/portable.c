@@ -1,7 +1,28 @@
 /* The kernels in plain C, for any processor. */
 #include <math.h>
 
+typedef double Reals;
+
 #include "interpreter.h"
+
+INLINE Reals spread(double x) { return x; }
+INLINE Reals load_reals(const double *from) { return *from; }
+INLINE Reals load_words(const int32_t *from) { return *from; }
+INLINE Reals load_totals(const int64_t *from) { return (double)*from; }
+INLINE void store_floors(int32_t *to, Reals x) { *to = (int32_t)floor(x); }
+INLINE Reals fused(Reals a, Reals b, Reals c) { return fma(a, b, c); }
+INLINE Reals floored(Reals x) { return floor(x); }
+INLINE Reals lesser(Reals a, Reals b) { return a < b ? a : b; }
+INLINE Reals greater(Reals a, Reals b) { return a > b ? a : b; }
+
+static void transform_eights(const int32_t *x, size_t channels, int32_t *restrict w) {
+    for (size_t first = 0; first < channels; first += 8)
+        for (int m = 0; m < 8; m++) {
+            w[first + m] = 0;
+            for (int n = 0; n < 8; n++)
+                w[first + m] += __builtin_parity(m & n) ? -x[first + n] : x[first + n];
+        }
+}
 
 static void multiply_halfwords(const Tile *tile, TileSums sums) {
     for (int i = 0; i < tile->rows; i++) {
@@ -33,16 +54,6 @@ INLINE void add_terms(const char *w, int bytes, const Term *term, const Term *en
         for (int j = 0, n = first; j < LANES; j++, n += in_word)
             sums[j] += term->value * (bytes ? ((const uint8_t *)w)[n] : ((const int16_t *)w)[n]);
     }
-}
-
-INLINE void scale_sums(const Op *op, size_t column, int rows, const int64_t *starts, TileSums sums,
-                       int32_t *y) {
-    const double *slope = op->linear.slope + column, *intercept = op->linear.intercept + column;
-    for (int i = 0; i < rows; i++, y += padded(op->channels))
-        for (int j = 0; j < LANES; j++) {
-            const double value = (double)(starts[i] + sums[i][j]) * slope[j] + intercept[j];
-            y[j] = (int32_t)clamp(llrint(value), op->lowest, op->highest);
-        }
 }
 
 static void narrow_score_sums(Cached k, const int32_t *q, size_t key_stride, void *scratch,

@@ -4,12 +4,6 @@
 
 enum { STRETCH = 128, SCORE_FRACTION_BITS = 16, MASS_BITS = 30 };
 
-INLINE int32_t largest_of(const int32_t *logits, int length) {
-    int32_t largest = INT32_MIN;
-    for (int t = 0; t < length; t++) largest = logits[t] > largest ? logits[t] : largest;
-    return largest;
-}
-
 static int is_banned(const Ranking *r, int token) {
     for (int n = 0; n < r->banned_count; n++)
         if (r->banned[n] == token) return 1;

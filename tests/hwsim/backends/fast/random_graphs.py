@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from hwsim.backends.fast.backend import forced_logits
 from hwsim.backends.fast.binding import INSTRUCTION_SETS
+from hwsim.backends.fast.forcing import forced_logits
 from hwsim.backends.fast.program import Program
 from hwsim.backends.reference import executor
+from hwsim.design.blocks import Blocks
 from hwsim.design.numerics import ROUNDING_MODES
 from hwsim.ir import graph as g
 from hwsim.ir.formats import Format, dot_product_bits
@@ -49,6 +50,14 @@ class Builder:
         small = code_format.zero + (uniform - code_format.zero) // 8
         styles = [uniform, uniform, small, self.random.choice(ends, shape), *ends]
         return np.choose(self.random.integers(len(styles), size=(shape[0], 1)), styles)
+
+    def blocks(self, bits, shape):
+        """The block scales of a matrix, as the named constants of its operation."""
+        scaling = self.pick(["multiplier", "exponent"]) if bits <= 9 else "multiplier"
+        blocks = Blocks(self.pick([1, 4, 7, 32, 32, 1024]), scaling)
+        scales = self.pick([blocks.scales, blocks.scales, blocks.scales[-1:]])
+        scales = self.random.choice(scales, (shape[0], blocks.per_row(shape[1])))
+        return {"block_scales": scales, "block": blocks.size, "block_scaling": scaling}
 
     def input(self, code_format, channels, codes=None):
         if codes is None:
@@ -108,5 +117,6 @@ class Builder:
         expected, program = self.trace()[g.LOGITS].centred, Program(self.graph())
         tokens = range(self.rows["encode"]), range(self.rows["decode"])
         for name, kernels in INSTRUCTION_SETS.items():
-            np.testing.assert_array_equal(forced_logits(program, kernels, *tokens), expected, name)
+            logits = forced_logits(program, kernels, *tokens, threads=2)
+            np.testing.assert_array_equal(logits, expected, name)
         return expected

@@ -9,10 +9,11 @@ from hwsim.backends.decoding import best_candidates
 from hwsim.backends.fast import weight_layout
 from hwsim.backends.fast.binding import INSTRUCTION_SETS, aligned, padded
 from hwsim.backends.fast.ranking import Ranker
-from hwsim.design.limits import MAX_TOKENS
+from hwsim.design.limits import MAX_CONTEXT, MAX_TOKENS
 from hwsim.design.numerics import ROUNDING_MODES
 from hwsim.ir import graph as g
 from hwsim.ir.formats import Format, dot_product_bits
+from hwsim.ir.matrix import Matrix
 from hwsim.quantization.lookup_tables import exponentials
 from tests.hwsim.backends.fast.random_graphs import ONE, SIZES, ZERO, Builder
 
@@ -24,9 +25,14 @@ def any_output(build):
     return build.pick([build.format(build.between(2, 24)), Format(32)])
 
 
-def linear(build, x, weight_format, inputs, weight=None):
+def linear(build, x, weight_format, inputs, weight=None, in_blocks=False):
     if weight is None:
         weight = build.codes(weight_format, (build.pick(SIZES), inputs))
+    blocks = build.blocks(weight_format.bits, weight.shape) if in_blocks else {}
+    scaled_formats = (
+        build.graph().results[x.name].scaled_format,
+        Matrix(weight, weight_format, **blocks).scaled_format,
+    )
     return build.scaled(
         g.Linear,
         [x],
@@ -34,7 +40,8 @@ def linear(build, x, weight_format, inputs, weight=None):
         len(weight),
         weight=weight,
         weight_format=weight_format,
-        accumulator_bits=build.accumulator_bits(x.out, weight_format, inputs),
+        accumulator_bits=build.accumulator_bits(*scaled_formats, inputs),
+        **blocks,
     )
 
 
@@ -119,9 +126,8 @@ def test_narrow_widths_get_the_quicker_forms(
     w_format = Format(weight_bits)
     weight = np.random.default_rng(0).normal(0, w_format.peak / 4, (32, 512)).round()
     weight = weight.clip(w_format.lowest, w_format.highest).astype(int)
-    op = g.Linear("y", ("x",), Format(8), ZERO, ONE, ZERO, weight, w_format, 48)
-    product = weight_layout.pack(op, Format(activation_bits))
-    form = (product.byte_run, product.limbs, product.run == product.words)
+    product = weight_layout.pack(Matrix(weight, w_format), Format(activation_bits))
+    form = (product.byte_run, product.sums.limbs, product.sums.run == product.words)
     assert form == (byte_run, limbs, one_run)
 
 
@@ -157,12 +163,47 @@ def test_token_range_and_the_linear_that_reads_it():
         build = Builder(1, seed)
         channels, bits, wide_bits = build.pick(SIZES), build.pick(WIDTHS), build.between(6, 24)
         x = build.input(Format(wide_bits), channels)
-        multiplier, shift = build.between(1, 1 << 16), 16 + wide_bits - build.between(2, 10)
+        multiplier, shift = build.between(1, 1 << 16), 16 + wide_bits - build.between(2, 14)
         constants = (multiplier, shift, build.between(0, wide_bits), build.between(2, 16))
-        ranged = build.add(g.TokenRange, [x], Format(bits, build.pick([True, False])), *constants)
+        out, step_bits = Format(bits, build.pick([True, False])), build.between(8, 12)
+        ranged = build.add(g.TokenRange, [x], out, *constants, step_bits)
         if seed % 3:
             linear(build, ranged, build.format(build.pick(WIDTHS)), channels)
         build.check()
+
+
+@pytest.mark.parametrize("weight_bits", range(2, 13))
+def test_linear_with_block_scales(weight_bits):
+    for seed in range(12):
+        build = Builder(2, weight_bits, seed)
+        inputs = build.pick((*SIZES, 130, 513))
+        x = build.input(build.format(build.pick([8, build.pick(WIDTHS)])), inputs)
+        linear(build, x, Format(weight_bits), inputs, in_blocks=True)
+        build.check()
+
+
+@pytest.mark.parametrize("bits", [2, 4, 6, 8, 16])
+def test_block_range_and_the_linear_that_reads_it(bits):
+    for seed in SEEDS:
+        build = Builder(3, bits, seed)
+        wide = Format(build.pick([24, build.between(2, 24)]), build.pick([True, True, False]))
+        inputs, block = build.pick((*SIZES, 130, 576)), build.pick([32, 32, 32, 1, 5, 8, 256])
+        shape = (build.rows["decode"], inputs)
+        drops = build.random.integers(0, build.pick([1, 4, wide.bits]), shape).repeat(block, 1)
+        x = build.input(wide, inputs, build.codes(wide, shape) >> drops[:, :inputs])
+        ranged = build.add(g.BlockRange, [x], Format(bits), block)
+        linear(build, ranged, Format(min(bits, 8)), inputs, in_blocks=seed % 4 > 0)
+        build.check()
+
+
+def test_the_largest_sum_of_microscaled_operands():
+    """Every code is the most negative, and every exponent is the largest."""
+    inputs, build = 16384, Builder(0, rows=1, rounding="half_even")
+    x = build.input(Format(24), inputs, np.full((1, inputs), -(2**23)))
+    ranged = build.add(g.BlockRange, [x], Format(8), 32)
+    weights = (np.full((1, inputs), -128), Format(8), 53, np.full((1, inputs // 32), 7), 32)
+    build.add(g.Linear, [ranged], Format(32), ZERO, ONE * 3, ONE * 24, *weights, "exponent")
+    assert build.check().item() == 3 * inputs * 2**23 * 2**14 >> 24
 
 
 def gather(build, x, channels):
@@ -170,6 +211,21 @@ def gather(build, x, channels):
     table = build.codes(table_format, (max(build.rows.values()), channels))
     constants = {"table": table, "table_format": table_format}
     build.scaled(g.Gather, [g.POSITIONS], any_output(build), len(table), **constants)
+
+
+def gather_in_blocks(build, x, channels):
+    table_format = Format(build.between(2, 12))
+    table = build.codes(table_format, (max(build.rows.values()), channels))
+    constants = {"table": table, "table_format": table_format}
+    constants |= build.blocks(table_format.bits, table.shape)
+    build.scaled(g.Gather, [g.TOKENS], any_output(build), len(table), **constants)
+
+
+def rotary(build, x, channels):
+    width = 2 * build.pick(SIZES)
+    x = build.input(x.out, width * build.between(1, 3))
+    table = build.codes(Format(16), (max(build.rows.values()), width))
+    build.scaled(g.Rotary, [x, g.POSITIONS], any_output(build), x.table.shape[1], table=table)
 
 
 def rescale(build, x, channels):
@@ -198,11 +254,16 @@ def norm(build, x, channels):
     build.fit_shift(op, any_output(build), channels)
 
 
-def activation(build, x, channels):
+def activation(build, x, channels, height=None):
     index_bits = build.between(1, 8)
     table = np.r_[build.random.integers(0, x.out.peak, 1 << index_bits), 0]
     shift = max(x.out.bits - index_bits - build.between(0, 3), 0)
-    build.scaled(g.Activation, [x], any_output(build), channels, table=table, segment_shift=shift)
+    constants = {"table": table, "segment_shift": shift, "height": height}
+    build.scaled(g.Activation, [x], any_output(build), channels, **constants)
+
+
+def tanh(build, x, channels):
+    activation(build, x, channels, build.between(0, x.out.peak))
 
 
 def rotate(build, x, channels):
@@ -212,7 +273,10 @@ def rotate(build, x, channels):
 
 
 @pytest.mark.parametrize("rounding", ROUNDING_MODES)
-@pytest.mark.parametrize("operation", [gather, rescale, add, multiply, norm, activation, rotate])
+@pytest.mark.parametrize(
+    "operation",
+    [gather, gather_in_blocks, rotary, rescale, add, multiply, norm, activation, tanh, rotate],
+)
 def test_row_operations(operation, rounding):
     for bits in range(2, 25):
         build = Builder(bits, ROUNDING_MODES.index(rounding), rounding=rounding)
@@ -223,9 +287,10 @@ def test_row_operations(operation, rounding):
 
 def attention(build, q, k, v, heads, probability_bits, causal):
     width = q.table.shape[1] // heads
+    grouping = {"heads": heads, "group": q.table.shape[1] // build.graph().channels[k.name]}
     bits = build.accumulator_bits(q.out, k.out, width)
     score_format = Format(build.between(6, 24))
-    scores = build.scaled(g.Scores, [q, k], score_format, heads, heads=heads, accumulator_bits=bits)
+    scores = build.scaled(g.Scores, [q, k], score_format, heads, accumulator_bits=bits, **grouping)
     # Scores that span a few octaves give the most varied probabilities.
     index_bits = build.between(1, 12)
     fraction_bits = build.pick([index_bits, index_bits, build.between(0, index_bits)])
@@ -247,7 +312,7 @@ def attention(build, q, k, v, heads, probability_bits, causal):
     )
     bits = build.accumulator_bits(p.out, v.out, MAX_TOKENS)
     build.scaled(
-        g.Context, [p, v], any_output(build), heads * width, heads=heads, accumulator_bits=bits
+        g.Context, [p, v], any_output(build), heads * width, accumulator_bits=bits, **grouping
     )
 
 
@@ -256,32 +321,43 @@ def attention(build, q, k, v, heads, probability_bits, causal):
 def test_attention(kv_bits, causal):
     for seed in range(8):
         build = Builder(kv_bits, causal, seed)
-        heads, width = build.between(1, 3), build.pick(SIZES)
+        heads, group, width = build.between(1, 3), build.between(1, 3), build.pick(SIZES)
         q_bits, p_bits = (build.pick([kv_bits, build.pick(WIDTHS)]) for _ in range(2))
-        q = build.input(build.format(q_bits), heads * width)
+        q = build.input(build.format(q_bits), heads * group * width)
         build.stack = "decode" if causal else "encode"
         k, v = (build.input(build.format(kv_bits), heads * width) for _ in range(2))
         build.stack = "decode"
         if causal:
             k, v = (build.add(g.Append, [x], x.out) for x in (k, v))
-        attention(build, q, k, v, heads, p_bits, causal)
+        attention(build, q, k, v, heads * group, p_bits, causal)
         build.check()
 
 
-@pytest.mark.parametrize("keys", [1, 256, 257, 512, MAX_TOKENS])
-@pytest.mark.parametrize("bits", [6, 12, 16])
-def test_equal_scores_average_the_most_negative_value(bits, keys):
+@pytest.mark.parametrize("probability_bits", [8, 15, 16])
+def test_causal_attention_over_several_chunks(probability_bits):
+    for rows in (96, 97, 200, 389):
+        build = Builder(probability_bits, rows, rows=rows)
+        q, k, v = (build.input(Format(8), channels) for channels in (96, 48, 48))
+        k, v = (build.add(g.Append, [x], x.out) for x in (k, v))
+        attention(build, q, k, v, 4, probability_bits, True)
+        build.check()
+
+
+@pytest.mark.parametrize("rows", [1, 9], ids=["alone", "together"])
+@pytest.mark.parametrize("keys", [1, 256, 257, 513, MAX_CONTEXT])
+@pytest.mark.parametrize(("probability_bits", "bits"), [(12, 12), (16, 16), (15, 8), (16, 8)])
+def test_equal_scores_average_the_most_negative_value(probability_bits, bits, keys, rows):
     """Every probability is the largest, so at 12 bits the sum passes 2^31 at 257 keys."""
-    build, codes = Builder(0, rows=1, source_rows=keys, rounding="half_up"), Format(bits)
-    q = build.input(codes, 1, np.array([[codes.lowest]]))
+    build, codes = Builder(0, rows=rows, source_rows=keys, rounding="half_up"), Format(bits)
+    q = build.input(codes, 1, np.full((rows, 1), codes.lowest))
     build.stack = "encode"
     v = build.input(codes, 1, np.full((keys, 1), codes.lowest))
     build.stack = "decode"
     scores = build.add(g.Scores, [q, v], Format(18), 1, 48, ONE, ZERO)
-    table = np.array([(1 << bits) - 1])
-    p = build.add(g.Softmax, [scores], Format(bits, False), table, None, False, 0, 0, 26, 16)
-    build.add(g.Context, [p, v], Format(32), 1, 44, ONE, ZERO)
-    assert abs(build.check().item() - codes.lowest) <= 1
+    out = Format(probability_bits, signed=False)
+    p = build.add(g.Softmax, [scores], out, np.array([out.highest]), None, False, 0, 0, 30, 16)
+    build.add(g.Context, [p, v], Format(32), 1, 47, ONE, ZERO, max_keys=MAX_CONTEXT)
+    assert abs(build.check() - codes.lowest).max() <= 1
 
 
 @pytest.mark.parametrize("instructions", INSTRUCTION_SETS)

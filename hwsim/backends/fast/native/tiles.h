@@ -1,0 +1,73 @@
+/* A matrix product of 16-bit operands, a tile of TILE_ROWS by LANES results at a time.
+ *
+ * The right operand is a panel, [words][LANES], where a 32-bit word holds consecutive terms of one
+ * result. Each row of the left operand is [limbs][words].
+ */
+#pragma once
+#include <string.h>
+
+#include "arithmetic.h"
+
+enum { WORD_BYTES = 4, PANEL_WORD_BYTES = LANES * WORD_BYTES };
+
+typedef struct {
+    const char *x, *w;
+    size_t x_stride;
+    int rows, words;
+    const char *ahead; /* A share of the next panel, to prefetch meanwhile: */
+    size_t ahead_step; /* this many bytes for every UNROLL words. */
+} Tile;
+
+typedef int32_t TileSums[TILE_ROWS][LANES];
+typedef int64_t TileTotals[TILE_ROWS][LANES];
+
+/* Each instruction set supplies this, for one limb and one run. */
+static void multiply_halfwords(const Tile *tile, TileSums sums);
+
+/* The extra cache line keeps the rows of a tile out of each other's cache sets. */
+INLINE size_t packed_stride(size_t words, int limbs) {
+    return limbs * words * WORD_BYTES + LINE_BYTES;
+}
+
+/* Each limb is padded with zeros. Only the last has a sign. */
+static void pack_halfwords(const int32_t *x, int length, int words, int limbs, void *row) {
+    int16_t *restrict to = row;
+    for (int limb = 0; limb < limbs; limb++, to += 2 * words) {
+        const int32_t mask = limb < limbs - 1 ? (1 << LIMB_BITS) - 1 : -1;
+        for (int k = 0; k < length; k++) to[k] = (int16_t)(x[k] >> limb * LIMB_BITS & mask);
+        for (int k = length; k < 2 * words; k++) to[k] = 0;
+    }
+}
+
+/* Whether one call of the tile kernel gives the accumulator's value. */
+INLINE int is_narrow(Summation sums, int words) {
+    return sums.run >= words && sums.limbs == 1 && !sums.wrap_bits;
+}
+
+INLINE Tile part_of(const Tile *tile, int limb, int word, int words) {
+    Tile part = *tile;
+    part.x += (size_t)(limb * tile->words + word) * WORD_BYTES;
+    part.w += (size_t)word * PANEL_WORD_BYTES;
+    part.ahead += word / UNROLL * tile->ahead_step;
+    part.words = (int)min(words, tile->words - word);
+    return part;
+}
+
+/* The general case: the sums of each run and limb are gathered in 64 bits. */
+static void multiply_runs(const Tile *tile, Summation summation, TileTotals totals) {
+    _Alignas(LINE_BYTES) TileSums sums;
+    memset(totals, 0, sizeof(TileTotals));
+    for (int limb = 0; limb < summation.limbs; limb++)
+        for (int word = 0; word < tile->words; word += summation.run) {
+            const Tile part = part_of(tile, limb, word, summation.run);
+            multiply_halfwords(&part, sums);
+            for (int i = 0; i < tile->rows; i++)
+                for (int j = 0; j < LANES; j++)
+                    totals[i][j] += shift_left(sums[i][j], limb * LIMB_BITS);
+        }
+}
+
+INLINE void wrap_totals(int64_t *totals, size_t length, Summation sums) {
+    if (sums.wrap_bits)
+        for (size_t j = 0; j < length; j++) totals[j] = wrap(totals[j], sums.wrap_bits);
+}
