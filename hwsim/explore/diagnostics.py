@@ -18,10 +18,10 @@ from hwsim.explore.divergence import sample_examples
 from hwsim.ir import graph as g
 from hwsim.ir.checkpoint import Checkpoint
 from hwsim.ir.formats import Format, Tensor, signed_bits
-from hwsim.models.baseline import float_examples
 from hwsim.models.forward import Example, Forward
 from hwsim.models.loading import Model
-from hwsim.quantization.calibration.calibrate import calibration_sentences, prepare
+from hwsim.quantization.calibration.calibrate import prepare
+from hwsim.quantization.calibration.examples import calibration_examples
 from hwsim.results.records import DiagnosticsRecord, Products, Tensors
 from hwsim.tasks.translation.tracing import TracedTensor
 
@@ -39,7 +39,7 @@ def diagnose(
     examples = sample_examples(model, sentences, SAMPLED_SENTENCES)
 
     def measure() -> dict[str, Any]:
-        text = float_examples(model, calibration_sentences(model, calibration))
+        text = calibration_examples(model, calibration)
         network, _ = prepare(model, checkpoint.numerics, text)
         return _measure(Forward(network), checkpoint, examples).to_dict()
 

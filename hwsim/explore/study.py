@@ -179,7 +179,7 @@ def _checked_texts(
     language: str,
 ) -> list[str]:
     """Refuse a line that is too long, and return every line that the quantizer may see."""
-    from hwsim.quantization.calibration.calibrate import calibration_sentences
+    from hwsim.quantization.calibration.examples import calibration_sentences
     from hwsim.quantization.qat.distillation import choose_text
 
     seen = calibration_text(calibration, language, maxsize)

@@ -232,16 +232,16 @@ class Network:
     def to(self, device: str) -> "Network":
         return self.mapped(lambda tensor: tensor.to(device))
 
-    def with_stage(self, stage: Node) -> "Network":
-        """A copy in which all that read the input of `stage` read `stage` instead."""
-        (source,) = stage.inputs
+    def with_stages(self, stages: Iterable[Node]) -> "Network":
+        """A copy in which all that read the input of a stage read that stage instead."""
+        after = {stage.inputs[0]: stage for stage in stages}
 
         def splice(nodes: Iterable[Node]) -> Iterable[Node]:
             for node in nodes:
-                inputs = tuple(stage.name if name == source else name for name in node.inputs)
+                inputs = tuple(after[name].name if name in after else name for name in node.inputs)
                 yield replace(node, inputs=inputs)
-                if node.name == source:
-                    yield stage
+                if node.name in after:
+                    yield after[node.name]
 
         return self._rewritten(splice)
 

@@ -6,8 +6,8 @@ from torch import Tensor
 from hwsim.models.forward import activate
 from hwsim.models.network import ActivationFunction
 
-# Beyond 2^this, the function is within 2e-6 of ReLU.
-_REACH_BITS = {"gelu": 3, "gelu_tanh": 3, "swish": 4}
+# Beyond 2^this, the function is within 2e-6 of ReLU, or for tanh of 1.
+_REACH_BITS = {"gelu": 3, "gelu_tanh": 3, "swish": 4, "tanh": 3}
 
 
 def exponentials(index_bits: int, entry_bits: int, probability_bits: int) -> tuple[Tensor, int]:
@@ -22,10 +22,22 @@ def relu_residual_table(
     function: ActivationFunction, step_exponent: int, index_bits: int
 ) -> tuple[Tensor, int]:
     """ReLU less the function, for inputs in steps of 2^step_exponent, and the knots' spacing."""
-    reach_bits = max(_REACH_BITS[function] - step_exponent, 0)
-    segment_shift = max(reach_bits - index_bits, 0)
-    step = 2.0**step_exponent
-    knots = torch.arange(0, (1 << reach_bits) + 1, 1 << segment_shift, dtype=torch.float64) * step
-    table = (-activate(function, -knots) / step).round()
+    knots, segment_shift = _knots(function, step_exponent, index_bits)
+    table = (-activate(function, -knots) / 2.0**step_exponent).round()
     table[-1] = 0
     return table, segment_shift
+
+
+def tanh_residual_table(height: int, step_exponent: int, index_bits: int) -> tuple[Tensor, int]:
+    """The same for 1 less tanh, in units of `1 / height`."""
+    knots, segment_shift = _knots("tanh", step_exponent, index_bits)
+    table = (height * (1 - knots.tanh())).round()
+    table[-1] = 0
+    return table, segment_shift
+
+
+def _knots(function: ActivationFunction, step_exponent: int, index_bits: int) -> tuple[Tensor, int]:
+    reach_bits = max(_REACH_BITS[function] - step_exponent, 0)
+    segment_shift = max(reach_bits - index_bits, 0)
+    codes = torch.arange(0, (1 << reach_bits) + 1, 1 << segment_shift, dtype=torch.float64)
+    return codes * 2.0**step_exponent, segment_shift

@@ -10,11 +10,12 @@ from torch import Tensor
 
 from hwsim.cache import fingerprint
 from hwsim.design import Numerics
-from hwsim.design.limits import MAX_TOKENS
+from hwsim.design.blocks import BlockScaling
 from hwsim.errors import InputError
 from hwsim.ir import graph as g
 from hwsim.ir.formats import MAX_SHIFT, Format
 from hwsim.ir.ops.base import Operands, Result
+from hwsim.ir.ops.rotary import ANGLE_FRACTION_BITS
 from hwsim.ir.validity import check_graph
 from hwsim.models import network as n
 from hwsim.quantization import lookup_tables
@@ -25,8 +26,8 @@ from hwsim.quantization.fixed_point import (
     multiplier_room,
     power_of_two_at_least,
 )
-from hwsim.quantization.plan import Encoding, Plan
-from hwsim.quantization.widths import tied_tables
+from hwsim.quantization.plan import Encoding, Plan, WeightCodes
+from hwsim.quantization.widths import by_query_head, longest_sequence, tied_tables
 
 _NORM_BIAS_BITS = 46
 # A table of zeros sets no step, so its rows come out at most this much finer than was planned.
@@ -58,8 +59,8 @@ def _exponent(power_of_two: Tensor) -> int:
 def _gathered(op: g.Gather, index: int) -> Tensor:
     """The codes that `op` gives for one row, rounded half up."""
     ratios = np.broadcast_to(op.multiplier / 2.0 ** op.shift.astype(int), len(op.table))
-    centred = op.table[index].astype(int) - op.table_format.zero
-    return torch.tensor(np.floor(centred * ratios[index] + 0.5)).float()
+    (row,) = op.matrix.integers(slice(index, index + 1))
+    return torch.tensor(np.floor(row * ratios[index] + 0.5)).float()
 
 
 class _Lowering:
@@ -68,10 +69,11 @@ class _Lowering:
         self.encodings = dict(plan.encodings)
         self.results: dict[str, Result] = {}
         self.arrays: dict[Any, g.Array] = {}
+        self.keys = longest_sequence(numerics)
 
     def lower(self, node: n.Node) -> g.Op:
         inputs = [self.encodings[name] for name in node.inputs if name in self.encodings]
-        if isinstance(node, n.Append):
+        if isinstance(node, n.Append | n.First):
             self.encodings[node.name] = inputs[0]
         head = (node.name, node.inputs, self.encodings[node.name].format)
         op = self._build(node, head, inputs)
@@ -86,22 +88,29 @@ class _Lowering:
             case n.Rescale():
                 return self._scaled(g.Rescale(*blank), x.step, x.offset)
             case n.Linear():
-                w, codes = self.plan.weights[node.name], self._codes(node.name)
-                linear = g.Linear(*blank, codes, w.format, _UNSET, has_bias=node.has_bias)
+                w = self.plan.weights[node.name]
+                codes, blocks = self._shared(w.codes), self._blocks(w)
+                linear = g.Linear(*blank, codes, w.format, _UNSET, *blocks, has_bias=node.has_bias)
                 step = w.step * 2.0 ** _exponent(x.step / w.input_step)  # if x was coarsened
                 return self._scaled(self._accumulating(linear), step, self.plan.biases[node.name])
             case n.Scores():
-                scores = g.Scores(*head, node.heads, _UNSET, _UNSET, _UNSET, cross=node.cross)
+                scores = g.Scores(
+                    *head, node.heads, _UNSET, _UNSET, _UNSET, node.group, cross=node.cross
+                )
                 width = self.network.channels[node.inputs[0]] // node.heads
-                step = (x.step * y.step)[::width] * node.factor
+                step = (x.step * by_query_head(y.step, node))[::width] * node.factor
                 return self._scaled(self._accumulating(scores), step)
             case n.Softmax():
                 return self._softmax(node, head, x)
             case n.Context():
-                context = g.Context(*head, node.heads, _UNSET, _UNSET, _UNSET, cross=node.cross)
-                return self._scaled(self._accumulating(context), y.step)
+                return self._context(node, head, y)
             case n.Append():
                 return g.Append(*head)
+            case n.First():
+                return g.First(*head)
+            case n.Rotary():
+                step = x.step * node.after / 2**ANGLE_FRACTION_BITS
+                return self._scaled(g.Rotary(*blank, self._angles(node)), step, node.offset)
             case n.Add():
                 exponents = [_exponent(e.step) for e in (x, y, self.encodings[node.name])]
                 return g.Add(*head, *(exponent - min(exponents) for exponent in exponents))
@@ -110,16 +119,15 @@ class _Lowering:
             case n.Norm():
                 return self._norm(node, head, x)
             case n.Activation():
-                index_bits = self.numerics.activation_table_bits
-                table, shift = lookup_tables.relu_residual_table(
-                    node.function, _exponent(x.step), index_bits
-                )
-                return self._scaled(g.Activation(*blank, self._array(table), shift), x.step)
+                return self._activation(node, head, x)
             case n.Hadamard():
                 step = x.step * node.before * node.after / node.block**0.5
                 return self._scaled(g.Hadamard(*blank, node.block), step)
             case n.TokenRange():
                 return self._token_range(node, head, x)
+            case n.BlockRange():
+                self.encodings[node.name] = replace(self.encodings[node.name], step=x.step)
+                return g.BlockRange(*head, node.block)
             case _:
                 assert_never(node)
 
@@ -128,7 +136,7 @@ class _Lowering:
 
     def _accumulating(self, op: Product) -> Product:
         """Fill in the accumulator's width."""
-        bits = self.numerics.accumulator_bits or op.worst_case_bits(self._operands(op), MAX_TOKENS)
+        bits = self.numerics.accumulator_bits or op.worst_case_bits(self._operands(op), self.keys)
         return replace(op, accumulator_bits=bits)
 
     def _scaled(self, op: Scaling, step: Tensor, bias: Tensor | float = 0.0) -> Scaling:
@@ -161,13 +169,16 @@ class _Lowering:
         table, out = self.plan.weights[node.name], self.encodings[node.name]
         # The rows' steps were chosen as exact multiples of this unit.
         unit = LN2 if node in tied_tables(self.network) else 1 / node.factor
-        finest = table.step.max() * table.format.peak / out.format.highest
+        # No position is reached beyond the context, so those rows are left out.
+        rows = self.numerics.max_context if g.POSITIONS in node.inputs else None
+        codes, blocks = self._shared(table.codes, rows), self._blocks(table, rows)
+        op = g.Gather(*head, codes, table.format, _UNSET, _UNSET, *blocks, separator=node.separator)
+        finest = table.step.max() * op.matrix.peak / out.format.highest
         planned = out.step.max() * table.input_step.min() / node.factor
         finest = finest.clamp(min=_FINEST_GATHER_SHARE * planned)
         step = unit * power_of_two_at_least(finest.reshape(1) / unit)
         self.encodings[node.name] = replace(out, step=step)
-        op = g.Gather(*head, self._codes(node.name), table.format, _UNSET, _UNSET)
-        op = self._scaled(op, table.step)
+        op = self._scaled(op, table.step[:rows])
         out = self.encodings[node.name]
         step = out.step * node.factor / table.input_step
         token = self.plan.zero_token
@@ -196,9 +207,28 @@ class _Lowering:
             causal=node.causal,
             fraction_bits=-_exponent(scores.step / LN2),
             table_shift=table_shift,
-            sum_bits=numerics.softmax_sum_bits(bits),
+            sum_bits=numerics.softmax_sum_bits(bits, self.keys),
             reciprocal_bits=numerics.reciprocal_bits,
         )
+
+    def _context(self, node: n.Context, head: Head, values: Encoding) -> g.Context:
+        sizing = {"passes": self.numerics.passes, "max_keys": self.keys}
+        context = g.Context(
+            *head, node.heads, _UNSET, _UNSET, _UNSET, node.group, cross=node.cross, **sizing
+        )
+        return self._scaled(self._accumulating(context), by_query_head(values.step, node))
+
+    def _activation(self, node: n.Activation, head: Head, x: Encoding) -> g.Activation:
+        exponent, index_bits = _exponent(x.step), self.numerics.activation_table_bits
+        if node.function == "tanh":
+            height = 1 << (x.format.bits - 2)  # The table is stored in the input's width.
+            table, shift = lookup_tables.tanh_residual_table(height, exponent, index_bits)
+            unit = torch.tensor([1 / height])
+        else:
+            table, shift = lookup_tables.relu_residual_table(node.function, exponent, index_bits)
+            height, unit = None, x.step
+        op = g.Activation(*head, _UNSET, _UNSET, _UNSET, self._array(table), shift, height)
+        return self._scaled(op, unit)
 
     def _norm(self, node: n.Norm, head: Head, x: Encoding) -> g.Norm:
         out, bits, channels = self.encodings[node.name], self.numerics.norm_bits, len(node.gain)
@@ -224,11 +254,26 @@ class _Lowering:
         ratio = torch.tensor(out.coverage / out.format.highest / 2**code_shift)
         bits = self.numerics.multiplier_bits
         multiplier, shift = map(int, multiplier_and_shift(at_least(ratio, bits), bits))
-        return g.TokenRange(*head, multiplier, shift, code_shift, self.numerics.reciprocal_bits)
+        widths = self.numerics.reciprocal_bits, out.most_steps.bit_length()
+        return g.TokenRange(*head, multiplier, shift, code_shift, *widths)
 
-    def _codes(self, name: str) -> g.Array:
-        codes = self.plan.weights[name].codes
-        return self.arrays.setdefault(id(codes), codes.numpy())
+    def _angles(self, node: n.Rotary) -> g.Array:
+        if id(node.table) not in self.arrays:
+            table = (node.table[: self.keys] * 2**ANGLE_FRACTION_BITS).round()
+            self.arrays[id(node.table)] = self._array(table)
+        return self.arrays[id(node.table)]
+
+    def _shared(self, stored: Tensor, rows: int | None = None) -> g.Array:
+        """The first rows of a matrix, as one array for all the operations that hold it."""
+        return self.arrays.setdefault((id(stored), rows), stored.numpy()[:rows])
+
+    def _blocks(
+        self, matrix: WeightCodes, rows: int | None = None
+    ) -> tuple[g.Array | None, int | None, BlockScaling | None]:
+        """An operation's `block_scales`, `block` and `block_scaling`."""
+        if matrix.blocks is None or matrix.block_scales is None:
+            return None, None, None
+        return self._shared(matrix.block_scales, rows), *matrix.blocks
 
     def _by_column(self, values: Tensor) -> g.Array:
         if (values == values[0]).all():

@@ -25,6 +25,8 @@ class Encoding:
     offset: Tensor
     # With a range for each token: the share of a row's peak that its codes cover.
     coverage: float = 1.0
+    # The most times `step` that a token's own step can be.
+    most_steps: int = 1
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,5 +1,6 @@
 """The quantizer's entry point: calibrate, learn if asked, lower, and cache the checkpoint."""
 
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from sys import maxsize
@@ -8,14 +9,15 @@ from hwsim.cache import cached_file, entry_path, fingerprint, remove
 from hwsim.design import Design, Numerics
 from hwsim.errors import InputError
 from hwsim.ir.checkpoint import Checkpoint, load_checkpoint
-from hwsim.models.baseline import float_examples
 from hwsim.models.loading import Model
-from hwsim.quantization.calibration.calibrate import calibrate, calibration_sentences
+from hwsim.quantization.calibration.calibrate import calibrate
+from hwsim.quantization.calibration.examples import calibration_examples, calibration_sample
 from hwsim.quantization.calibration.text import calibration_text
 from hwsim.quantization.lowering import lower
 from hwsim.quantization.plan import Plan
 from hwsim.quantization.qat.distillation import choose_text, learn
 from hwsim.quantization.qat.options import Learning
+from hwsim.quantization.recipes import for_model
 from hwsim.quantization.widths import result_formats
 
 
@@ -26,17 +28,21 @@ def quantize(
     calibration: str | Path | None = None,
     learning: Learning | None = None,
 ) -> Checkpoint:
-    """Quantize `model`, from a seeded sample of the source-language text in `calibration`."""
+    """Quantize `model`, from a fixed sample of the text in `calibration`.
+
+    The settings that `numerics` leaves open become those of the model's family.
+    """
     _check_types(model, numerics, calibration, learning)
+    numerics = for_model(numerics, model)
     result_formats(model.network, numerics)  # Refuses a bad pattern before the long work.
-    sentences = calibration_sentences(model, calibration)
+    sample = calibration_sample(model, calibration)
     origin: dict[str, object] = {
         "model": model.name,
         "revision": model.revision,
         "pair": model.pair,
         "parameters": model.parameters,
         "calibration": Path(calibration).name if calibration else "built-in sample",
-        "calibration_sentences": len(sentences),
+        "calibration_sentences": len(sample),
     }
     text = []
     if learning:
@@ -49,11 +55,11 @@ def quantize(
             "sentences": len(text),
         }
     settings = (Design(numerics).to_dict()["numerics"], numerics.widths)
-    key = fingerprint(model.digest, settings, sentences, text, origin)
+    key = fingerprint(model.digest, settings, sample, text, origin)
 
     def write(path: Path) -> None:
         saved = entry_path("learning", key, ".pt")
-        plan = calibrate(model, numerics, float_examples(model, sentences))
+        plan = calibrate(model, numerics, calibration_examples(model, calibration))
         if learning:
             plan = learn(model, plan, numerics, learning, text, saved)
         path.write_bytes(assemble(model, plan, numerics, origin).to_bytes())
@@ -74,20 +80,22 @@ def _check_types(model: object, numerics: object, calibration: object, learning:
     if not isinstance(numerics, Numerics):
         raise refusal("numerics", numerics, "hwsim.Numerics(...), or a design's .numerics")
     if not isinstance(calibration, str | PathLike | None):
-        raise refusal("calibration", calibration, "the path of a file with one sentence a line")
+        raise refusal("calibration", calibration, "the path of a file of text")
     if not isinstance(learning, Learning | None):
         raise refusal("learning", learning, "hwsim.Learning(...) or None")
 
 
 def assemble(model: Model, plan: Plan, numerics: Numerics, origin: dict[str, object]) -> Checkpoint:
     graph, encodings = lower(plan, numerics)
+    max_length = numerics.context(model.generation.max_length)
     return Checkpoint(
         graph=graph,
         architecture=model.architecture,
-        generation=model.generation,
+        generation=replace(model.generation, max_length=max_length),
         numerics=numerics,
         tokenizer=model.tokenizer,
         origin=origin,
+        labels=model.labels,
         steps={name: encoding.step.numpy() for name, encoding in encodings.items()},
         offsets={name: encoding.offset.numpy() for name, encoding in encodings.items()},
     )

@@ -10,10 +10,10 @@ from hwsim.cache import fingerprint
 from hwsim.design import Numerics
 from hwsim.ir.checkpoint import Checkpoint
 from hwsim.models import network as n
-from hwsim.models.baseline import float_examples
 from hwsim.models.loading import Model
 from hwsim.quantization.calibration.alignment import align_steps
-from hwsim.quantization.calibration.calibrate import calibration_sentences, prepare
+from hwsim.quantization.calibration.calibrate import prepare
+from hwsim.quantization.calibration.examples import calibration_examples
 from hwsim.quantization.calibration.ranges import choose_encodings
 from hwsim.quantization.plan import Encoding, Plan
 from hwsim.quantization.quantizer import assemble
@@ -31,7 +31,7 @@ class TrialQuantizer:
     """
 
     def __init__(self, model: Model, numerics: Numerics, calibration: str | Path | None) -> None:
-        examples = float_examples(model, calibration_sentences(model, calibration))
+        examples = calibration_examples(model, calibration)
         self.model = model
         self.network, self._statistics = prepare(model, numerics, examples)
         self._plans: OrderedDict[str, Plan] = OrderedDict()

@@ -12,7 +12,7 @@ from hwsim.design import Design, Numerics
 from hwsim.explore.runner import Runner
 from hwsim.ir.graph import Array
 from hwsim.models.forward import Example
-from hwsim.quantization.calibration.calibrate import calibration_sentences
+from hwsim.quantization.calibration.examples import calibration_sentences
 from hwsim.quantization.layer_sensitivity import layer_sensitivities
 from hwsim.quantization.layers import layers_of
 from hwsim.quantization.trial_quantizer import TrialQuantizer

@@ -13,7 +13,7 @@ from hwsim.explore.search.machine_search import Fitter
 from hwsim.explore.search.planner import Planner, Proposal
 from hwsim.explore.search.space import Space
 from hwsim.ir.checkpoint import Checkpoint
-from hwsim.quantization.calibration.calibrate import calibration_sentences
+from hwsim.quantization.calibration.examples import calibration_sentences
 from hwsim.report.recommendation import progress_line
 from hwsim.results.goal import Goal, excess
 from hwsim.results.records import InternalWidth, Role, Sensitivity, Trial

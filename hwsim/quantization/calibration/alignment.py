@@ -7,16 +7,23 @@ for power-of-two scales, where a rounded multiplier could be wrong by a third.
 import math
 from dataclasses import replace
 
+import torch
 from torch import Tensor
 
 from hwsim.design import Numerics
-from hwsim.design.limits import MAX_TOKENS
 from hwsim.ir.graph import LOGITS
 from hwsim.models import network as n
 from hwsim.quantization.calibration.ranges import LN2, most_token_steps
 from hwsim.quantization.fixed_point import at_least, at_most, multiplier_room, power_of_two_at_least
 from hwsim.quantization.plan import Encoding
-from hwsim.quantization.widths import is_operand, tied_tables
+from hwsim.quantization.widths import (
+    RunTimeRange,
+    by_query_head,
+    is_operand,
+    longest_sequence,
+    run_time_ranges,
+    tied_tables,
+)
 
 
 def align_steps(
@@ -37,14 +44,17 @@ def align_steps(
             set_step(node.name, power_of_two_at_least(encodings[node.name].step))
     for node in operands:
         step, reader = encodings[node.name].step, network.readers(node.name)[0]
-        made_by = network.nodes[node.inputs[0]] if isinstance(node, n.TokenRange) else node
+        made_by = network.nodes[node.inputs[0]] if isinstance(node, RunTimeRange) else node
         if isinstance(reader, n.Scores) and reader.inputs[0] == node.name:
-            unit = encodings[network.producers(reader)[1]].step * reader.factor / LN2
+            keys = by_query_head(encodings[network.producers(reader)[1]].step, reader)
+            unit = keys * reader.factor / LN2
             set_step(node.name, at_least(step * unit, bits) / unit)
         elif isinstance(made_by, n.Context):
             p, v = (encodings[name] for name in network.producers(made_by))
-            peak = (p.format.peak * v.format.peak * MAX_TOKENS) << numerics.reciprocal_bits
-            set_step(node.name, v.step / at_most(v.step / step, multiplier_room(peak, bits)))
+            total = p.format.peak * v.format.peak * longest_sequence(numerics)
+            room = multiplier_room(total << numerics.reciprocal_bits, bits)
+            unit = by_query_head(v.step, made_by)
+            set_step(node.name, unit / at_most(unit / step, room))
         elif reader.name == LOGITS and tied_tables(network):
             # The table's steps must suit the logits and the embeddings alike. That fixes this
             # tensor's unit, which the last norm's gain can supply.
@@ -54,18 +64,25 @@ def align_steps(
             while not isinstance(source, n.Norm):
                 source = network.nodes[source.inputs[0]]
                 set_step(source.name, encodings[source.name].step * mantissa)
-        elif not isinstance(made_by, n.Linear | n.Norm):
+        elif not isinstance(made_by, n.Linear | n.Norm | n.Rotary):
             set_step(node.name, _widened(step, 1.0, bits))
+    for rotary in network.of_kind(n.Rotary):
+        # The projection's weights take up all but a power of two of the scale.
+        mantissas = torch.frexp(encodings[rotary.name].step / rotary.after).mantissa
+        wide = encodings[rotary.inputs[0]].step
+        set_step(rotary.inputs[0], wide * 2 * mantissas)
     return with_token_sources(network, encodings)
 
 
 def with_token_sources(network: n.Network, chosen: dict[str, Encoding]) -> dict[str, Encoding]:
-    """Give the input of each token range the encoding that its finest step implies."""
+    """Give the input of each run-time range the encoding that its finest step implies."""
     encodings = dict(chosen)
-    for node in network.of_kind(n.TokenRange):
+    for node in run_time_ranges(network):
         wide, narrow = encodings[node.inputs[0]].format, encodings[node.name]
-        steps = most_token_steps(wide.bits, narrow.format.bits)
-        spare_bits = max(wide.bits - narrow.format.bits - math.ceil(math.log2(steps)), 0)
+        spare_bits = 0
+        if isinstance(node, n.TokenRange):
+            steps = most_token_steps(wide.bits, narrow.format.bits, narrow.most_steps)
+            spare_bits = max(wide.bits - narrow.format.bits - math.ceil(math.log2(steps)), 0)
         encodings[node.inputs[0]] = Encoding(wide, narrow.step / 2**spare_bits, narrow.offset)
     return encodings
 

@@ -1,7 +1,6 @@
-"""From a float model and source-language text to a plan, with no learning."""
+"""From a float model and calibration text to a plan, with no learning."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import torch
 
@@ -9,23 +8,16 @@ from hwsim.cache import fingerprint
 from hwsim.design import Numerics
 from hwsim.models.forward import Example
 from hwsim.models.loading import Model
-from hwsim.models.network import Network, TokenRange
+from hwsim.models.network import Network
 from hwsim.quantization.calibration.alignment import align_steps
 from hwsim.quantization.calibration.ranges import choose_encodings
 from hwsim.quantization.calibration.statistics import Statistics, observe
-from hwsim.quantization.calibration.text import calibration_text
 from hwsim.quantization.plan import Plan
 from hwsim.quantization.transforms.heads import balance_heads
-from hwsim.quantization.transforms.runtime_stages import add_rotations, add_token_ranges
+from hwsim.quantization.transforms.runtime_stages import add_ranges, add_rotations
 from hwsim.quantization.transforms.vocabulary import centre_vocabulary, limit_banned_rows
 from hwsim.quantization.weights import plan_weights
-
-CALIBRATION_SENTENCES = 256
-
-
-def calibration_sentences(model: Model, path: str | Path | None) -> list[str]:
-    """A seeded sample of the text at `path`, or of the built-in text."""
-    return calibration_text(path, model.source_language, CALIBRATION_SENTENCES)
+from hwsim.quantization.widths import longest_sequence, run_time_ranges
 
 
 @torch.no_grad()
@@ -36,22 +28,29 @@ def prepare(
 
     Neither depends on any width, so a sweep's points share the work.
     """
-    key = (model.digest, examples)
     tuned, banned = numerics.scheme == "tuned", model.generation.banned
+    positions = longest_sequence(numerics)
+
+    def observed(network: Network, *stage: object, costs: bool = True) -> Statistics:
+        key = fingerprint(model.digest, examples, positions, tuned, *stage)
+        return observe(
+            network, examples, banned, positions, key, costs=costs, weights=costs and tuned
+        )
+
     network = limit_banned_rows(model.network, banned, examples)
+    statistics = observed(network, "plain", costs=not tuned)
     if tuned:
-        statistics = observe(network, examples, banned, fingerprint(*key, "plain"), weights=False)
         network = centre_vocabulary(balance_heads(network, statistics), banned)
-    statistics = observe(
-        network, examples, banned, fingerprint(*key, "balanced" if tuned else "plain"), tuned
-    )
-    if numerics.runtime_rotation:
+    # Balancing moves what is to be rotated only by float32's rounding, so a pass can be saved.
+    # That would change the bits of checkpoints that have no hidden rotation.
+    if tuned and not numerics.hidden_rotation:
+        statistics = observed(network, "balanced")
+    rotations = bool(numerics.runtime_rotation), bool(numerics.hidden_rotation)
+    if any(rotations):
         network = add_rotations(network, statistics, numerics)
-        statistics = observe(network, examples, banned, fingerprint(*key, tuned, "rot"), tuned)
-    if numerics.token_ranges:
-        network = add_token_ranges(network)
-        statistics |= {r.name: statistics[r.inputs[0]] for r in network.of_kind(TokenRange)}
-    return network, statistics
+        statistics = observed(network, "rotated", rotations)
+    network = add_ranges(network, numerics)
+    return network, statistics | {r.name: statistics[r.inputs[0]] for r in run_time_ranges(network)}
 
 
 @torch.no_grad()

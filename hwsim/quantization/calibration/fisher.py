@@ -38,6 +38,17 @@ class _Tapped(Forward):
         return value
 
 
+@torch.no_grad()
+def sample(network: n.Network, examples: Sequence[Example]) -> dict[str, Probe]:
+    """As `probe`, but in a third of the time, with every error taken to matter alike."""
+    forward = _Tapped(network)
+    forward.logits(examples)
+    return {
+        name: Probe(x.detach().bfloat16(), torch.ones(len(x)), torch.ones(x.shape[1]))
+        for name, x in forward.operands.items()
+    }
+
+
 @torch.enable_grad()
 def probe(
     network: n.Network,

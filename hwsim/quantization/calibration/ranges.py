@@ -6,14 +6,20 @@ import torch
 from torch import Tensor
 
 from hwsim.design import Numerics
-from hwsim.ir.formats import MAX_TOKEN_STEP, Format
+from hwsim.ir.formats import Format
 from hwsim.ir.graph import LOGITS
 from hwsim.models import network as n
 from hwsim.quantization.calibration import clipping
 from hwsim.quantization.calibration.statistics import Statistics, Summary
 from hwsim.quantization.fixed_point import power_of_two_at_least
 from hwsim.quantization.plan import Encoding
-from hwsim.quantization.widths import is_operand, result_formats, tied_tables
+from hwsim.quantization.widths import (
+    RunTimeRange,
+    heads_of,
+    is_operand,
+    result_formats,
+    tied_tables,
+)
 
 LN2 = math.log(2)
 LOGIT_FRACTION_BITS = 16
@@ -26,6 +32,10 @@ EMBEDDING_SHARE = 0.25
 _STRENGTH = 0.75
 _STRENGTH_PER_BIT = 0.1
 _QUIETEST_SHARE = 0.4
+# A range that is chosen at run time can reach this far beyond the calibration text's peak.
+_RANGE_HEADROOM = 2
+_LEAST_STEP_BITS = 8
+_AMPLE_BITS = 20
 # Pruning leaves tensors, and heads, that are zero or constant. They still need a step that
 # multipliers and biases can reach, so each range covers at least the following.
 _LEAST_PEAK = 1e-6
@@ -39,10 +49,10 @@ _LEAST_ACTIVATION_PEAK = 0.25
 def choose_encodings(
     network: n.Network, statistics: Statistics, numerics: Numerics
 ) -> dict[str, Encoding]:
-    encodings = {}
-    for name, code_format in result_formats(network, numerics).items():
+    encodings, formats = {}, result_formats(network, numerics)
+    for name, code_format in formats.items():
         node = network.nodes[name]
-        if isinstance(node, n.Append):
+        if isinstance(node, n.Append | n.First):
             continue
         if isinstance(node, n.Softmax):
             levels = (1 << min(code_format.bits, numerics.exponential_bits)) - 1
@@ -54,14 +64,17 @@ def choose_encodings(
             encodings[name] = _scores(statistics[name], code_format, numerics.table_index_bits)
         elif not is_operand(network, name):
             encodings[name] = _wide(network, name, statistics, code_format)
+        elif isinstance(node, RunTimeRange):
+            wide = formats[node.inputs[0]]
+            encodings[name] = _ranged(network, node, statistics[name], wide, code_format, numerics)
         else:
             encodings[name] = _operand(network, node, statistics[name], code_format, numerics)
     return encodings
 
 
-def most_token_steps(wide_bits: int, operand_bits: int) -> int:
+def most_token_steps(wide_bits: int, operand_bits: int, largest_step: int) -> int:
     """How many steps a token's range may take, given the width in which its row arrives."""
-    return min(MAX_TOKEN_STEP, 1 << max(wide_bits - operand_bits, 0))
+    return min(largest_step, 1 << max(wide_bits - operand_bits, 0))
 
 
 def _covering_step(peak: Tensor, code_format: Format) -> Tensor:
@@ -92,31 +105,57 @@ def _scores(summary: Summary, code_format: Format, index_bits: int) -> Encoding:
     return Encoding(code_format, LN2 * step.clamp(2.0**-index_bits, 1), _ZERO)
 
 
-def _operand(
-    network: n.Network, node: n.Node, summary: Summary, code_format: Format, numerics: Numerics
-) -> Encoding:
+def _channels(
+    network: n.Network, node: n.Node, summary: Summary, signed: bool, numerics: Numerics
+) -> tuple[Tensor, Tensor, float]:
+    """An operand's offset and relative step by channel, and the least that its range covers."""
     ones = torch.ones_like(summary.mean)
     offset, shape = torch.zeros_like(ones), ones
-    reader = network.readers(node.name)[0]
-    if numerics.scheme == "tuned" and isinstance(reader, n.Linear):
-        made_by = network.nodes[node.inputs[0]] if isinstance(node, n.TokenRange) else node
+    if numerics.scheme == "tuned" and isinstance(network.readers(node.name)[0], n.Linear):
+        made_by = network.nodes[node.inputs[0]] if isinstance(node, RunTimeRange) else node
         # ReLU's zeros must stay exact, and a context has no bias; its values are centred instead.
-        if code_format.signed and not isinstance(made_by, n.Context) and not summary.has_zero_row():
-            if isinstance(node, n.TokenRange):
+        if signed and not isinstance(made_by, n.Context) and not summary.has_zero_row():
+            if isinstance(node, RunTimeRange):
                 offset = summary.mean
             else:
                 offset = (summary.lowest + summary.highest) / 2
         shape = equalization(network, node.name, summary, offset, numerics)
     least_peak = max(_LEAST_PEAK, _LEAST_SHARE_OF_OFFSET * float((offset / shape).abs().max()))
+    return offset, shape, least_peak
+
+
+def _ranged(
+    network: n.Network,
+    node: RunTimeRange,
+    summary: Summary,
+    wide: Format,
+    narrow: Format,
+    numerics: Numerics,
+) -> Encoding:
+    """The finest step of an operand that gets a coarser one at run time, where it needs to."""
+    offset, shape, least_peak = _channels(network, node, summary, wide.signed, numerics)
+    peak = (summary.peak(offset) / shape).max().clamp(min=least_peak)
+    if isinstance(node, n.BlockRange):
+        step = power_of_two_at_least(_RANGE_HEADROOM**0.5 * peak / wide.highest)
+        return Encoding(narrow, step * shape, offset)
+    steps = most_token_steps(wide.bits, narrow.bits, (1 << numerics.step_bits) - 1)
+    step_bits = max((steps - 1).bit_length(), _LEAST_STEP_BITS)
+    # A wider step gives half of its further bits to headroom, if the input's width can spare them.
+    further_bits = min(numerics.step_bits - _LEAST_STEP_BITS, max(wide.bits - _AMPLE_BITS, 0))
+    headroom = _RANGE_HEADROOM * 2 ** (further_bits / 2)
+    step = headroom * peak / (narrow.highest * steps)
+    coverage = min(1.0, 0.65 + 0.05 * narrow.bits) if narrow.signed else 1.0
+    return Encoding(narrow, step * shape, offset, coverage, most_steps=(1 << step_bits) - 1)
+
+
+def _operand(
+    network: n.Network, node: n.Node, summary: Summary, code_format: Format, numerics: Numerics
+) -> Encoding:
+    offset, shape, least_peak = _channels(network, node, summary, code_format.signed, numerics)
     least_step = least_peak / code_format.highest
-    if isinstance(node, n.TokenRange):
-        steps = most_token_steps(numerics.residual_bits, code_format.bits)
-        peak = (summary.peak(offset) / shape).max().clamp(min=least_peak)
-        step = 2 * peak / (code_format.highest * steps)
-        coverage = min(1.0, 0.65 + 0.05 * code_format.bits) if code_format.signed else 1.0
-        return Encoding(code_format, step * shape, offset, coverage)
+    reader, ones = network.readers(node.name)[0], torch.ones_like(shape)
     if numerics.scheme == "tuned" and isinstance(reader, n.Scores | n.Context):
-        width = len(ones) // reader.heads
+        width = len(ones) // heads_of(network, node.name, reader)
         heads = (slice(start, start + width) for start in range(0, len(ones), width))
         histograms = (clipping.activation_histogram(summary, offset, ones, h) for h in heads)
         step = torch.stack([clipping.best_step(*each, code_format) for each in histograms])

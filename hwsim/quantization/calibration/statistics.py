@@ -1,7 +1,7 @@
 """What the float network's tensors look like on calibration text."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -14,12 +14,18 @@ from hwsim.cache import cached_file
 from hwsim.ir.graph import LOGITS
 from hwsim.models import network as n
 from hwsim.models.forward import Example, Forward
-from hwsim.quantization.calibration.fisher import probe
+from hwsim.quantization.calibration.examples import leading
+from hwsim.quantization.calibration.fisher import probe, sample
+from hwsim.quantization.widths import heads_of
 
 _SENTENCES_PER_BATCH = 16
 # These sentences' rows are kept, with their sensitivity, for choosing where to clip.
 _PROBED_SENTENCES = 32
 _PROBED_PER_BATCH = 8
+# The sequences of a language model or a classifier may be long, so their tokens are counted too.
+_TOKENS_PER_BATCH = 512
+_PROBED_TOKENS = 512
+_PROBED_TOKENS_PER_BATCH = 128
 _ZERO_ROW_SHARE = 1e-3
 _PRUNED_VARIANCE_SHARE = 1e-6
 
@@ -74,16 +80,25 @@ def quietest_row(matrix: Tensor) -> int | None:
 
 
 def observe(
-    network: n.Network, examples: Sequence[Example], banned: Sequence[int], key: str, weights: bool
+    network: n.Network,
+    examples: Sequence[Example],
+    banned: Sequence[int],
+    positions: int,
+    key: str,
+    *,
+    costs: bool,
+    weights: bool,
 ) -> Statistics:
     """Summarize every tensor but the logits, once for each `key`.
 
-    With `weights`, the inputs of linear layers get their covariances, which is half of the work.
+    `positions` is the length of the longest sequence that will be run. With `costs`, gradients
+    tell how much each error matters. With `weights`, the inputs of linear layers get their
+    covariances, which is half of the work.
     """
 
     def write(path: Path) -> None:
-        statistics = summarize(network, examples, weights)
-        summaries = _with_samples(statistics, network, examples, banned).items()
+        statistics = _summarize(network, examples, positions, weights)
+        summaries = _with_samples(statistics, network, examples, banned, positions, costs).items()
         save_file({f"{name}/{k}": v for name, s in summaries for k, v in vars(s).items()}, path)
 
     parts: dict[str, dict[str, Tensor]] = defaultdict(dict)
@@ -93,12 +108,54 @@ def observe(
     return {name: Summary(**summary) for name, summary in parts.items()}
 
 
+def _batches(examples: Sequence[Example], sequences: int, tokens: int) -> list[list[Example]]:
+    batches: list[list[Example]] = []
+    for example in examples:
+        joined = [*batches[-1], example] if batches else [example]
+        padded = len(joined) * max(len(each[0]) for each in joined)
+        if batches and len(joined) <= sequences and (_is_pair(example) or padded <= tokens):
+            batches[-1] = joined
+        else:
+            batches.append([example])
+    return batches
+
+
+def _is_pair(example: Example) -> bool:
+    """Whether it is a sentence with its translation."""
+    return len(example) == 2
+
+
+def _at_all_positions(
+    network: n.Network, batches: list[list[Example]], positions: int, task: str
+) -> Iterator[tuple[n.Network, list[Example]]]:
+    """Each batch, with a network whose rotary positions start later than for the batch before.
+
+    Attention depends only on the distance between positions, so this changes nothing but the
+    angles of the queries and keys. Short windows then show the ranges of a whole context.
+    """
+    for number, batch in enumerate(progress.track(batches, task, "batch")):
+        spare = max(positions - max(len(example[0]) for example in batch), 0)
+        start = spare * number // max(len(batches) - 1, 1)
+        tables = {node.name: {"table": node.table[start:]} for node in network.of_kind(n.Rotary)}
+        yield network.changed(tables) if tables else network, batch
+
+
 def _with_samples(
-    statistics: Statistics, network: n.Network, examples: Sequence[Example], banned: Sequence[int]
+    statistics: Statistics,
+    network: n.Network,
+    examples: Sequence[Example],
+    banned: Sequence[int],
+    positions: int,
+    costs: bool,
 ) -> Statistics:
     generator, probed = torch.Generator().manual_seed(0), examples[:_PROBED_SENTENCES]
-    starts = progress.track(range(0, len(probed), _PROBED_PER_BATCH), "probing", "batch")
-    batches = [probe(network, probed[i : i + _PROBED_PER_BATCH], banned, generator) for i in starts]
+    if not _is_pair(probed[0]):
+        probed = leading(probed, _PROBED_TOKENS if costs else _PROBED_TOKENS_PER_BATCH)
+    groups = _batches(probed, _PROBED_PER_BATCH, _PROBED_TOKENS_PER_BATCH)
+    batches = [
+        probe(moved, group, banned, generator) if costs else sample(moved, group)
+        for moved, group in _at_all_positions(network, groups, positions, "probing")
+    ]
     return statistics | {
         name: replace(
             statistics[name],
@@ -118,20 +175,21 @@ def _relative(costs: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def summarize(network: n.Network, examples: Sequence[Example], weights: bool) -> Statistics:
+def _summarize(
+    network: n.Network, examples: Sequence[Example], positions: int, weights: bool
+) -> Statistics:
     ordered = sorted(examples, key=lambda example: len(example[0]))
+    batches = _batches(ordered, _SENTENCES_PER_BATCH, _TOKENS_PER_BATCH)
     (last,) = network.nodes[LOGITS].inputs
     tallies: dict[str, _Tally] = {}
-    for start in progress.track(
-        range(0, len(ordered), _SENTENCES_PER_BATCH), "calibrating", "batch"
-    ):
-        for node, x in Forward(network).results(ordered[start : start + _SENTENCES_PER_BATCH]):
+    for moved, batch in _at_all_positions(network, batches, positions, "calibrating"):
+        for node, x in Forward(moved).results(batch):
             if isinstance(node, n.Softmax | n.Append):
                 continue
             if isinstance(node, n.Scores):
                 x = torch.stack([x.amin((0, 2, 3)), x.amax((0, 2, 3))])
             if node.name not in tallies:
-                blocks = _covariance_blocks(network.readers(node.name), weights)
+                blocks = _covariance_blocks(network, node.name, weights)
                 tallies[node.name] = _Tally(x, blocks)
             tallies[node.name].add(x)
             if node.name == last:
@@ -139,10 +197,10 @@ def summarize(network: n.Network, examples: Sequence[Example], weights: bool) ->
     return {name: tally.summary() for name, tally in tallies.items()}
 
 
-def _covariance_blocks(readers: list[n.Node], weights: bool) -> int:
-    for reader in readers:
+def _covariance_blocks(network: n.Network, name: str, weights: bool) -> int:
+    for reader in network.readers(name):
         if isinstance(reader, n.Scores | n.Context):
-            return reader.heads
+            return heads_of(network, name, reader)
         if isinstance(reader, n.Linear) and weights:
             return 1
     return 0

@@ -1,4 +1,4 @@
-"""The sentences on which a model is calibrated."""
+"""The text on which a model is calibrated."""
 
 import random
 from pathlib import Path
@@ -6,10 +6,18 @@ from pathlib import Path
 from hwsim.errors import InputError
 from hwsim.files import FilePath
 from hwsim.files.corpus import read_lines
+from hwsim.ir.checkpoint import TaskName
 from hwsim.models.languages import language
 
 # 200 model-written English sentences, none of which is in the built-in test sample.
 _SAMPLE = Path(__file__).with_name("sample.en")
+# Model-written English prose, on several subjects and in several styles.
+_PROSE = Path(__file__).with_name("prose.txt")
+
+
+def default_text(task: TaskName) -> Path:
+    """The file that serves if the user gives none."""
+    return _PROSE if task == "language_model" else _SAMPLE
 
 
 def calibration_text(path: FilePath | None, source_language: str, count: int) -> list[str]:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from hwsim.design.numerics import Rounding
-from hwsim.ir.formats import MAX_TOKEN_STEP, Format
+from hwsim.ir.formats import Format
 from hwsim.quantization.plan import ALL_ROWS, Encoding, WeightCodes
 from hwsim.quantization.weights import with_codes
 
@@ -124,7 +124,7 @@ class ActivationQuantizer(_Bounds):
         growth = self.log_growth.exp()
         peak = ((x - self.offset) / self.step).abs().amax(1, keepdim=True)
         steps = peak * self.start.coverage * growth / self.start_format.highest
-        return (steps.floor() + 1).clamp(max=MAX_TOKEN_STEP) / growth
+        return (steps.floor() + 1).clamp(max=self.start.most_steps) / growth
 
     def growth(self) -> float:
         """With a range for each token, it is the coverage that grows and not the step."""

@@ -3,6 +3,9 @@
 Any invertible map may be applied to a head's queries if its inverse is applied to the keys, and
 likewise to the values and the output projection. The rounding noise in a product is least when both
 sides have the same covariance and all channels have the same variance.
+
+Under rotary positions no such map can be folded into the projections. The rotary operation scales
+and moves each channel after it has turned it, which balances the ranges alone.
 """
 
 import math
@@ -14,36 +17,82 @@ from torch import Tensor
 from hwsim.models import network as n
 from hwsim.models.forward import hadamard
 from hwsim.quantization.calibration.statistics import Statistics
+from hwsim.quantization.widths import by_query_head
 
 # Added to each covariance, as a share of its mean variance, since calibration text is short.
 _DAMPING = 0.01
+# A rotary channel counts as having at least this share of the range of the head's average one.
+_QUIETEST_SHARE = 0.1
+
+Changes = dict[str, dict[str, Any]]
 
 
 def balance_heads(network: n.Network, statistics: Statistics) -> n.Network:
-    changes: dict[str, dict[str, Any]] = {}
+    changes: Changes = {}
     for scores in network.of_kind(n.Scores):
-        q, k = (network.node(name, n.Linear) for name in network.producers(scores))
-        mean = statistics[q.name].mean.unflatten(0, (scores.heads, -1))
-        second_moment = statistics[q.name].covariance + mean[:, :, None] * mean[:, None]
-        for_q, for_k = _balancing_maps(second_moment, statistics[k.name].covariance)
-        changes[q.name] = _mapped(for_q, q, 0.0)
-        # Moving all keys alike moves a row's scores alike, which softmax ignores.
-        changes[k.name] = _mapped(for_k, k, statistics[k.name].mean)
+        is_rotary = isinstance(network.nodes[scores.inputs[0]], n.Rotary)
+        changes |= (_rotary_keys if is_rotary else _keys)(network, scores, statistics)
     for context in network.of_kind(n.Context):
-        v = network.node(network.producers(context)[1], n.Linear)
-        out = network.node(network.readers(context.name)[0].name, n.Linear)
-        columns = out.weight.T.unflatten(0, (context.heads, -1))
-        for_v, for_out = _balancing_maps(statistics[v.name].covariance, columns @ columns.mT)
-        # Attention weights sum to one, so a constant taken from the values can be added back later.
-        mean = statistics[context.name].mean
-        if statistics[context.name].has_zero_row():
-            mean = torch.zeros_like(mean)
-        changes[v.name] = _mapped(for_v, v, mean)
-        changes[out.name] = {
-            "weight": (for_out @ columns).flatten(0, 1).T.contiguous(),
-            "bias": out.bias + out.weight @ mean,
-        }
+        changes |= _values(network, context, statistics)
     return network.changed(changes)
+
+
+def _keys(network: n.Network, scores: n.Scores, statistics: Statistics) -> Changes:
+    q, k = (network.node(name, n.Linear) for name in network.producers(scores))
+    mean = statistics[q.name].mean.unflatten(0, (scores.heads, -1))
+    second_moment = statistics[q.name].covariance + mean[:, :, None] * mean[:, None]
+    for_q, for_k = _balancing_maps(
+        _by_group(second_moment, scores).mean(1), statistics[k.name].covariance
+    )
+    return {
+        q.name: _mapped(for_q.repeat_interleave(scores.group, dim=0), q, 0.0),
+        # Moving all keys alike moves a row's scores alike, which softmax ignores.
+        k.name: _mapped(for_k, k, statistics[k.name].mean),
+    }
+
+
+def _rotary_keys(network: n.Network, scores: n.Scores, statistics: Statistics) -> Changes:
+    q, k = network.producers(scores)
+    centre = (statistics[k].lowest + statistics[k].highest) / 2
+    of_q = _by_group(statistics[q].peak().unflatten(0, (scores.heads, -1)), scores).amax(1)
+    of_k = statistics[k].peak(centre).view_as(of_q)
+    of_q, of_k = (x + _QUIETEST_SHARE * x.mean(1, keepdim=True) + 1e-12 for x in (of_q, of_k))
+    # A pair's factors differ by a power of two, so that its multipliers can be exact.
+    exponents = (of_q / of_k).log2().view(-1, 2) / 2
+    shared = exponents.mean(1, keepdim=True)
+    lean = (exponents.diff() / 2).round() * torch.tensor([-1.0, 1.0])
+    factors = (shared.exp2() * lean.exp2()).flatten()
+    return {
+        q: {"after": 1 / by_query_head(factors, scores)},
+        k: {"after": factors, "offset": -centre * factors},
+    }
+
+
+def _values(network: n.Network, context: n.Context, statistics: Statistics) -> Changes:
+    v = network.node(network.producers(context)[1], n.Linear)
+    out = network.node(network.readers(context.name)[0].name, n.Linear)
+    columns = out.weight.T.unflatten(0, (context.heads, -1))
+    for_v, for_out = _balancing_maps(
+        statistics[v.name].covariance, _by_group(columns @ columns.mT, context).mean(1)
+    )
+    # Attention weights sum to one, so a constant taken from the values can be added back later.
+    by_head = statistics[context.name].mean.unflatten(0, (context.heads, -1))
+    mean = _by_group(by_head, context).mean(1).flatten()
+    if statistics[context.name].has_zero_row():
+        mean = torch.zeros_like(mean)
+    columns = for_out.repeat_interleave(context.group, dim=0) @ columns
+    return {
+        v.name: _mapped(for_v, v, mean),
+        out.name: {
+            "weight": columns.flatten(0, 1).T.contiguous(),
+            "bias": out.bias + out.weight @ by_query_head(mean, context),
+        },
+    }
+
+
+def _by_group(by_head: Tensor, product: n.Scores | n.Context) -> Tensor:
+    """`[query heads, ...]` as `[heads of keys, group, ...]`."""
+    return by_head.unflatten(0, (-1, product.group))
 
 
 def spreading_rotation(size: int) -> Tensor:

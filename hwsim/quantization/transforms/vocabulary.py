@@ -34,7 +34,7 @@ def limit_banned_rows(
     logits = network.node(LOGITS, n.Linear)
     allowed = _allowed(len(logits.weight), banned)
     unread = ~allowed
-    unread[[token for source, target in examples for token in source + target]] = False
+    unread[[token for example in examples for side in example for token in side]] = False
 
     def limited(table: Tensor, rows: Tensor) -> Tensor:
         lengths = table.norm(dim=1)

@@ -8,9 +8,9 @@ from hwsim.backends.reference import executor
 from hwsim.explore.divergence import divergence, token_divergences
 from hwsim.files.corpus import read_lines
 from hwsim.ir import graph as g
-from hwsim.models.baseline import float_examples
 from hwsim.models.forward import Forward
-from hwsim.quantization.calibration.calibrate import calibrate, calibration_sentences
+from hwsim.quantization.calibration.calibrate import calibrate
+from hwsim.quantization.calibration.examples import calibration_examples
 from hwsim.quantization.lowering import lower
 from hwsim.quantization.qat import distillation
 from hwsim.quantization.qat.fake_quant import Emulation
@@ -46,7 +46,7 @@ def test_what_is_learned_is_what_the_datapath_runs(family, numerics, fine_tune):
     One code that rounds the other way changes all later ones, so the median token is compared.
     """
     model = tiny_model(family)
-    examples = float_examples(model, calibration_sentences(model, tiny_calibration()))
+    examples = calibration_examples(model, tiny_calibration())
     emulation = Emulation(calibrate(model, numerics, examples), numerics, fine_tune, "cpu")
     generator = torch.Generator().manual_seed(0)
     for parameter in emulation.state.parameters():

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from hwsim import Design, InputError, Learning, Numerics, quantize, translate
 from hwsim.explore.divergence import divergence
 from hwsim.ir import graph as g
-from hwsim.models.baseline import float_examples
 from hwsim.models.forward import Forward
-from hwsim.quantization.calibration.calibrate import calibration_sentences, prepare
+from hwsim.quantization.calibration.calibrate import prepare
+from hwsim.quantization.calibration.examples import calibration_examples
 from hwsim.quantization.calibration.ranges import choose_encodings
 from hwsim.quantization.fixed_point import multiplier_and_shift
 from hwsim.quantization.gptq import round_with_compensation
@@ -34,7 +34,7 @@ def kl(family, numerics):
     return divergence(tiny_model(family), tiny_checkpoint(family, numerics), SENTENCES)
 
 
-@pytest.mark.parametrize("family", ["t5", "bart"])
+@pytest.mark.parametrize("family", ["t5", "marian", "gpt2", "bert"])
 @pytest.mark.parametrize("scheme", ["tuned", "uniform"])
 def test_every_operand_has_the_stated_width(family, scheme):
     graph = tiny_checkpoint(family, Numerics(weight_bits=5, activation_bits=7, scheme=scheme)).graph
@@ -57,7 +57,7 @@ def test_uniform_has_one_range_a_tensor():
 @pytest.mark.parametrize("family", FAMILIES)
 def test_rearranging_the_network_changes_no_probability(family):
     model = tiny_model(family)
-    examples = float_examples(model, calibration_sentences(model, tiny_calibration()))
+    examples = calibration_examples(model, tiny_calibration())
     network, _ = prepare(model, Numerics(runtime_rotation=True, token_ranges=True), examples)
     before, after = (Forward(n).logits(examples[:4]).softmax(-1) for n in (model.network, network))
     torch.testing.assert_close(after, before, atol=1e-4, rtol=0)
@@ -158,7 +158,7 @@ def test_compensation_beats_the_nearest_code_on_correlated_inputs():
 
 def test_at_16_bits_a_neuron_that_calibration_never_stirred_may_be_as_loud_as_any():
     model, name = tiny_model("bart"), "encoder.0.ffn.act"
-    examples = float_examples(model, calibration_sentences(model, tiny_calibration()))
+    examples = calibration_examples(model, tiny_calibration())
     network, statistics = prepare(model, both(16), examples)
     seen = statistics[name]
     gains = torch.ones_like(seen.mean)

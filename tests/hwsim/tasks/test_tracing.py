@@ -4,9 +4,9 @@ import pytest
 import hwsim
 from hwsim import InputError, Numerics
 from hwsim.backends import open_backend
-from hwsim.models.baseline import float_examples
 from hwsim.models.forward import Forward
-from hwsim.quantization.calibration.calibrate import calibration_sentences, prepare
+from hwsim.quantization.calibration.calibrate import prepare
+from hwsim.quantization.calibration.examples import calibration_examples
 from tests.tiny_models import tiny_calibration, tiny_checkpoint, tiny_model
 
 TEXT = "Rain fell."
@@ -52,7 +52,7 @@ def test_every_code_is_the_golden_model_s(family, numerics):
 def test_every_real_value_follows_the_float_model(family, numerics):
     model, checkpoint = tiny_model(family), tiny_checkpoint(family, numerics)
     trace = hwsim.trace(checkpoint, TEXT)
-    text = float_examples(model, calibration_sentences(model, tiny_calibration()))
+    text = calibration_examples(model, tiny_calibration())
     network, _ = prepare(model, numerics, text)
 
     errors = {}

@@ -1,0 +1,43 @@
+"""The settings that each family of models gets, unless the user gives others."""
+
+from dataclasses import replace
+
+from hwsim.design import Numerics
+from hwsim.design.numerics import FAMILY_SETTINGS
+from hwsim.models.loading import Model
+
+# Static ranges suit these. The others have outliers, in a few channels and in a few tokens.
+_WITHOUT_OUTLIERS = ("t5", "marian")
+_FAINT_ATTENTION = ("bart",)
+# From this width on, one pass gives the probabilities all the precision that they need.
+_ONE_PASS_BITS = 12
+_TOKEN_STEP_BITS = 12
+
+
+def for_model(numerics: Numerics, model: Model) -> Numerics:
+    """`numerics` with each setting that depends on the model filled in."""
+    family = model.architecture.family
+    if model.task == "translation":
+        numerics = replace(numerics, max_context=None)
+    else:
+        if numerics.max_context:
+            model.check_context(numerics.max_context)
+        numerics = replace(numerics, max_context=numerics.context(model.generation.max_length))
+    if family in _WITHOUT_OUTLIERS:
+        return numerics
+    if numerics.scheme == "tuned":
+        numerics = _against_outliers(numerics)
+        is_narrow = numerics.attention_widths[1] < _ONE_PASS_BITS
+        if family in _FAINT_ATTENTION and is_narrow and not numerics.probability_bits:
+            numerics = numerics.with_defaults(probability_passes=2)
+    return numerics.with_defaults(**FAMILY_SETTINGS)
+
+
+def _against_outliers(numerics: Numerics) -> Numerics:
+    # MX's blocks have ranges of their own, which keep an outlier from spoiling the rest of a row.
+    by_row = not numerics.microscaling
+    numerics = numerics.with_defaults(token_ranges=by_row, runtime_rotation=by_row)
+    numerics = numerics.with_defaults(hidden_rotation=numerics.runtime_rotation)
+    if numerics.token_ranges:
+        numerics = numerics.with_defaults(token_step_bits=_TOKEN_STEP_BITS)
+    return numerics
