@@ -36,7 +36,11 @@ _NOT_FOLLOWED = {
     "watermarking_config": None,
 }
 # A ban would change a language model's perplexity, so only translation follows these.
-_FOLLOWED_IN_TRANSLATION = {"bad_words_ids": [], "forced_bos_token_id": None, "suppress_tokens": []}
+_FOLLOWED_IN_TRANSLATION: dict[str, Any] = {
+    "bad_words_ids": [],
+    "forced_bos_token_id": None,
+    "suppress_tokens": [],
+}
 
 
 def no_generation(max_length: int) -> Generation:
