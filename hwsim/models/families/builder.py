@@ -130,7 +130,8 @@ class Builder:
         if self._architecture.positions == "rotary":
             q, k = (self.add(n.Rotary, f"{each}_rotary", each, table=rotary) for each in (q, k))
         if causal:
-            k, v = (self.add(n.Append, f"{each}_cache", each) for each in (k, v))
+            k = self.add(n.Append, f"{name}.k_cache", k)
+            v = self.add(n.Append, f"{name}.v_cache", v)
         layout = {"cross": cross, "heads": heads, "group": group}
         h = self.add(n.Scores, f"{name}.scores", q, k, **layout, factor=factor)
         h = self.add(
