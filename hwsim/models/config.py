@@ -122,10 +122,11 @@ def _check_class(name: str | Path, settings: dict[str, Any], task: TaskName) -> 
         head, wanted = r"ForCausalLM$|(?<!DoubleHeads)Model$", "a causal language model"
     else:
         head, wanted = r"ForSequenceClassification$", "one fine-tuned for sequence classification"
-    classes = settings.get("architectures")
-    with explained(name):
-        if classes and not any(re.search(head, each) for each in classes):
-            raise InputError(
-                f"{name} is a {classes[0]}, which is not supported: use {wanted}, or if it is "
-                "one, correct architectures in its config.json"
-            )
+    classes = settings.get("architectures") or []
+    if not isinstance(classes, list):
+        raise InputError(f"architectures in the config of {name} is not a list: put it in [ ]")
+    if classes and not any(re.search(head, str(each)) for each in classes):
+        raise InputError(
+            f"{name} is a {classes[0]}, which is not supported: use {wanted}, or if it is "
+            "one, correct architectures in its config.json"
+        )

@@ -138,11 +138,6 @@ def read_config(name: str | Path) -> Any:
     return config
 
 
-def model_limit(name: str | Path) -> int:
-    """The most tokens that the model can read, from its config alone."""
-    return length_limit(read_config(name))[0]
-
-
 def model_labels(name: str | Path) -> tuple[str, ...]:
     """A classifier's labels, from its config alone."""
     return _labels(read_config(name))
@@ -187,10 +182,6 @@ def model_without_weights(name: str | Path) -> Model:
     if config.model_type == "marian":
         module.get_decoder().embed_positions = module.get_encoder().embed_positions
     return model_of(module, _short_name(name))
-
-
-def network_without_weights(name: str | Path) -> Network:
-    return model_without_weights(name).network
 
 
 def model_of(module: Any, name: str) -> Model:
@@ -321,6 +312,7 @@ def _reading(name: str | Path) -> Iterator[None]:
         with explained(name), warnings.catch_warnings():
             # Marian's tokenizer asks for it, and never uses it.
             warnings.filterwarnings("ignore", "Recommended: pip install sacremoses")
+            warnings.filterwarnings("ignore", "Initializing zero-element")  # They are refused.
             yield
     finally:
         transformers.logging.set_verbosity(verbosity)

@@ -109,7 +109,11 @@ def _activation(config: Any) -> str:
 
 def _first_position(config: Any) -> int:
     """RoBERTa counts its positions from just after the id of its padding token."""
-    return int(config.pad_token_id) + 1 if config.model_type == "roberta" else 0
+    if config.model_type != "roberta":
+        return 0
+    if config.pad_token_id is None:
+        raise InputError("RoBERTa's positions depend on pad_token_id: give it in the config")
+    return int(config.pad_token_id) + 1
 
 
 def _separator(config: Any) -> int | None:

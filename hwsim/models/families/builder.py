@@ -46,6 +46,10 @@ class Builder:
     def __init__(
         self, architecture: Architecture, weights: Mapping[str, Tensor], epsilon: float
     ) -> None:
+        if not epsilon >= 0:
+            raise InputError(f"the norms' epsilon is {epsilon}: give a small positive number")
+        if empty := [key for key, weight in weights.items() if not weight.numel()]:
+            raise InputError(f"the config makes {empty[0]} empty: give each size as at least 1")
         self._architecture, self._weights, self._epsilon = architecture, weights, epsilon
         self._unused = set(weights)
         self._entry_points: dict[str, EntryPoint[n.Node]] = {}

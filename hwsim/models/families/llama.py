@@ -42,8 +42,9 @@ def length_limit(config: Any) -> tuple[int, str]:
         option = "original_max_position_embeddings"
         limits.append((config.rope_parameters[option], f"longrope {option}"))
     layer_types = getattr(config, "layer_types", None) or ["sliding_attention"]
-    if getattr(config, "sliding_window", None) and "sliding_attention" in layer_types:
-        limits.append((config.sliding_window, "sliding_window"))
+    window = getattr(config, "sliding_window", None)
+    if window is not None and "sliding_attention" in layer_types:
+        limits.append((window, "sliding_window"))
     return min(limits)
 
 

@@ -274,6 +274,21 @@ def test_what_is_not_implemented_is_refused_by_name(family, changes, message, tm
     refusal.match(message)
 
 
+@pytest.mark.parametrize(
+    ("family", "changes", "message"),
+    [
+        ("llama", {"intermediate_size": 0}, "gate_proj.weight empty"),
+        ("llama", {"rms_norm_eps": -1.0}, "epsilon is -1.0"),
+        ("llama", {"architectures": "LlamaForCausalLM"}, "not a list"),
+        ("mistral", {"sliding_window": 0}, "sliding_window .* no token"),
+        ("roberta", {"pad_token_id": None}, "depend on pad_token_id"),
+    ],
+)
+def test_a_slip_in_a_config_that_is_only_costed(family, changes, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        model_without_weights(with_config(family, tmp_path, **changes))
+
+
 def test_only_a_translation_model_takes_a_pair():
     with pytest.raises(InputError, match="leave out --pair"):
         load_model(tiny_folder("gpt2"), "en-de")

@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save_file
 from hwsim import InputError, estimate_config, load_model
 from hwsim.models.baseline import float_logits
 from hwsim.models.forward import Forward
-from hwsim.models.loading import network_without_weights
+from hwsim.models.loading import model_without_weights
 from tests.tiny_models import FAMILIES, SENTENCES, altered_folder, tiny_folder, tiny_model
 
 
@@ -28,7 +28,7 @@ def test_the_network_computes_what_hugging_face_does(family):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_config_alone_gives_the_same_shapes(family):
-    bare = network_without_weights(tiny_folder(family) / "config.json")
+    bare = model_without_weights(tiny_folder(family) / "config.json").network
     assert bare.channels == tiny_model(family).network.channels
 
 
@@ -49,7 +49,7 @@ def test_marian_may_have_a_target_vocabulary_of_another_size(tmp_path):
     torch.testing.assert_close(
         Forward(model.network).logits([example]), float_logits(model, *example)
     )
-    assert network_without_weights(folder).channels == model.network.channels
+    assert model_without_weights(folder).network.channels == model.network.channels
 
 
 def test_a_folder_like_opus_mt_loads(tmp_path):
