@@ -20,6 +20,7 @@ from .report.notebook import load_results as load_results
 from .report.rendering import write_report as write_report
 from .synthesis.characterization.characterise import characterise as characterise
 from .synthesis.synthesize import synthesize as synthesize
+from .tasks.running import run as run
 from .tasks.translation.tracing import trace as trace
 from .tasks.translation.translate import translate as translate
 from .verification.check import verify as verify

@@ -82,7 +82,7 @@ def _from_text(arguments: options.Arguments) -> Estimate:
     machine = options.design_from(arguments, checkpoint).machine
     return estimate(
         checkpoint,
-        options.read_standard_input(),
+        options.read_standard_input(checkpoint),
         machine,
         **options.picked(arguments, "beam", "batch", "technology"),
     )

@@ -11,43 +11,49 @@ from hwsim.defaults import SEARCH_FOLDER, SWEEP_FOLDER
 if TYPE_CHECKING:
     from hwsim.report.notebook import ResultsDict
 
+_METRICS = (
+    "The task follows from the model. BLEU scores translations against correct ones, from 0 to "
+    "100, and higher is better. A language model has a perplexity, and lower is better. A "
+    "classifier has an accuracy, from 0 to 1."
+)
+
 
 def register(commands: options.Commands) -> None:
-    summary = "measure BLEU, memory and energy at each width, check its RTL, and write a report"
+    summary = "measure quality, memory and energy at each width, check its RTL, and write a report"
     parser = options.add_command(commands, "sweep", summary, run_sweep)
     parser.explain(
-        "BLEU scores translations against correct ones, from 0 to 100, and higher is better. KL "
-        "(divergence) says how far the predictions are from the float model's, and 0 is no "
-        "change. A token is a word or a part of one. A point is one design of the sweep. A sweep "
-        "that is stopped resumes when it is run again.",
+        f"{_METRICS} KL (divergence) says how far the predictions are from the float model's, and "
+        "0 is no change. A token is a word or a part of one. A point is one design of the sweep. "
+        "A sweep that is stopped resumes when it is run again.",
         "--bits 4,w4a8,8 --source test.en --reference test.de",
     )
     _add_run_options(parser, SWEEP_FOLDER)
     options.add_grid_options(parser)
     options.add_testset_options(
-        parser, "The text on which BLEU is measured. Without one, a small built-in sample."
+        parser,
+        "The text on which quality is measured. Without one, a small built-in sample, except for "
+        "a classifier.",
     )
     options.add_model_options(parser)
-    options.add_cost_options(parser)
+    _add_cost_options(parser)
 
-    summary = "find the cheapest widths and machine within a BLEU budget, and write a report"
+    summary = "find the cheapest widths and machine within a budget of quality, and write a report"
     parser = options.add_command(commands, "search", summary, run_search)
     parser.explain(
-        "BLEU scores translations against correct ones, from 0 to 100, and higher is better. The "
-        "search chooses each layer's width, the datapath's inner widths and the machine. It ranks "
-        "designs by KL (divergence), which says how far their predictions are from the float "
-        "model's, and checks the best by BLEU.",
+        f"{_METRICS} The search chooses each layer's width, the datapath's inner widths and the "
+        "machine. It ranks designs by KL (divergence), which says how far their predictions are "
+        "from the float model's, and checks the best by the task's own metric.",
         "--max-bleu-loss 0.5 --devset wmt13 --testset wmt14/full",
     )
     _add_run_options(parser, SEARCH_FOLDER)
 
-    group = parser.group("goal")
-    group.add(
-        "--max-bleu-loss BLEU",
-        "the most BLEU points to lose against the float32 model, such as 0.5",
-        type=float,
-        required=True,
-    )
+    group = parser.group("goal", "Give the budget of your model's task, against the float32 model.")
+    for usage, purpose in (
+        ("--max-bleu-loss BLEU", "the most BLEU points to lose, such as 0.5"),
+        ("--max-perplexity-loss RISE", "the most that perplexity may rise: 0.2 is from 20 to 20.2"),
+        ("--max-accuracy-loss FALL", "the most that accuracy may fall: 0.01 is from 0.91 to 0.90"),
+    ):
+        group.add(usage, f"{purpose} (default: none)", type=float)
     group.add(
         "--minimize energy|onchip-energy|memory|area",
         "energy per token, the same without DRAM, the bytes of the weights and key-value "
@@ -80,7 +86,7 @@ def register(commands: options.Commands) -> None:
         "--limit cuts both sets.",
     )
     options.add_model_options(parser)
-    options.add_cost_options(parser)
+    _add_cost_options(parser)
 
     summary = "render the tables, figures and page again from the results of sweeps or a search"
     parser = options.add_command(commands, "report", summary, run_report)
@@ -90,7 +96,8 @@ def register(commands: options.Commands) -> None:
     )
     parser.positional(
         "RESULTS",
-        "a results.json, or its folder; several must share one model and test set",
+        "a results.json, or its folder; several must share one model and test set, though a "
+        "language model's may differ in --limit",
         nargs="+",
     )
     parser.path("--out DIR", "the folder to write", required=True)
@@ -104,8 +111,9 @@ def run_sweep(arguments: options.Arguments) -> int:
 
 def run_search(arguments: options.Arguments) -> int:
     results = hwsim.search(
-        **options.picked(arguments, "max_bleu_loss", "minimize", "max_area_mm2", "max_latency_ms"),
-        **options.picked(arguments, "design", "devset", "dev_source"),
+        **options.picked(arguments, "max_bleu_loss", "max_perplexity_loss", "max_accuracy_loss"),
+        **options.picked(arguments, "minimize", "max_area_mm2", "max_latency_ms", "design"),
+        **options.picked(arguments, "devset", "dev_source", "dev_text", "dev_examples"),
         settings=options.typed_settings(arguments, ("bits", "scheme", "array")),
         dev_references=arguments.dev_reference,
         **_common_arguments(arguments),
@@ -134,11 +142,22 @@ def _add_run_options(parser: options.Options, folder: str) -> None:
     options.add_json_option(parser)
 
 
+def _add_cost_options(parser: options.Options) -> None:
+    group = options.add_cost_options(parser)
+    group.count(
+        "--source-tokens N",
+        "a language model is costed for a prompt of this length (default: half of --context)",
+    )
+    group.count("--output-tokens N", "and for so many new tokens (default: an eighth of --context)")
+
+
 def _common_arguments(arguments: options.Arguments) -> dict[str, Any]:
     """Those that `hwsim.sweep` and `hwsim.search` both take."""
     return {
         **options.picked(arguments, "model", "pair", "calibration", "beam", "batch", "technology"),
-        **options.picked(arguments, "testset", "source", "limit", "out", "overwrite", "scheduler"),
+        **options.picked(arguments, "testset", "source", "text", "examples", "limit", "context"),
+        **options.picked(arguments, "source_tokens", "output_tokens"),
+        **options.picked(arguments, "out", "overwrite", "scheduler"),
         "references": arguments.reference,
         "learning": options.learning_from(arguments),
     }

@@ -25,12 +25,10 @@ def register(commands: options.Commands) -> None:
         "sync or async, or sync_low or async_low for an active-low rst_n (default: sync)",
         default="sync",
     )
-    parser.count(
-        "--batch N", "compile the programs for N sentences at a time (default: 1)", default=1
-    )
+    parser.count("--batch N", "compile the programs for N inputs at a time (default: 1)", default=1)
     parser.count(
         "--beam N",
-        "compile the programs for N beam-search candidates a sentence (default: 1)",
+        "compile the programs for N beam-search candidates per translation (default: 1)",
         default=1,
     )
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import hwsim
 from hwsim.cli.exit_status import DONE, MISMATCH
-from hwsim.defaults import MODEL, WIDTHS
+from hwsim.defaults import MODEL, NEW_TOKENS, WIDTHS
 from hwsim.errors import InputError
 
 if TYPE_CHECKING:
@@ -98,7 +98,8 @@ def add_design_options(parser: Options, *, bits: bool = True, searched: bool = F
     group = parser.group(
         "design",
         "The number formats (the numerics) and the hardware (the machine). A width is written as "
-        "8, or as w4a8 for 4-bit weights and 8-bit activations. Options override the --design "
+        "8, as w4a8 for 4-bit weights and 8-bit activations, or as a microscaling format: mxint8, "
+        "mxint6 or mxint4. Options override the --design "
         "file, which overrides the defaults. A checkpoint, if there is one, fixes the numerics.",
     )
     if bits:
@@ -171,6 +172,7 @@ def typed_settings(arguments: Arguments, short_forms: tuple[str, ...]) -> dict[s
 def design_from(arguments: Arguments, checkpoint: Checkpoint | None = None) -> hwsim.Design:
     """The design that the options give. A checkpoint fixes the numerics."""
     from hwsim.design.file import Design, merge_settings, read_settings
+    from hwsim.design.numerics import FAMILY_SETTINGS
 
     settings = merge_settings(
         read_settings(arguments.design) if arguments.design else {},
@@ -179,14 +181,18 @@ def design_from(arguments: Arguments, checkpoint: Checkpoint | None = None) -> h
     if checkpoint is None:
         return Design().with_settings(settings)
     design = Design(checkpoint.numerics).with_settings(settings)
-    for key, fixed in vars(checkpoint.numerics).items():
-        if (asked := getattr(design.numerics, key)) != fixed:
+    # In a checkpoint, a family's setting that is not stated is off.
+    own, given = (
+        n.with_defaults(**FAMILY_SETTINGS) for n in (checkpoint.numerics, design.numerics)
+    )
+    for key, fixed in vars(own).items():
+        if (asked := getattr(given, key)) != fixed:
             has, wants = ("auto" if value is None else value for value in (fixed, asked))
             raise InputError(
                 f"the checkpoint was made with {key}={has}, not {wants}: "
                 "drop that setting, or make another checkpoint with hwsim quantize"
             )
-    return design
+    return Design(checkpoint.numerics, design.machine)
 
 
 def add_circuit_options(parser: Options, checkpoint_help: str) -> None:
@@ -216,13 +222,14 @@ def add_model_options(parser: Options, *, learning: bool = True) -> None:
     )
     group.add(
         "--pair PAIR",
-        "the source and target languages, as in en-de (default: the model's own)",
+        "a translation's source and target languages, as in en-de (default: the model's own)",
         type=str.lower,
     )
     group.path(
         "--calibration FILE",
-        "source text, one sentence a line, on which each tensor's range is measured; "
-        "never the test set (default: a built-in English sample)",
+        "text like the model's input, on which each tensor's range is measured: source "
+        "sentences, one a line, or a file like --text or --examples; never the test set "
+        "(default: a built-in English sample)",
     )
     if not learning:
         return
@@ -236,7 +243,7 @@ def add_model_options(parser: Options, *, learning: bool = True) -> None:
     group.add("--fine-tune", "train the weights too; implies --learn")
     group.count("--learn-steps N", "training steps for each design (default: 100)")
     for flag, purpose in (
-        ("--learn-text", "source text to learn from; may be repeated (default: --calibration)"),
+        ("--learn-text", "text to learn from; may be repeated (default: --calibration)"),
         ("--learn-targets", "each --learn-text translated, for --fine-tune (default: none)"),
     ):
         group.path(f"{flag} FILE", purpose, action="append")
@@ -264,25 +271,44 @@ def learning_from(arguments: Arguments) -> hwsim.Learning | None:
 
 
 def add_dataset_options(group: Options, flag: str, prefix: str, example: str) -> None:
-    """Add the two ways to give sentences with their translations: by name, or as files."""
+    """Add each task's ways to give a set of examples."""
     group.add(
-        f"{flag} NAME", f"a public set that sacreBLEU downloads, such as {example} (default: none)"
+        f"{flag} NAME",
+        f"for translation, a public set that sacreBLEU downloads, such as {example} "
+        "(default: none)",
     )
-    group.path(f"{prefix}source FILE", "your own sentences, one a line (default: none)")
+    group.path(f"{prefix}source FILE", "or your own sentences, one a line (default: none)")
     group.path(
         f"{prefix}reference FILE",
         "their correct translations, line for line; may be repeated (default: none)",
         action="append",
         default=[],
     )
+    group.path(f"{prefix}text FILE", "for a language model, plain text (default: none)")
+    group.path(
+        f"{prefix}examples FILE",
+        "for a classifier, a TSV or CSV file with a header, a label column, and one or two "
+        "columns of text (default: none)",
+    )
 
 
 def add_testset_options(parser: Options, description: str) -> None:
-    """Add the test set, and the beam with which it is translated."""
+    """Add the test set, and how it is run."""
     group = parser.group("test set", description)
     add_dataset_options(group, "--testset", "--", "wmt14/full")
-    group.count("--limit N", "use only the first N sentences (default: all)")
+    group.count("--limit N", "use only the first N sentences, windows or examples (default: all)")
+    group.count(
+        "--context N",
+        "the tokens in each window of --text (default: 1024, or the model's limit if that is less)",
+    )
     add_beam_option(group)
+
+
+def add_new_tokens_option(options: Options) -> None:
+    options.count(
+        "--max-new-tokens N",
+        f"the most tokens that a language model adds to a prompt (default: {NEW_TOKENS})",
+    )
 
 
 def add_beam_option(options: Options) -> None:
@@ -294,16 +320,15 @@ def add_beam_option(options: Options) -> None:
     )
 
 
-def add_cost_options(parser: Options) -> None:
+def add_cost_options(parser: Options) -> Options:
     group = parser.group("cost")
-    group.count(
-        "--batch N", "sentences that the accelerator translates together (default: 1)", default=1
-    )
+    group.count("--batch N", "inputs that the accelerator runs together (default: 1)", default=1)
     group.path(
         "--technology NAME|FILE",
         "the figures for energy and area: 45nm, sky130, asap7, or a technology file such "
         "as hwsim characterise writes (default: 45nm, with LPDDR4 DRAM)",
     )
+    return group
 
 
 def add_json_option(options: Options) -> None:
@@ -323,14 +348,17 @@ def print_json(content: dict[str, Any]) -> None:
     print(json.dumps(content, indent=2, ensure_ascii=False))
 
 
-def read_standard_input() -> list[str]:
+def read_standard_input(checkpoint: Checkpoint) -> list[str]:
+    """A prompt keeps its white space, and a classifier's pair its tab."""
     from hwsim import progress
     from hwsim.files import decode_text
-    from hwsim.files.corpus import split_lines
+    from hwsim.files.corpus import raw_lines, split_lines
 
     if sys.stdin is None:
         raise InputError("standard input is closed: give the text with < FILE")
     if sys.stdin.isatty():
-        progress.note("Type one sentence a line, and end with Ctrl-D.")
-    name = "standard input"
-    return split_lines(decode_text(sys.stdin.buffer, name), name)
+        progress.note("Type one input on each line, and end with Ctrl-D.")
+    name, split = "standard input", raw_lines
+    if checkpoint.architecture.task == "translation":
+        split = split_lines
+    return split(decode_text(sys.stdin.buffer, name), name)

@@ -49,8 +49,8 @@ def build_parser() -> tuple[_Parser, dict[str, _Parser]]:
     parser = _Parser(
         prog="hwsim",
         description="Co-design of Transformer accelerators. For each bit width, hwsim gives the "
-        "translation quality (BLEU), memory and energy, and verified Verilog. Start with hwsim "
-        "sweep. Each command has its own --help.",
+        "quality (BLEU, perplexity or accuracy), memory and energy, and verified Verilog. Start "
+        "with hwsim sweep. Each command has its own --help.",
         epilog="Exit status: 0 done, 1 a check found a mismatch, 2 bad usage or input, "
         "3 a needed program is missing, 4 hwsim or a tool crashed.",
     )

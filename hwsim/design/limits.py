@@ -12,9 +12,9 @@ MAX_BEAM = 64
 MAX_BATCH = 4096
 
 
-def check_count(what: str, count: int, most: int) -> None:
-    if not (isinstance(count, Integral) and 1 <= int(count) <= most):
-        raise InputError(f"{what} cannot be {count!r}: give 1 to {most}")
+def check_count(what: str, count: int, most: int, least: int = 1) -> None:
+    if not (isinstance(count, Integral) and least <= int(count) <= most):
+        raise InputError(f"{what} cannot be {count!r}: give {least} to {most}")
 
 
 def check_beam(beam: int) -> None:

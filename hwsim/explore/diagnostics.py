@@ -13,8 +13,6 @@ import torch
 from hwsim import progress
 from hwsim.backends.reference import executor, operations
 from hwsim.cache import cached_json, fingerprint
-from hwsim.design.limits import MAX_TOKENS
-from hwsim.explore.divergence import sample_examples
 from hwsim.ir import graph as g
 from hwsim.ir.checkpoint import Checkpoint
 from hwsim.ir.formats import Format, Tensor, signed_bits
@@ -23,6 +21,7 @@ from hwsim.models.loading import Model
 from hwsim.quantization.calibration.calibrate import prepare
 from hwsim.quantization.calibration.examples import calibration_examples
 from hwsim.results.records import DiagnosticsRecord, Products, Tensors
+from hwsim.tasks.registry import TASKS
 from hwsim.tasks.translation.tracing import TracedTensor
 
 SAMPLED_SENTENCES = 8
@@ -30,13 +29,13 @@ _MOST_SNR_DB = 200.0
 
 
 def diagnose(
-    model: Model, checkpoint: Checkpoint, sentences: Sequence[str], calibration: str | Path | None
+    model: Model, checkpoint: Checkpoint, sources: Sequence[Any], calibration: str | Path | None
 ) -> DiagnosticsRecord:
-    """Trace a seeded sample of the sentences through both models, under teacher forcing.
+    """Trace a few hundred tokens of the sources through both models, under teacher forcing.
 
     `calibration` is the checkpoint's own, since it decided the basis of each attention head.
     """
-    examples = sample_examples(model, sentences, SAMPLED_SENTENCES)
+    examples = TASKS[model.task].probe.excerpts(model, sources, SAMPLED_SENTENCES)
 
     def measure() -> dict[str, Any]:
         text = calibration_examples(model, calibration)
@@ -54,11 +53,11 @@ def _measure(
     graph = checkpoint.graph
     comparisons: dict[str, list[Any]] = defaultdict(list)
     sums: dict[str, list[Any]] = defaultdict(list)
-    for example in progress.track(examples, "diagnosing", "sentence"):
+    for example in progress.track(examples, "diagnosing", "example"):
         state = executor.trace(graph, *example)
         for node, result in forward.results([example]):
             op, tensor = graph.ops[node.name], state[node.name]
-            if not isinstance(op, g.Append):
+            if not isinstance(op, g.Append | g.First):
                 true = result.reshape(tensor.codes.shape).numpy()
                 comparisons[op.name].append(_compare(checkpoint, op, tensor, true))
             if isinstance(op, g.Product):
@@ -66,7 +65,7 @@ def _measure(
     tensors = [_health(graph.ops[name], np.array(rows)) for name, rows in comparisons.items()]
     products = [_use(graph, op, sums[op.name]) for op in graph.products]
     return DiagnosticsRecord(
-        sentences=len(examples), products=Products.of(products), tensors=Tensors.of(tensors)
+        examples=len(examples), products=Products.of(products), tensors=Tensors.of(tensors)
     )
 
 
@@ -111,8 +110,8 @@ def _use(graph: g.Graph, op: g.Product, rows: list[tuple[int, int, int]]) -> Sim
     return SimpleNamespace(
         name=op.name,
         accumulator_bits=op.accumulator_bits,
-        worst_case_bits=op.worst_case_bits(x, MAX_TOKENS),
-        provable_bits=op.provable_bits(x, MAX_TOKENS),
+        worst_case_bits=op.worst_case_bits(x, graph.max_tokens),
+        provable_bits=op.provable_bits(x, graph.max_tokens),
         observed_bits=signed_bits(min(least), max(greatest)),
         overflows=sum(overflows),
     )

@@ -1,14 +1,15 @@
 """Measures the float model and each design on one set of examples, and writes their files."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from operator import call
 from typing import Any
 
 from hwsim import progress
 from hwsim.cache import cached_json, fingerprint
-from hwsim.cost.counting.workload import Workload, schedule
+from hwsim.circuit.sizing import longest_dot_product
+from hwsim.cost.counting.workload import Workload
 from hwsim.cost.estimate import FLOAT_NUMERICS, Estimate, float32_cost, integer_cost
 from hwsim.design import Design, Machine
 from hwsim.explore.study import Study
@@ -35,7 +36,7 @@ class Experiment:
 
     @cached_property
     def float_workload(self) -> Workload:
-        return schedule(self._float_run.decoded, self.study.setup.batch)
+        return self.study.workload(self._float_run.decoded)
 
     def check_float(self) -> bool:
         """Say what float32 scores, and whether that is enough to compare designs by."""
@@ -50,6 +51,7 @@ class Experiment:
         return Scored(
             set=self.set,
             score=self.float_score,
+            examples=len(self.data.sources),
             capped=self._float_run.capped,
             machine=MachineRecord(**asdict(machine)),
             outputs=folder.FLOAT_OUTPUTS,
@@ -77,42 +79,49 @@ class Experiment:
     def cost(self, design: Design, checkpoint: Checkpoint) -> Estimate:
         """For the lengths that this checkpoint really decodes."""
         workload, banned = self.workload(checkpoint), checkpoint.generation.banned
-        return integer_cost(checkpoint.graph, design, workload, self.study.technology, banned)
+        built = replace(design, numerics=checkpoint.numerics)
+        return integer_cost(checkpoint.graph, built, workload, self.study.technology, banned)
 
     def workload(self, checkpoint: Checkpoint) -> Workload:
-        return schedule(self._run(checkpoint).decoded, self.study.setup.batch)
+        return self.study.workload(self._run(checkpoint).decoded)
 
     def trial(
         self, design: Design, checkpoint: Checkpoint, costs: Costs, kl: float, role: Role | None
     ) -> Trial:
         """It writes no file. Only a search gives a `role`."""
-        numerics = design.numerics
+        numerics, examples = checkpoint.numerics, len(self.data.sources)
+        _, longest_dot = longest_dot_product(checkpoint.graph)
         trial = Trial(
             name=self.study.name_of(design),
             set=self.set,
             **self.quality(checkpoint),
             capped=self._run(checkpoint).capped,
+            examples=examples,
+            float_score=self.float_score,
             kl=kl,
+            kl_examples=min(examples, self.study.task.probe.kl_examples),
             **costs.stated(),
             numerics={**asdict(numerics), "widths": dict(numerics.widths)},
-            machine=MachineRecord(**asdict(design.machine.fitted(numerics))),
+            machine=MachineRecord(**asdict(design.machine.fitted(numerics, longest_dot))),
         )
         if role is None:
             return trial
-        verdict = self.study.setup.goal.verdict(trial.interval)
+        verdict = self.study.setup.goal_at(self.float_score).verdict(trial.interval)
         return trial.replace(role=role, verdict=verdict, memory_bytes=costs.model_and_cache_bytes)
 
     def point(self, design: Design, role: Role | None) -> Point:
         """Everything about one design. Its files go into a folder of its own."""
         study, runner, sources = self.study, self.study.runner, self.data.sources
-        checkpoint = runner.quantize(design.numerics)
+        checkpoint = study.quantize(design.numerics)
+        built = replace(design, numerics=checkpoint.numerics)
+        # KL goes first, since the run can use what it has computed.
         steps: list[Callable[[], Any]] = [
-            partial(self._run, checkpoint),
             partial(runner.divergence, checkpoint, sources),
+            partial(self._run, checkpoint),
             partial(runner.diagnose, checkpoint, sources),
-            partial(runner.check_rtl, checkpoint, design),
+            partial(runner.check_rtl, checkpoint, built),
         ]
-        run, kl, diagnostics, verilog = runner.map(call, steps)
+        kl, run, diagnostics, verilog = runner.map(call, steps)
         estimate = self.cost(design, checkpoint)
         trial = self.trial(design, checkpoint, estimate.figures(), kl, role)
 
@@ -123,7 +132,7 @@ class Experiment:
         contents = {
             outputs_file: _as_lines(run.outputs),
             checkpoint_file: checkpoint.to_bytes(),
-            f"{own}/design.toml": design.to_toml(),
+            f"{own}/design.toml": built.to_toml(),
             timeline_file: estimate.timeline(),
             **{f"{own}/rtl/{name}": content for name, content in verilog.files.items()},
         }
@@ -133,10 +142,10 @@ class Experiment:
         beside = float32.model_dump(include={*records.FloatCosts.model_fields})
         return Point(
             **trial.stated(),
-            scheme=design.numerics.scheme,
-            weight_bits=design.numerics.weight_bits,
-            activation_bits=design.numerics.activation_bits,
-            residual_bits=design.numerics.residual_bits,
+            scheme=built.numerics.scheme,
+            weight_bits=built.numerics.weight_bits,
+            activation_bits=built.numerics.activation_bits,
+            residual_bits=built.numerics.residual_bits,
             accumulator_bits=max(diagnostics.products.accumulator_bits),
             **study.task.compare(self.data, self._float_run.outputs, run.outputs),
             overflows=sum(diagnostics.products.overflows),

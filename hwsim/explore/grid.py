@@ -53,7 +53,7 @@ def design_grid(
         Design().with_settings(merge_settings(base, width, settings, *varied))
         for *varied, width in product(*axes, widths)
     )
-    return list({design.name: design for design in designs}.values())
+    return list(dict.fromkeys(designs))
 
 
 def _listed(key: str, values: Values) -> list[Any]:

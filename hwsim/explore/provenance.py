@@ -4,15 +4,13 @@ import platform
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
-from sys import maxsize
 
 from hwsim import __version__
 from hwsim.cache import fingerprint
 from hwsim.files.corpus import read_lines
-from hwsim.quantization.calibration.text import calibration_text
 from hwsim.quantization.qat.options import Learning
 from hwsim.results.records import DataRecord, HashedFile, LearningRecord, Recipe
-from hwsim.tasks.task import TestSet
+from hwsim.tasks.task import Task, TestSet
 
 _TOOLS = ("amaranth", "cocotb", "numpy", "sacrebleu", "torch", "transformers")
 
@@ -23,15 +21,14 @@ def describe_tools() -> dict[str, str]:
 
 
 def describe_data(data: TestSet) -> DataRecord:
-    sha256 = fingerprint(data.sources, data.references)
-    return DataRecord(name=data.name, sha256=sha256, caveat=data.caveat)
+    return DataRecord(name=data.name, sha256=data.sha256, caveat=data.caveat)
 
 
-def describe_recipe(path: str | Path | None, learning: Learning | None, language: str) -> Recipe:
+def describe_recipe(path: str | Path | None, learning: Learning | None, task: Task) -> Recipe:
     """`path` is that of the text to calibrate on. Refuses text that cannot be used."""
     calibration = HashedFile(
         name="built-in calibration text" if path is None else Path(path).name,
-        sha256=fingerprint(calibration_text(path, language, maxsize)),
+        sha256=fingerprint(task.calibration_lines(path)),
     )
     if learning is None:
         return Recipe(calibration=calibration, learning=None)

@@ -43,24 +43,24 @@ class Runner:
     def quantize(self, numerics: Numerics) -> Checkpoint:
         return quantize(self.model, numerics, calibration=self.calibration, learning=self.learning)
 
-    def run_float(self, task: Task, sources: Sequence[str]) -> Run:
+    def run_float(self, task: Task, sources: Sequence[Any]) -> Run:
         return task.run_float(self.model, sources, None)
 
-    def run(self, task: Task, checkpoint: Checkpoint, sources: Sequence[str]) -> Run:
+    def run(self, task: Task, checkpoint: Checkpoint, sources: Sequence[Any]) -> Run:
         key = fingerprint(checkpoint.digest, sources, repr(task))
         return Run.joined(
             cached_json("outputs", key, lambda: self._runs(task, checkpoint, sources))
         )
 
-    def divergence(self, checkpoint: Checkpoint, sentences: Sequence[str]) -> float:
-        return divergence(self.model, checkpoint, sentences)
+    def divergence(self, checkpoint: Checkpoint, sources: Sequence[Any]) -> float:
+        return divergence(self.model, checkpoint, sources)
 
-    def diagnose(self, checkpoint: Checkpoint, sentences: Sequence[str]) -> DiagnosticsRecord:
-        return diagnose(self.model, checkpoint, sentences, self.calibration)
+    def diagnose(self, checkpoint: Checkpoint, sources: Sequence[Any]) -> DiagnosticsRecord:
+        return diagnose(self.model, checkpoint, sources, self.calibration)
 
     def check_rtl(self, checkpoint: Checkpoint, design: Design) -> rtl_check.CheckedVerilog:
         return rtl_check.generate_and_check(design, checkpoint)
 
-    def _runs(self, task: Task, checkpoint: Checkpoint, sources: Sequence[str]) -> list[Run]:
+    def _runs(self, task: Task, checkpoint: Checkpoint, sources: Sequence[Any]) -> list[Run]:
         """Those of consecutive shards of the sources. On one machine there is only one."""
         return [task.run(checkpoint, sources, "fast")]

@@ -7,31 +7,33 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
+from itertools import chain
 from pathlib import Path
-from sys import maxsize
 from typing import TYPE_CHECKING, Any
 
 from hwsim import progress
+from hwsim.cost.counting.workload import Workload, schedule
 from hwsim.cost.estimate import check_fit
 from hwsim.cost.technologies.loading import Technology, load_technology
 from hwsim.design import Design, Machine, Numerics
 from hwsim.design.limits import check_batch
+from hwsim.design.numerics import FAMILY_SETTINGS
 from hwsim.eda.simulators import require_simulator
 from hwsim.explore import provenance
 from hwsim.files import OutputFolder
-from hwsim.quantization.calibration.text import calibration_text
 from hwsim.report.recommendation import progress_line
 from hwsim.report.rendering import render
 from hwsim.results import folder
 from hwsim.results.merging import incompatibility, merge, with_warnings
 from hwsim.results.records import FORMAT, Question, Recipe, Results, Role, Setup, TechnologyRecord
-from hwsim.tasks.task import Task, TestSet, leaked
+from hwsim.tasks.task import Decoded, Task, TestSet, leaked
 
 if TYPE_CHECKING:
     from hwsim.explore.experiment import Experiment
     from hwsim.explore.runner import Runner
+    from hwsim.ir.checkpoint import Checkpoint
     from hwsim.ir.graph import Graph
     from hwsim.models.loading import Model
     from hwsim.quantization.qat.options import Learning
@@ -48,7 +50,7 @@ class Study:
     technology: Technology
     setup: Setup
     recipe: Recipe
-    # How many of the test set's examples the quantizer sees.
+    # How many of the test set's lines the quantizer sees.
     leaked: int
     out: OutputFolder
     # The results of an earlier sweep into that folder, whose points are kept.
@@ -56,7 +58,18 @@ class Study:
     results: Results = field(init=False)
 
     def name_of(self, design: Design) -> str:
-        return _point_name(design, self.runner.learning)
+        """From the design as the user gave it, so `--bits 8` has one name for every family."""
+        return _point_name(design, self.runner.model, self.runner.learning)
+
+    def filled(self, numerics: Numerics) -> Numerics:
+        return _filled(numerics, self.task, self.runner.model)
+
+    def quantize(self, numerics: Numerics) -> Checkpoint:
+        return self.runner.quantize(self.filled(numerics))
+
+    def workload(self, decoded: list[Decoded]) -> Workload:
+        batch = self.setup.batch
+        return schedule(self.task.costed(decoded, batch), batch, self.task.name)
 
     def begin(self, experiment: Experiment, machine: Machine, **more: Any) -> None:
         """Start results.json with float32 on `machine`, and with any `more` of its fields."""
@@ -75,7 +88,7 @@ class Study:
         points = self.runner.map(lambda design: experiment.point(design, roles[design]), roles)
         for number, point in enumerate(points, start=1):
             self.save(merge(self.results, self.results.replace(points=[point])))
-            progress.note(f"[{number}/{len(roles)}] {progress_line(point, self.setup.goal)}")
+            progress.note(f"[{number}/{len(roles)}] {progress_line(point, self.results.goal)}")
 
     def save(self, results: Results) -> None:
         self.results = with_warnings(results)
@@ -104,15 +117,19 @@ def open_study(
     """
     check_batch(batch)
     prices = load_technology(technology)
-    recipe = provenance.describe_recipe(calibration, learning, task.language)
+    recipe = provenance.describe_recipe(calibration, learning, task)
     require_simulator()
     with folder.open_folder(out) as output:
         from hwsim.explore.cluster.runner import open_runner
+        from hwsim.models.loading import check_model, load_model
         from hwsim.quantization.shape_only import shape_only_graph
 
-        loaded = task.load_model(model)
-        _check_designs(partial(shape_only_graph, model), designs, batch, task.beam)
-        seen = _checked_texts(loaded, data, calibration, learning, task.language)
+        check_model(model, task.pair)
+        progress.note(f"Loading {model}")
+        loaded = load_model(model, task.pair)
+        filled = [replace(d, numerics=_filled(d.numerics, task, loaded)) for d in designs]
+        _check_designs(partial(shape_only_graph, model), filled, batch, task.beam)
+        task.check_texts(loaded, data, calibration, learning)
         setup = Setup(
             format=FORMAT,
             task=task.name,
@@ -121,27 +138,26 @@ def open_study(
             model_sha256=loaded.digest,
             parameters=loaded.parameters,
             testset=provenance.describe_data(data),
-            sentences=len(data.sources),
-            unknown_tokens=sum(loaded.tokenizer.count_unknown(data.sources)),
+            examples=len(data.sources),
             beam=task.beam,
             batch=batch,
             technology=TechnologyRecord(**prices.to_dict()),
             tools=provenance.describe_tools(),
             **task.describe(loaded, data),
         )
-        names = [_point_name(design, learning) for design in designs]
+        names = [_point_name(design, loaded, learning) for design in designs]
         if question:
             setup.search = question
             # Which points a search will write is not known yet.
-            names = [path.name for path in output.root.glob(f"{folder.POINTS}/w*/")]
+            names = [path.name for path in output.root.glob(f"{folder.POINTS}/[wm]*/")]
         # A search may calibrate on its development set.
         is_test_set = not question or question.development != setup.testset
-        shared = leaked(data.sources, seen) if is_test_set else 0
+        texts = (calibration, *(learning.text if learning else ()))
+        shared = leaked(data, chain(*map(task.calibration_lines, texts))) if is_test_set else 0
         if shared:
             progress.note(
-                f"warning: {shared} of the {len(data.sources)} test {task.example_noun}s are also "
-                "in the text to calibrate or learn on, which flatters the scores; "
-                "keep the two apart"
+                f"warning: {shared} of the {len(data.lines)} lines of the test set are also in "
+                "the text to calibrate or learn on, which flatters the scores; keep the two apart"
             )
         objection = partial(_objection, setup=setup, names=names, recipe=recipe)
         earlier = folder.earlier_results(output, overwrite, objection)
@@ -156,8 +172,20 @@ def open_study(
         render(study.results, output)
 
 
-def _point_name(design: Design, learning: Learning | None) -> str:
-    return design.name + (learning.suffix if learning else "")
+def _point_name(design: Design, model: Model, learning: Learning | None) -> str:
+    from hwsim.quantization.recipes import for_model
+
+    unset: dict[str, Any] = dict.fromkeys(FAMILY_SETTINGS)
+    family = for_model(replace(design.numerics, **unset), model)
+    name = "-".join(filter(None, (design.numerics.name_beside(family), design.machine.name)))
+    return name + (learning.suffix if learning else "")
+
+
+def _filled(numerics: Numerics, task: Task, model: Model) -> Numerics:
+    """With what the task needs, and the defaults of the model's family."""
+    from hwsim.quantization.recipes import for_model
+
+    return for_model(task.fitted(numerics), model)
 
 
 def _check_designs(
@@ -171,29 +199,12 @@ def _check_designs(
                 check_fit(graph, design, batch, beam)
 
 
-def _checked_texts(
-    model: Model,
-    data: TestSet,
-    calibration: str | Path | None,
-    learning: Learning | None,
-    language: str,
-) -> list[str]:
-    """Refuse a line that is too long, and return every line that the quantizer may see."""
-    from hwsim.quantization.calibration.examples import calibration_sentences
-    from hwsim.quantization.qat.distillation import choose_text
-
-    seen = calibration_text(calibration, language, maxsize)
-    used = [*data.sources, *calibration_sentences(model, calibration)]
-    if learning:
-        used += [source for source, _ in choose_text(learning, seen)]
-        seen = [*seen, *(source for source, _ in learning.pairs())]
-    model.tokenize(used)
-    return seen
-
-
 def _objection(old: Results, setup: Setup, names: Sequence[str], recipe: Recipe) -> str | None:
     """Why a run cannot go on in a folder that holds `old`, if it cannot."""
     if bool(old.search) != bool(setup.search):
         return "a search's recommendation" if old.search else "a sweep's points"
     replaced = [point.name for point in old.points] if setup.search else names
-    return incompatibility(old, setup, dict.fromkeys(replaced, recipe))
+    reason = incompatibility(old, setup, dict.fromkeys(replaced, recipe))
+    if not reason and old.examples != setup.examples:
+        return "another --limit, which hwsim report can join to those of another folder"
+    return reason

@@ -12,7 +12,7 @@ from hwsim.explore.study import open_study
 from hwsim.quantization.qat.options import Learning
 from hwsim.report.notebook import ResultsDict
 from hwsim.tasks.registry import task_of
-from hwsim.tasks.task import DataOptions
+from hwsim.tasks.task import DataOptions, Settings
 
 
 def sweep(
@@ -26,11 +26,16 @@ def sweep(
     testset: str | None = None,
     source: str | Path | None = None,
     references: Sequence[str | Path] | str | Path = (),
+    text: str | Path | None = None,
+    examples: str | Path | None = None,
     limit: int | None = None,
+    context: int | None = None,
     calibration: str | Path | None = None,
     learning: Learning | None = None,
     beam: int = 1,
     batch: int = 1,
+    source_tokens: int | None = None,
+    output_tokens: int | None = None,
     technology: str | Path | None = None,
     out: str | Path = defaults.SWEEP_FOLDER,
     overwrite: bool = False,
@@ -38,19 +43,22 @@ def sweep(
 ) -> ResultsDict:
     """Measure each design of a grid, check its RTL, and write the report into `out`.
 
-    `pair` is the model's own by default.
-
     The grid starts from `design`. Each width in `bits` overrides that, then `settings`, then each
-    combination of the values in `vary`. The test set is sacreBLEU's `testset`, or `source` and
-    `references`, or else the built-in sample. Points that an earlier sweep of the same model and
-    data left in `out` are kept. A failed RTL check is not raised: see `.mismatched`.
+    combination of the values in `vary`. Points that an earlier sweep of the same model and data
+    left in `out` are kept. A failed RTL check is not raised: see `.mismatched`.
+
+    The task follows from the model. A translation model takes sacreBLEU's `testset`, or `source`
+    and `references`; `pair` is its own by default. A language model takes `text`, in windows of
+    `context` tokens, and is costed for `output_tokens` after a prompt of `source_tokens`. Without
+    data, both use a built-in sample. A classifier takes `examples`.
 
     `scheduler` is the address of a Dask scheduler, or a `distributed.Client`, whose workers then
     do the work.
     """
     designs = design_grid(design, bits, settings or {}, vary or {})
-    task = task_of(model, pair, beam)
-    data = task.load_data(DataOptions(testset, source, references), limit)
+    options = DataOptions(testset, source, references, text, examples)
+    task = task_of(model, Settings(pair, beam, context, source_tokens, output_tokens), options)
+    data = task.load_data(options, limit)
     with open_study(
         model,
         task,
@@ -67,8 +75,9 @@ def sweep(
         experiment = Experiment(study, data)
         experiment.check_float()
         study.begin(experiment, designs[0].machine)
-        study.record(experiment, dict.fromkeys(designs))
-    swept = set(map(study.name_of, designs))
+        # A setting that is stated at this model's default gives the same point as none.
+        swept = {study.name_of(design): design for design in designs}
+        study.record(experiment, dict.fromkeys(swept.values()))
     if kept := [point.name for point in study.results.points if point.name not in swept]:
         progress.note(f"Kept from an earlier sweep in this folder: {', '.join(kept)}")
     return ResultsDict.of(study.results)

@@ -19,11 +19,8 @@ def read_lines(path: FilePath) -> list[str]:
     return split_lines(read_text(path), str(path))
 
 
-def split_lines(text: str, name: str) -> list[str]:
-    """The sentences in `text`, with single spaces between words. `name` is for messages.
-
-    Blank lines stay in place, so that parallel files stay aligned.
-    """
+def raw_lines(text: str, name: str) -> list[str]:
+    """The lines of `text` without their ends, and otherwise as typed. `name` is for messages."""
     # Not str.splitlines(): it also breaks at U+0085 and U+2028, which corpora have in sentences.
     line_end = "\n" if "\n" in text else "\r"
     if text.count(line_end, 0, -1) >= MAX_LINES:
@@ -33,7 +30,15 @@ def split_lines(text: str, name: str) -> list[str]:
         lines.pop()
     check_lines(lines, name)
     # Joining files with `cat` leaves their byte-order marks in the middle.
-    sentences = [" ".join(line.replace("\ufeff", "").split()) for line in lines]
+    return [line.rstrip("\r").replace("\ufeff", "") for line in lines]
+
+
+def split_lines(text: str, name: str) -> list[str]:
+    """The sentences in `text`, with single spaces between words. `name` is for messages.
+
+    Blank lines stay in place, so that parallel files stay aligned.
+    """
+    sentences = [" ".join(line.split()) for line in raw_lines(text, name)]
     if _MARKUP.match(next(filter(None, sentences), "")):
         raise InputError(
             f"{name} is SGML or XML, not plain text; extract its segments, one sentence a line"

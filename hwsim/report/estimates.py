@@ -12,6 +12,7 @@ from hwsim.report.terminal import POINT_NAMES, cost_tables, explained
 from hwsim.results.costs import Costs, EstimateRecord, Part, Row
 from hwsim.results.folder import TIMELINE, to_json
 from hwsim.results.warnings import cut_off
+from hwsim.tasks.registry import TASKS
 
 _ROOFLINE = "roofline"
 _PART_TERMS = {
@@ -46,7 +47,12 @@ def as_text(record: EstimateRecord, out: str | Path | None = None) -> str:
             f"{Path(out, TIMELINE)}: open it at ui.perfetto.dev."
         )
     limits = "\n".join(notes.bottlenecks(record.points))
-    tables_and_notes = [*cost_tables(_rows(record)), *parts, totals, *_notes(record)]
+    tables_and_notes = [
+        *cost_tables(_rows(record), TASKS[record.task].wording.unit),
+        *parts,
+        totals,
+        *_notes(record),
+    ]
     return "\n\n".join([heading, *tables_and_notes, views, limits])
 
 
@@ -67,7 +73,9 @@ def _parts(record: EstimateRecord, by: str) -> tables.Table:
 
 def as_markdown(record: EstimateRecord) -> str:
     rows = _rows(record)
-    shown = [tables.build(each, rows) for each in (tables.COSTS, tables.speed(rows), tables.CHIP)]
+    unit = TASKS[record.task].wording.unit
+    columns = tables.costs(unit), tables.speed(rows, unit), tables.chip(unit)
+    shown = [tables.build(each, rows) for each in columns]
     limits = notes.bottlenecks(record.points)
     return exports.markdown(_subject(record), *shown, *limits, *_notes(record))
 

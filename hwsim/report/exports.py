@@ -15,8 +15,8 @@ from hwsim.results.records import Results
 from hwsim.results.warnings import warnings
 
 _FLATTENED = (
-    *("encoder", "decoder", "bottleneck", "rtl_check"),
-    *("numerics", "machine", "calibration"),
+    *("encoder", "prefill", "decoder", "classifier"),
+    *("bottleneck", "rtl_check", "numerics", "machine", "calibration"),
 )
 
 
@@ -30,7 +30,10 @@ def markdown(*blocks: str | Table) -> str:
 
 def as_markdown(results: Results) -> str:
     rows = with_float(results)
-    columns = tables.summary(results.metric), tables.CHIP, tables.speed(rows)
+    unit = results.wording.unit
+    columns = [tables.summary(results), tables.chip(unit), tables.speed(rows, unit)]
+    if results.context:
+        columns.insert(1, tables.generation(results))
     shown: list[str | Table] = [*(build(each, rows) for each in columns), *bottlenecks(rows)]
     warned = (f"Warning: {warning}" for warning in warnings(results))
     return markdown(recommendation(results), *warned, subject(results), *shown, *notes(results))
@@ -50,7 +53,7 @@ def as_csv(results: Results) -> str:
                 cells.update({f"{key}.{inner}": item for inner, item in (value or {}).items()})
             elif key != "label":
                 cells[key] = value
-        cells.update(model=results.model, pair=results.pair)
+        cells.update(model=results.model, pair=results.pair, context=results.context)
         cells.update(testset=results.testset.name, caveat=results.testset.caveat)
         cells.update(warnings=warned)
         return {key: _cell(v) for key, v in cells.items() if isinstance(v, int | float | str)}

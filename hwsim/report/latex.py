@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from hwsim.report.notes import notes, subject
 from hwsim.report.points import with_float
-from hwsim.report.tables import Column, build
+from hwsim.report.tables import TIMES, Column, build
 from hwsim.results.records import Results
 from hwsim.results.warnings import notices, warnings
 
@@ -15,7 +15,7 @@ _NAME_CHARACTERS = 14
 _SYMBOLS = str.maketrans(
     {
         **{symbol: "\\" + symbol for symbol in "#%_"},
-        **{"Δ": r"$\Delta$", "µ": r"$\mu$", "²": "$^2$", "…": r"\ldots{}"},
+        **{"Δ": r"$\Delta$", "µ": r"$\mu$", "²": "$^2$", "…": r"\ldots{}", TIMES: r"$\times$"},
     }
 )
 

@@ -24,20 +24,45 @@ def decoding(beam: int) -> str:
 
 def subject(results: Results, development: bool = False) -> str:
     """What the points were measured on, or else a search's trials, in one line."""
-    name, count = results.testset.name, results.sentences
+    name, count = results.testset.name, results.examples
     if results.search and development:
-        name, count = results.search.development.name, results.search.development.sentences
+        name, count = results.search.development.name, results.search.development.examples
     if development or results.float32.set == "development":
         name = f"development set {name}"
     elif results.search:
         name = f"test set {name}"
-    data = f"{name} ({counted(count, results.task_type.example_noun)})"
-    return ", ".join(filter(None, (results.model, results.pair, data, decoding(results.beam))))
+    size = counted(count, results.wording.example)
+    if results.context:
+        size += f" of {results.context:,} tokens"
+    if results.fewest_examples < count and not development:
+        size += f", and for some points as few as the first {results.fewest_examples:,}"
+    if results.translates:
+        return f"{results.model}, {results.pair}, {name} ({size}), {decoding(results.beam)}"
+    return f"{results.model}, {name} ({size})"
 
 
 def caption(results: Results) -> str:
     """The subject and the warnings, for a figure, which will be shown away from the page."""
     return ". ".join([subject(results), *(notice.headline for notice in notices(results))])
+
+
+def workload_note(results: Results) -> str:
+    """What the costs are those of."""
+    meaning = results.wording.unit_meaning
+    if results.source_tokens and results.output_tokens:
+        prompt, new = (counted(n, "token") for n in (results.source_tokens, results.output_tokens))
+        return f"The costs are those of generating {new} after a prompt of {prompt}. {meaning}"
+    return meaning
+
+
+def kl_note(results: Results) -> str | None:
+    """Older results do not say on how many examples KL was measured."""
+    counts = sorted({point.kl_examples for point in results.points if point.kl_examples})
+    if not counts:
+        return None
+    fewest = f"{counts[0]:,} to " if len(counts) > 1 else ""
+    drawn = "evenly spread" if results.context else "drawn with a fixed seed"
+    return f"KL is measured on {fewest}{counted(counts[-1], results.wording.example)}, {drawn}."
 
 
 def cost_note(points: Iterable[Row], batch: int, technology: str) -> str:
@@ -83,14 +108,16 @@ def notes(results: Results) -> list[str]:
     lines = [
         results.testset.caveat,
         results.bleu_signature and f"sacreBLEU settings: {results.bleu_signature}",
-        f"Cut off: the {results.task_type.outputs_noun} that reached the length limit.",
+        results.translates and "Cut off: the translations that reached the length limit.",
+        kl_note(results),
+        workload_note(results),
         cost_note(points, results.batch, technology.name),
         *(f"{part} figures: {source}." for part, source in sources(technology).items()),
         chip_note(points),
         machine_note(with_float(results)),
         *(f"{short} is {name}." for name, short in short_names(results).items() if name in names),
     ]
-    return list(filter(None, lines))
+    return [line for line in lines if isinstance(line, str)]
 
 
 def distinct(rows: Iterable[Row], key: str) -> str:

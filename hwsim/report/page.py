@@ -17,7 +17,6 @@ from hwsim.report.recommendation import recommendation, recommended
 from hwsim.report.tables import Table, build
 from hwsim.results.records import Point, Results, Search, TechnologyRecord, Trial
 from hwsim.results.warnings import notices
-from hwsim.tasks.metric import Metric
 
 
 class Phrase(NamedTuple):
@@ -28,14 +27,16 @@ class Phrase(NamedTuple):
 def as_html(results: Results, drawings: Mapping[str, Drawing]) -> str:
     environment = templates(__package__)
     environment.filters.update(figure=tables.figure, grouped="{:,}".format, counted=counted)
-    rows, points, metric = with_float(results), in_order(results), results.metric
+    rows, points, unit = with_float(results), in_order(results), results.wording.unit
     return environment.get_template("report.html").render(
         results=results,
         points=points,
         search=results.search,
         search_tables=results.search and _search_tables(results, results.search),
-        metric=metric,
-        task=results.task_type,
+        metric=results.metric,
+        words=results.wording,
+        workload=notes.workload_note(results),
+        kl_note=notes.kl_note(results),
         recommendation=recommendation(results),
         notices=notices(results),
         best=recommended(results),
@@ -46,17 +47,18 @@ def as_html(results: Results, drawings: Mapping[str, Drawing]) -> str:
         sources=notes.sources(results.technology),
         short_names=short_names(results),
         figures={
-            name: _figure(drawing, trials(results) if name == "trials" else points, metric)
+            name: _figure(drawing, trials(results) if name == "trials" else points, results)
             for name, drawing in drawings.items()
         },
         compared=compared,
         failed=[point for point in points if not point.rtl_check.passed],
-        summary=build(tables.summary(metric), rows),
-        quality=build(tables.quality(metric), rows),
+        summary=build(tables.summary(results), rows),
+        quality=build(tables.quality(results), rows),
         memory=build(tables.MEMORY, rows),
         energy=build(tables.ENERGY, rows),
-        speed=build(tables.speed(rows), rows),
-        chip=build(tables.CHIP, rows),
+        speed=build(tables.speed(rows, unit), rows),
+        chip=build(tables.chip(unit), rows),
+        generation=build(tables.generation(results), rows),
         datapath=build(tables.DATAPATH, points),
         accumulators=build([tables.NAME, *tables.PRODUCTS[1:]], map(_widest, points)),
         products={p.label: build(tables.PRODUCTS, p.diagnostics.products.rows()) for p in points},
@@ -79,7 +81,7 @@ def compared(first: str, second: str) -> tuple[list[Phrase], list[Phrase]]:
     return old, new
 
 
-def _figure(drawing: Drawing, points: Sequence[Trial], metric: Metric) -> dict[str, Any]:
+def _figure(drawing: Drawing, points: Sequence[Trial], results: Results) -> dict[str, Any]:
     """The SVG as an element of the page, and the details to show over each of its spots."""
     svg = drawing.files["svg"].decode()
     # matplotlib has escaped all text. Its groups have the same ids in every figure.
@@ -87,7 +89,7 @@ def _figure(drawing: Drawing, points: Sequence[Trial], metric: Metric) -> dict[s
     svg = re.sub(r"\n +", "\n", svg[svg.index("<svg") :])
     by_name = {point.name: point for point in points}
     spots = [
-        (spot, build(tables.details(metric), map(by_name.__getitem__, spot.names)).transposed())
+        (spot, build(tables.details(results), map(by_name.__getitem__, spot.names)).transposed())
         for spot in drawing.spots
     ]
     return {"svg": Markup(svg), "spots": spots}
@@ -102,7 +104,7 @@ def _search_tables(results: Results, search: Search) -> dict[str, Any]:
     ]
     return {
         "held": _shown(search.held),
-        "trials": build(tables.trials(results.metric), trials(results)),
+        "trials": build(tables.trials(results), trials(results)),
         "internal_widths": build(tables.INTERNAL_WIDTHS, search.internal_widths),
         "kl": Table(["Layer", "Chosen", *found.widths], rows),
     }

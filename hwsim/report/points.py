@@ -1,10 +1,12 @@
 """The points of a run: their order, their short names, and which of them no other beats."""
 
+import re
 from collections.abc import Callable, Sequence
 from itertools import chain
 from operator import attrgetter
 from typing import TypeVar
 
+from hwsim.design.limits import MAX_CONTEXT
 from hwsim.results.costs import Row
 from hwsim.results.records import Point, Results, Trial
 from hwsim.results.warnings import failure_in
@@ -18,9 +20,9 @@ AnyTrial = TypeVar("AnyTrial", bound=Trial)
 def family(point: Point) -> str:
     """What the points that differ only in width have in common, such as `uniform a8 learned`."""
     weight_bits, activation_bits = point.weight_bits, point.activation_bits
-    rest = point.name.removeprefix(f"w{weight_bits}a{activation_bits}").split("-")
+    rest = re.sub(r"^(mx)?w\d+a\d+|^mxint\d+", "", point.name).split("-")
     activations = f"a{activation_bits}" if weight_bits != activation_bits else ""
-    words = [point.scheme, activations, *rest]
+    words = ["MX" if point.numerics.get("microscaling") else point.scheme, activations, *rest]
     return " ".join(dict.fromkeys(filter(None, words)))
 
 
@@ -58,6 +60,12 @@ def short_names(results: Results) -> dict[str, str]:
         fits = len(brief) <= LONGEST_LABEL and not results.search
         short[name] = brief if fits else f"{head} #{number}"
     return short
+
+
+def context_lengths(results: Results) -> list[int]:
+    """Those at which a language model's KV cache is shown, up to the longest that it can read."""
+    longest = min(results.model_max_context or 0, MAX_CONTEXT)
+    return sorted({longest // 16, longest // 4, longest, results.context or 0} - {0})
 
 
 def pareto_front(

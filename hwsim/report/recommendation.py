@@ -11,8 +11,6 @@ from hwsim.results.records import Point, Results, Trial
 from hwsim.results.warnings import failure_in
 from hwsim.tasks.metric import Metric
 
-# A handful of examples may all come out as in float32, which gives an interval of no width.
-FEWEST_EXAMPLES = 100
 UNFINISHED = "The search has not finished: run the same command again."
 _FAILED = "No design is recommended, because float32 itself has failed at the task."
 _VERDICTS = {
@@ -31,8 +29,8 @@ def recommended(results: Results) -> Point | None:
         return next((point for point in points if point.name == results.chosen), None)
     if _objection(results):
         return None
-    sound = [p for p in points if p.rtl_check.passed and goal.verdict(p.interval) == "met"]
-    return min(sound, key=goal.amount, default=None)
+    met = [point for point in _eligible(results) if goal.verdict(point.interval) == "met"]
+    return min(met, key=goal.amount, default=None)
 
 
 def recommendation(results: Results) -> str:
@@ -45,8 +43,7 @@ def recommendation(results: Results) -> str:
     best, goal, metric = recommended(results), results.goal, results.metric
     budget, testset = f"{goal.max_loss:g} {metric.name}", results.testset.name
     if best is None:
-        sound = [point for point in in_order(results) if point.rtl_check.passed]
-        nearest = min(sound, key=lambda point: max(map(metric.loss, point.interval)))
+        nearest = min(_eligible(results), key=lambda point: max(map(metric.loss, point.interval)))
         return (
             f"No design is recommended: none that passed its RTL check is shown to lose at most "
             f"{budget} on {testset}, and the nearest, {nearest.label}, changes it by "
@@ -68,19 +65,22 @@ def for_choice(results: Results, chosen: Point, baseline: Point) -> str:
         doubts.append("its Verilog differs from the golden model")
     if excess(chosen, goal.limits):
         doubts.append("its latency there is over the limit")
-    if results.sentences < FEWEST_EXAMPLES:
-        doubts.append(f"a set of {results.sentences} is too small to rely on")
+    if results.examples < results.task_type.fewest_examples:
+        doubts.append(f"a set of {results.examples} is too small to rely on")
     verdict, where = goal.verdict(chosen.interval), results.testset.name
     if chosen.set != "test":
         where += ", the set that it was chosen on,"
     opening = "The search chose" if doubts or verdict == "failed" else "Build"
     ending = f"; but {', and '.join(doubts)}." if doubts else "."
     lanes = f"{counted(chosen.lanes, 'lane')}, " if chosen.lanes else ""
+    block = chosen.numerics.get("weight_block")
+    blocks = f", in blocks of {block}" if block else ""
     return (
         f"{opening} a {machine.rows}x{machine.columns} array of "
         f"{machine.max_weight_bits}x{machine.max_activation_bits}-bit multipliers with {lanes}"
         f"{machine.sram_kib:,} KiB of SRAM and a {machine.bus_bits}-bit bus, for weights of "
-        f"{32 / chosen.ideal_compression:.1f} bits on average: it needs {_amount(chosen, goal)}, "
+        f"{32 / chosen.ideal_compression:.1f} bits on average{blocks}: "
+        f"it needs {_amount(chosen, goal)}, "
         f"{goal.amount(chosen) / goal.amount(baseline):.2f} of the {goal.objective.noun} of "
         f"unified {baseline.weight_bits} bits, and on {where} it changes {metric.name} by "
         f"{_change(chosen, metric)}, which {_VERDICTS[verdict].format(goal.max_loss)}{ending}"
@@ -94,7 +94,7 @@ def for_no_choice(results: Results, trials: Sequence[Trial]) -> str:
     if results.search and results.search.development.caveat:
         return (
             "No design is recommended, because the built-in sample is model-written and too small "
-            "to decide on: give --devset, or --dev-source and --dev-reference."
+            f"to decide on: give {results.wording.development_options}."
         )
     goal, metric = results.goal, results.metric
     if within := [trial for trial in trials if not excess(trial, goal.limits)]:
@@ -124,13 +124,19 @@ def progress_line(row: Trial, goal: Goal) -> str:
     return line
 
 
+def _eligible(results: Results) -> list[Point]:
+    """The points that passed their RTL check, and were scored on enough examples."""
+    fewest = results.task_type.fewest_examples
+    return [p for p in in_order(results) if p.rtl_check.passed and results.examples_of(p) >= fewest]
+
+
 def _objection(results: Results) -> str | None:
     if results.testset.caveat:
         return "the built-in sample is too small to decide on: sweep a real test set"
-    if results.sentences < FEWEST_EXAMPLES:
-        examples = f"{FEWEST_EXAMPLES} {results.task_type.example_noun}s"
+    if results.examples < (fewest := results.task_type.fewest_examples):
+        examples = counted(fewest, results.wording.example)
         return f"deciding takes at least {examples}: sweep a larger test set"
-    if not any(point.rtl_check.passed for point in results.points):
+    if not _eligible(results):
         return "none has passed its RTL check"
     return None
 

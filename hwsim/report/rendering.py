@@ -21,6 +21,7 @@ def write_report(
 
     It writes no sentence, checkpoint or Verilog, so `out` can be published as it is. Only results
     that are rendered in their own folder keep their paths, and the sentences that changed most.
+    A language model's results may differ in their `limit`.
     """
     paths = list(
         map(folder.results_file, [results] if isinstance(results, str | Path) else results)
@@ -61,8 +62,8 @@ def render(results: Results, output: OutputFolder) -> None:
 
     output.write(folder.CSV, exports.as_csv(results))
     output.write(folder.MARKDOWN, exports.as_markdown(results))
-    output.write(folder.LATEX, as_latex(results, tables.summary(results.metric)))
-    output.write(folder.CHIP_LATEX, as_latex(results, tables.CHIP))
+    output.write(folder.LATEX, as_latex(results, tables.summary(results)))
+    output.write(folder.CHIP_LATEX, as_latex(results, tables.chip(results.wording.unit)))
     drawings = draw_all(results)
     for name, drawing in drawings.items():
         for suffix, content in drawing.files.items():

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from tabulate import tabulate
 
+from hwsim.report.points import context_lengths
 from hwsim.results.costs import Row
-from hwsim.results.records import Point
-from hwsim.tasks.metric import Metric
+from hwsim.results.records import Point, Results, Trial
 
 # A header, and what gives a row's cell. That is empty if the row has no such figure.
 Column = tuple[str, Callable[[Any], str]]
@@ -75,13 +75,47 @@ def _kl(header: str, key: str) -> Column:
     return _column(header, key, lambda kl: figure(kl, 2))
 
 
-def _scores(metric: Metric) -> list[Column]:
+def _scores(results: Results) -> list[Column]:
+    metric, columns = results.metric, []
+    if results.context:
+        columns.append(_fixed("Windows", "examples", ","))
+    columns.append(_column(metric.title, "score", metric.text))
+    if results.fewest_examples < results.examples:
+        columns.append(_column("Its float32", "float_score", metric.text))
+    columns.append(_column(f"Δ{metric.name}", "delta", metric.delta_text))
+    if metric.is_relative:
+        columns.append(("Change", _relative_change))
+    interval = _column("95% interval", "interval", lambda ends: metric.delta_text(*ends))
     return [
-        _column(metric.name, "score", metric.text),
-        _column(f"Δ{metric.name}", "delta", metric.delta_text),
-        _column("95% interval", "interval", lambda ends: metric.delta_text(*ends)),
+        *columns,
+        interval,
         _column("Budget", "verdict"),
+        _fixed("Agreement", "agreement", ".2%"),
     ]
+
+
+def _relative_change(row: Row) -> str:
+    if not (isinstance(row, Trial) and row.float_score):
+        return ""
+    ratio = row.score / row.float_score
+    if ratio < 10:
+        return f"{ratio - 1:+z.2%}"
+    return _times(ratio) if ratio < 1e6 else f"{ratio:.1e}{TIMES}"
+
+
+def _cut_off(results: Results) -> list[Column]:
+    return [_fixed("Cut off", "capped", ",")] if results.translates else []
+
+
+def _energies(unit: str) -> list[Column]:
+    return [
+        _scaled(f"µJ/{unit}", "energy_pj_per_token", 1e6),
+        _scaled("On-chip µJ", "onchip_energy_pj_per_token", 1e6),
+    ]
+
+
+def _cycles(unit: str) -> Column:
+    return _fixed(f"Cycles/{unit}", "cycles_per_token", ",.0f")
 
 
 def _utilisation(row: Row) -> str:
@@ -99,36 +133,21 @@ def _phase(name: str) -> list[Column]:
 
 NAME: Column = ("Point", lambda row: row.label or row.name)
 _KL = _kl("KL", "kl")
-_CYCLES = _fixed("Cycles/token", "cycles_per_token", ",.0f")
 _RTL = _column("RTL", "rtl_check", lambda check: "equal" if check.passed else "MISMATCH")
 _SIZE = _scaled("Model MB", "weight_bytes", 1e6)
+_BITS = _fixed("Bits/weight", "bits_per_weight", ".2f")
 _COMPRESSION: list[Column] = [
     _saving("Compression", "weight_bytes"),
     ("Ideal", lambda row: _times(row.ideal_compression) if hasattr(row, "float32") else ""),
 ]
-_KV_CACHE = _scaled("KV cache kB", "kv_cache_bytes", 1e3)
+# A classifier has none.
+_KV_CACHE = _column(
+    "KV cache kB", "kv_cache_bytes", lambda size: figure(size / 1e3) if size else ""
+)
 _AREA = _scaled("Area mm²", "area_mm2")
-_CUT_OFF = _fixed("Cut off", "capped", ",")
 _LATENCY = _scaled("Latency ms", "latency_ms")
-_ENERGIES = [
-    _scaled("µJ/token", "energy_pj_per_token", 1e6),
-    _scaled("On-chip µJ", "onchip_energy_pj_per_token", 1e6),
-]
-_PER_TOKEN = [_CYCLES, *_ENERGIES]
+_FIRST_TOKEN = _scaled("First token ms", "first_token_ms")
 
-COSTS = [NAME, _SIZE, *_COMPRESSION, _KV_CACHE, *_PER_TOKEN]
-CHIP: list[Column] = [
-    NAME,
-    _AREA,
-    _scaled("Logic mm²", "logic_area_mm2"),
-    _scaled("SRAM mm²", "sram_area_mm2"),
-    ("Clock MHz", lambda row: figure(row.clock_mhz or row.machine.clock_mhz)),
-    _LATENCY,
-    _scaled("Tokens/s", "tokens_per_second"),
-    _scaled("J/token", "energy_pj_per_token", 1e12),
-    _scaled("TOPS/W", "tops_per_watt"),
-    _scaled("On-chip TOPS/W", "onchip_tops_per_watt"),
-]
 INTERNAL_WIDTHS: list[Column] = [
     _fixed("Setting", "setting"),
     _fixed("Default", "default"),
@@ -139,6 +158,7 @@ MEMORY: list[Column] = [
     NAME,
     _scaled("Weights MB", "matrix_bytes", 1e6),
     _scaled("Scales MB", "scale_bytes", 1e6),
+    _BITS,
     *_COMPRESSION,
     _KV_CACHE,
     _scaled("Activations kB", "peak_activation_bytes", 1e3),
@@ -177,32 +197,65 @@ TENSORS: list[Column] = [
 ]
 
 
-def summary(metric: Metric) -> list[Column]:
+def summary(results: Results) -> list[Column]:
     bits: Column = ("Res./acc. bits", _wide_bits)
-    return [NAME, bits, *_scores(metric), _KL, _CUT_OFF, _SIZE, *_PER_TOKEN, _AREA, _RTL]
+    unit, scores = results.wording.unit, [*_scores(results), _KL, *_cut_off(results)]
+    return [NAME, bits, *scores, _BITS, _SIZE, _cycles(unit), *_energies(unit), _AREA, _RTL]
 
 
-def quality(metric: Metric) -> list[Column]:
+def quality(results: Results) -> list[Column]:
     chrf, changed = _fixed("chrF", "chrf", ".2f"), _fixed("Changed", "changed", ",")
-    return [NAME, *_scores(metric), chrf, _KL, changed, _CUT_OFF]
+    return [NAME, *_scores(results), chrf, _KL, changed, *_cut_off(results)]
 
 
-def trials(metric: Metric) -> list[Column]:
+def trials(results: Results) -> list[Column]:
     kls = _KL, _kl("Predicted KL", "predicted_kl")
-    return [NAME, *_scores(metric), *kls, _CUT_OFF, _SIZE, *_ENERGIES, _AREA, _LATENCY]
+    costs = _BITS, _SIZE, *_energies(results.wording.unit), _AREA, _LATENCY
+    return [NAME, *_scores(results), *kls, *_cut_off(results), *costs]
 
 
-def details(metric: Metric) -> list[Column]:
+def details(results: Results) -> list[Column]:
     """What the page shows when the pointer rests on a point of a figure."""
-    costs = *_ENERGIES, _SIZE, _KV_CACHE, _AREA, _LATENCY
+    costs = *_energies(results.wording.unit), _BITS, _SIZE, _KV_CACHE, _AREA, _LATENCY
     array = _column("Array", "machine", lambda machine: f"{machine.rows}x{machine.columns}")
     sram = _column("SRAM KiB", "machine", lambda machine: f"{machine.sram_kib:,}")
-    return [NAME, *_scores(metric), _KL, _CUT_OFF, *costs, array, sram]
+    return [NAME, *_scores(results), _KL, *_cut_off(results), *costs, array, sram]
 
 
-def speed(rows: Sequence[Row]) -> list[Column]:
+def generation(results: Results) -> list[Column]:
+    """A language model's speed, and the KV cache of one sequence at several lengths."""
+    caches = (
+        _scaled(f"KV MB at {length:,}", "kv_bytes_per_token", 1e6 / length)
+        for length in context_lengths(results)
+    )
+    return [NAME, _FIRST_TOKEN, _scaled("Tokens/s", "tokens_per_second"), *caches]
+
+
+def costs(unit: str) -> list[Column]:
+    """`unit` is what the task's costs are given per, here and below."""
+    return [NAME, _BITS, _SIZE, *_COMPRESSION, _KV_CACHE, _cycles(unit), *_energies(unit)]
+
+
+def chip(unit: str) -> list[Column]:
+    return [
+        NAME,
+        _AREA,
+        _scaled("Logic mm²", "logic_area_mm2"),
+        _scaled("SRAM mm²", "sram_area_mm2"),
+        ("Clock MHz", lambda row: figure(row.clock_mhz or row.machine.clock_mhz)),
+        _LATENCY,
+        _FIRST_TOKEN,
+        _scaled(f"{unit.title()}s/s", "tokens_per_second"),
+        _scaled(f"J/{unit}", "energy_pj_per_token", 1e12),
+        _scaled("TOPS/W", "tops_per_watt"),
+        _scaled("On-chip TOPS/W", "onchip_tops_per_watt"),
+    ]
+
+
+def speed(rows: Sequence[Row], unit: str) -> list[Column]:
     phases = (column for name in rows[0].phases for column in _phase(name))
-    return [NAME, _fixed("Lanes", "lanes"), _CYCLES, ("MAC utilization", _utilisation), *phases]
+    lanes = _fixed("Lanes", "lanes")
+    return [NAME, lanes, _cycles(unit), ("MAC utilization", _utilisation), *phases]
 
 
 def parts(header: str) -> list[Column]:

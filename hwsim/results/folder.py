@@ -37,7 +37,7 @@ _FIGURE_FILES = tuple(
     f"{FIGURES}/{name}.{suffix}"
     for name in (
         *("tradeoff", "trials", "sensitivity", "layers"),
-        *("energy", "cycles", "roofline", "area", "memory", "quality"),
+        *("energy", "cycles", "roofline", "area", "memory", "quality", "generation"),
     )
     for suffix in ("svg", "pdf", "png")
 )
@@ -53,7 +53,7 @@ def point_folder(name: str) -> str:
 
 
 def outputs_file(name: str, task: Task) -> str:
-    return f"{point_folder(name)}/{task.outputs_noun}.txt"
+    return f"{point_folder(name)}/{task.wording.outputs}.txt"
 
 
 def open_folder(out: str | Path) -> AbstractContextManager[OutputFolder]:

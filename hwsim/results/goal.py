@@ -20,9 +20,9 @@ class Objective(NamedTuple):
 
 
 OBJECTIVES = {
-    "energy": Objective("energy_pj_per_token", "energy", "µJ per token", 1e6),
+    "energy": Objective("energy_pj_per_token", "energy", "µJ per {}", 1e6),
     "onchip-energy": Objective(
-        "onchip_energy_pj_per_token", "on-chip energy", "µJ per token on the chip", 1e6
+        "onchip_energy_pj_per_token", "on-chip energy", "µJ per {} on the chip", 1e6
     ),
     "memory": Objective("model_and_cache_bytes", "memory", "MB", 1e6),
     "area": Objective("area_mm2", "area", "mm²", 1),
@@ -39,6 +39,8 @@ class Goal:
     minimize: str = "energy"
     max_area_mm2: float | None = None
     max_latency_ms: float | None = None
+    # What the task's energy is given per.
+    per: str = "token"
 
     def __post_init__(self) -> None:
         if self.minimize not in OBJECTIVES:
@@ -53,7 +55,8 @@ class Goal:
 
     @property
     def objective(self) -> Objective:
-        return OBJECTIVES[self.minimize]
+        objective = OBJECTIVES[self.minimize]
+        return objective._replace(unit=objective.unit.format(self.per))
 
     @property
     def limits(self) -> dict[str, float]:

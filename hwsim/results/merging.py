@@ -26,13 +26,21 @@ def incompatibility(old: Results, new: Setup, recipes: Mapping[str, Recipe]) -> 
 
 
 def merge(first: Results, second: Results) -> Results:
-    """The points of both, which must not conflict. Where both have a value, the second's holds."""
-    points = {point.name: point for point in (*first.points, *second.points)}
+    """The points of both, which must not conflict.
+
+    Where both have a value, the one that was measured on more examples holds, or else the second's.
+    """
+    points = {point.name: point for point in first.points}
+    for point in second.points:
+        if (point.examples or second.examples) >= (points.get(point.name, point).examples or 0):
+            points[point.name] = point
+    longer = max(second, first, key=lambda results: results.examples)
     versions: dict[str, dict[str, None]] = {}
     for tool, listed in (*first.tools.items(), *second.tools.items()):
         versions.setdefault(tool, {}).update(dict.fromkeys(listed.split(", ")))
     tools = {tool: ", ".join(seen) for tool, seen in versions.items()}
-    return with_warnings(second.replace(tools=tools, points=list(points.values())))
+    joined = second.replace(examples=longer.examples, float32=longer.float32, tools=tools)
+    return with_warnings(joined.replace(points=list(points.values())))
 
 
 def with_warnings(results: Results) -> Results:
@@ -56,6 +64,8 @@ def _conditions(setup: Setup) -> dict[str, Any]:
         "model": setup.model_sha256,
         "test set": setup.testset.sha256,
         "BLEU signature": setup.bleu_signature,
+        "context length": setup.context,
+        "number of tokens to cost": (setup.source_tokens, setup.output_tokens),
         "beam width": setup.beam,
         "batch size": setup.batch,
         "technology": setup.technology,

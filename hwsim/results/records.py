@@ -10,7 +10,7 @@ from hwsim.results.costs import PhaseParts, Record, Row
 from hwsim.results.goal import Goal
 from hwsim.tasks.metric import Metric, Verdict
 from hwsim.tasks.registry import TASKS
-from hwsim.tasks.task import Task
+from hwsim.tasks.task import Task, Wording
 
 FORMAT = 1
 SetRole = Literal["test", "development"]
@@ -18,12 +18,14 @@ Role = Literal["baseline", "finalist", "chosen"]
 
 
 def _key_in(task: type[Task], pattern: str) -> str:
-    return pattern.replace("<metric>", task.metric.key).replace("<outputs>", task.outputs_noun)
+    words = task.wording
+    key = pattern.replace("<metric>", task.metric.key).replace("<outputs>", words.outputs)
+    return key.replace("<examples>", f"{words.example}s")
 
 
 def _named_by_task(pattern: str, **options: Any) -> Any:
     """A field whose key depends on the task: `<metric>_delta` is translation's `bleu_delta`."""
-    keys = AliasChoices(*(_key_in(task, pattern) for task in TASKS.values()))
+    keys = AliasChoices(*(_key_in(task, pattern) for task in TASKS.values()), pattern)
     return Field(validation_alias=keys, serialization_alias=pattern, **options)
 
 
@@ -115,7 +117,7 @@ class Tensors(Columns):
 
 
 class DiagnosticsRecord(Record):
-    sentences: int
+    examples: int = _named_by_task("<examples>")
     products: Products
     tensors: Tensors
 
@@ -142,7 +144,9 @@ class FloatCosts(Record):
 class Scored(Row):
     set: SetRole = "test"
     score: float = _named_by_task("<metric>")
+    examples: int | None = _named_by_task("<examples>", default=None)
     chrf: float | None = None
+    cross_entropy: float | None = None
     # The path of the file that has them, one on each line.
     outputs: str | None = _named_by_task("<outputs>", default=None)
 
@@ -152,9 +156,12 @@ class Trial(Scored):
 
     # It is also a folder's name and a spreadsheet's cell.
     name: str = Field(pattern=r"^\w[\w.+-]*$", description="a name such as w8a8")
+    # That of float32 on this design's own examples, which may be fewer than another's.
+    float_score: float | None = _named_by_task("float_<metric>", default=None)
     delta: float = _named_by_task("<metric>_delta")
     interval: list[float] = _named_by_task("<metric>_delta_ci", min_length=2, max_length=2)
     kl: float
+    kl_examples: int | None = _named_by_task("kl_<examples>", default=None)
     numerics: dict[str, Any]
     # Only a search gives these.
     role: Role | None = None
@@ -182,6 +189,7 @@ class Point(Recipe, Trial):
     checkpoint_sha256: str | None = None
     diagnostics: DiagnosticsRecord
     leaked: int | None = None
+    agreement: float | None = None
     changed: int | None = None
     changed_sentences: list[ChangedSentence] | None = None
 
@@ -196,7 +204,7 @@ class InternalWidth(Record):
 
 
 class Sensitivity(Record):
-    sentences: int
+    examples: int = _named_by_task("<examples>")
     widths: list[str]
     layers: list[str]
     kl: list[list[float | None]]
@@ -215,7 +223,7 @@ class Question(Record):
 
 
 class Development(DataRecord):
-    sentences: int
+    examples: int = _named_by_task("<examples>")
     score: float = _named_by_task("<metric>")
 
 
@@ -248,12 +256,18 @@ class Setup(Record):
     parameters: int
     pair: str | None = None
     testset: DataRecord
-    sentences: int
+    examples: int = _named_by_task("<examples>")
     unknown_tokens: int | None = None
     beam: int
     batch: int
     bleu_signature: str | None = None
     chrf_signature: str | None = None
+    # A language model's: the tokens of a window, those that are costed, and the model's own limit.
+    context: int | None = None
+    source_tokens: int | None = None
+    output_tokens: int | None = None
+    model_max_context: int | None = None
+    label_names: list[str] | None = None
     technology: TechnologyRecord
     tools: dict[str, str]
     search: Question | None = None
@@ -267,12 +281,20 @@ class Setup(Record):
         return self.task_type.metric
 
     @property
-    def goal(self) -> Goal:
+    def wording(self) -> Wording:
+        return self.task_type.wording
+
+    @property
+    def translates(self) -> bool:
+        """Only a translation has languages and a beam, and can be cut off."""
+        return self.pair is not None
+
+    def goal_at(self, float_score: float) -> Goal:
         """A sweep is given none, and takes the least energy within the metric's default budget."""
         if not (asked := self.search):
-            return Goal(self.metric, self.metric.default_max_loss)
+            return Goal(self.metric, self.metric.default_budget(float_score), per=self.wording.unit)
         limits = asked.max_area_mm2, asked.max_latency_ms
-        return Goal(self.metric, asked.max_loss, asked.minimize, *limits)
+        return Goal(self.metric, asked.max_loss, asked.minimize, *limits, self.wording.unit)
 
 
 class Results(Setup):
@@ -282,11 +304,24 @@ class Results(Setup):
     points: list[Point]
     warnings: list[str] = Field(default_factory=list)
 
+    def examples_of(self, row: Scored) -> int:
+        return row.examples or self.examples
+
+    @property
+    def fewest_examples(self) -> int:
+        """Less than `examples`, in a report that joins runs with different limits."""
+        return min([self.examples, *map(self.examples_of, self.points)])
+
+    @property
+    def goal(self) -> Goal:
+        return self.goal_at(self.float32.score)
+
     def to_dict(self) -> dict[str, Any]:
         content = super().to_dict()
-        records = [content["float"], *content["points"]]
+        points = content["points"]
+        records = [content, content["float"], *points, *(point["diagnostics"] for point in points)]
         if search := content.get("search"):
-            records += [search, search["development"], *search["trials"]]
+            records += [search, search["development"], search["sensitivity"], *search["trials"]]
         for record in records:
             renamed = {_key_in(self.task_type, key): value for key, value in record.items()}
             record.clear()

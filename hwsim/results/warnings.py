@@ -27,7 +27,7 @@ def failure(setup: Setup, score: float, testset: str) -> Notice | None:
     shown = f"{metric.text(score)} {metric.name}"
     return Notice(
         f"The run has failed, since float32 itself scores {only} {shown}",
-        setup.task_type.failure_advice.format(testset=testset, pair=setup.pair),
+        setup.wording.failure_advice.format(testset=testset, pair=setup.pair),
     )
 
 
@@ -53,7 +53,7 @@ def notices(results: Results) -> list[Notice]:
     points = results.points
     found = (
         failure_in(results),
-        cut_off([results.float32, *points], results.sentences),
+        cut_off([results.float32, *points], results.examples),
         *_different_texts(points),
         _two_accelerators(points),
         _leak(points),
@@ -106,7 +106,7 @@ def _leak(points: Sequence[Point]) -> Notice | None:
     if not counts:
         return None
     return Notice(
-        "Test sentences are also in the text to calibrate or learn on, which flatters the scores",
+        "Test lines are also in the text to calibrate or learn on, which flatters the scores",
         counts,
     )
 

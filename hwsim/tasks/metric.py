@@ -24,10 +24,22 @@ class Metric:
     higher_is_better: bool
     of_sum: Callable[[Statistics], float]
     decimals: int
-    # The loss that a sweep accepts, since it is given no budget.
+    # The loss that a sweep accepts, since it is given no budget. See `is_relative`.
     default_max_loss: float
     # If float32 scores worse, then the data or the model is wrong.
     worst_plausible: float
+    # The share of its score that a model usually loses for each nat of KL.
+    usual_share_per_nat: float
+    # Whether a loss is judged as a share of float32's score, as `default_max_loss` then is.
+    is_relative: bool = False
+
+    @property
+    def title(self) -> str:
+        return self.name[0].upper() + self.name[1:]
+
+    def default_budget(self, float_score: float) -> float:
+        share = float_score if self.is_relative else 1
+        return float(f"{self.default_max_loss * share:.3g}")
 
     def score(self, statistics: Statistics) -> float:
         return self.of_sum(statistics.sum(axis=0))
@@ -59,8 +71,14 @@ class Metric:
         return self.loss(score - self.worst_plausible) <= 0
 
     def text(self, score: float) -> str:
-        return f"{score:.{self.decimals}f}"
+        return format(score, self._format(score))
 
     def delta_text(self, *deltas: float) -> str:
         """One delta, or the ends of an interval."""
-        return " to ".join(f"{delta:+z.{self.decimals}f}" for delta in deltas)
+        return " to ".join(f"{delta:+z{self._format(delta)}}" for delta in deltas)
+
+    def _format(self, value: float) -> str:
+        """A ruined model's perplexity has dozens of digits, of which few mean anything."""
+        if abs(value) < 1e3:
+            return f".{self.decimals}f"
+        return ",.0f" if abs(value) < 1e6 else ".1e"

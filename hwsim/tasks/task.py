@@ -7,31 +7,70 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
+from hwsim.cache import fingerprint
+from hwsim.errors import InputError
 from hwsim.tasks.metric import Metric, Statistics
 
 if TYPE_CHECKING:
-    from hwsim.backends import Backend
-    from hwsim.ir.checkpoint import Checkpoint
-    from hwsim.models.loading import Model
+    from torch import Tensor
 
-# Corpora share a few stock sentences by chance.
+    from hwsim.backends import Backend
+    from hwsim.backends.decoding import Output
+    from hwsim.design import Numerics
+    from hwsim.ir.checkpoint import Checkpoint, TaskName
+    from hwsim.ir.graph import Array
+    from hwsim.models.forward import Example
+    from hwsim.models.loading import Model
+    from hwsim.quantization.qat.options import Learning
+
+# Corpora share a few stock sentences and headings by chance.
 _MOST_SHARED = 0.05
 
 # Gives `Task.run_float_batch` of each batch, as a cluster computes it.
 Remote = Callable[[list[Any]], list[Any]]
 
 
-class DataOptions(NamedTuple):
-    """How the user names a set of examples. With no option, a task has a built-in sample."""
+class Settings(NamedTuple):
+    """How the user wants a task to be run. Each task takes some of these."""
 
-    name: str | None = None
+    pair: str | None = None
+    beam: int = 1
+    context: int | None = None
+    source_tokens: int | None = None
+    output_tokens: int | None = None
+
+
+class DataOptions(NamedTuple):
+    """How the user names a set of examples. Each task takes some of these."""
+
+    testset: str | None = None
     source: str | Path | None = None
     references: Sequence[str | Path] | str | Path = ()
+    text: str | Path | None = None
+    examples: str | Path | None = None
+
+
+class Wording(NamedTuple):
+    """A task's own words, for messages, reports and the keys of results.json."""
+
+    # Such as "a translation model".
+    model: str
+    # Such as "sentence" and "translations".
+    example: str
+    outputs: str
+    # What KL and the costs are given per, and a sentence that says what that is.
+    unit: str
+    unit_meaning: str
+    # The options that give a test set, and a development set.
+    test_options: str
+    development_options: str
+    # What to check if float32's score is not plausible. It may name {testset} and {pair}.
+    failure_advice: str = ""
 
 
 @dataclass(frozen=True)
 class TestSet:
-    """`references[r][i]` is the r-th right answer to `sources[i]`.
+    """`sources` are what the task runs on. `references[r][i]` is the r-th right answer to the i-th.
 
     A `caveat` must be shown wherever scores on the set are.
     """
@@ -39,9 +78,19 @@ class TestSet:
     __test__ = False  # pytest would collect it by its name
 
     name: str
-    sources: list[str]
+    sources: list[Any]
     references: list[list[str]]
     caveat: str | None = None
+
+    @property
+    def lines(self) -> list[str]:
+        """Its text, to compare with other text."""
+        return self.sources
+
+    @property
+    def sha256(self) -> str:
+        """Results with the same hash can stand in one report."""
+        return fingerprint(self.sources, self.references)
 
 
 class Decoded(NamedTuple):
@@ -57,6 +106,11 @@ class Decoded(NamedTuple):
     forks: Sequence[int] = ()
 
     @staticmethod
+    def of(source_tokens: int, output: Output) -> Decoded:
+        forks = [len(parents) - len(set(parents)) for parents in output.parents]
+        return Decoded(source_tokens, len(output.tokens), output.live, forks)
+
+    @staticmethod
     def from_lengths(source_tokens: int, output_tokens: int, beam: int = 1) -> Decoded:
         """A search that stops with its result: one hypothesis at first, and then a full beam."""
         return Decoded(source_tokens, output_tokens, [1] + [beam] * (output_tokens - 1))
@@ -67,7 +121,7 @@ class Run(NamedTuple):
 
     outputs: list[Any]
     decoded: list[Decoded]
-    capped: int
+    capped: int = 0
 
     @staticmethod
     def joined(parts: Sequence[Sequence[Any]]) -> Run:
@@ -80,49 +134,101 @@ class Run(NamedTuple):
         )
 
 
-class Task(Protocol):
-    """A frozen dataclass of the task's settings. Its repr is part of the cache's keys."""
+class Probe(Protocol):
+    """How a task's float and integer models are fed the same tokens, to compare their insides."""
 
-    name: ClassVar[str]
+    # How many examples KL is measured on.
+    kl_examples: ClassVar[int]
+
+    def sample(self, model: Model, sources: Sequence[Any]) -> list[Example]:
+        """Those examples, which are the same for the same sources."""
+
+    def excerpts(self, model: Model, sources: Sequence[Any], sentences: int) -> list[Example]:
+        """Short examples, with about as many tokens in all as so many sentences."""
+
+    def unseen(self, model: Model, sources: list[Any], calibration: str | Path | None) -> list[Any]:
+        """The sources that the quantizer does not calibrate on."""
+
+    def float_logits(self, model: Model, example: Example) -> Iterable[Tensor]:
+        """The rows of logits, some at a time."""
+
+    def logits(self, checkpoint: Checkpoint, backend: Backend, example: Example) -> Array: ...
+
+
+class Task(Protocol):
+    """A frozen dataclass of the task's settings. Its repr is part of the cache's keys.
+
+    A task that subclasses this gets the methods that have a body.
+    """
+
+    name: ClassVar[TaskName]
     metric: ClassVar[Metric]
-    # What its examples and its outputs are called: "sentence" and "translations".
-    example_noun: ClassVar[str]
-    outputs_noun: ClassVar[str]
-    # What to check if float32's score is not plausible. It may name {testset} and {pair}.
-    failure_advice: ClassVar[str]
+    wording: ClassVar[Wording]
+    probe: ClassVar[Probe]
+    # The fields of `Settings` and `DataOptions` that it takes.
+    options: ClassVar[tuple[str, ...]]
+    # A handful of examples may all come out as in float32, which gives an interval of no width.
+    fewest_examples: ClassVar[int] = 100
+    # How many of them a cluster's worker runs at a time.
+    examples_per_shard: ClassVar[int] = 128
+
+    @property
+    def pair(self) -> str | None:
+        """The languages, if the task has any."""
 
     @property
     def beam(self) -> int: ...
 
-    @property
-    def language(self) -> str:
-        """That of the text to calibrate on."""
+    @staticmethod
+    def of(model: str | Path, settings: Settings) -> Task:
+        """The weights are not loaded."""
 
     def load_data(self, options: DataOptions, limit: int | None) -> TestSet:
-        """Refuses data that cannot be scored. It does not need PyTorch, so it is quick."""
+        """Refuses data that cannot be scored. With no option, it is the built-in sample."""
 
-    def load_model(self, name: str | Path) -> Model: ...
+    def calibration_lines(self, path: str | Path | None) -> list[str]:
+        """All of a file to calibrate or learn on, or else of the built-in text."""
+
+    def check_texts(
+        self, model: Model, data: TestSet, calibration: str | Path | None, learning: Learning | None
+    ) -> None:
+        """Refuse what the model cannot read, before the long work starts."""
+
+    def fitted(self, numerics: Numerics) -> Numerics:
+        """The numerics with what this task needs of them filled in."""
+        return numerics
 
     def describe(self, model: Model, data: TestSet) -> dict[str, Any]:
         """The task's own keys at the top of results.json."""
 
-    def run(self, checkpoint: Checkpoint, sources: Sequence[str], backend: str | Backend) -> Run:
+    def run(self, checkpoint: Checkpoint, sources: Sequence[Any], backend: str | Backend) -> Run:
         """An example's output must not depend on the others, since a cluster divides them."""
 
-    def run_float(self, model: Model, sources: Sequence[str], remote: Remote | None) -> Run:
+    def run_float(self, model: Model, sources: Sequence[Any], remote: Remote | None) -> Run:
         """Float sums depend on the batch, so the task makes the batches, and caches the result."""
 
     def run_float_batch(self, model: Model, batch: Any) -> list[Any]: ...
+
+    def costed(self, decoded: list[Decoded], batch: int) -> list[Decoded]:
+        """The work that a design's costs are given for, which by default is what was run."""
+        return decoded
 
     def score(self, data: TestSet, outputs: list[Any]) -> tuple[Statistics, dict[str, float]]:
         """The metric's statistics, and any further scores by their keys in results.json."""
 
     def compare(self, data: TestSet, baseline: list[Any], outputs: list[Any]) -> dict[str, Any]:
         """A point's keys in results.json that say how its outputs differ from float32's."""
+        return {}
 
 
-def leaked(sources: Sequence[str], seen: Iterable[str]) -> int:
-    """How many of a test set's `sources` were seen, or 0 if they are too few to matter."""
-    known = set(filter(None, seen))
-    shared = sum(source in known for source in sources)
-    return shared if shared > _MOST_SHARED * len(sources) else 0
+def check_limit(limit: int | None) -> None:
+    if limit is not None and limit < 1:
+        raise InputError(f"a limit of {limit} leaves nothing to score; give --limit 1 or more")
+
+
+def leaked(data: TestSet, seen: Iterable[str]) -> int:
+    """How many of a test set's lines were seen, or 0 if they are too small a part to matter."""
+    known = {" ".join(line.split()) for line in seen if line.strip()}
+    shared = [line for line in data.lines if " ".join(line.split()) in known]
+    matters = sum(map(len, shared)) > _MOST_SHARED * sum(map(len, data.lines))
+    return len(shared) if matters else 0

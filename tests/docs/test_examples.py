@@ -1,6 +1,6 @@
 """Runs the tutorials and the Python page from top to bottom, as a reader would.
 
-A tiny model stands in for t5-small, and a few sentences for WMT and for the built-in samples.
+A tiny model stands in for each real one, and a few sentences for WMT and for the built-in samples.
 A `text` block must be in the output of the block before it.
 """
 
@@ -114,6 +114,21 @@ def test_explore_widths(follow):
     assert len(output_of(outputs, "hwsim translate").splitlines()) == 4
     assert Path("out/wmt14/report.html").is_file()
     assert Path("out/search/report.html").is_file()
+
+
+def test_a_language_model(follow):
+    shutil.copytree(tiny_folder("gpt2"), "openai-community/gpt2")
+    write_lines(Path("dev.txt"), DEVELOPMENT * 9)
+    write_lines(Path("test.txt"), TEST * 20)
+    outputs = follow("tutorial-language-model.md")
+    page = Path("out/gpt2/report.html").read_text(encoding="utf-8")
+    assert all(name in page for name in ("w8a8", "w4a8-b32", "mxint6"))
+    assert output_of(outputs, "--max-new-tokens 8").count("\n") == 2
+    hashes = [
+        json.loads(text)["logits_sha256"] for code, text in outputs.items() if "--hash" in code
+    ]
+    assert hashes[0] == hashes[1]
+    assert Path("out/both/report.html").is_file()
 
 
 def test_generate_rtl(follow):

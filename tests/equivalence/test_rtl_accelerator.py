@@ -23,7 +23,7 @@ from hwsim.cost.counting import programs
 from hwsim.cost.counting.cycles import count_workload
 from hwsim.cost.counting.workload import schedule
 from hwsim.export.deliverables import c_header
-from hwsim.tasks.translation.translate import decoded_as
+from hwsim.tasks.task import Decoded
 from hwsim.verification.check import replay, verify
 from hwsim.verification.stimulus.accelerator import vector_runs
 from hwsim.verification.stimulus.bench_vectors import vector_file
@@ -91,7 +91,7 @@ def assert_exact(family, numerics, machine, batch, beam):
 
     design, banned = Design(numerics, machine), checkpoint.generation.banned
     executable = compile_graph(checkpoint.graph, design, banned=banned, batch=batch, beam=beam)
-    workload = schedule(list(map(decoded_as, map(len, sources), outputs)), batch)
+    workload = schedule(list(map(Decoded.of, map(len, sources), outputs)), batch)
     encoder, decoder = count_workload(executable, workload, keep_logits=True).values()
     assert programs.counters(programs.total([*encoder, *decoder])) == backend.counters
 

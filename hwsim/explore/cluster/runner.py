@@ -32,7 +32,6 @@ if TYPE_CHECKING:
 
     from hwsim.explore.cluster.connection import Connection
 
-EXAMPLES_PER_SHARD = 128
 # Each may hold a checkpoint in this process.
 _MAX_JOBS = 32
 
@@ -97,23 +96,23 @@ class ClusterRunner(Runner):
         self._cached(worker.quantize, numerics)
         return self._local.quantize(numerics)
 
-    def run_float(self, task: Task, sources: Sequence[str]) -> Run:
+    def run_float(self, task: Task, sources: Sequence[Any]) -> Run:
         # Float sums depend on the batch, so a shard is one of a local run's batches.
         remote = partial(self._shards, worker.float_shard, task, self.model.digest)
         return task.run_float(self.model, sources, remote)
 
-    def divergence(self, checkpoint: Checkpoint, sentences: Sequence[str]) -> float:
-        return self._cached(Runner.divergence, checkpoint, sentences)
+    def divergence(self, checkpoint: Checkpoint, sources: Sequence[Any]) -> float:
+        return self._cached(Runner.divergence, checkpoint, sources)
 
-    def diagnose(self, checkpoint: Checkpoint, sentences: Sequence[str]) -> DiagnosticsRecord:
-        return self._cached(Runner.diagnose, checkpoint, sentences)
+    def diagnose(self, checkpoint: Checkpoint, sources: Sequence[Any]) -> DiagnosticsRecord:
+        return self._cached(Runner.diagnose, checkpoint, sources)
 
     def check_rtl(self, checkpoint: Checkpoint, design: Design) -> CheckedVerilog:
         return self._cached(Runner.check_rtl, checkpoint, design)
 
-    def _runs(self, task: Task, checkpoint: Checkpoint, sources: Sequence[str]) -> list[Run]:
-        starts = range(0, len(sources), EXAMPLES_PER_SHARD)
-        shards = [sources[start : start + EXAMPLES_PER_SHARD] for start in starts]
+    def _runs(self, task: Task, checkpoint: Checkpoint, sources: Sequence[Any]) -> list[Run]:
+        size = task.examples_per_shard
+        shards = [sources[start : start + size] for start in range(0, len(sources), size)]
         return self._shards(worker.integer_shard, task, checkpoint.digest, shards, checkpoint)
 
     def _cached(self, function: Callable[..., Result], *arguments: Any) -> Result:

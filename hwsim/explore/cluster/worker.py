@@ -115,7 +115,7 @@ def float_shard(runner: Runner, task: Task, batch: Any) -> list[Any]:
     return task.run_float_batch(runner.model, batch)
 
 
-def integer_shard(_: Runner, task: Task, sources: Sequence[str], checkpoint: Checkpoint) -> Run:
+def integer_shard(_: Runner, task: Task, sources: Sequence[Any], checkpoint: Checkpoint) -> Run:
     return task.run(checkpoint, sources, _backend(checkpoint))
 
 

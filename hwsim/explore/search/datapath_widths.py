@@ -11,8 +11,6 @@ from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
-import torch
-
 from hwsim import progress
 from hwsim.cache import cached_json
 from hwsim.design import Numerics
@@ -21,7 +19,6 @@ from hwsim.explore.divergence import mean_divergence
 from hwsim.explore.runner import Runner
 from hwsim.explore.search.sensitivity import measurement_key
 from hwsim.ir import graph as g
-from hwsim.models.baseline import float_logits
 from hwsim.models.forward import Example
 from hwsim.quantization.trial_quantizer import TrialQuantizer
 from hwsim.quantization.weights import FREE_SCALE_MULTIPLIER_BITS
@@ -114,12 +111,8 @@ class _Probe:
             if numerics == self.wide:
                 raise
             return math.inf  # It is too narrow even to be lowered.
-        return mean_divergence(checkpoint, zip(self.examples, self._float_logits, strict=True))
+        return mean_divergence(self.runner.model, checkpoint, self.examples)
 
     @cached_property
     def _quantizer(self) -> TrialQuantizer:
         return TrialQuantizer(self.runner.model, self.wide, self.runner.calibration)
-
-    @cached_property
-    def _float_logits(self) -> list[torch.Tensor]:
-        return [float_logits(self.runner.model, *example) for example in self.examples]

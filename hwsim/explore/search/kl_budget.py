@@ -13,8 +13,6 @@ from hwsim.tasks.metric import Metric
 # It is worth about a quarter of a bit in every weight.
 KL_STEP = 1.4
 _STEPS = range(5, -61, -1)
-# The share of its BLEU that t5-small loses for each nat. It counts as one very unsure trial.
-_USUAL_SHARE_PER_NAT = 0.6
 # Loss is only roughly in proportion to KL.
 _MISFIT = 0.3
 # The share of outputs that change goes as the root of KL, and an interval as the root of that.
@@ -31,10 +29,11 @@ def loss_per_nat(trials: Sequence[Trial], float_score: float, metric: Metric) ->
     least_deviation = 10.0**-metric.decimals
     for trial in trials:
         loss = metric.loss(trial.delta)
-        variance = (_margin(trial) / 2) ** 2 + (_MISFIT * loss) ** 2 + least_deviation**2
-        products += _kl(trial) * loss / variance
-        squares += _kl(trial) ** 2 / variance
-    usual = _USUAL_SHARE_PER_NAT * max(float_score, 1.0)
+        deviation = math.hypot(_margin(trial) / 2, _MISFIT * loss, least_deviation)
+        products += _kl(trial) / deviation * (loss / deviation)
+        squares += (_kl(trial) / deviation) ** 2
+    # It counts as one very unsure trial.
+    usual = metric.usual_share_per_nat * max(float_score, 1.0)
     # However frail the trials show a model to be, the usual figure must not outweigh them.
     doubt = max(usual, products / squares) ** 2
     # A lucky trial may show a gain, and that is no promise that KL is free.
@@ -46,6 +45,9 @@ def highest_step(trials: Sequence[Trial], float_score: float, goal: Goal) -> int
 
     Going by one trial alone, a search would climb until it was unlucky, and keep what was lucky.
     """
+    # Perplexity has no bound, so a trial that is ruined says nothing of those near the budget.
+    sound = [trial for trial in trials if goal.metric.loss(trial.delta) <= float_score]
+    trials = sound or [min(trials, key=_kl)]
     slope = loss_per_nat(trials, float_score, goal.metric)
     spread = sum(map(_margin, trials)) / sum(_kl(trial) ** _MARGIN_POWER for trial in trials)
 

@@ -39,14 +39,14 @@ class Fitter:
 
     def fit(self, numerics: Numerics, hint: Machine | None) -> tuple[Design, Checkpoint]:
         """The cheapest design and its checkpoint. `hint` suited numerics much like these."""
-        runner, held = self.experiment.study.runner, self.space.held
-        checkpoint = runner.quantize(numerics)
+        study, held = self.experiment.study, self.space.held
+        checkpoint = study.quantize(numerics)
         design = Design(numerics).with_settings(held)
         design = replace(design, machine=trimmed(design, checkpoint.graph, held))
         # Learning would start afresh, and might move the weights that the proof rests on.
-        if "accumulator_bits" not in held and runner.learning is None:
+        if "accumulator_bits" not in held and study.runner.learning is None:
             design = self._with_best_accumulator(design, checkpoint.graph)
-            checkpoint = runner.quantize(design.numerics)
+            checkpoint = study.quantize(design.numerics)
         return replace(design, machine=self._machine(design, checkpoint, hint)), checkpoint
 
     def _with_best_accumulator(self, design: Design, graph: g.Graph) -> Design:
@@ -82,14 +82,16 @@ class Fitter:
     @cached_property
     def _baseline_costs(self) -> Costs:
         design = self.space.unified(BASELINE_BITS)
-        graph = self.experiment.study.graph_of(design.numerics)
+        study = self.experiment.study
+        graph = study.graph_of(study.filled(design.numerics))
         return self._costs(design, graph, self.experiment.float_workload)
 
     def _costs(
         self, design: Design, graph: g.Graph, workload: Workload, banned: tuple[int, ...] = ()
     ) -> Costs:
-        technology = self.experiment.study.technology
-        return integer_cost(graph, design, workload, technology, banned).figures()
+        study = self.experiment.study
+        built = replace(design, numerics=study.filled(design.numerics))
+        return integer_cost(graph, built, workload, study.technology, banned).figures()
 
 
 def trimmed(design: Design, graph: g.Graph, held: Collection[str]) -> Machine:

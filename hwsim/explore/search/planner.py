@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hwsim.cost.counting.workload import schedule
 from hwsim.cost.pricing.chip import size_chip
 from hwsim.design import Design, Numerics
 from hwsim.design.numerics import MAX_OPERAND_BITS
@@ -51,9 +50,12 @@ class Planner:
 
     def propose(self, allowance: float) -> Proposal:
         """The cheapest numerics whose KL should be within the allowance."""
+        study = self.study
         wide = self.space.unified(min(self.unified_bits + _SPARE_BITS, MAX_OPERAND_BITS)).numerics
         few = self.examples[:_SENTENCES_FOR_INTERNALS]
-        internals = narrow_datapath(self.study.runner, wide, self.space.held, allowance, few)
+        internals = narrow_datapath(
+            study.runner, study.filled(wide), self.space.held, allowance, few
+        )
         spent = sum(each.kl for each in internals)
         chosen = self._choices.allocate(
             self.goal.objective.key, allowance - spent, self._widest_array
@@ -69,7 +71,7 @@ class Planner:
     def sensitivity(self, chosen: Numerics | None) -> Sensitivity:
         names = [layer.nodes[0] for layer in self._layers]
         return Sensitivity(
-            sentences=len(self.examples),
+            examples=len(self.examples),
             widths=[width_of(design.numerics) for design in self._designs],
             layers=[layer.name for layer in self._layers],
             kl=[[float(f"{kl:.3g}") for kl in row] for row in self._kl],
@@ -81,24 +83,29 @@ class Planner:
         return self.space.around(self.unified_bits)
 
     @cached_property
+    def _built(self) -> list[Design]:
+        """The designs on offer, with the family's defaults."""
+        return [replace(d, numerics=self.study.filled(d.numerics)) for d in self._designs]
+
+    @cached_property
     def _layers(self) -> list[Layer]:
         return layers_of(self.study.runner.model.network)
 
     @cached_property
     def _kl(self) -> g.Array:
-        widths = [design.numerics for design in self._designs]
+        widths = [design.numerics for design in self._built]
         return measure_sensitivity(self.study.runner, widths, self.examples)
 
     @cached_property
     def _choices(self) -> Choices:
         study = self.study
-        lengths = [Decoded.from_lengths(len(s), len(t), study.task.beam) for s, t in self.examples]
-        workload, digest = schedule(lengths, study.setup.batch), study.runner.model.digest
+        workload = study.workload([_work_on(each, study.task.beam) for each in self.examples])
+        digest = study.runner.model.digest
         costs = price_layers(
-            study.graph_of, digest, self._layers, self._designs, workload, study.technology
+            study.graph_of, digest, self._layers, self._built, workload, study.technology
         )
         offered = np.array([self._offered(layer) for layer in self._layers])
-        array_bits = np.array([_array_bits(design) for design in self._designs])
+        array_bits = np.array([_array_bits(design) for design in self._built])
         return Choices(np.where(offered, self._kl, np.inf), costs, array_bits)
 
     def _offered(self, layer: Layer) -> list[bool]:
@@ -121,7 +128,13 @@ class Planner:
             area_mm2 = size_chip(least, self.study.technology).area_mm2
             return area_mm2 <= (self.goal.max_area_mm2 or np.inf)
 
-        return max((_array_bits(design) for design in self._designs if fits(design)), default=0)
+        return max((_array_bits(design) for design in self._built if fits(design)), default=0)
+
+
+def _work_on(example: Example, beam: int) -> Decoded:
+    """An example without a decoder's input has one output."""
+    source, *decoded = example
+    return Decoded.from_lengths(len(source), len(decoded[0]) if decoded else 1, beam)
 
 
 def _array_bits(design: Design) -> int:

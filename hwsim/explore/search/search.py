@@ -16,8 +16,8 @@ from hwsim.report import recommendation
 from hwsim.report.notebook import ResultsDict
 from hwsim.results.goal import Goal
 from hwsim.results.records import Development, Question, Role, Search
-from hwsim.tasks.registry import task_of
-from hwsim.tasks.task import DataOptions, Task, TestSet, leaked
+from hwsim.tasks.registry import budget_of, task_of
+from hwsim.tasks.task import DataOptions, Settings, Task, TestSet, leaked
 
 if TYPE_CHECKING:
     from hwsim.explore.search.trials import Trials
@@ -27,7 +27,9 @@ def search(
     model: str | Path = defaults.MODEL,
     pair: str | None = None,
     *,
-    max_bleu_loss: float,
+    max_bleu_loss: float | None = None,
+    max_perplexity_loss: float | None = None,
+    max_accuracy_loss: float | None = None,
     minimize: str = "energy",
     max_area_mm2: float | None = None,
     max_latency_ms: float | None = None,
@@ -36,37 +38,47 @@ def search(
     devset: str | None = None,
     dev_source: str | Path | None = None,
     dev_references: Sequence[str | Path] | str | Path = (),
+    dev_text: str | Path | None = None,
+    dev_examples: str | Path | None = None,
     testset: str | None = None,
     source: str | Path | None = None,
     references: Sequence[str | Path] | str | Path = (),
+    text: str | Path | None = None,
+    examples: str | Path | None = None,
     limit: int | None = None,
+    context: int | None = None,
     calibration: str | Path | None = None,
     learning: Learning | None = None,
     beam: int = 1,
     batch: int = 1,
+    source_tokens: int | None = None,
+    output_tokens: int | None = None,
     technology: str | Path | None = None,
     out: str | Path = defaults.SEARCH_FOLDER,
     overwrite: bool = False,
     scheduler: Any = None,
 ) -> ResultsDict:
-    """Find the cheapest design that loses at most `max_bleu_loss`, and write its report into `out`.
+    """Find the cheapest design within a budget of quality, and write its report into `out`.
 
+    The budget is the `max_..._loss` of the model's own task, in its metric's own units.
     `minimize` is `energy`, `onchip-energy`, `memory` or `area`. Whatever `design` and `settings`
-    state is held fixed. The choice is made on sacreBLEU's `devset`, or on `dev_source` and
-    `dev_references`. Only it and the baselines are then scored on the test set, if one is given.
-    The result's `chosen` is the name of one of its points, or None if there is no recommendation.
-    The other arguments are those of `sweep`.
+    state is held fixed. The choice is made on the set that `devset` or the `dev_...` arguments
+    give. Only it and the baselines are then scored on the test set, if one is given. The result's
+    `chosen` is the name of one of its points, or None if there is no recommendation. The other
+    arguments are those of `sweep`.
     """
-    task = task_of(model, pair, beam)
-    max_loss = {"bleu": max_bleu_loss}[task.metric.key]
-    goal = Goal(task.metric, max_loss, minimize, max_area_mm2, max_latency_ms)
-    space = Space.holding(design, settings or {})
-    development, test = _load_sets(
+    choose_on = DataOptions(devset, dev_source, dev_references, dev_text, dev_examples)
+    score_on = DataOptions(testset, source, references, text, examples)
+    task_settings = Settings(pair, beam, context, source_tokens, output_tokens)
+    task = task_of(model, task_settings, score_on, choose_on)
+    max_loss = budget_of(
         task,
-        DataOptions(devset, dev_source, dev_references),
-        DataOptions(testset, source, references),
-        limit,
+        model,
+        {"bleu": max_bleu_loss, "perplexity": max_perplexity_loss, "accuracy": max_accuracy_loss},
     )
+    goal = Goal(task.metric, max_loss, minimize, max_area_mm2, max_latency_ms, task.wording.unit)
+    space = Space.holding(design, settings or {})
+    development, test = _load_sets(task, choose_on, score_on, limit)
     question = Question(
         max_loss=max_loss,
         minimize=minimize,
@@ -106,7 +118,7 @@ def _load_sets(
     task: Task, development: DataOptions, test: DataOptions, limit: int | None
 ) -> tuple[TestSet, TestSet | None]:
     """With no development set, it is the built-in sample. With no test set, there is none."""
-    if development.name is not None and (development.source or development.references):
+    if development.testset is not None and (development.source or development.references):
         raise InputError(
             "two development sets were given; keep --devset, or --dev-source and --dev-reference"
         )
@@ -119,13 +131,12 @@ def _load_sets(
         return task.load_data(development, limit), None
     if not any(development):
         raise InputError(
-            "a search never chooses on the test set; add --devset NAME, or --dev-source FILE and "
-            "--dev-reference FILE"
+            f"a search never chooses on the test set; add {task.wording.development_options}"
         )
     chosen_on, scored_on = task.load_data(development, limit), task.load_data(test, limit)
-    if shared := leaked(scored_on.sources, chosen_on.sources):
+    if shared := leaked(scored_on, chosen_on.lines):
         raise InputError(
-            f"{shared} of the {len(scored_on.sources)} test {task.example_noun}s are also in the "
+            f"{shared} of the {len(scored_on.lines)} lines of the test set are also in the "
             "development set; a search never chooses on the test set, so keep the two apart"
         )
     return chosen_on, scored_on
@@ -146,7 +157,7 @@ def _conclude(question: Question, trials: "Trials", scoring: Experiment) -> None
 
     development = Development(
         **question.development.stated(),
-        sentences=len(choosing.data.sources),
+        examples=len(choosing.data.sources),
         score=choosing.float_score,
     )
     found = Search(

@@ -12,7 +12,7 @@ from hwsim.design import Design, Numerics
 from hwsim.explore.runner import Runner
 from hwsim.ir.graph import Array
 from hwsim.models.forward import Example
-from hwsim.quantization.calibration.examples import calibration_sentences
+from hwsim.quantization.calibration.examples import calibration_sample
 from hwsim.quantization.layer_sensitivity import layer_sensitivities
 from hwsim.quantization.layers import layers_of
 from hwsim.quantization.trial_quantizer import TrialQuantizer
@@ -48,7 +48,7 @@ def measure_sensitivity(
 def measurement_key(runner: Runner, numerics: Numerics, *more: Any) -> str:
     """The cache's key for what is measured on a trial quantization with these numerics."""
     settings = (Design(numerics).to_dict()["numerics"], numerics.widths)
-    calibration = calibration_sentences(runner.model, runner.calibration)
+    calibration = calibration_sample(runner.model, runner.calibration)
     return fingerprint(runner.model.digest, calibration, settings, *more)
 
 

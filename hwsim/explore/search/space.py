@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from hwsim.design import Design, Numerics
+from hwsim.design.blocks import MX_MAX_BITS
 from hwsim.design.file import flatten, merge_settings, read_settings, stated_fields
 from hwsim.design.numerics import MAX_OPERAND_BITS, MIN_OPERAND_BITS
 from hwsim.errors import InputError
@@ -19,7 +20,7 @@ _OFFSETS = ((-2, 3), (-1, -1), (-1, 1), (-1, 3), (0, 0), (0, 1), (0, 3), (1, 1),
 # A unified baseline ignores these, since they would make it something else.
 _TIED_TO_OPERANDS = {
     *("weight_bits", "activation_bits", "probability_bits", "kv_bits", "widths"),
-    *("accumulator_bits", "sum_bits", "max_weight_bits", "max_activation_bits"),
+    *("accumulator_bits", "sum_bits", "max_weight_bits", "max_activation_bits", "microscaling"),
 }
 
 
@@ -44,8 +45,9 @@ class Space:
 
     def design(self, weight_bits: int, activation_bits: int) -> Design:
         """The design that is nearest to this width everywhere, and has every held value."""
-        widest_weight = self.held.get("max_weight_bits") or MAX_OPERAND_BITS
-        widest_activation = self.held.get("max_activation_bits") or MAX_OPERAND_BITS
+        widest = MX_MAX_BITS if self.held.get("microscaling") else MAX_OPERAND_BITS
+        widest_weight = min(self.held.get("max_weight_bits") or widest, widest)
+        widest_activation = min(self.held.get("max_activation_bits") or widest, widest)
         if not self.held.get("kv_bits"):  # Keys and values enter the array as weights do.
             widest_activation = min(widest_activation, widest_weight)
         widths = {
@@ -76,7 +78,8 @@ class Space:
             name: width_of(numerics)
             for names, numerics in choices
             for name in names
-            if numerics != usual
+            # Under MX, attention has the same width whatever the others have.
+            if numerics.operand_bits(name) != usual.operand_bits(name)
         }
         return replace(usual, widths=tuple(merge_settings(patterns, dict(usual.widths)).items()))
 

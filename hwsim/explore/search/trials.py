@@ -3,17 +3,16 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 from sys import maxsize
+from typing import Any
 
 from hwsim import progress
 from hwsim.design import Design, Numerics
-from hwsim.explore.divergence import sample_examples
 from hwsim.explore.experiment import Experiment
 from hwsim.explore.search import kl_budget
 from hwsim.explore.search.machine_search import Fitter
 from hwsim.explore.search.planner import Planner, Proposal
 from hwsim.explore.search.space import Space
 from hwsim.ir.checkpoint import Checkpoint
-from hwsim.quantization.calibration.examples import calibration_sentences
 from hwsim.report.recommendation import progress_line
 from hwsim.results.goal import Goal, excess
 from hwsim.results.records import InternalWidth, Role, Sensitivity, Trial
@@ -42,11 +41,13 @@ class Trials:
     finalists: list[Tried] = field(default_factory=list)
 
     @cached_property
-    def kl_sources(self) -> list[str]:
+    def kl_sources(self) -> list[Any]:
         """The examples that the quantizer has not fitted itself to, or all if it has seen all."""
-        runner, sources = self.experiment.study.runner, self.experiment.data.sources
-        seen = set(calibration_sentences(runner.model, runner.calibration))
-        return [source for source in sources if source.strip() and source not in seen] or sources
+        study, sources = self.experiment.study, self.experiment.data.sources
+        return (
+            study.task.probe.unseen(study.runner.model, sources, study.runner.calibration)
+            or sources
+        )
 
     @cached_property
     def planner(self) -> Planner:
@@ -54,9 +55,10 @@ class Trials:
         bits = kl_budget.unified_bits(
             [t.trial for t in self.unified], kl_budget.KL_STEP ** self._aim()
         )
-        model = self.experiment.study.runner.model
-        examples = sample_examples(model, self.kl_sources, _SENTENCES_FOR_SENSITIVITY)
-        return Planner(self.experiment.study, self.space, self.goal, examples, bits)
+        study = self.experiment.study
+        probe, model = study.task.probe, study.runner.model
+        examples = probe.excerpts(model, self.kl_sources, _SENTENCES_FOR_SENSITIVITY)
+        return Planner(study, self.space, self.goal, examples, bits)
 
     @property
     def records(self) -> list[Trial]:
@@ -101,7 +103,7 @@ class Trials:
     def sensitivity(self, chosen: Tried | None) -> Sensitivity:
         """The planner's table, which is empty if nothing was tried."""
         if not self.unified:
-            return Sensitivity(sentences=0, widths=[], layers=[], kl=[], chosen=None)
+            return Sensitivity(examples=0, widths=[], layers=[], kl=[], chosen=None)
         return self.planner.sensitivity(chosen.design.numerics if chosen else None)
 
     def choose(self) -> Tried | None:
@@ -125,7 +127,7 @@ class Trials:
 
     def _unified_meets(self, bits: int) -> bool:
         design = self.space.unified(bits)
-        checkpoint = self.experiment.study.runner.quantize(design.numerics)
+        checkpoint = self.experiment.study.quantize(design.numerics)
         self.unified.append(Tried(design, self._measure(design, checkpoint, "baseline", None)))
         return self.unified[-1].trial.verdict == "met"
 
@@ -147,4 +149,5 @@ class Trials:
         kl = experiment.study.runner.divergence(checkpoint, self.kl_sources)
         trial = experiment.trial(design, checkpoint, costs, kl, role)
         progress.note(progress_line(trial, self.goal))
-        return trial.replace(predicted_kl=predicted_kl)
+        kl_examples = min(len(self.kl_sources), trial.kl_examples or 0)
+        return trial.replace(predicted_kl=predicted_kl, kl_examples=kl_examples)

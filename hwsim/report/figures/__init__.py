@@ -10,7 +10,7 @@ import matplotlib.style
 from matplotlib.figure import Figure
 
 from hwsim import progress
-from hwsim.report.figures import costs, layers, quality, roofline, sensitivity, tradeoff
+from hwsim.report.figures import costs, generation, layers, quality, roofline, sensitivity, tradeoff
 from hwsim.report.figures.style import STYLE, lay_out
 from hwsim.report.figures.tradeoff import Spot
 from hwsim.results.records import Results
@@ -26,6 +26,7 @@ _FIGURES: dict[str, Callable[[Results], Figure | None]] = {
     "roofline": roofline.draw_roofline,
     "area": costs.draw_area,
     "memory": costs.draw_memory,
+    "generation": generation.draw_generation,
     "quality": quality.draw_quality,
 }
 # Without a date, the same results give the same bytes.

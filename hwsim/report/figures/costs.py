@@ -20,7 +20,7 @@ _LAYER_KINDS = {
     "self": "Self-attention",
     "cross": "Cross-attention",
     "ffn": "Feed-forward",
-    "logits": "Vocabulary",
+    "logits": "Logits",
 }
 
 # A row's amounts, by the name of the part.
@@ -32,13 +32,15 @@ def draw_memory(results: Results) -> Figure:
     footnote = f"Packed at their true widths, at batch {results.batch}."
     drawing, (model, working) = _panels(results, rows, 2, footnote)
     parts = {"matrix_bytes": ("Weights", COLOURS[0]), "scale_bytes": ("Scales", COLOURS[4])}
-    _stack(model, map(dict, rows), parts, 1e6)
+    stack(model, map(dict, rows), parts, 1e6)
     model.set(title="The model", xlabel="MB")
     parts = {
         "kv_cache_bytes": ("KV cache", COLOURS[2]),
         "peak_activation_bytes": ("Activations", COLOURS[5]),
     }
-    _stack(working, map(dict, rows), parts, 1e3)
+    if not results.float32.kv_cache_bytes:
+        del parts["kv_cache_bytes"]
+    stack(working, map(dict, rows), parts, 1e3)
     working.set(title="Working memory, at its largest", xlabel="kB")
     add_legend(drawing, model, working)
     return drawing
@@ -55,8 +57,8 @@ def draw_energy(results: Results) -> Figure:
     }
     # Each memory dwarfs what is inside it, so each panel leaves out one more.
     for axes, title in zip(panels, ("Total energy", "On the chip", "Arithmetic"), strict=True):
-        _stack(axes, map(dict, rows), parts, 1e6)
-        axes.set(title=title, xlabel="µJ per token")
+        stack(axes, map(dict, rows), parts, 1e6)
+        axes.set(title=title, xlabel=f"µJ per {results.wording.unit}")
         parts.popitem()
     add_legend(drawing, panels[0])
     return drawing
@@ -74,7 +76,7 @@ def draw_cycles(results: Results) -> Figure:
         f"Cycles: {distinct(rows, 'cycles_basis')}, at batch {results.batch}."
     )
     scale = 1e6 if max(row.cycles_per_token for row in rows) >= 1e6 else 1e3
-    unit = f"{'Millions' if scale == 1e6 else 'Thousands'} of cycles per token"
+    unit = f"{'Millions' if scale == 1e6 else 'Thousands'} of cycles per {results.wording.unit}"
     return _draw_splits(results, rows, splits, scale, unit, footnote)
 
 
@@ -120,7 +122,7 @@ def _draw_splits(
     for axes, (title, split) in zip(panels, splits.items(), strict=True):
         amounts = _largest([split(row) for row in rows])
         colours = dict(zip(amounts[0], COLOURS, strict=False)) | {"other": _GREY}
-        _stack(axes, amounts, {name: (name, colours[name]) for name in amounts[0]}, scale)
+        stack(axes, amounts, {name: (name, colours[name]) for name in amounts[0]}, scale)
         axes.set_title(title, pad=42 if len(splits) > 1 else 18)
         axes.set_xlabel(unit)
         look = {"fontsize": 8, "handlelength": 1, "columnspacing": 1, "borderaxespad": 0}
@@ -151,7 +153,7 @@ def _panels(
     return drawing, panels
 
 
-def _stack(
+def stack(
     axes: Axes,
     amounts: Iterable[Mapping[str, float]],
     parts: Mapping[str, tuple[str, str]],

@@ -45,7 +45,7 @@ def _block(tensor: str) -> str:
     parts = tensor.replace("/", ".").split(".")
     if len(parts) > 2 and parts[1].isdecimal():
         return ".".join(parts[:3])
-    if len(parts) == 1 or parts[0] == "logits":
+    if len(parts) == 1 or parts[0] in ("logits", "pooler"):
         return parts[0]
     return f"{parts[0]}.{'final' if parts[1].startswith('final') else 'embed'}"
 
@@ -55,7 +55,12 @@ def _place(block: str) -> tuple[bool, bool, float, int]:
     side, _, rest = block.partition(".")
     layer, _, sublayer = rest.partition(".")
     depth = int(layer) if layer.isdecimal() else -1 if layer == "embed" else np.inf
-    return side == "logits", side == "decoder", depth, {"cross": 1, "ffn": 2}.get(sublayer, 0)
+    return (
+        side == "logits",
+        side in ("decoder", "pooler"),
+        depth,
+        {"cross": 1, "ffn": 2}.get(sublayer, 0),
+    )
 
 
 def _by_block(

@@ -35,8 +35,10 @@ def draw_quality(results: Results) -> Figure:
         kl.plot(x, [max(point.kl, _LEAST_KL) for point in members], label=label, **look)
 
     finish_scores(score, points, results.metric, results.float32.score)
-    score.set_title(f"{results.metric.name} against float32, with 95% intervals")
-    kl.set(title="Divergence from float32", ylabel="KL, nats per token", yscale="log")
+    score.set_title(f"{results.metric.title} against float32, with 95% intervals")
+    kl.set(
+        title="Divergence from float32", ylabel=f"KL, nats per {results.wording.unit}", yscale="log"
+    )
     kl.set_ylim(_decades([max(point.kl, _LEAST_KL) for point in points]))
     kl.yaxis.set(major_formatter=FuncFormatter(lambda y, _: f"{y:g}"), minor_locator=NullLocator())
     kl.grid(axis="y")

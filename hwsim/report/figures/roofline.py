@@ -1,4 +1,4 @@
-"""Each design's encoder and decoder, under the two roofs of its machine."""
+"""Each program of each design, under the two roofs of its machine."""
 
 from collections.abc import Sequence
 from itertools import product
@@ -15,7 +15,7 @@ from hwsim.report.points import LONGEST_LABEL, in_order
 from hwsim.results.costs import Row
 from hwsim.results.records import Results
 
-_MARKERS = {"encoder": "o", "decoder": "^"}
+_MARKERS = {"encoder": "o", "prefill": "o", "decoder": "^", "classifier": "^"}
 # A design's outline and filling. With more designs than looks, none is named.
 _LOOKS = [(colour, fill or colour) for fill, colour in product((None, "white"), COLOURS)]
 
@@ -39,8 +39,8 @@ def draw_designs(rows: Sequence[Row], subject: str, batch: int) -> Figure:
         axis.set_major_formatter(lambda value, _: f"{value:,.12g}")
         axis.set_minor_formatter(NullFormatter())
     axes.grid()
-    for name, marker in _MARKERS.items():
-        axes.plot([], [], marker, color=MUTED, label=name.title())
+    for name in rows[0].phases:
+        axes.plot([], [], _MARKERS[name], color=MUTED, label=name.title())
 
     for number, row in enumerate(rows):
         colour, fill = _LOOKS[number if is_named else 0]

@@ -1,5 +1,6 @@
 """What the figures of a task's score share: the axis, the intervals and each group's look."""
 
+import math
 from collections.abc import Mapping, Sequence
 from itertools import cycle
 from typing import Any, NamedTuple
@@ -45,13 +46,17 @@ def finish_scores(
     axes.grid(axis="y")
     losses = [0, budget, *(metric.loss(end) for point in points for end in point.interval)]
     # A width that collapses would flatten all the others, so beyond this the axis is logarithmic.
-    linear = 2 * metric.default_max_loss
+    linear = 2 * metric.default_budget(float_score)
     if max(losses) > 5 * linear:
-        axes.set_yscale("symlog", linthresh=linear)
+        decades = math.log10(max(losses) / linear)
+        axes.set_yscale("symlog", linthresh=linear, linscale=max(decades / 4, 1))
         sizes = [size * linear for size in (0.5, 1, 2, 5, 10, 20, 50)]
+        if decades > 2:
+            least, most = (math.ceil(math.log10(size)) for size in (linear, max(losses)))
+            sizes = [10.0**power for power in range(least, most + 1, math.ceil(decades / 5))]
         ticks = [0, *sizes, *(-size for size in sizes)]
-        axes.set_yticks(ticks, [f"{tick:+g}" if tick else "0" for tick in ticks])
-        ends = 1.6 * max(losses), 1.3 * min(losses) - linear / 4
+        axes.set_yticks(ticks, [f"{tick:+.3g}" if tick else "0" for tick in ticks])
+        ends = max(1.6, 10 ** (decades / 15)) * max(losses), 1.3 * min(losses) - linear / 4
         axes.set_ylim(*sorted(map(metric.loss, ends)))
         axes.set_ylabel(f"{axes.get_ylabel()}\nlogarithmic beyond ±{linear:g}")
     else:

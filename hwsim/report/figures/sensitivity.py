@@ -20,9 +20,12 @@ def draw_sensitivity(results: Results) -> Figure | None:
         return None
     found = results.search.sensitivity
     in_encoder = np.array([layer.startswith("encoder") for layer in found.layers])
+    # A classifier has no decoder, and its pooler and logits stand with the encoder.
+    in_encoder |= not any(layer.startswith("decoder") for layer in found.layers)
     sides = {"Encoder": np.flatnonzero(in_encoder), "Decoder": np.flatnonzero(~in_encoder)}
     sides = {side: columns for side, columns in sides.items() if len(columns)}
-    method = f"Measured on {counted(found.sentences, results.task_type.example_noun)} of that set."
+    noun = "short excerpt" if results.context else results.wording.example
+    method = f"Measured on {counted(found.examples, noun)} of that set."
     if found.chosen:
         method += " A dot marks the width that was chosen."
     height = 0.5 + len(sides) * (1.8 + 0.135 * len(found.widths))
@@ -31,7 +34,7 @@ def draw_sensitivity(results: Results) -> Figure | None:
     for axes, (side, columns) in zip(panels, sides.items(), strict=True):
         image = _panel(axes, found, side, list(columns))
     bar = figure.colorbar(image, ax=panels, pad=0.015, aspect=45, extend="both", format="%g")
-    bar.set_label("KL from float32, nats per token, with only this layer quantized")
+    bar.set_label(f"KL of this layer alone, nats per {results.wording.unit}")
     bar.outline.set_visible(False)
     bar.minorticks_off()
     return figure

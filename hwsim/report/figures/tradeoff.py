@@ -47,9 +47,9 @@ class _Cost(NamedTuple):
 
 
 _COSTS = (
-    _Cost("Total energy", "µJ per token", "energy_pj_per_token"),
-    _Cost("On-chip energy", "µJ per token", "onchip_energy_pj_per_token"),
-    _Cost("Memory", "MB of model and KV cache", "model_and_cache_bytes"),
+    _Cost("Total energy", "µJ per {}", "energy_pj_per_token"),
+    _Cost("On-chip energy", "µJ per {}", "onchip_energy_pj_per_token"),
+    _Cost("Memory", "MB of model and any KV cache", "model_and_cache_bytes"),
     _Cost("Area", "mm² of logic and SRAM", "area_mm2", 1),
 )
 
@@ -99,7 +99,8 @@ def _draw(
     results: Results, series: list[Series], float_score: float, measured_on: str, caveat: str | None
 ) -> Figure:
     points = [point for each in series for point in each.points]
-    costs = [cost for cost in _COSTS if any(map(cost.is_known, points))]
+    known = (cost for cost in _COSTS if any(map(cost.is_known, points)))
+    costs = [cost._replace(unit=cost.unit.format(results.wording.unit)) for cost in known]
     rows = 2 if len(costs) == 4 else 1
     method = "Bars are 95% intervals. Energy and area are estimated."
     figure = new_figure(1.4 + 2.9 * rows, f"{measured_on}. {method}", caveat)

@@ -30,6 +30,8 @@ METRIC = Metric(
     default_max_loss=0.5,
     # References in another language, or shifted by a line, score from 0 to about 3.
     worst_plausible=5.0,
+    # As measured on t5-small.
+    usual_share_per_nat=0.6,
 )
 
 

@@ -2,45 +2,103 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import random
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from sys import maxsize
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from hwsim import defaults, progress
+from hwsim import defaults
 from hwsim.design.limits import check_beam
 from hwsim.models.languages import parse_pair
+from hwsim.quantization.calibration.text import calibration_text
 from hwsim.tasks.metric import Metric, Statistics
-from hwsim.tasks.task import DataOptions, Decoded, Remote, Run, TestSet
+from hwsim.tasks.task import (
+    DataOptions,
+    Decoded,
+    Probe,
+    Remote,
+    Run,
+    Settings,
+    Task,
+    TestSet,
+    Wording,
+)
 from hwsim.tasks.translation import bleu
 from hwsim.tasks.translation.changes import describe_changes
 from hwsim.tasks.translation.testset import load_testset
 from hwsim.tasks.translation.translate import translate
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from hwsim.backends import Backend
-    from hwsim.ir.checkpoint import Checkpoint
+    from hwsim.ir.checkpoint import Checkpoint, TaskName
+    from hwsim.ir.graph import Array
+    from hwsim.models.forward import Example
     from hwsim.models.loading import Model
+    from hwsim.quantization.qat.options import Learning
+
+
+class TranslationProbe:
+    """Both models are fed the float model's own translation."""
+
+    kl_examples: ClassVar[int] = 100
+
+    def sample(self, model: Model, sources: Sequence[str]) -> list[Example]:
+        from hwsim.models.baseline import float_examples
+
+        written = [sentence for sentence in sources if sentence.strip()]
+        random.Random(0).shuffle(written)
+        return float_examples(model, written[: self.kl_examples])
+
+    def excerpts(self, model: Model, sources: Sequence[str], sentences: int) -> list[Example]:
+        return self.sample(model, sources)[:sentences]
+
+    def unseen(self, model: Model, sources: list[str], calibration: str | Path | None) -> list[str]:
+        from hwsim.quantization.calibration.examples import calibration_sentences
+
+        seen = set(calibration_sentences(model, calibration))
+        return [source for source in sources if source.strip() and source not in seen]
+
+    def float_logits(self, model: Model, example: Example) -> Iterable[Tensor]:
+        from hwsim.models.baseline import float_logits
+
+        return [float_logits(model, *example)]
+
+    def logits(self, checkpoint: Checkpoint, backend: Backend, example: Example) -> Array:
+        return backend.forced_logits(*example)
 
 
 @dataclass(frozen=True)
-class TranslationTask:
-    pair: str
+class TranslationTask(Task):
+    pair: str = defaults.PAIR
     beam: int = 1
 
-    name: ClassVar[str] = "translation"
+    name: ClassVar[TaskName] = "translation"
     metric: ClassVar[Metric] = bleu.METRIC
-    example_noun: ClassVar[str] = "sentence"
-    outputs_noun: ClassVar[str] = "translations"
-    failure_advice: ClassVar[str] = (
-        "check that the sources and references of {testset} are in the languages of --pair "
-        "{pair}, that they are not swapped, that they match line for line, and that the model "
-        "was trained for this pair"
+    wording: ClassVar[Wording] = Wording(
+        model="a translation model",
+        example="sentence",
+        outputs="translations",
+        unit="token",
+        unit_meaning="A token is a generated token, with its share of the encoder.",
+        test_options="--testset NAME, or --source FILE and --reference FILE",
+        development_options="--devset NAME, or --dev-source FILE and --dev-reference FILE",
+        failure_advice=(
+            "check that the sources and references of {testset} are in the languages of --pair "
+            "{pair}, that they are not swapped, that they match line for line, and that the model "
+            "was trained for this pair"
+        ),
     )
+    probe: ClassVar[Probe] = TranslationProbe()
+    options: ClassVar[tuple[str, ...]] = ("testset", "source", "references", "pair", "beam")
 
     @staticmethod
-    def of(model: str | Path, pair: str | None, beam: int) -> TranslationTask:
+    def of(model: str | Path, settings: Settings) -> TranslationTask:
         """For the given pair, or else the model's own."""
+        pair, beam = settings.pair, settings.beam
         check_beam(beam)
         if pair is None and model != defaults.MODEL:
             from hwsim.models.loading import resolve_pair
@@ -48,28 +106,33 @@ class TranslationTask:
             return TranslationTask(resolve_pair(model, None), beam)
         return TranslationTask(defaults.PAIR if pair is None else pair.strip().lower(), beam)
 
-    @property
-    def language(self) -> str:
-        return parse_pair(self.pair)[0]
-
     def load_data(self, options: DataOptions, limit: int | None) -> TestSet:
-        name, source, references = options
+        name, source, references = options.testset, options.source, options.references
         listed = [references] if isinstance(references, str | Path) else references
         data = load_testset(self.pair, name=name, source=source, references=listed, limit=limit)
         self._scorer(data)  # Refuses references that are in another language.
         return data
 
-    def load_model(self, name: str | Path) -> Model:
-        from hwsim.models.loading import check_model, load_model
+    def calibration_lines(self, path: str | Path | None) -> list[str]:
+        return calibration_text(path, parse_pair(self.pair)[0], maxsize)
 
-        check_model(name, self.pair)
-        progress.note(f"Loading {name}")
-        return load_model(name, self.pair)
+    def check_texts(
+        self, model: Model, data: TestSet, calibration: str | Path | None, learning: Learning | None
+    ) -> None:
+        from hwsim.quantization.calibration.examples import calibration_sentences
+        from hwsim.quantization.qat.distillation import choose_text
+
+        used = [*data.sources, *calibration_sentences(model, calibration)]
+        if learning:
+            chosen = choose_text(learning, self.calibration_lines(calibration))
+            used += [source for source, _ in chosen]
+        model.tokenize(used)
 
     def describe(self, model: Model, data: TestSet) -> dict[str, Any]:
         scorer = self._scorer(data)
         return {
             "pair": model.pair,
+            "unknown_tokens": sum(model.tokenizer.count_unknown(data.sources)),
             "bleu_signature": scorer.bleu_signature,
             "chrf_signature": scorer.chrf_signature,
         }

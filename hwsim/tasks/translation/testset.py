@@ -10,7 +10,7 @@ from hwsim.errors import InputError
 from hwsim.files import FilePath
 from hwsim.files.corpus import read_parallel
 from hwsim.models.languages import parse_pair
-from hwsim.tasks.task import TestSet
+from hwsim.tasks.task import TestSet, check_limit
 
 _SAMPLE = Path(__file__).parent / "sample"
 _SAMPLE_LANGUAGES = ("en", "de", "fr")
@@ -32,8 +32,7 @@ def load_testset(
 
     `limit` keeps the first sentences only.
     """
-    if limit is not None and limit < 1:
-        raise InputError(f"a limit of {limit} leaves no sentences; give --limit 1 or more")
+    check_limit(limit)
     caveat, is_own = None, source is not None
     paths: Sequence[FilePath]
     if name is not None:

@@ -1,17 +1,15 @@
-"""Text in, text out, through any backend."""
+"""Translating text through any backend."""
 
-import hashlib
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from hwsim import progress
-from hwsim.backends import Backend, open_backend
+from hwsim.backends import Backend
 from hwsim.backends.decoding import Output
 from hwsim.design import Machine
-from hwsim.design.limits import check_beam
+from hwsim.errors import InputError
 from hwsim.ir.checkpoint import Checkpoint, as_checkpoint
+from hwsim.tasks.running import run
 from hwsim.tasks.task import Decoded
 
 
@@ -41,12 +39,14 @@ class Translation:
 
     @property
     def decoded(self) -> list[Decoded]:
-        return list(map(decoded_as, self.source_lengths, self.outputs))
+        return list(map(Decoded.of, self.source_lengths, self.outputs))
 
 
-def decoded_as(source_tokens: int, output: Output) -> Decoded:
-    forks = [len(parents) - len(set(parents)) for parents in output.parents]
-    return Decoded(source_tokens, len(output.tokens), output.live, forks)
+def check_translates(checkpoint: Checkpoint) -> None:
+    if (task := checkpoint.architecture.task) != "translation":
+        raise InputError(
+            f"this checkpoint's task is {task.replace('_', ' ')}, not translation: use hwsim run"
+        )
 
 
 def translate(
@@ -63,27 +63,23 @@ def translate(
 
     `machine` is the hardware that the `rtl` backend simulates.
     """
-    check_beam(beam)
     checkpoint = as_checkpoint(checkpoint)
-    sources = checkpoint.tokenize(sentences)
-    if isinstance(backend, str):
-        backend = open_backend(checkpoint, backend, threads, machine)
-
-    work = [source for source in sources if source]
-    started = time.perf_counter()
-    with progress.bar(f"translating at {checkpoint.numerics.name}", len(work), "sentence") as bar:
-        decoded = iter(backend.decode(work, beam=beam, hash_logits=hash_logits, advance=bar.update))
-    decode_seconds = time.perf_counter() - started
-
-    blank_digest = hashlib.sha256().digest() if hash_logits else None
-    outputs = [next(decoded) if s else Output([], False, blank_digest, []) for s in sources]
-    digests = b"".join(output.digest or b"" for output in outputs)
+    check_translates(checkpoint)
+    answers = run(
+        checkpoint,
+        sentences,
+        backend=backend,
+        beam=beam,
+        threads=threads,
+        hash_logits=hash_logits,
+        machine=machine,
+    )
     return Translation(
-        translations=checkpoint.tokenizer.decode([output.tokens for output in outputs]),
-        source_lengths=[len(source) for source in sources],
-        outputs=outputs,
-        decode_seconds=decode_seconds,
-        logits_sha256=hashlib.sha256(digests).hexdigest() if hash_logits else None,
+        translations=answers.outputs,
+        source_lengths=answers.source_lengths,
+        outputs=answers.searches,
+        decode_seconds=answers.decode_seconds,
+        logits_sha256=answers.logits_sha256,
         unknown_counts=checkpoint.tokenizer.count_unknown(sentences),
-        cycles=getattr(backend, "cycles", None),
+        cycles=answers.cycles,
     )

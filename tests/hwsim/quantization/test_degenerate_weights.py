@@ -15,7 +15,6 @@ from hwsim.circuit.sizing import accelerator_config
 from hwsim.compiler.executable import compile_graph
 from hwsim.explore.divergence import mean_divergence
 from hwsim.models import loading
-from hwsim.models.baseline import float_logits
 from hwsim.quantization.calibration.calibrate import calibrate
 from hwsim.quantization.layer_sensitivity import layer_sensitivities
 from hwsim.quantization.layers import layers_of
@@ -71,8 +70,7 @@ def calibrated(model, numerics):
 
 
 def kl(model, checkpoint):
-    references = [(example, float_logits(model, *example)) for example in examples_of(model)]
-    return mean_divergence(checkpoint, references)
+    return mean_divergence(model, checkpoint, examples_of(model))
 
 
 @cache

@@ -22,7 +22,7 @@ LONG_NAMES = ["w16a16-uniform-toward_zero-pow2", "w4a4-sram1048576-256x256-bus10
 def typeset(results, folder, size="10pt"):
     """LaTeX's log."""
     results = typed(results)
-    for name, columns in (("results", tables.summary(results.metric)), ("chip", tables.CHIP)):
+    for name, columns in (("results", tables.summary(results)), ("chip", tables.chip("token"))):
         (folder / f"{name}.tex").write_text(as_latex(results, columns), encoding="utf-8")
     (folder / "paper.tex").write_text(PAPER % size, encoding="utf-8")
     command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "paper"]

@@ -12,7 +12,6 @@ from hwsim import InputError, load_results, write_report
 from hwsim.report import points, rendering, tables
 from hwsim.report.latex import as_latex
 from hwsim.results import folder
-from hwsim.tasks.translation.bleu import METRIC
 from tests.hwsim.report.stored import MARKUP, STORED, Page, saved, stored, typed
 
 
@@ -103,7 +102,7 @@ def test_the_markdown_table(published):
 def test_in_latex_a_name_stays_in_its_comment():
     results = stored() | {"model": "a\n\\input{b}\r\N{LINE SEPARATOR}}"}
     results["points"][0].update(name="w4a4-half_even", bleu_delta=-1.5)
-    comment, *lines = as_latex(typed(results), tables.summary(METRIC)).splitlines()
+    comment, *lines = as_latex(typed(results), tables.summary(typed(results))).splitlines()
     assert comment.startswith(r"% a \input{b} }, en-de")
     table = "\n".join(line for line in lines if not line.startswith("%"))
     assert table.isascii()
@@ -115,7 +114,7 @@ def test_in_latex_a_name_stays_in_its_comment():
 def test_cut_off_translations_are_counted_in_the_summary():
     results = stored()
     results["points"][0]["capped"] = 1234
-    table = tables.build(tables.summary(METRIC), typed(results).points)
+    table = tables.build(tables.summary(typed(results)), typed(results).points)
     assert table.rows[0][table.headers.index("Cut off")] == "1,234"
 
 

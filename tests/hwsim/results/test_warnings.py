@@ -16,7 +16,7 @@ HEADLINES = [
     "The run has failed, since float32 itself scores only 0.08 BLEU",
     "Some translations were cut off",
     "The points were calibrated on different text",
-    "Test sentences are also in the text to calibrate",
+    "Test lines are also in the text to calibrate",
     "The sources hold 4 unknown tokens",
 ]
 
@@ -37,8 +37,8 @@ def test_every_view_has_every_warning(capsys):
         exports.as_markdown(results),
         as_html(results, draw_all(results)).partition("<figure>")[0],
         notes.caption(results),
-        as_latex(results, tables.summary(results.metric)).partition(r"\bottomrule")[2],
-        as_latex(results, tables.CHIP).partition(r"\bottomrule")[2],
+        as_latex(results, tables.summary(results)).partition(r"\bottomrule")[2],
+        as_latex(results, tables.chip("token")).partition(r"\bottomrule")[2],
     ]
     for view in views:
         assert [headline for headline in HEADLINES if headline not in view] == []

@@ -13,6 +13,7 @@ ERROR_RATE = Metric(
     decimals=3,
     default_max_loss=0.01,
     worst_plausible=0.5,
+    usual_share_per_nat=1.0,
 )
 
 

@@ -25,7 +25,6 @@ from hwsim import InputError, Learning, Numerics
 from hwsim.cli import main
 from hwsim.explore import study
 from hwsim.explore.cluster import connection, worker
-from hwsim.explore.cluster import runner as cluster
 from hwsim.explore.cluster.runner import open_runner
 from hwsim.explore.runner import Runner
 from hwsim.models import baseline
@@ -125,7 +124,7 @@ def test_a_worker_that_is_ended_in_mid_run_changes_no_result(
 
     running.bait.touch()
     empty_cache()
-    monkeypatch.setattr(cluster, "EXAMPLES_PER_SHARD", 1)
+    monkeypatch.setattr(TranslationTask, "examples_per_shard", 1)
     monkeypatch.setattr(baseline, "_run", lambda *_: pytest.fail("the client translated"))
     threading.Thread(target=end_the_worker_with_a_shard_in_hand).start()
     try:
@@ -163,7 +162,7 @@ def test_workers_need_no_file_of_the_client(running, empty_cache, tmp_path, monk
 def test_shards_join_in_order(running, empty_cache, monkeypatch):
     sentences = ["A long line of a few more words.", "", *SOURCES, "Yes."]
     monkeypatch.setattr(baseline, "_ROWS_PER_BATCH", 4)
-    monkeypatch.setattr(cluster, "EXAMPLES_PER_SHARD", 4)
+    monkeypatch.setattr(TranslationTask, "examples_per_shard", 4)
 
     def translations(address):
         with tiny_runner(address) as runner:

@@ -11,7 +11,7 @@ from hwsim.backends import open_backend
 from hwsim.cost.counting.workload import schedule
 from hwsim.cost.estimate import integer_cost
 from hwsim.cost.technologies.loading import load_technology
-from hwsim.explore.divergence import divergence, sample_examples
+from hwsim.explore.divergence import divergence
 from hwsim.explore.runner import Runner
 from hwsim.explore.search import datapath_widths
 from hwsim.explore.search.layer_costs import price_layers
@@ -20,6 +20,7 @@ from hwsim.ir import graph as g
 from hwsim.quantization.layers import layers_of
 from hwsim.quantization.shape_only import shape_only_graph
 from hwsim.tasks.task import Decoded
+from hwsim.tasks.translation.task import TranslationTask
 from tests.tiny_models import SENTENCES, tiny_calibration, tiny_checkpoint, tiny_folder, tiny_model
 
 
@@ -50,7 +51,7 @@ def test_an_internal_width_is_the_narrowest_within_its_share():
         1e-3,
     )
     free = {"residual_bits", "reciprocal_bits"}
-    examples = sample_examples(model, SENTENCES, len(SENTENCES))
+    examples = TranslationTask.probe.sample(model, SENTENCES)
     held = set(datapath_widths.SETTINGS) - free
     found = datapath_widths.narrow_datapath(
         Runner(model, tiny_calibration()), wide, held, allowance, examples

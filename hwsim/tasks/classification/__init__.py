@@ -1,0 +1,1 @@
+"""Classifying a text or a pair of texts, scored by accuracy."""
