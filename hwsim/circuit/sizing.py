@@ -1,12 +1,13 @@
 """The parameters of the generators, from a design."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
 from hwsim.design import Design
 from hwsim.design.blocks import MX_BLOCK
 from hwsim.design.limits import MAX_TOKENS
-from hwsim.design.machine import MAX_DOT_LENGTH
+from hwsim.design.machine import MAX_DOT_LENGTH, Machine
 from hwsim.design.numerics import Numerics, parse_width
 from hwsim.errors import InputError
 from hwsim.ir import graph as g
@@ -16,7 +17,7 @@ from hwsim.ir.formats import (
     dot_product_bits,
     width_of,
 )
-from hwsim_rtl import ArrayConfig, RequantizerConfig, units
+from hwsim_rtl import ArrayConfig, BlockConfig, RequantizerConfig, units
 from hwsim_rtl.accelerator.config import BANKS, AcceleratorConfig
 from hwsim_rtl.arithmetic import ceil_div
 from hwsim_rtl.units.token_range import STEP_BITS
@@ -25,8 +26,8 @@ from hwsim_rtl.units.token_range import STEP_BITS
 VECTOR_BIAS_BITS = 48
 # The rounds of the longest Hadamard block that the quantizer makes, and with `hidden_rotation`.
 ROTATION_ROUNDS, HIDDEN_ROTATION_ROUNDS = 8, 6
-# The width of an activation's block exponent.
-EXPONENT_BITS = 3
+# The largest exponent that the quantizer lets a block of activations have.
+MAX_EXPONENT = 7
 # The parameters of an attention of 1,024 channels, or the position biases of eight heads.
 ENOUGH_PARAMS = 1300
 # From this much SRAM on, whole models stay on the chip, and the array takes them twice as fast.
@@ -34,19 +35,16 @@ LARGE_SRAM_KIB = 16384
 
 
 def array_config(design: Design, graph: g.Graph | None = None) -> ArrayConfig:
-    """The array for `design`. A graph must fit it, and can widen only the bias."""
+    """The array for `design`. A graph must fit it, and can widen biases and exponents."""
     numerics = design.numerics
     machine = design.machine.fitted(numerics)
     weight_bits, activation_bits = machine.max_weight_bits or 0, machine.max_activation_bits or 0
-    accumulator_bits = numerics.accumulator_bits or dot_product_bits(
-        Format(activation_bits, signed=False),
-        Format(weight_bits, signed=not machine.zero_points),
-        machine.dot_length,
-    )
+    blocks, probability_bits = _blocks(numerics, graph), numerics.probability_width(activation_bits)
+    linear_bits, context_bits = _sum_bits(numerics, machine, blocks)
     step_bits = numerics.step_bits if numerics.token_ranges else 0
     row_multiplier_bits = max(numerics.reciprocal_bits, step_bits)
     # A bias as wide as the scaled sum that it joins costs no more adder.
-    bias_bits = min(accumulator_bits + row_multiplier_bits, MAX_INTERMEDIATE_BITS)
+    bias_bits = min(linear_bits + row_multiplier_bits, MAX_INTERMEDIATE_BITS)
     if graph is not None:
         _check_fit(design, graph)
         linears = (op for op in graph.ops.values() if isinstance(op, g.Linear))
@@ -54,7 +52,9 @@ def array_config(design: Design, graph: g.Graph | None = None) -> ArrayConfig:
 
     narrowest = min([numerics.weight_bits, *(parse_width(w)[0] for _, w in numerics.widths)])
     tile = machine.rows * machine.columns
-    bus_rate = (n for n in range(1, tile) if tile % n == 0 and n * narrowest >= machine.bus_bits)
+    segment = blocks.segment(machine.rows) if blocks else 1
+    choices = (n for n in range(segment, tile, segment) if tile % n == 0)
+    bus_rate = (n for n in choices if n * narrowest >= machine.bus_bits)
     return ArrayConfig(
         rows=machine.rows,
         columns=machine.columns,
@@ -63,7 +63,7 @@ def array_config(design: Design, graph: g.Graph | None = None) -> ArrayConfig:
         lanes=machine.lanes,
         activation_bits=activation_bits,
         weight_bits=weight_bits,
-        accumulator_bits=max(accumulator_bits, 4),
+        accumulator_bits=max(linear_bits, context_bits, 4),
         row_multiplier_bits=row_multiplier_bits,
         zero_points=machine.zero_points,
         requantizer=RequantizerConfig(
@@ -71,7 +71,41 @@ def array_config(design: Design, graph: g.Graph | None = None) -> ArrayConfig:
             multiplier_bits=numerics.multiplier_bits,
             rounding=numerics.rounding,
         ),
+        passes=2 if probability_bits > activation_bits else None,
+        blocks=blocks,
     )
+
+
+def _blocks(numerics: Numerics, graph: g.Graph | None) -> BlockConfig | None:
+    """All the matrices that have blocks have the same ones."""
+    narrowest = min(weight_bits for weight_bits, _ in numerics.linear_widths)
+    if (blocks := numerics.weight_blocks(narrowest)) is None:
+        return None
+    exponent = _max_activation_exponent(graph) if numerics.microscaling else 0
+    return BlockConfig(size=blocks.size, scaling=blocks.scaling, max_activation_exponent=exponent)
+
+
+def _max_activation_exponent(graph: g.Graph | None) -> int:
+    if graph is None:
+        return MAX_EXPONENT
+    ranges = (op for op in graph.ops.values() if isinstance(op, g.BlockRange))
+    return max([MAX_EXPONENT, *(op.max_exponent(*graph.input_formats(op)) for op in ranges)])
+
+
+def _sum_bits(numerics: Numerics, machine: Machine, blocks: BlockConfig | None) -> tuple[int, int]:
+    """The accumulator that the linear layers need on a fitted machine, and the one for contexts."""
+    if numerics.accumulator_bits:
+        return numerics.accumulator_bits, numerics.accumulator_bits
+    x = Format(machine.max_activation_bits or 0, signed=False)
+    weights = Format(machine.max_weight_bits or 0, signed=not machine.zero_points)
+    linear_bits = dot_product_bits(x, weights, machine.dot_length)
+    for weight_bits, activation_bits in numerics.linear_widths:
+        if blocks and numerics.weight_blocks(weight_bits):
+            codes = Format(activation_bits) if numerics.microscaling else x
+            scaled = Format(weight_bits + blocks.factor_bits)
+            linear_bits = max(linear_bits, dot_product_bits(codes, scaled, machine.dot_length))
+    probabilities = Format(numerics.probability_width(x.bits), signed=False)
+    return linear_bits, dot_product_bits(probabilities, weights, machine.dot_length)
 
 
 def accelerator_config(design: Design, graph: g.Graph | None = None) -> AcceleratorConfig:
@@ -159,14 +193,9 @@ def _optional_stages(
             **shared,
         )
     if numerics.microscaling:
-        exponents = [
-            op.max_exponent(*graph.input_formats(op)).bit_length()
-            for op in ops
-            if graph and isinstance(op, g.BlockRange)
-        ]
         stages["block_range"] = units.BlockRangeConfig(
             block=MX_BLOCK,
-            exponent_bits=max([EXPONENT_BITS, *exponents]),
+            exponent_bits=_max_activation_exponent(graph).bit_length(),
             rounding=numerics.rounding,
             **shared,
         )
@@ -184,7 +213,8 @@ def _accelerator_array(design: Design, graph: g.Graph | None) -> ArrayConfig:
     array, machine = array_config(design, graph), design.machine
     lanes, tile = machine.accelerator_lanes, array.rows * array.columns
     wanted = array.rows * (4 if machine.sram_kib >= LARGE_SRAM_KIB else 2)
-    choices = [n for n in range(array.weight_lanes, tile + 1) if tile % n == 0 and n % lanes == 0]
+    unit = math.lcm(lanes, array.segment if array.blocks else 1)
+    choices = [n for n in range(array.weight_lanes, tile + 1) if tile % n == 0 and n % unit == 0]
     weight_lanes = max((n for n in choices if n <= wanted), default=choices[0])
     return replace(array, lanes=lanes, weight_lanes=weight_lanes)
 

@@ -149,6 +149,7 @@ def _config(design: Design, top: str, checkpoint: Checkpoint | None) -> Any:
             lanes=math.lcm(math.gcd(array.rows, array.weight_lanes), array.lanes or 1),
             weight_bits=array.weight_bits,
             result_lanes=array.lanes,
+            blocks=array.blocks,
         )
     block_rows = array.block_rows if array.lanes else None
     unit = getattr(sizing.with_rotary(config), top)

@@ -17,6 +17,7 @@ from hwsim.compiler.schedule import Schedule
 from hwsim.compiler.segments import Rows, Segment, segments
 from hwsim.ir import graph as g
 from hwsim.ir.formats import Format
+from hwsim.ir.matrix import Matrix
 from hwsim_rtl.accelerator import AcceleratorConfig
 from hwsim_rtl.arithmetic import ceil_div
 from hwsim_rtl.isa import Space
@@ -68,15 +69,13 @@ class Emitter:
     def host_region(self, name: str, row_bytes: int, spare_bytes: int = 0) -> Region:
         return self.memory.region(name, name, self.most_rows * row_bytes + spare_bytes, Kind.HOST)
 
-    def matrix(self, codes: g.Array, bits: int, kind: Kind | None = None) -> tuple[Region, int]:
+    def matrix(self, matrix: Matrix, kind: Kind | None = None) -> tuple[Region, int]:
         """Where some weights lie, and the size of a strip of them."""
-        stride = packing.strip_bytes(codes.shape[1], bits, self.config)
-        size = ceil_div(len(codes), self.config.array.columns) * stride
-
-        def content() -> bytes:
-            return packing.pack_matrix(codes, bits, self.config)
-
-        return self.constant((id(codes), bits), "matrix", size, content, kind), stride
+        stride = packing.strip_bytes(matrix, self.config)
+        size = ceil_div(len(matrix.codes), self.config.array.columns) * stride
+        content = partial(packing.pack_matrix, matrix, self.config)
+        key = id(matrix.codes), matrix.format.bits
+        return self.constant(key, "matrix", size, content, kind), stride
 
     def table(
         self, key: Hashable, what: str, fields: Sequence[Field], kind: Kind | None = None

@@ -6,7 +6,7 @@ from hwsim.compiler.assembler import FIRST, SIZE, Fields, Place, Value
 from hwsim.compiler.buffers import Buffer
 from hwsim.compiler.emitter import Emitter, destination, out_fields, source
 from hwsim.compiler.memory_map import Kind
-from hwsim.compiler.packing import RequantParams
+from hwsim.compiler.packing import RequantParams, matrix_fields
 from hwsim.ir import graph as g
 from hwsim.ir.formats import LOGIT_BITS, Format
 from hwsim_rtl.accelerator.config import BANKS, MAX_ELEMENTS
@@ -59,11 +59,14 @@ def _read_entry(e: Emitter, op: g.Gather, index: Value) -> Place:
     It is a line of each tile of a strip. Where a few lines make whole words, only those are read.
     """
     a, array, columns, bits = e.a, e.config.array, op.table.shape[1], op.table_format.bits
-    table, strip_bytes = e.matrix(op.table, bits, Kind.SELDOM_READ)
+    table, strip_bytes = e.matrix(op.matrix, Kind.SELDOM_READ)
     tiles, line_bits = ceil_div(columns, array.rows), array.rows * bits
     lines = e.config.bus_bits // math.gcd(line_bits, e.config.bus_bits)
     by_lines = (
-        array.columns % lines == 0 and lines <= _LINES_PER_LOAD and tiles <= e.config.block_rows
+        array.columns % lines == 0
+        and lines <= _LINES_PER_LOAD
+        and tiles <= e.config.block_rows
+        and op.matrix.blocks is None
     )
     size = tiles * array.rows * (lines if by_lines else 1)
     room = e.buffers.room(Space.VECTORS, words=e.buffers.row_words(Space.VECTORS, size))
@@ -75,7 +78,7 @@ def _read_entry(e: Emitter, op: g.Gather, index: Value) -> Place:
         address = Place(a.linear(0, (strip, strip_bytes)), table)
         a.emit(
             "gather",
-            **fields,
+            **{**fields, **matrix_fields(op.matrix)},
             address=address,
             index=a.linear(index, (strip, -array.columns)),
             columns=columns,
@@ -116,7 +119,7 @@ def product_fields(e: Emitter, op: g.Product, left: Format) -> Fields:
 
 def _multiply_piece(e: Emitter, op: g.Linear, out: Buffer, piece: range, params: Fields) -> None:
     c, (x,), w = e.config, op.inputs, op.weight_format
-    matrix, stride = e.matrix(op.weight, w.bits)
+    matrix, stride = e.matrix(op.matrix)
     fields = {**source(e.held[x]), **destination(out, piece.start), **params}
     fields |= product_fields(e, op, e.graph.ops[x].out)
     if x in e.row_scales:
@@ -127,8 +130,7 @@ def _multiply_piece(e: Emitter, op: g.Linear, out: Buffer, piece: range, params:
         address=Place(piece.start // c.array.columns * stride, matrix),
         stride=stride,
         wide=stride % c.wide_bytes == 0,
-        bits=w.bits,
-        signed=w.signed,
+        **matrix_fields(op.matrix),
         second_zero=w.zero,
         columns=len(piece),
         inputs=op.weight.shape[1],

@@ -7,6 +7,8 @@ import numpy as np
 
 from hwsim.ir import graph as g
 from hwsim.ir.formats import width_of
+from hwsim.ir.matrix import Matrix
+from hwsim_rtl import ArrayConfig
 from hwsim_rtl.accelerator import AcceleratorConfig
 from hwsim_rtl.arithmetic import SHIFT_BITS, ceil_div
 
@@ -54,18 +56,58 @@ def _bits(values: g.Array, bits: int) -> g.Array:
     return np.unpackbits(octets, bitorder="little").reshape(*values.shape, -1)[..., :bits]
 
 
-def strip_bytes(inputs: int, bits: int, config: AcceleratorConfig) -> int:
+def matrix_fields(matrix: Matrix) -> dict[str, int]:
+    """What `matmul` and `gather` must know about how a matrix is packed."""
+    of = matrix.format
+    return {"bits": of.bits, "signed": of.signed, "block_scaled": matrix.blocks is not None}
+
+
+def strip_bytes(matrix: Matrix, config: AcceleratorConfig) -> int:
     """The size of the tiles that give one strip of outputs."""
-    a = config.array
-    return padded_bytes(ceil_div(inputs, a.rows) * a.rows * a.columns * bits, config)
+    a, scaled = config.array, matrix.blocks is not None
+    bits = a.strip_bits(ceil_div(matrix.codes.shape[1], a.rows), matrix.format.bits, scaled)
+    # Scales seldom fill a word of all the weight SRAM's banks, on which a wide read must begin.
+    word_bytes = config.wide_bytes if scaled else config.bus_bytes
+    return ceil_div(bits, 8 * word_bytes) * word_bytes
 
 
-def pack_matrix(matrix: g.Array, bits: int, config: AcceleratorConfig) -> bytes:
-    """`[outputs, inputs]` in the order in which the array takes it: strip, tile, output, input."""
-    a, (outputs, inputs) = config.array, matrix.shape
-    whole = np.pad(matrix, ((0, -outputs % a.columns), (0, -inputs % a.rows)))
-    strips = whole.reshape(-1, a.columns, whole.shape[1] // a.rows, a.rows).swapaxes(1, 2)
-    return pack_rows([(strips.reshape(len(strips), -1), bits)], strip_bytes(inputs, bits, config))
+def pack_matrix(matrix: Matrix, config: AcceleratorConfig) -> bytes:
+    """`[outputs, inputs]` in the order in which the array takes it: strip, tile, output, input.
+
+    A block's scale stands just before its codes. Where neither the array's rows nor the block
+    divides the other, so does a copy of it before each further segment.
+    """
+    a, (outputs, inputs) = config.array, matrix.codes.shape
+    stride = strip_bytes(matrix, config)
+    at_once = max(_CODES_AT_ONCE // (a.columns * inputs), 1) * a.columns
+    pieces = []
+    for first in range(0, outputs, at_once):
+        lines = slice(first, first + at_once)
+        bits = _bits(_in_tiles(matrix.codes[lines], a.columns, a.rows), matrix.format.bits)
+        if matrix.blocks:
+            bits = _with_scales(bits, matrix, lines, a)
+        strips = np.packbits(bits.reshape(len(bits), -1), axis=-1, bitorder="little")
+        pieces.append(np.pad(strips, ((0, 0), (0, stride - strips.shape[1]))).tobytes())
+    return b"".join(pieces)
+
+
+def _in_tiles(values: g.Array, lines: int, length: int) -> g.Array:
+    """A matrix as `[strip, tile, line, entry]`, padded with zeros."""
+    whole = np.pad(values, ((0, -len(values) % lines), (0, -values.shape[1] % length)))
+    return whole.reshape(-1, lines, whole.shape[1] // length, length).swapaxes(1, 2)
+
+
+def _with_scales(code_bits: g.Array, matrix: Matrix, lines: slice, a: ArrayConfig) -> g.Array:
+    """The bits of each strip, from those of its tiles' codes."""
+    blocks, scales, (strips, tiles) = matrix.blocks, matrix.block_scales, code_bits.shape[:2]
+    assert blocks and a.blocks and scales is not None
+    of_segment = np.arange(0, matrix.codes.shape[1], a.segment) // blocks.size
+    stored = _in_tiles(scales[lines][:, of_segment] - blocks.scales[0], a.columns, a.segments)
+    by_segment = code_bits.reshape(*stored.shape, -1)
+    bits = np.concatenate([_bits(stored, blocks.scale_bits), by_segment], axis=-1)
+    kept = np.ones(bits.shape[1:], bool)
+    kept[np.arange(tiles) % a.blocks.period(a.rows) > 0, ..., : blocks.scale_bits] = False
+    return bits.reshape(strips, -1).compress(kept.ravel(), axis=1)
 
 
 @dataclass(frozen=True)

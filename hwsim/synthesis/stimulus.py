@@ -13,12 +13,15 @@ from hwsim.ir.checkpoint import Checkpoint
 from hwsim.ir.formats import Format
 from hwsim.quantization.calibration.text import calibration_text
 from hwsim.verification.stimulus.products import Product
+from hwsim.verification.stimulus.real_tensors import source_tokens
 from hwsim_rtl import ArrayConfig
 
 # A Transformer's block has four tensors that linear layers read.
 LAYERS = 4
 # The default stimulus: a layer of this size, with codes that reach this many deviations.
 DEFAULT_INPUTS, DEFAULT_DEVIATIONS = 512, 4
+# With MX, its activations' blocks have this many different exponents.
+DEFAULT_EXPONENTS = 3
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ class Layers:
 
 
 def real_layers(checkpoint: Checkpoint, rows: int) -> Layers:
-    """Linear layers from the middle of the encoder, on sentences of the built-in sample."""
+    """Linear layers from the middle of the first stack, on sentences of the built-in sample."""
     graph = checkpoint.graph
     name, entry = next(iter(graph.entry_points.items()))
     # Queries, keys and values read one tensor, so the first stands for all three.
@@ -42,8 +45,8 @@ def real_layers(checkpoint: Checkpoint, rows: int) -> Layers:
         graph, entry_points={name: entry.with_ops(entry.ops[: entry.ops.index(ops[-1])])}
     )
     states, tokens = [], 0
-    for source in checkpoint.tokenizer.encode(calibration_text(None, "en", rows)):
-        source = source[: checkpoint.generation.max_length]
+    for sentence in calibration_text(None, "en", rows):
+        source = source_tokens(checkpoint, sentence)
         states.append(executor.trace(so_far, source))
         if (tokens := tokens + len(source)) >= rows:
             break
@@ -52,6 +55,8 @@ def real_layers(checkpoint: Checkpoint, rows: int) -> Layers:
         tensors = [state[op.inputs[0]] for state in states]
         scales = [tensor.row_scale for tensor in tensors if tensor.row_scale]
         multipliers, shifts = [np.concatenate(part) for part in zip(*scales, strict=True)] or (1, 0)
+        block = graph.operands(op)[0].block
+        exponents = [each.exponents[:, ::block] for each in tensors if each.exponents is not None]
         return Product(
             name=op.name,
             x=np.concatenate([tensor.codes for tensor in tensors]),
@@ -64,6 +69,8 @@ def real_layers(checkpoint: Checkpoint, rows: int) -> Layers:
             multiplier=op.multiplier,
             shift=op.shift,
             row_scale=(multipliers, shifts),
+            block_scales=op.block_scales,
+            exponents=np.concatenate(exponents) if exponents else None,
         )
 
     names = ", ".join(op.name for op in ops)
@@ -97,6 +104,19 @@ def default_layers(numerics: Numerics, config: ArrayConfig) -> Layers:
         f"the default: a layer of {DEFAULT_INPUTS} inputs, with normal weights and activations "
         f"that are clipped at {DEFAULT_DEVIATIONS} deviations"
     )
+    if blocks := numerics.weight_blocks(numerics.weight_bits):
+        # Normal weights have blocks whose peaks, and so whose scales, lie near the largest.
+        largest = blocks.scales[-len(blocks.scales) * 3 // 8 :]
+        scales = rng.choice(largest, (DEFAULT_INPUTS, blocks.per_row(DEFAULT_INPUTS)))
+        product = replace(
+            product, block_scales=scales, shift=np.add(product.shift, blocks.factor_bits)
+        )
+        description += ", and block scales near their largest"
+    if blocks and numerics.microscaling:
+        exponents = rng.integers(
+            DEFAULT_EXPONENTS, size=(len(product.x), blocks.per_row(DEFAULT_INPUTS))
+        )
+        product = replace(product, exponents=exponents)
     return Layers(description, [product])
 
 
@@ -112,8 +132,15 @@ def piece(product: Product, config: ArrayConfig, rows: int, cycles: int) -> Prod
     def first(values: object, count: int) -> np.ndarray:
         return np.atleast_1d(np.asarray(values))[:count]
 
+    def of_blocks(values: g.Array | None, count: int) -> g.Array | None:
+        if values is None or config.blocks is None:
+            return None
+        return values[:count, : math.ceil(inputs / config.blocks.size)]
+
     return replace(
         product,
+        block_scales=of_blocks(product.block_scales, outputs),
+        exponents=of_blocks(product.exponents, rows),
         x=product.x[:rows, :inputs],
         weight=product.weight[:outputs, :inputs],
         bias=first(product.bias, outputs),

@@ -120,7 +120,8 @@ def _scratchpad(
             i["inputs"] if name == "matmul" else columns,
         )
         loops = (rows, i["source_pitch"]), (i["groups"], i["group_pitch"])
-        for first in _with_second(i, "source", name in ("add", "multiply")):
+        is_a_pair = name in ("add", "multiply") or (name == "matmul" and bool(i["split"]))
+        for first in _with_second(i, "source", is_a_pair):
             found.append((space, _words(c, space, first, length, *loops), False))
     if name == "rotary":
         angles = _words(c, Space.VECTORS, i["angles"], i["period"], (rows, i["period"]))
@@ -183,15 +184,15 @@ def _packed(c: AcceleratorConfig, name: str, i: Mapping[str, int]) -> Iterator[T
         case "load":
             yield read(beats * bits, by_row)
         case "gather":
-            yield read(ceil_div(columns, a.rows) * tile_bits)
+            yield read(a.strip_bits(ceil_div(columns, a.rows), bits, bool(i["block_scaled"])))
         case "matmul":
             tiles = ceil_div(i["inputs"], a.rows)
             strips = ceil_div(columns, a.columns), i["stride"]
-            heads = rows if i["heads"] else 1, i["group_stride"]
+            heads = rows if i["heads"] and not i["shared"] else 1, i["group_stride"]
             if i["tile_stride"]:
                 yield read(tile_bits, heads, strips, (tiles, i["tile_stride"]))
             else:
-                yield read(tiles * tile_bits, heads, strips)
+                yield read(a.strip_bits(tiles, bits, bool(i["block_scaled"])), heads, strips)
         case "copy":
             yield read(columns * c.bus_bits, by_row)
             yield write(columns * c.bus_bits, (rows, i["group_stride"]))

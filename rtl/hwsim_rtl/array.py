@@ -1,7 +1,6 @@
 """The weight-stationary MAC array, with zero points, bias and requantizer."""
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from amaranth import Array, Cat, Const, Module, Mux, Signal, Value, signed
 from amaranth.lib import stream, wiring
@@ -10,166 +9,22 @@ from amaranth.lib.wiring import In, Out
 from hwsim_rtl.arithmetic import (
     SHIFT_BITS,
     CodeFormat,
-    ceil_div,
-    check_range,
     extend,
     low_ones,
     total,
     totals,
 )
-from hwsim_rtl.column import CODES_PER_SUM, FAN_IN, Column, tree_stages
-from hwsim_rtl.lanes import (
-    Lane,
-    check_lanes,
-    count_beats,
-    larger,
-    per_lane,
-    results_layout,
-)
+from hwsim_rtl.array_config import ArrayConfig
+from hwsim_rtl.column import CODES_PER_SUM, FAN_IN, Column, added_stages
+from hwsim_rtl.lanes import Lane, count_beats, per_lane, results_layout
 from hwsim_rtl.pipeline import Pipeline, assign, count, fired, hold_job, stream_of
-from hwsim_rtl.repeater import FAN_OUT, repeat
-from hwsim_rtl.requantizer import Requantizer, RequantizerConfig
+from hwsim_rtl.repeater import repeat
+from hwsim_rtl.requantizer import Requantizer
 from hwsim_rtl.verilog import place
 
 OUTPUTS_BITS = 20
 TILES_BITS = 16
 GROUPS_BITS = 8
-
-
-class Feed(NamedTuple):
-    """The cycles between the final tiles of strips, if no strip had to wait for a drain.
-
-    `first` counts from the cycle after the job, and the others from the strip before: to a whole
-    strip, and to the last one of a group.
-    """
-
-    first: Any
-    strip: Any
-    last_strip: Any
-
-
-@dataclass(frozen=True, kw_only=True)
-class ArrayConfig:
-    """`rows` is the length of a tile's dot products, and `columns` their number.
-
-    `block_rows` is the most activation rows in a job. `weight_lanes` weights enter in a cycle, and
-    must divide the size of a tile. `lanes` results leave in a cycle, and must divide `columns`.
-    """
-
-    rows: int = 16
-    columns: int = 16
-    block_rows: int = 32
-    weight_lanes: int = 16
-    lanes: int | None = None
-    activation_bits: int = 8
-    weight_bits: int = 8
-    accumulator_bits: int = 29
-    row_multiplier_bits: int = 12
-    zero_points: bool = True
-    requantizer: RequantizerConfig = RequantizerConfig()
-
-    def __post_init__(self) -> None:
-        for name, lowest, highest in (
-            ("rows", 1, 256),
-            ("columns", 1, 256),
-            ("block_rows", 2, 1024),
-            ("weight_lanes", 1, self.rows * self.columns),
-            ("activation_bits", 2, 16),
-            ("weight_bits", 2, 16),
-            ("accumulator_bits", 4, 48),
-            ("row_multiplier_bits", 1, 16),
-        ):
-            check_range(name, getattr(self, name), lowest, highest)
-        if self.rows * self.columns % self.weight_lanes:
-            raise ValueError(f"{self.weight_lanes} weight lanes do not divide a tile")
-        check_lanes(self.lanes)
-        if self.columns % (self.lanes or 1):
-            raise ValueError(f"{self.lanes} lanes do not divide {self.columns} columns")
-
-    @property
-    def tile_beats(self) -> int:
-        """The transfers that bring in one tile of weights."""
-        return self.rows * self.columns // self.weight_lanes
-
-    @property
-    def strip_chunks(self) -> int:
-        """The beats of results in one row of a whole strip."""
-        return self.columns // (self.lanes or 1)
-
-    @property
-    def repeated(self) -> bool:
-        """Whether the columns are so many that a stage of repeaters drives them."""
-        return self.columns > FAN_OUT
-
-    @property
-    def pipeline_stages(self) -> int:
-        """The stages that a large array adds to keep its clock: in its trees, and of repeaters."""
-        return tree_stages(self.rows) + (1 if self.repeated else 0)
-
-    @property
-    def mac_latency(self) -> int:
-        """The cycles from a tile's last activations to the first read of its results."""
-        return 4 + self.pipeline_stages
-
-    @property
-    def drain_latency(self) -> int:
-        """The cycles from the read of a result to its transfer."""
-        return 3 + Requantizer.latency
-
-    def drain_wait(self, rows: Any) -> Any:
-        """The least cycles between the drains of two strips.
-
-        With lanes, a final tile's rows follow those of the last chunk. Without, they wait for all.
-        """
-        return self.mac_latency + (1 if self.lanes else rows)
-
-    def feed(
-        self,
-        rows: Any,
-        outputs: Any,
-        tiles: Any,
-        load: Any,
-        last_tile_load: Any = None,
-        last_strip_load: Any = None,
-    ) -> Feed:
-        """The feed if a tile takes `load` cycles to arrive, once the array is ready for it.
-
-        The final tile of each strip, or all tiles of a group's last strip, may take fewer.
-        """
-        final = load if last_tile_load is None else last_tile_load
-        short = load if last_strip_load is None else last_strip_load
-
-        def strip(each: Any, final: Any) -> tuple[Any, Any]:
-            """Its cycles behind another strip, and at the start of a job."""
-            cycles = (tiles - 1) * larger(each, rows) + larger(final, rows)
-            leading = _pick(tiles > 1, each, final)
-            return cycles, cycles - larger(leading, rows) + leading
-
-        whole, first_whole = strip(load, final)
-        last, first_last = strip(short, _pick(short < final, short, final))
-        return Feed(_pick(outputs > self.columns, first_whole, first_last), whole, last)
-
-    def cycles(
-        self, rows: Any, outputs: Any, tiles: Any, groups: Any = 1, feed: Feed | None = None
-    ) -> Any:
-        """The cycles from a job's transfer to that of its last result, if no stream stalls.
-
-        Without a `feed`, a beat of weights comes every cycle. The arguments may be NumPy arrays.
-        """
-        feed = feed or self.feed(rows, outputs, tiles, self.tile_beats)
-        whole_strips = (outputs - 1) // self.columns
-        last_chunks = ceil_div(outputs - whole_strips * self.columns, self.lanes or 1)
-        wait = self.drain_wait(rows)
-        drain, last_drain = wait + rows * self.strip_chunks, wait + rows * last_chunks
-        several = whole_strips > 0
-        within = (whole_strips - 1) * larger(feed.strip, drain) + larger(feed.last_strip, drain)
-        between = larger(_pick(several, feed.strip, feed.last_strip), last_drain)
-        ending = rows + self.mac_latency + rows * last_chunks + self.drain_latency
-        return feed.first + groups * several * within + (groups - 1) * between + ending
-
-
-def _pick(condition: Any, if_true: Any, if_false: Any) -> Any:
-    return if_false + (if_true - if_false) * condition
 
 
 class MacArray(wiring.Component):
@@ -188,6 +43,10 @@ class MacArray(wiring.Component):
     With lanes, a job is `groups` such products in a row, such as the heads of an attention, and a
     beat of weights that is `last` ends its tile early.
 
+    With `config.passes`, a job may `split` its activations: each slice then comes as two beats,
+    the lower halves and the upper ones. With `config.blocks`, a beat of weights that `has_scales`
+    brings one for each of its segments. They last until they are replaced or the job ends.
+
     The multipliers are `activation_bits` by `weight_bits`. Unsigned codes become signed ones by
     flipping their top bit and that of their zero point, and zero points enter as corrections.
     """
@@ -201,6 +60,7 @@ class MacArray(wiring.Component):
             "tiles": TILES_BITS,
             **({"groups": GROUPS_BITS} if c.lanes else {}),
             "transposed": 1,
+            **({"split": 1} if c.passes else {}),
             "activation_signed": 1,
             "weight_signed": 1,
             **(zeros if c.zero_points else {}),
@@ -208,12 +68,17 @@ class MacArray(wiring.Component):
             "out": CodeFormat,
         }
         weights = {"codes": c.weight_lanes * c.weight_bits, **({"last": 1} if c.lanes else {})}
+        activations = {"codes": c.rows * c.activation_bits}
+        if c.blocks:
+            weights |= c.blocks.fields(c.rows, c.weight_lanes)
+        if c.exponent_bits:
+            activations["exponents"] = c.segments * c.exponent_bits
         row_scale = {"row_multiplier": c.row_multiplier_bits, "row_shift": SHIFT_BITS}
         super().__init__(
             {
                 "job": In(stream_of(**job)),
                 "weights": In(stream_of(**weights)),
-                "activations": In(stream_of(codes=c.rows * c.activation_bits)),
+                "activations": In(stream_of(**activations)),
                 "scales": In(stream_of(**per_lane(c.lanes, **c.requantizer.fields), **row_scale)),
                 "results": Out(stream.Signature(results_layout(c.lanes))),
             }
@@ -222,9 +87,10 @@ class MacArray(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m, c = Module(), self.config
         widths = c.activation_bits, c.weight_bits, c.accumulator_bits
+        options = c.blocks, c.passes is not None
         self._platform = platform
         self._columns = [
-            place(m, f"column_{n}", Column(c.rows, c.block_rows, *widths), platform)
+            place(m, f"column_{n}", Column(c.rows, c.block_rows, *widths, *options), platform)
             for n in range(c.columns)
         ]
         job, _ = hold_job(m, self.job, fired(self.results) & self.results.payload.last)
@@ -235,14 +101,24 @@ class MacArray(wiring.Component):
         row = Signal(range(c.block_rows))
         tile_first = Signal(reset_less=True)
         tile_final = Signal(reset_less=True)
-        last_row = count(m, row, job.rows, fired(self.activations))
-        tags = {"row": row, "last_row": last_row, "first": tile_first, "final": tile_final}
+        tags: dict[str, Value] = {"row": row, "first": tile_first, "final": tile_final}
+        row_done = fired(self.activations)
+        if c.passes:
+            upper = Signal()
+            lower = job.split & ~upper
+            with m.If(row_done):
+                m.d.sync += upper.eq(lower)
+            tags.update(
+                lower=lower, upper=upper, first=tile_first & ~upper, final=tile_final & ~lower
+            )
+            row_done &= ~lower
+        tags["last_row"] = last_row = count(m, row, job.rows, row_done)
         freeing, undrained = self._drain(m, job, self._accumulate(m, job, tags), row)
 
         # The tile in the multipliers makes way in the cycle of its last row. A final tile writes
         # over the results of the strip before, so it follows their drain.
         results_free = Signal(init=1)
-        tile_done = fired(self.activations) & last_row
+        tile_done = row_done & last_row
         m.d.comb += [
             self.activations.ready.eq(active & ~(tile_final & undrained)),
             swap.eq(loaded & (~active | tile_done) & (~final | results_free)),
@@ -281,6 +157,8 @@ class MacArray(wiring.Component):
             with m.If(take & last_beat):
                 m.d.sync += beat.eq(0)
         self._fill(m, job, beat, swap)
+        if c.blocks:
+            self._fill_scales(m, beat)
 
         tile = Signal(TILES_BITS)
         last_tile = count(m, tile, job.tiles, take & last_beat)
@@ -334,6 +212,26 @@ class MacArray(wiring.Component):
             by_output, by_input = waiting[n * c.rows : (n + 1) * c.rows], waiting[n :: c.columns]
             m.d.comb += column.weights.eq(Mux(transposed, Cat(by_input), Cat(by_output)))
 
+    def _fill_scales(self, m: Module, beat: Value) -> None:
+        """The next tile's block scales, in step with its weights. A job begins with none."""
+        c, given = self.config, self.weights.payload
+        starting = Signal()
+        m.d.sync += starting.eq(fired(self.job))
+        waiting = []
+        with Pipeline(m, fired(self.weights) & given.has_scales) as p:
+            p.step(block_scales=given.block_scales, scales_beat=beat)
+            copies = self._fan_out(m, "block_scales", p.block_scales, c.tile_beats, p.valid)
+            if c.repeated:
+                p.step()
+            for n, scales in enumerate(copies):
+                part = Signal(len(scales), name=f"next_scales_{n}", reset_less=True)
+                kept = Mux(starting, 0, part)
+                m.d.sync += part.eq(Mux(p.valid & (p.scales_beat == n), scales, kept))
+                waiting.append(part)
+        by_column = _lanes(Cat(waiting), c.scale_bits(c.rows))
+        for column, scales in zip(self._columns, by_column, strict=True):
+            m.d.comb += column.block_scales.eq(scales)
+
     def _accumulate(self, m: Module, job: Any, tags: dict[str, Value]) -> Value:
         """Run the columns' stages. Returns whether a strip's last sum is being written."""
         c, column = self.config, self._columns[0]
@@ -347,28 +245,41 @@ class MacArray(wiring.Component):
 
         x_zero, w_zero = zero("activation", c.activation_bits), zero("weight", c.weight_bits)
         codes = _as_signed(self.activations.payload.codes, c.activation_bits, job.activation_signed)
-        # A one-row job adds to the sum of the cycle before, which no memory could return in time.
+        # A one-row job, or an upper half, adds to the sum of the cycle before, which no memory
+        # could return in time.
         one_row = job.rows == 1
+        if c.exponent_bits:
+            tags = {**tags, "exponents": self.activations.payload.exponents}
         with Pipeline(m, fired(self.activations), **tags) as p:
+
+            def chained() -> Value:
+                return one_row | p.upper if c.passes else one_row
+
             p.step(activations=codes)
             self._broadcast(m, multiply=p.valid)
             self._broadcast(m, p.valid, activations=p.activations)
+            if c.exponent_bits:
+                self._broadcast(m, p.valid, exponents=p.exponents)
             lanes = [lane.as_signed() for lane in _lanes(p.activations, c.activation_bits)]
             sums = totals(lanes, CODES_PER_SUM)
             sums = p.step_all("activation_sum", [sums[0] - x_zero * c.rows, *sums[1:]])
             reducing = [p.valid]
-            for _ in range(tree_stages(c.rows)):
+            for _ in range(added_stages(c.rows, c.blocks)):
                 sums = p.step_all("activation_sum", totals(sums, FAN_IN))
                 reducing.append(p.valid)
             self._broadcast(m, reduce=Cat(reducing), activation_zero=x_zero)
-            self._broadcast(m, fetch=p.valid & ~p.first & ~one_row, fetch_row=p.row)
+            self._broadcast(m, fetch=p.valid & ~p.first & ~chained(), fetch_row=p.row)
 
-            correction = Signal.like(column.correction, name="correction")
+            correction = Signal(signed(column.sum_bits), name="correction")
             m.d.comb += correction.eq(total(sums) * w_zero)
             p.step(correction=correction)
-            self._broadcast(m, accumulate=p.valid, correction=p.correction, row=p.row)
-            self._broadcast(m, resume=~p.first & ~one_row, chain=~p.first)
-            self._broadcast(m, park=p.valid & ~p.final & ~one_row, finish=p.valid & p.final)
+            term, park = p.correction, p.valid & ~p.final & ~one_row
+            if c.passes:
+                term, park = Mux(p.upper, term.shift_left(c.activation_bits), term), park & ~p.lower
+                self._broadcast(m, upper=p.upper)
+            self._broadcast(m, accumulate=p.valid, correction=term, row=p.row)
+            self._broadcast(m, resume=~p.first & ~chained(), chain=~p.first)
+            self._broadcast(m, park=park, finish=p.valid & p.final)
             if c.repeated:
                 p.step()
             return p.valid & p.final & p.last_row

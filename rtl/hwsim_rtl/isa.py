@@ -127,6 +127,9 @@ FIELDS = {
     "row_scaled": Field(1, "Apply a row scale"),
     "transposed": Field(1, "Tiles go input by input, and end with the last input"),
     "heads": Field(1, "The rows are the heads of one query, each with its own matrix or biases"),
+    "shared": Field(1, "The heads share one matrix, and have only their parameters to themselves"),
+    "block_scaled": Field(1, "The matrix has block scales, each just before its block's codes"),
+    "exponents": Field(1, "Shift the activations by the exponents that `block_range` left"),
     "same_bank": Field(1, "The two operands, or the two halves, share a bank and take turns"),
     "single": Field(1, "Take one element a cycle, so that rows may begin at any lane"),
     "joined": Field(1, "The rows of a group follow one another without a gap"),
@@ -178,10 +181,11 @@ _TABLE = [
     ("load", _STREAM, "dma", "Unpack rows of codes into an on-chip memory",
      f"{_FROM} stride rows columns {_TO} broadcast"),
     ("gather", _STREAM, "gather", "Unpack line index of one strip of a table",
-     f"{_FROM} columns index destination"),
+     f"{_FROM} block_scaled columns index destination"),
     ("matmul", _STREAM, "array", "linear, scores or context",
      f"{_FROM} wide stride group_stride tile_stride transposed heads second_zero {_ROWS} inputs "
-     f"source_signed zero accumulator_bits {_PARAMS} row_scaled row_scales {_OUT}"),
+     f"source_signed zero accumulator_bits {_PARAMS} row_scaled row_scales {_OUT} "
+     "shared split second block_scaled exponents"),
     ("copy", _STREAM | _STORE, "dma", "Copy rows of bus words",
      "address from_sram stride rows columns target to_sram group_stride"),
     ("store", _STORE, "dma", "Pack groups of rows of codes: the cache append",

@@ -21,6 +21,7 @@ from hwsim.verification.stimulus.accelerator import self_test_scripts
 from hwsim.verification.stimulus.random_programs import random_program
 from hwsim.verification.stimulus.rows import ROW_UNITS
 from hwsim.verification.stimulus.script import translation_script
+from hwsim_rtl import BlockConfig
 from hwsim_rtl.benches.files import Scoreboard
 from hwsim_rtl.isa import Engine
 from hwsim_rtl.units import BlockRangeConfig
@@ -32,6 +33,7 @@ SETTINGS = {"array": "6x4", "lanes": 2, "block_rows": 8, "token_ranges": True, "
 SETTINGS |= {"sram_kib": 40, "dram_latency_cycles": 3}
 SETTINGS |= {"max_weight_bits": 8, "max_activation_bits": 8}
 SETTINGS |= {"token_step_bits": 12, "runtime_rotation": True}
+_MX = BlockConfig(scaling="exponent", max_activation_exponent=7)
 
 
 @cache
@@ -41,6 +43,7 @@ def circuit():
     c = with_rotary(made.config)
     everything = replace(
         c,
+        array=replace(c.array, passes=2, blocks=_MX, accumulator_bits=42),
         activation=replace(c.activation, height_bits=24),
         softmax=replace(c.softmax, probability_bits=15),
         block_range=BlockRangeConfig(lanes=c.lanes, block_rows=c.block_rows),
@@ -135,6 +138,8 @@ _copies = _of_config(movement.copy_program, 0)
 _NARROW = Numerics(weight_bits=5, activation_bits=7, kv_bits=3)
 _UNSTALLED = {
     "products": _of_config(operations.product_program, 1),
+    "halves and blocks": _of_config(operations.scaled_program, 14),
+    "tables in blocks": _of_config(movement.scaled_gather_program, 15),
     "widths": _of_config(movement.width_program, 2),
     "scalars": _of_config(control.scalar_program, 3),
     "copies": _copies,

@@ -94,6 +94,7 @@ def _limits(c):
     exponents = 1 << c.block_range.exponent_bits
     yield "block_range", "max_exponent", exponents - 1, exponents
     yield "softmax", "split", 0, 1
+    yield "matmul", "shared", 0, 1
     yield "matmul", "columns", (1 << OUTPUTS_BITS) - 1, 1 << OUTPUTS_BITS
     for name in ("matmul", "gather"):
         yield name, "bits", 2, 1
@@ -122,6 +123,8 @@ def refusals(config, seed):
         illegal[name, key, bad] = isa.encode(name, idle | {key: bad})
     for bit in range(isa.FIELDS["tile_stride"].bits):
         p.emit("matmul", rows=0, tile_stride=1 << bit)
+    for key in ("transposed", "tile_stride"):
+        illegal["blocks", key] = isa.encode("matmul", {"block_scaled": 1, key: 1})
     illegal["both orders"] = isa.encode("matmul", {"transposed": 1, "tile_stride": 64})
 
     def check(device):

@@ -3,10 +3,12 @@
 import numpy as np
 
 from hwsim.ir.formats import Format
+from hwsim.ir.matrix import Matrix
+from hwsim.verification.stimulus import array
 from hwsim.verification.stimulus.vectors import random_codes
 from hwsim_rtl.arithmetic import ceil_div
 from hwsim_rtl.isa import Space
-from tests.accelerator_checks.operations import tiles_of
+from tests.accelerator_checks.operations import place_blocks, tiles_of
 from tests.accelerator_checks.program import ADDRESSES, Program, packed, wrapped
 
 
@@ -30,6 +32,22 @@ def width_program(config, seed):
             p.compare(space, second, codes[:, skip:], bits)
     for bits in range(2, config.array.weight_bits + 1):
         _gather(p, Format(bits, p.pick(False, True)))
+    return p
+
+
+def scaled_gather_program(config, seed):
+    p, a = Program(config, seed), config.array
+    for bits in [*range(2, array.scaled_format(a.weight_bits, a.blocks).bits + 1)] * 2:
+        columns, line = 1 + p.number(p.pick(2, 6, 8)), int(p.rng.integers(a.columns))
+        table = random_codes(p.rng, Format(bits), (a.columns, columns))
+        scales = array.random_scales(p.rng, a.blocks, (a.columns, ceil_div(columns, a.blocks.size)))
+        fields = place_blocks(p, [(table, scales)], Format(bits))
+        del fields["stride"], fields["group_stride"]
+        room = p.room(Space.VECTORS, 1, columns + a.rows)
+        p.emit("gather", **fields, columns=columns, index=line, destination=room[0])
+        matrix = Matrix(table, Format(bits), scales, a.blocks.size, a.blocks.scaling)
+        p.compare(Space.VECTORS, room, matrix.integers([line]))
+        _gather(p, Format(bits))
     return p
 
 

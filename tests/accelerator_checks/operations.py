@@ -6,11 +6,18 @@ from dataclasses import replace
 import numpy as np
 
 import hwsim_golden
-from hwsim.compiler.packing import RequantParams, in_whole_bytes
+from hwsim.compiler.packing import (
+    RequantParams,
+    in_whole_bytes,
+    matrix_fields,
+    pack_matrix,
+    strip_bytes,
+)
 from hwsim.ir import graph as g
 from hwsim.ir.formats import LOGIT_BITS, Format, width_of
+from hwsim.ir.matrix import Matrix
 from hwsim.verification.stimulus import array
-from hwsim.verification.stimulus.products import Product
+from hwsim.verification.stimulus.products import Product, golden_product, passes_of
 from hwsim.verification.stimulus.row_jobs import Row, golden_row, similar_row
 from hwsim.verification.stimulus.rows import ROW_UNITS
 from hwsim.verification.stimulus.vectors import golden_format, out_fields, random_codes
@@ -235,13 +242,59 @@ def product_program(config, seed):
     return p
 
 
+def scaled_program(config, seed):
+    """Products in two passes, and with block scales at each width."""
+    p, a = Program(config, seed), config.array
+    for product in array.split_products(a, p.rng) * 2:
+        _run_product(p, product)
+    widest = array.scaled_format(a.weight_bits, a.blocks).bits
+    for n, product in enumerate(array.scaled_products(a, p.rng) * 5):
+        of = Format(2 + n % (widest - 1))
+        weight = random_codes(p.rng, of, product.weight.shape)
+        _run_product(p, replace(product, weight=weight, weight_format=of))
+    return p
+
+
+def _load_activations(p, product):
+    """Into the lower half of the operands. Returns the product as it arrives, and its fields."""
+    c, bits, (rows, inputs) = p.c, p.c.array.activation_bits, product.x.shape
+    source, fields = p.room(Space.OPERANDS, rows, inputs, 0, 2), {}
+    if passes_of(product, c.array) == 2:
+        source, upper, halves = _halves(p, rows, inputs, p.pick((0, 1), (1, 0)))
+        p.load(Space.OPERANDS, upper, product.x >> bits, bits)
+        fields = {"split": 1, "second": halves["second"]}
+    if product.exponents is None:
+        p.load(Space.OPERANDS, source, product.x, bits)
+    else:
+        # Only a block range writes exponents.
+        size, largest = c.array.blocks.size, c.array.blocks.max_activation_exponent
+        wide = product.x << product.exponents.repeat(size, axis=1)[:, :inputs]
+        room = p.room(Space.VECTORS, rows, inputs)
+        p.load(Space.VECTORS, room, wide, 32)
+        places = {"source": room[0], "source_pitch": room[1], "space": Space.OPERANDS}
+        places |= {"destination": source[0], "pitch": source[1], "rows": rows, "columns": inputs}
+        p.emit("block_range", **places, **out_fields(product.x_format), max_exponent=largest)
+        formats = {"out": golden_format(product.x_format), "rounding": c.block_range.rounding}
+        x, exponents = hwsim_golden.block_range(
+            wide.tolist(), golden_format(Format(bits + largest)), block=size, **formats
+        )
+        product, fields = (
+            replace(product, x=x.numpy(), exponents=exponents.numpy()),
+            {"exponents": 1},
+        )
+    return product, fields | {"source": source[0], "source_pitch": source[1]}
+
+
 def _run_product(p, product, **more):
-    """In any layout of the weights. With `heads`, each row has the outputs in its own order."""
+    """In any layout of the weights. With `heads`, each row has the outputs in its own order.
+
+    If the heads share their weights, only the constants are in that order.
+    """
     c, (outputs, inputs), rows = p.c, product.weight.shape, len(product.x)
     heads = p.pick(0, 1) if rows * (outputs + c.lanes) < _MOST_COLUMNS else 0
+    shared = p.pick(0, heads)
     orders = [np.roll(np.arange(outputs), n) for n in range(rows if heads else 1)]
-    source = p.room(Space.OPERANDS, rows, inputs, 0, 2)
-    p.load(Space.OPERANDS, source, product.x, c.array.activation_bits)
+    product, source = _load_activations(p, product)
 
     banned = np.append(0, p.rng.integers(2, size=outputs - 1))
     constants = [np.broadcast_to(getattr(product, key), outputs) for key in _CONSTANTS]
@@ -252,20 +305,28 @@ def _run_product(p, product, **more):
     _load_fields(p, Space.REQUANT_PARAMS, (params, pitch), records)
 
     # Last, as the loads above may pass through the weight SRAM too.
-    fields = _place_weights(p, [product.weight[order] for order in orders], product.weight_format)
+    own = orders[:1] if shared else orders
+    if product.block_scales is None:
+        fields = _place_weights(p, [product.weight[order] for order in own], product.weight_format)
+    else:
+        matrices = [(product.weight[order], product.block_scales[order]) for order in own]
+        fields = place_blocks(p, matrices, product.weight_format, p.pick(False, True))
     space = p.pick(Space.VECTORS, Space.OPERANDS) if product.out.bits <= 8 else Space.VECTORS
     if product.out.bits == LOGIT_BITS:
         space = Space.LOGITS
     results = p.room(space, rows, outputs, 1, 2)
     fields |= {"rows": rows, "columns": outputs, "inputs": inputs, "heads": heads, "params": params}
-    fields |= {"source": source[0], "source_pitch": source[1], "zero": product.x_format.zero}
+    fields |= {**source, "zero": product.x_format.zero, "shared": shared}
     fields |= {"destination": results[0], "pitch": results[1], "space": space}
     fields["source_signed"] = product.x_format.signed
     fields["accumulator_bits"] = product.accumulator_bits
     p.emit("matmul", **fields, **out_fields(product.out), **more)
 
     order = np.broadcast_to(orders, (rows, outputs))
-    expected = np.take_along_axis(_golden_product(c, product, constants), order, axis=1)
+    expected = np.take_along_axis(golden_product(product, c.array), order, axis=1)
+    for row in range(rows if shared else 0):
+        rolled = {key: v[order[row]] for key, v in zip(_CONSTANTS, constants, strict=True)}
+        expected[row] = golden_product(replace(product, **rolled), c.array)[row]
     if space is Space.LOGITS:
         _compare_logits(p, results, expected, banned[order])
     else:
@@ -273,20 +334,6 @@ def _run_product(p, product, **more):
 
 
 _CONSTANTS = ("shift", "multiplier", "bias")
-
-
-def _golden_product(c, product, constants):
-    return hwsim_golden.linear(
-        product.x.tolist(),
-        golden_format(product.x_format),
-        weight=product.weight.tolist(),
-        weight_format=golden_format(product.weight_format),
-        accumulator_bits=product.accumulator_bits,
-        out=golden_format(product.out),
-        rounding=c.array.requantizer.rounding,
-        row_scale=tuple(part.tolist() for part in product.row_scale),
-        **{key: values.tolist() for key, values in zip(_CONSTANTS, constants, strict=True)},
-    ).numpy()
 
 
 def tiles_of(p, matrix):
@@ -310,6 +357,17 @@ def _place_weights(p, matrices, of):
     where, *strides = p.place(pieces, wide=p.pick(False, False, True))
     names = "group_stride", "stride", "tile_stride"
     return fields | where | dict(zip(names, strides, strict=False))
+
+
+def place_blocks(p, matrices, of, wide=False):
+    """Pairs of codes and block scales, as the compiler packs them."""
+    blocks, pieces = p.c.array.blocks, []
+    for codes, scales in matrices:
+        matrix = Matrix(codes, of, scales, blocks.size, blocks.scaling)
+        content, size = pack_matrix(matrix, p.c), strip_bytes(matrix, p.c)
+        pieces.append([content[at : at + size] for at in range(0, len(content), size)])
+    where, group_stride, stride = p.place(pieces, wide)
+    return matrix_fields(matrix) | where | {"group_stride": group_stride, "stride": stride}
 
 
 def _compare_logits(p, room, logits, banned):

@@ -28,10 +28,36 @@ def test_random_and_corner_products(settings):
 
 
 @pytest.mark.parametrize(
+    "settings",
+    [
+        {"bits": "w4a8", "array": "2x3", "weight_block": 8, "bus_bits": 32},
+        {"bits": "w3a5", "array": "12x2", "weight_block": 4, "lanes": 2, "probability_passes": 2},
+        {"bits": "mxint4", "array": "24x2", "zero_points": False, "block_rows": 3},
+        {"bits": 4, "array": "3x2", "probability_passes": 2},
+        # This one is wide enough for repeaters.
+        {"bits": "mxint6", "array": "2x18", "lanes": 2, "probability_passes": 2, "bus_bits": 32},
+    ],
+    ids=lambda settings: settings["array"],
+)
+def test_block_scales_and_two_passes(settings):
+    check = verify(Design().with_settings({"max_dot_length": 512, **settings}))
+    assert check.first_mismatch is None
+    assert check.compared > 100
+
+
+def test_a_table_in_blocks_is_gathered():
+    for array in ("4x3", "16x2"):
+        design = Design().with_settings({"array": array, "weight_block": 8, "lanes": 1})
+        assert verify(design, top="gather").passed
+
+
+@pytest.mark.parametrize(
     ("family", "numerics"),
     [
         ("marian", Numerics(weight_bits=6, activation_bits=6, scheme="uniform")),
         ("t5", Numerics(token_ranges=True, widths=(("*.ffn.*", "w4a8"),))),
+        ("llama", Numerics(weight_bits=4, weight_block=16, probability_passes=2)),
+        ("bert", Numerics(microscaling=True)),
     ],
 )
 def test_tiles_of_a_real_sentence(family, numerics):

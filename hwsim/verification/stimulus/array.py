@@ -4,12 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from hwsim.ir.formats import LOGIT_BITS, MAX_SHIFT, Format
+from hwsim.design.blocks import SCALED_CODE_BITS, Blocks
+from hwsim.design.numerics import MAX_OPERAND_BITS
+from hwsim.ir.formats import LOGIT_BITS, MAX_SHIFT, Array, Format
 from hwsim.ir.validity import INTERMEDIATE_LIMIT
 from hwsim.verification.stimulus import magnitudes
-from hwsim.verification.stimulus.products import Product
+from hwsim.verification.stimulus.products import Product, golden_product
 from hwsim.verification.stimulus.vectors import random_codes, random_format
-from hwsim_rtl import ArrayConfig
+from hwsim_rtl import ArrayConfig, BlockConfig
+from hwsim_rtl.arithmetic import ceil_div
 
 LOGITS = Format(LOGIT_BITS)
 
@@ -48,6 +51,90 @@ def attention_products(config: ArrayConfig, rng: np.random.Generator) -> list[Pr
         replace(product, name=f"groups of {product.name}", groups=2 + n % 2, short_tiles=True)
         for n, product in enumerate(products)
     ]
+
+
+def split_products(config: ArrayConfig, rng: np.random.Generator) -> list[Product]:
+    """Activations in two halves, with the pace set by the weights, the rows or the drain."""
+    rows, columns, block = config.rows, config.columns, min(config.block_rows, 7)
+    shapes = [
+        (1, 2 * rows + 1, columns + 1),
+        (2, rows + 1, 2),
+        (block, 1, 2 * columns + 1),
+        (block, 2 * rows + 1, columns + 1),
+        (1, 1, 1),
+    ]
+    products = []
+    for n, shape in enumerate(shapes if config.passes else []):
+        base = _random_product(config, rng, n, *shape)
+        wide = Format(config.activation_bits + 1 if n == 1 else _split_bits(config), signed=False)
+        changed = replace(base, x=random_codes(rng, wide, shape[:2]), x_format=wide)
+        product = _with_shifts(replace(changed, name=f"halves of {base.name}"), config)
+        products.append(replace(product, groups=2, short_tiles=True) if config.lanes else product)
+    return products
+
+
+def _split_bits(config: ArrayConfig) -> int:
+    return min(2 * config.activation_bits, MAX_OPERAND_BITS)
+
+
+def scaled_products(config: ArrayConfig, rng: np.random.Generator) -> list[Product]:
+    """Block scales and any exponents, for rows that end before, at and after a block's end."""
+    if config.blocks is None:
+        return []
+    size, columns = config.blocks.size, config.columns
+    span = max(size, config.rows)
+    shapes = [
+        (1, 2 * span + 1, columns + 1),
+        (2, size + 1, 2),
+        (min(config.block_rows, 5), span + size - 1, columns + 1),
+        (2, 1, 2 * columns + 1),
+        (1, 2 * span, 1),
+    ]
+    products = []
+    for n, (rows, inputs, outputs) in enumerate(shapes):
+        base = _random_product(config, rng, n, rows, inputs, outputs)
+        of, blocks = scaled_format(config.weight_bits, config.blocks), ceil_div(inputs, size)
+        of = Format(2) if n == 3 else of
+        product = replace(
+            base,
+            name=f"blocks of {base.name}",
+            weight=random_codes(rng, of, (outputs, inputs)),
+            weight_format=of,
+            block_scales=random_scales(rng, config.blocks, (outputs, blocks)),
+            transposed=False,
+            groups=2 if config.lanes and n == 1 else 1,
+        )
+        if config.exponent_bits and n != 1:
+            x_format, highest = (
+                Format(config.activation_bits),
+                config.blocks.max_activation_exponent,
+            )
+            exponents = rng.integers(highest + 1, size=(rows, blocks))
+            x = random_codes(rng, x_format, (rows, inputs))
+            product = replace(product, x=x, x_format=x_format, exponents=exponents)
+        products.append(_with_shifts(product, config))
+    return products
+
+
+def scaled_format(weight_bits: int, blocks: BlockConfig) -> Format:
+    """The widest that a matrix with block scales can have."""
+    return Format(min(weight_bits, SCALED_CODE_BITS - _stored(blocks).factor_bits))
+
+
+def random_scales(rng: np.random.Generator, blocks: BlockConfig, shape: tuple[int, int]) -> Array:
+    return rng.choice(_stored(blocks).scales, shape)
+
+
+def _stored(blocks: BlockConfig) -> Blocks:
+    return Blocks(blocks.size, "multiplier" if blocks.scaling == "multiplier" else "exponent")
+
+
+def _with_shifts(product: Product, config: ArrayConfig) -> Product:
+    """With constants that show as many of its sums' bits as a result can hold."""
+    high = max(product.accumulator_bits - LOGIT_BITS, 0)
+    plain = replace(product, bias=0, multiplier=1, shift=high, row_scale=(1, 0), out=LOGITS)
+    peak = int(np.abs(golden_product(plain, config)).max()) + 1 << high
+    return replace(plain, shift=max(peak.bit_length() + 1 - LOGIT_BITS, 0))
 
 
 def _random_product(
@@ -128,12 +215,30 @@ def corner_products(config: ArrayConfig, max_dot_length: int) -> list[Product]:
     if config.zero_points:
         widest = Format(a, True, Format(a).highest), Format(w, False)
     products.append(_extreme(config, "widest", widest, max_dot_length))
+    if config.passes:
+        halves = Format(_split_bits(config), signed=False), widest[1]
+        products.append(_extreme(config, "widest split", halves, max_dot_length))
+    if config.blocks:
+        products.append(_largest_scales(config, config.blocks, max_dot_length))
     return products + _rounding(config)
 
 
-def _extreme(config: ArrayConfig, name: str, formats: tuple[Format, Format], n: int) -> Product:
+def _largest_scales(config: ArrayConfig, blocks: BlockConfig, n: int) -> Product:
+    formats = Format(config.activation_bits), scaled_format(config.weight_bits, blocks)
+    product = _extreme(config, "most scaled", formats, n, 1 << blocks.factor_bits)
+    count = ceil_div(n, blocks.size)
+    scales = np.full((len(product.weight), count), _stored(blocks).scales[-1])
+    exponents = np.full((1, count), blocks.max_activation_exponent)
+    return replace(
+        product, block_scales=scales, exponents=exponents if blocks.exponent_bits else None
+    )
+
+
+def _extreme(
+    config: ArrayConfig, name: str, formats: tuple[Format, Format], n: int, factor: int = 1
+) -> Product:
     x, weight = (max(f.lowest, f.highest, key=lambda code: abs(code - f.zero)) for f in formats)
-    total = n * (x - formats[0].zero) * (weight - formats[1].zero)
+    total = factor * n * (x - formats[0].zero) * (weight - formats[1].zero)
     fits = abs(total) < 1 << (config.requantizer.bias_bits - 1)
     # One column shows the sum's high bits. In the other the bias cancels them, to show the low.
     outputs = min(config.columns, 2)

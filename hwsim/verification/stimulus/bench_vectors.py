@@ -39,6 +39,7 @@ def _array_runs(circuit: Circuit, checkpoint: Checkpoint | None, seed: int) -> R
     stressed = array.random_products(config, rng)
     if config.lanes:
         stressed += array.attention_products(config, rng)
+    stressed += array.split_products(config, rng) + array.scaled_products(config, rng)
     plain = array.corner_products(config, circuit.design.machine.dot_length)
     if checkpoint is not None:
         plain += real_tensors.real_products(real_tensors.golden_trace(checkpoint), config, rng)

@@ -8,8 +8,9 @@ import torch
 
 import hwsim_golden
 from hwsim.ir.formats import LOGIT_BITS, Format
+from hwsim.verification.stimulus.array import random_scales, scaled_format
 from hwsim.verification.stimulus.magnitudes import Rng, any_length
-from hwsim.verification.stimulus.products import lane_words
+from hwsim.verification.stimulus.products import lane_words, scale_words
 from hwsim.verification.stimulus.vectors import (
     JUNK,
     Job,
@@ -36,6 +37,15 @@ def _gather(config: units.GatherConfig, rng: Rng, lengths: Sequence[int]) -> Ite
     rows, lines = config.rows, config.columns
     for n, columns in enumerate(lengths):
         table_format, tiles = Format(config.weight_bits, n % 2 == 0), ceil_div(columns, rows)
+        scales, blocks = None, dict[str, Any]()
+        if config.blocks and table_format.signed:
+            table_format, size = (
+                scaled_format(config.weight_bits, config.blocks),
+                config.blocks.size,
+            )
+            scales = random_scales(rng, config.blocks, (lines, ceil_div(columns, size)))
+            blocks = {"block_scales": scales.tolist(), "block": size}
+            blocks["block_scaling"] = config.blocks.scaling
         strip = random_codes(rng, table_format, (lines, tiles * rows))
         line = (0, lines - 1, int(rng.integers(lines)))[n % 3]
         [codes] = hwsim_golden.gather(
@@ -46,12 +56,18 @@ def _gather(config: units.GatherConfig, rng: Rng, lengths: Sequence[int]) -> Ite
             shift=0,
             out=golden_format(Format(LOGIT_BITS)),
             rounding="floor",
+            **blocks,
         ).tolist()
         name = f"line {line} of {columns} columns"
-        words = strip.reshape(lines, tiles, rows).swapaxes(0, 1).reshape(-1, config.lanes)
+        tiled = strip.reshape(lines, tiles, rows).swapaxes(0, 1).reshape(-1, config.lanes)
+        words = lane_words(tiled, config.weight_bits)
+        if config.blocks:
+            by_tile = scale_words(scales, config, (1, tiles), config.lanes, rng)
+            more = (each for tile in by_tile.values() for each in tile)
+            words = [word | each for word, each in zip(words, more, strict=True)]
         inputs = {
             "job": [{"columns": columns, "line": line, "signed": table_format.signed}],
-            "weights": lane_words(words, config.weight_bits),
+            "weights": words,
         }
         results = result_beats(name, codes, config.result_lanes)
         results[-1]["last"] = 1

@@ -20,6 +20,7 @@ from hwsim.verification.stimulus.vectors import (
 )
 from hwsim_rtl import ArrayConfig
 from hwsim_rtl.arithmetic import ceil_div
+from hwsim_rtl.units import GatherConfig
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +28,8 @@ class Product:
     """The arguments of `linear` in docs/numerics.md. `expected` may come from a golden trace.
 
     An array with lanes can take further `groups`, which are this product with its rows and outputs
-    rotated, and `short_tiles`, which end with the last line of the matrix.
+    rotated, and `short_tiles`, which end with the last line of the matrix. `block_scales` and
+    `exponents` are those of the array's own blocks. An `x` too wide for it goes in two halves.
     """
 
     name: str
@@ -45,6 +47,8 @@ class Product:
     expected: Array | None = None
     groups: int = 1
     short_tiles: bool = False
+    block_scales: Array | None = None
+    exponents: Array | None = None
 
 
 def array_job(product: Product, config: ArrayConfig, rng: np.random.Generator) -> Job:
@@ -65,6 +69,9 @@ def array_job(product: Product, config: ArrayConfig, rng: np.random.Generator) -
         job.update(activation_zero=product.x_format.zero, weight_zero=product.weight_format.zero)
     if config.lanes:
         job.update(groups=product.groups)
+    passes = passes_of(product, config)
+    if config.passes:
+        job.update(split=passes - 1)
 
     streams: Transfers = {"job": [job], "weights": [], "activations": [], "scales": []}
     results = []
@@ -75,9 +82,15 @@ def array_job(product: Product, config: ArrayConfig, rng: np.random.Generator) -
         streams["scales"] += _scales(group, config)
         results += _results(group, config)
     results[-1]["last"] = 1
-    feed = config.feed(rows, outputs, tiles, config.tile_beats, *_short_beats(product, config))
-    cycles = config.cycles(rows, outputs, tiles, product.groups, feed)
+    feed = config.feed(
+        passes * rows, outputs, tiles, config.tile_beats, *_short_beats(product, config)
+    )
+    cycles = config.cycles(rows, outputs, tiles, product.groups, feed, passes)
     return Job(product.name, streams, {"results": results}, cycles + 1)
+
+
+def passes_of(product: Product, config: ArrayConfig) -> int:
+    return ceil_div(product.x_format.bits, config.activation_bits)
 
 
 def _rotated(product: Product, steps: int) -> Product:
@@ -86,12 +99,17 @@ def _rotated(product: Product, steps: int) -> Product:
     def rotated(values: ArrayLike, count: int) -> Array:
         return np.roll(np.broadcast_to(values, count), steps)
 
+    def rolled(matrix: Array | None) -> Array | None:
+        return None if matrix is None else np.roll(matrix, steps, axis=0)
+
     rows, outputs = len(product.x), len(product.weight)
     return replace(
         product,
         name=f"{product.name}, group {steps}" if product.groups > 1 else product.name,
         x=np.roll(product.x, steps, axis=0),
         weight=np.roll(product.weight, steps, axis=0),
+        block_scales=rolled(product.block_scales),
+        exponents=rolled(product.exponents),
         bias=rotated(product.bias, outputs),
         multiplier=rotated(product.multiplier, outputs),
         shift=rotated(product.shift, outputs),
@@ -120,10 +138,17 @@ def _weights(product: Product, config: ArrayConfig, rng: np.random.Generator) ->
     order = (0, 2, 3, 1) if product.transposed else (0, 2, 1, 3)
     tiled = weight.reshape(strips, config.columns, tiles, config.rows).transpose(order)
 
+    scales = None
+    if config.blocks:
+        scales = scale_words(
+            product.block_scales, config, (strips, tiles), config.weight_lanes, rng
+        )
     final_tile, last_strip = _short_beats(product, config)
     transfers = []
     for strip, tile in np.ndindex(strips, tiles):
         words = lane_words(tiled[strip, tile].reshape(-1, config.weight_lanes), config.weight_bits)
+        if scales:
+            words = [word | more for word, more in zip(words, scales[strip, tile], strict=True)]
         if tile == tiles - 1:
             words = words[:final_tile]
         if strip == strips - 1:
@@ -135,12 +160,54 @@ def _weights(product: Product, config: ArrayConfig, rng: np.random.Generator) ->
     return transfers
 
 
+def scale_words(
+    block_scales: Array | None,
+    config: ArrayConfig | GatherConfig,
+    shape: tuple[int, int],
+    lanes: int,
+    rng: np.random.Generator,
+) -> dict[tuple[int, ...], list[dict[str, Any]]]:
+    """The scales' fields in each beat, by strip and tile. Those that are not used are noise."""
+    blocks, rows, (strips, tiles) = config.blocks, config.rows, shape
+    assert blocks
+    segment = blocks.segment(rows)
+    size = strips * config.columns, tiles * rows // segment
+    scales = rng.integers(1 << blocks.scale_bits, size=size)
+    if block_scales is not None:
+        stored = block_scales - 1 if blocks.scaling == "multiplier" else block_scales
+        of_segment = np.arange(size[1]) * segment // blocks.size
+        scales[: len(stored)] = stored.take(of_segment, axis=1, mode="clip")
+    tiled = scales.reshape(strips, config.columns, tiles, -1).swapaxes(1, 2)
+    found = {}
+    for strip, tile in np.ndindex(strips, tiles):
+        has_scales = block_scales is not None and tile % blocks.period(rows) == 0
+        shown = tiled[strip, tile] if has_scales else ~tiled[strip, tile]
+        words = lane_words(shown.reshape(-1, lanes // segment), blocks.scale_bits, "block_scales")
+        found[strip, tile] = [{**word, "has_scales": int(has_scales)} for word in words]
+    return found
+
+
 def _activations(product: Product, config: ArrayConfig) -> list[Any]:
     rows, (outputs, inputs) = len(product.x), product.weight.shape
     x = np.full((rows, ceil_div(inputs, config.rows) * config.rows), product.x_format.zero)
     x[:, :inputs] = product.x
-    slices = x.reshape(rows, -1, config.rows).swapaxes(0, 1).reshape(-1, config.rows)
-    return lane_words(slices, config.activation_bits) * ceil_div(outputs, config.columns)
+    passes, bits = passes_of(product, config), config.activation_bits
+
+    def in_order(parts: list[Array], lanes: int) -> Array:
+        """By tile, row and part."""
+        by_tile = np.stack(parts, axis=1).reshape(rows, passes, -1, lanes)
+        return by_tile.transpose(2, 0, 1, 3).reshape(-1, lanes)
+
+    words = lane_words(in_order([x >> n * bits for n in range(passes)], config.rows), bits)
+    if config.blocks and config.exponent_bits:
+        exponents = np.zeros((rows, x.shape[1] // config.segment), np.int64)
+        if product.exponents is not None:
+            starts = np.arange(0, x.shape[1], config.segment)
+            exponents = product.exponents.take(starts // config.blocks.size, axis=1, mode="clip")
+        ordered = in_order([exponents] * passes, config.segments)
+        more = lane_words(ordered, config.exponent_bits, "exponents")
+        words = [word | each for word, each in zip(words, more, strict=True)]
+    return words * ceil_div(outputs, config.columns)
 
 
 def _scales(product: Product, config: ArrayConfig) -> list[Any]:
@@ -151,22 +218,29 @@ def _scales(product: Product, config: ArrayConfig) -> list[Any]:
     return [row | chunk for chunk in chunks for row in rows]
 
 
+def golden_product(product: Product, config: ArrayConfig) -> Array:
+    def listed(values: ArrayLike | None) -> Any:
+        return None if values is None else np.asarray(values).tolist()
+
+    arrays = ("weight", "bias", "multiplier", "shift", "block_scales", "exponents")
+    block = config.blocks.size if config.blocks else None
+    return hwsim_golden.linear(
+        product.x.tolist(),
+        golden_format(product.x_format),
+        weight_format=golden_format(product.weight_format),
+        accumulator_bits=product.accumulator_bits,
+        out=golden_format(product.out),
+        rounding=config.requantizer.rounding,
+        row_scale=(listed(product.row_scale[0]), listed(product.row_scale[1])),
+        block=block,
+        block_scaling=config.blocks.scaling if config.blocks else None,
+        exponent_block=None if product.exponents is None else block,
+        **{key: listed(getattr(product, key)) for key in arrays},
+    ).numpy()
+
+
 def _results(product: Product, config: ArrayConfig) -> list[Any]:
-    expected = product.expected
-    if expected is None:
-        r, e = (np.asarray(part).tolist() for part in product.row_scale)
-        constants = {key: getattr(product, key).tolist() for key in ("bias", "multiplier", "shift")}
-        expected = hwsim_golden.linear(
-            product.x.tolist(),
-            golden_format(product.x_format),
-            weight=product.weight.tolist(),
-            weight_format=golden_format(product.weight_format),
-            accumulator_bits=product.accumulator_bits,
-            out=golden_format(product.out),
-            rounding=config.requantizer.rounding,
-            row_scale=(r, e),
-            **constants,
-        ).numpy()
+    expected = golden_product(product, config) if product.expected is None else product.expected
     rows = [
         result_beats(f"{product.name}, row {i}", codes, config.lanes)
         for i, codes in enumerate(expected)
@@ -174,7 +248,7 @@ def _results(product: Product, config: ArrayConfig) -> list[Any]:
     return [beat for chunk in zip(*rows, strict=True) for beat in chunk]
 
 
-def lane_words(lanes: Array, bits: int) -> list[dict[str, Any]]:
+def lane_words(lanes: Array, bits: int, field: str = "codes") -> list[dict[str, Any]]:
     """Each row as one integer, with lane 0 in the lowest bits."""
     masked = (lanes & ((1 << bits) - 1)).tolist()
-    return [{"codes": sum(code << n * bits for n, code in enumerate(row))} for row in masked]
+    return [{field: sum(code << n * bits for n, code in enumerate(row))} for row in masked]

@@ -156,6 +156,9 @@ class _Maker:
         c, noise = self.c, {"address": self.noise.start}
         yield "copy", {**noise, "to_sram": 1, "columns": len(self.sram) // c.bus_bytes}
         for space, first, columns in self._zones():
+            if space is Space.OPERANDS and c.block_range:
+                zone = {"space": space, "destination": first, "columns": columns}
+                yield "block_range", {**zone, "out_bits": 2, "out_signed": 1}
             yield (
                 "load",
                 {**noise, "signed": 1, "space": space, "destination": first, "columns": columns},
@@ -250,7 +253,24 @@ class _Maker:
         if name == "softmax" and c.splits_probabilities and places["space"] is Space.OPERANDS:
             upper = self._place(Space.OPERANDS, fields["columns"])[0]
             places |= {"split": 1, "second": (upper - places["destination"]) % MAX_ELEMENTS}
-        return name, fields | places | self._in_packed_memory(name) | self._constants()
+        fields |= places | self._in_packed_memory(name) | self._constants()
+        return name, fields | self._stream_modes(name, fields)
+
+    def _stream_modes(self, name: str, fields: dict[str, Any]) -> dict[str, Any]:
+        """The modes of a product or a gather, as far as the array has them."""
+        a, pick, modes = self.c.array, self._pick, {}
+        in_strips = not (fields.get("transposed") or fields.get("tile_stride"))
+        if a.blocks and in_strips and fields["bits"] <= a.weight_bits:
+            modes["block_scaled"] = pick(0, 1, 1)
+        if name != "matmul":
+            return modes
+        if a.passes and pick(0, 1):
+            upper = self._place(Space.OPERANDS, fields["inputs"])[0]
+            modes |= {"split": 1, "second": (upper - fields["source"]) % MAX_ELEMENTS}
+        return modes | {
+            "shared": pick(0, fields["heads"]),
+            "exponents": pick(0, a.exponent_bits > 0),
+        }
 
     def _vector_modes(self, name: str, columns: int) -> dict[str, Any]:
         """The fields of the units that only some accelerators have."""

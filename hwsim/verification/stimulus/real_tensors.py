@@ -20,11 +20,12 @@ TILE_ROWS = 3
 
 @dataclass(frozen=True)
 class Trace:
-    """The codes of every result and the row scales, by name."""
+    """The codes of every result, the row scales and the blocks' exponents, by name."""
 
     graph: g.Graph
     codes: dict[str, g.Array]
     row_scales: dict[str, tuple[g.Array, ...]]
+    exponents: dict[str, g.Array]
 
 
 def golden_model(checkpoint: Checkpoint) -> hwsim_golden.Model:
@@ -32,22 +33,30 @@ def golden_model(checkpoint: Checkpoint) -> hwsim_golden.Model:
     return hwsim_golden.Model(manifest, {name: torch.tensor(a) for name, a in arrays.items()})
 
 
-def source_tokens(checkpoint: Checkpoint) -> list[int]:
-    return checkpoint.tokenizer.encode([SENTENCE])[0][: checkpoint.generation.max_length]
+def source_tokens(checkpoint: Checkpoint, text: str = SENTENCE) -> list[int]:
+    """A source, a prompt or a text to classify, cut to what the model can read."""
+    tokenizer, limit = checkpoint.tokenizer, checkpoint.generation.max_length
+    if checkpoint.architecture.task == "language_model":
+        return tokenizer.encode_text(text)[:limit]
+    return tokenizer.encode([text])[0][:limit]
 
 
 def golden_trace(checkpoint: Checkpoint) -> Trace:
-    """`SENTENCE`, and the first tokens of its translation."""
-    model, source = golden_model(checkpoint), source_tokens(checkpoint)
-    state, tokens = model.encode(source), list(checkpoint.generation.opening(source))
-    while len(tokens) < min(DECODER_TOKENS, checkpoint.generation.max_length):
-        logits, state = model.decode_step(state, tokens[-1])
-        tokens.append(hwsim_golden.argmax(logits[0]))
+    """`SENTENCE`, and in a translation model the first tokens of its translation."""
+    model, source, tokens = golden_model(checkpoint), source_tokens(checkpoint), None
+    if checkpoint.architecture.task == "translation":
+        state, tokens = model.encode(source), list(checkpoint.generation.opening(source))
+        while len(tokens) < min(DECODER_TOKENS, checkpoint.generation.max_length):
+            logits, state = model.decode_step(state, tokens[-1])
+            tokens.append(hwsim_golden.argmax(logits[0]))
+    has_blocks = any(isinstance(op, g.BlockRange) for op in checkpoint.graph.ops.values())
+    exponents = model.exponents(source, tokens) if has_blocks else {}
     scales = model.row_scales(source, tokens)
     return Trace(
         checkpoint.graph,
         {name: codes.numpy() for name, codes in model.trace(source, tokens).items()},
         {name: tuple(part.numpy() for part in scale) for name, scale in scales.items()},
+        {name: each.numpy() for name, each in exponents.items()},
     )
 
 
@@ -82,18 +91,20 @@ def _strip(
     x_format, *other_formats = trace.graph.input_formats(op)
     expected, name, bias = trace.codes[op.name], op.name, np.zeros(1, np.int64)
     multiplier, shift = op.multiplier, op.shift
-    row_scale = trace.row_scales.get(op.inputs[0])
+    row_scale, exponents = trace.row_scales.get(op.inputs[0]), trace.exponents.get(op.inputs[0])
+    block_scales = op.block_scales if isinstance(op, g.Linear) else None
     if isinstance(op, g.Linear):
         weight, weight_format, bias = op.weight, op.weight_format, op.bias
     else:
         head, weight_format = int(rng.integers(op.heads)), other_formats[0]
-        width = others[0].shape[1] // op.heads
+        width = others[0].shape[1] * op.group // op.heads
+        shared = others[0][:, head // op.group * width :][:, :width]
         name, channels = f"{name}, head {head}", slice(head * width, (head + 1) * width)
         if isinstance(op, g.Scores):
-            x, weight, expected = x[:, channels], others[0][:, channels], expected[head]
+            x, weight, expected = x[:, channels], shared, expected[head]
             multiplier, shift = (_part(a, slice(head, head + 1)) for a in (multiplier, shift))
         else:
-            x, weight, expected = x[head], others[0][:, channels].T, expected[:, channels]
+            x, weight, expected = x[head], shared.T, expected[:, channels]
             multiplier, shift = (_part(a, channels) for a in (multiplier, shift))
             row_scale = tuple(part[head] for part in trace.row_scales[op.inputs[0]])
 
@@ -114,6 +125,8 @@ def _strip(
         row_scale=(row_scale[0][rows], row_scale[1][rows]) if row_scale else (1, 0),
         transposed=isinstance(op, g.Context),
         expected=expected[rows, columns],
+        block_scales=None if block_scales is None else block_scales[columns],
+        exponents=None if exponents is None else exponents[rows],
     )
 
 

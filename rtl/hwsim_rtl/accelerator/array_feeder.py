@@ -6,7 +6,7 @@ from amaranth import Cat, Module, Mux, Signal, Value
 
 from hwsim_rtl.accelerator.config import AcceleratorConfig, requant_layout
 from hwsim_rtl.accelerator.engine import Job
-from hwsim_rtl.accelerator.loops import Loops
+from hwsim_rtl.accelerator.loops import Loops, Stride
 from hwsim_rtl.accelerator.result_writer import word_of
 from hwsim_rtl.accelerator.scratchpad import Shapes
 from hwsim_rtl.array import MacArray
@@ -15,15 +15,24 @@ from hwsim_rtl.units.rows import can_advance
 
 
 def feed_activations(
-    m: Module, c: AcceleratorConfig, job: Job, array: MacArray, strips: Value, operands: Any
+    m: Module,
+    c: AcceleratorConfig,
+    job: Job,
+    array: MacArray,
+    strips: Value,
+    operands: Any,
+    exponents: Any = None,
 ) -> None:
-    """For each group, strip, tile and row. Lanes beyond the inputs hold the zero point."""
+    """For each group, strip, tile, row and half. Lanes beyond the inputs hold the zero point."""
     a, sizes = c.array, array.job.payload
     advance = can_advance(m, array.activations)
     lengths = {"group": sizes.groups, "strip": strips, "tile": sizes.tiles, "row": sizes.rows}
-    loops = Loops(m, "activations", array.job.valid, advance, **lengths)
     first, pitch = (word_of(each, c.operand_pitch) for each in (job.source, job.source_pitch))
-    word = loops.address("word", len(operands.address), first, group=pitch, tile=1, row=pitch)
+    strides: dict[str, Stride] = {"group": pitch, "tile": 1, "row": pitch}
+    if a.passes:
+        lengths["half"], strides["half"] = job.split + 1, word_of(job.second, c.operand_pitch)
+    loops = Loops(m, "activations", array.job.valid, advance, **lengths)
+    word = loops.address("word", len(operands.address), first, **strides)
     last_lanes = job.inputs - (sizes.tiles - 1) * a.rows
     last_lanes = job.derive("last_lanes", last_lanes[: a.rows.bit_length()])
 
@@ -31,7 +40,12 @@ def feed_activations(
     with Pipeline(m, loops.active, advance) as p:
         p.step(lanes=Mux(loops.last["tile"], last_lanes, a.rows))
         zero = job.zero[: a.activation_bits]
-        p.step(slice=Cat(Mux(n < p.lanes, code, zero) for n, code in enumerate(operands.data)))
+        beat = [Mux(n < p.lanes, code, zero) for n, code in enumerate(operands.data)]
+        if exponents is not None:
+            assign(m, exponents, enable=loops.step & job.exponents, address=word)
+            for n, exponent in enumerate(exponents.data):
+                beat.append(Mux(job.exponents & (n * a.segment < p.lanes), exponent, 0))
+        p.step(slice=Cat(beat))
         assign(m, array.activations, valid=p.valid, payload=p.slice)
 
 
@@ -49,15 +63,16 @@ def feed_scales(
     moving = Signal(name="scales_moving")
     lengths = {"group": sizes.groups, "chunk": chunks, "row": sizes.rows}
     loops = Loops(m, "scales", array.job.valid, moving, **lengths)
-    strides = {"group": Mux(job.broadcast, 1, chunks), "chunk": ~job.broadcast}
+    head = Mux(job.broadcast, 1, chunks)
+    strides = {"group": head, "chunk": ~job.broadcast, "row": Mux(job.shared, head, 0)}
     word = loops.address("word", len(params.address), word_of(job.params, c.lanes), **strides)
     entry = loops.address("entry", len(row_scales.address), job.row_scales, group=1, row=1)
 
-    # All the rows of a chunk have the same records, so only the first reads them.
+    # Unless they are heads, the rows of a chunk have the same records, which the first reads.
     first_row = Signal(init=1)
     with m.If(loops.step):
         m.d.sync += first_row.eq(loops.last["row"])
-    assign(m, params, enable=loops.step & first_row, address=word)
+    assign(m, params, enable=loops.step & (first_row | job.shared), address=word)
     assign(m, row_scales, enable=loops.step & job.row_scaled, address=entry)
     layout = Shapes(c).row_scale
     with Pipeline(m, loops.active, moving) as p:

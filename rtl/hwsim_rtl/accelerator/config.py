@@ -8,7 +8,7 @@ from typing import Any
 from amaranth.lib import data
 
 from hwsim_rtl.arithmetic import CODE_BITS, ceil_div, check_range
-from hwsim_rtl.array import ArrayConfig
+from hwsim_rtl.array_config import ArrayConfig
 from hwsim_rtl.isa import ENTRY_BYTES, INSTRUCTION_BITS, OPCODES
 from hwsim_rtl.units import (
     ActivationConfig,
@@ -78,6 +78,8 @@ class AcceleratorConfig:
         check_range("latency_cycles", self.latency_cycles, 1, 1000)
         row_bits = self.array.row_multiplier_bits
         check_range("the softmax's reciprocal_bits", self.softmax.reciprocal_bits, 2, row_bits)
+        if self.array.exponent_bits != (self.block_range.exponent_bits if self.block_range else 0):
+            raise ValueError("the array and the block range unit must have the same exponents")
         for name, most in self.most_words.items():
             check_range(name, getattr(self, name), 2, most)
 
@@ -138,6 +140,7 @@ class AcceleratorConfig:
             lanes=math.gcd(a.rows, a.weight_lanes),
             weight_bits=a.weight_bits,
             result_lanes=self.bus_lanes,
+            blocks=a.blocks,
         )
 
     @property
@@ -195,7 +198,8 @@ class AcceleratorConfig:
     @property
     def beat_bits(self) -> int:
         """The unpacker's widest beat: of weights, of loaded codes, or a copied word."""
-        weight_bits = self.array.weight_lanes * self.stored_weight_bits
+        lanes = self.array.weight_lanes
+        weight_bits = lanes * self.stored_weight_bits + self.array.scale_bits(lanes)
         return max(weight_bits, self.bus_lanes * self.load_widths[-1], self.bus_bits)
 
     @property

@@ -22,6 +22,7 @@ def is_legal(c: AcceleratorConfig, i: Any) -> Value:
         ("matmul",): Cat(
             i.columns < 1 << OUTPUTS_BITS,
             ~i.heads | (i.rows < 1 << GROUPS_BITS),
+            ~i.shared | i.heads,
             ~i.wide | i.from_sram,
             ~i.transposed | (i.tile_stride == 0),
         ).all(),
@@ -31,11 +32,24 @@ def is_legal(c: AcceleratorConfig, i: Any) -> Value:
     }
     return Cat(
         is_one_of(i, *c.opcodes),
+        _has_stream_modes(c, i),
         _has_vector_modes(c, i),
         i.space < len(isa.Space),
         *(size.any() for size in (i.columns, i.inputs, i.step, i.groups)),
         *(~is_one_of(i, *names) | holds for names, holds in limits.items()),
     ).all()
+
+
+def _has_stream_modes(c: AcceleratorConfig, i: Any) -> Value:
+    """Whether the array was built for all that the instruction asks of it."""
+    a, holds = c.array, [~i.block_scaled]
+    if a.blocks:
+        holds[0] |= ~i.transposed & (i.tile_stride == 0) & (i.bits <= a.weight_bits)
+    if not a.passes:
+        holds.append(~is_one_of(i, "matmul") | ~i.split)
+    if not a.exponent_bits:
+        holds.append(~i.exponents)
+    return Cat(holds).all()
 
 
 def _has_vector_modes(c: AcceleratorConfig, i: Any) -> Value:

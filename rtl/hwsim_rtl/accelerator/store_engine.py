@@ -6,7 +6,7 @@ from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from hwsim_rtl.accelerator import stream_engine
+from hwsim_rtl.accelerator import stream_timing
 from hwsim_rtl.accelerator.burst_writer import flush_cycles
 from hwsim_rtl.accelerator.config import BANKS, HALF_LOGIT_BITS, AcceleratorConfig
 from hwsim_rtl.accelerator.engine import ENGINE_PORTS, Job, Work, busy_cycles
@@ -31,7 +31,7 @@ def work(c: AcceleratorConfig, name: str, i: Any, keep_logits: bool) -> Work:
     groups, first_beat, counts = i.groups, READ_LATENCY, {}
     match name:
         case "copy":
-            first_beat = stream_engine.SETUP - SETUP + stream_engine.first_beat_cycles(c, i)
+            first_beat = stream_timing.SETUP - SETUP + stream_timing.first_beat_cycles(c, i)
             groups, beats, run, beat_bits = i.rows, i.columns, i.columns, c.bus_bits
         case "argmax":
             first_beat += c.argmax.latency

@@ -9,86 +9,19 @@ from amaranth.lib.wiring import In, Out
 
 from hwsim_rtl.accelerator import array_feeder
 from hwsim_rtl.accelerator.config import HALF_LOGIT_BITS, AcceleratorConfig
-from hwsim_rtl.accelerator.dma import LENGTH_BITS, READ, first_word_cycles, read_counts
-from hwsim_rtl.accelerator.engine import ENGINE_PORTS, Job, Work, busy_cycles
+from hwsim_rtl.accelerator.dma import LENGTH_BITS, READ
+from hwsim_rtl.accelerator.engine import ENGINE_PORTS, Job
 from hwsim_rtl.accelerator.result_writer import ResultWriter, word_of
-from hwsim_rtl.accelerator.scratchpad import Shapes, write_counts
-from hwsim_rtl.accelerator.unpacker import Unpacker, unpacking_cycles
+from hwsim_rtl.accelerator.scratchpad import Shapes
+from hwsim_rtl.accelerator.stream_timing import SETUP
+from hwsim_rtl.accelerator.unpacker import Unpacker
 from hwsim_rtl.accelerator.vector_engine import table_port
-from hwsim_rtl.arithmetic import ceil_div, ceil_div_signal
-from hwsim_rtl.array import OUTPUTS_BITS, TILES_BITS, Feed, MacArray
+from hwsim_rtl.arithmetic import ceil_div_signal
+from hwsim_rtl.array import OUTPUTS_BITS, TILES_BITS, MacArray
 from hwsim_rtl.isa import Engine, Space
-from hwsim_rtl.lanes import larger
 from hwsim_rtl.pipeline import Pipeline, assign, fired, join, stream_of
 from hwsim_rtl.requantizer import Requantizer
 from hwsim_rtl.units import Gather
-
-SETUP = 3
-
-
-def first_beat_cycles(c: AcceleratorConfig, i: Any) -> int:
-    """From the start of a job to the first beat that its first word completes."""
-    return first_word_cycles(c, i.from_sram) + Unpacker.latency
-
-
-def work(c: AcceleratorConfig, name: str, i: Any) -> Work:
-    """The cost of an instruction with the fields `i`. For a copy, that of reading alone."""
-    match name:
-        case "matmul":
-            cycles, read_bytes, counts = _matmul_work(c, i)
-        case "gather":
-            tiles = ceil_div(i.columns, c.array.rows)
-            cycles, read_bytes = _segment(c, i, tiles * c.gather.tile_beats, c.gather.lanes)
-            cycles += c.gather.held_cycles(tiles)
-            counts = write_counts(i.space, ceil_div(i.columns, c.bus_lanes) * c.bus_lanes)
-        case "load":
-            lanes = 1 if i.broadcast else c.bus_lanes
-            beats = ceil_div(i.columns, lanes)
-            cycles, read_bytes = (i.rows * each for each in _segment(c, i, beats, lanes))
-            counts = write_counts(i.space, i.rows * beats * (c.lanes if i.broadcast else lanes))
-        case _:
-            cycles, read_bytes, counts = 0, i.rows * i.columns * c.bus_bytes, {}
-    cycles = busy_cycles(SETUP, first_beat_cycles(c, i) - 1 + cycles)
-    return Work(cycles, counts | read_counts(c, read_bytes, i.from_sram))
-
-
-def _segment(c: AcceleratorConfig, i: Any, beats: Any, lanes: int) -> tuple[Any, Any]:
-    """The cycles and the bytes of a segment's first `beats`."""
-    word_bytes, beat_bits = c.wide_bytes if i.wide else c.bus_bytes, lanes * i.bits
-    words = ceil_div(beats * beat_bits, 8 * word_bytes)
-    return unpacking_cycles(beats, beat_bits, 8 * word_bytes), words * word_bytes
-
-
-def _matmul_work(c: AcceleratorConfig, i: Any) -> tuple[Any, Any, dict[str, Any]]:
-    a = c.array
-    rows, groups = (1, i.rows) if i.heads else (i.rows, 1)
-    tiles, strips = ceil_div(i.inputs, a.rows), ceil_div(i.columns, a.columns)
-
-    def segment(beats: Any) -> tuple[Any, Any]:
-        return _segment(c, i, beats, a.weight_lanes)
-
-    if i.tile_stride:
-        last_beats = ceil_div((i.columns - (strips - 1) * a.columns) * a.rows, a.weight_lanes)
-        (load, size), (last_load, last_size) = segment(a.tile_beats), segment(last_beats)
-        feed = a.feed(rows, i.columns, tiles, load, last_strip_load=last_load)
-        read_bytes = tiles * ((strips - 1) * size + last_size)
-    else:
-        # Tiles that share words take turns at being a cycle longer, which their sum accounts for.
-        inputs = i.inputs if i.transposed else tiles * a.rows
-        whole, size = segment(ceil_div(inputs * a.columns, a.weight_lanes))
-        leading, earlier = segment(a.tile_beats)[0], segment((tiles - 1) * a.tile_beats)[0]
-        final = larger(whole - earlier, rows)
-        strip = larger(earlier, (tiles - 1) * rows) + final
-        first = larger(earlier, leading + (tiles - 2) * rows) + final
-        feed = Feed(first * (tiles > 1) + whole * (tiles == 1), strip, strip)
-        read_bytes = strips * size
-    outputs = ceil_div(i.columns, c.lanes) * c.lanes
-    counts = {
-        "operands_reads": i.rows * strips * tiles * a.rows,
-        "requant_params_reads": groups * outputs,
-        **write_counts(i.space, i.rows * outputs),
-    }
-    return a.cycles(rows, i.columns, tiles, groups, feed), groups * read_bytes, counts
 
 
 class StreamEngine(wiring.Component):
@@ -106,7 +39,8 @@ class StreamEngine(wiring.Component):
         self.config = c = config
         shapes = Shapes(c)
         self._element_bits = c.load_widths[-1]
-        self._unpacker = Unpacker(c.bus_bits, 8 * c.wide_bytes, c.beat_bits)
+        self._period = c.array.blocks.period(c.array.rows) if c.array.blocks else None
+        self._unpacker = Unpacker(c.bus_bits, 8 * c.wide_bytes, c.beat_bits, self._period)
         super().__init__(
             {
                 **ENGINE_PORTS,
@@ -142,16 +76,17 @@ class StreamEngine(wiring.Component):
         beats = Mux(job.broadcast, job.columns, ceil_div_signal(job.columns, c.bus_lanes))
         beats = Mux(job.is_a("matmul"), ceil_div_signal(job.columns, c.lanes), beats)
         self._beats = job.derive("beats", beats[: len(job.columns)])
+        # Heads that share no matrix are the array's groups.
+        self._grouped = job.heads & ~job.shared
         self._read(m, job)
 
         beat = unpacker.o
-        widths = range(2, c.stored_weight_bits + 1)
-        weights = Cat(_unpack(m, "weights", job, beat, a.weight_lanes, widths, a.weight_bits))
-        assign(m, array.weights.payload, codes=weights, last=beat.payload.last)
+        weights = self._unpack_weights(m, job)
+        assign(m, array.weights.payload, **weights, last=beat.payload.last)
+        assign(m, gather.weights.payload, **weights)
         assign(m, gather.job.payload, columns=job.columns, line=job.index, signed=job.signed)
         m.d.comb += [
             gather.job.valid.eq(job.start & job.is_a("gather")),
-            gather.weights.payload.eq(weights),
             self.copied.payload.eq(beat.payload.data),
         ]
         sinks = {"matmul": array.weights, "gather": gather.weights, "copy": self.copied}
@@ -164,6 +99,29 @@ class StreamEngine(wiring.Component):
         copying = self.busy & job.is_a("copy") & self.storing
         job.busy_while(writer.active, ~gather.job.ready, copying)
         return m
+
+    def _unpack_weights(self, m: Module, job: Job) -> dict[str, Value]:
+        """The fields of a beat of weights. In one that has scales, each leads its segment."""
+        a, beat = self.config.array, self._unpacker.o.payload
+        widths = range(2, self.config.stored_weight_bits + 1)
+        codes = Cat(_unpack(m, "weights", job, beat.data, a.weight_lanes, widths, a.weight_bits))
+        if a.blocks is None:
+            return {"codes": codes}
+        scale_bits, segments = a.blocks.scale_bits, range(a.weight_lanes // a.segment)
+        scales = Signal(a.scale_bits(a.weight_lanes), name="block_scales")
+        scaled_codes = Signal.like(codes, name="scaled_codes")
+        with m.Switch(job.bits[: a.weight_bits.bit_length()]):
+            for width in range(2, a.weight_bits + 1):
+                parts = [beat.data.word_select(n, scale_bits + a.segment * width) for n in segments]
+                packed = Cat(part[scale_bits:] for part in parts)
+                with m.Case(width):
+                    m.d.comb += scales.eq(Cat(part[:scale_bits] for part in parts))
+                    m.d.comb += scaled_codes.eq(
+                        _widen(packed, a.weight_lanes, width, a.weight_bits, 1)
+                    )
+        has_scales = job.block_scaled & beat.has_scales
+        codes = Mux(has_scales, scaled_codes, codes)
+        return {"codes": codes, "block_scales": scales, "has_scales": has_scales}
 
     def _read(self, m: Module, job: Job) -> None:
         """Cut the read into segments: whole strips, or the tiles of keys, which lie apart."""
@@ -188,16 +146,18 @@ class StreamEngine(wiring.Component):
         )
 
         loops = {
-            "groups": Mux(job.heads, job.rows, 1),
+            "groups": Mux(self._grouped, job.rows, 1),
             "strips": Mux(product, self._strips, job.rows),
             "tiles": Mux(apart, self._tiles, 1),
         }
         assign(m, unpacker.segments, **loops)
         assign(m, self.read.segments, **loops)
+        scale_bits = self._locate_scales(m, job, bits, self._period) if self._period else None
         for name, value in (("length", length), ("last_length", last_length)):
             beats = job.derive(f"{name}_beats", value[:LENGTH_BITS])
             # The DMA first needs its lengths a cycle after the start, so there is time for a stage.
-            size = job.derive(f"{name}_bits", beats * bits)
+            size = beats * bits if scale_bits is None else beats * bits + scale_bits
+            size = job.derive(f"{name}_bits", size)
             words = Mux(
                 job.wide, ceil_div_signal(size, 8 * c.wide_bytes), ceil_div_signal(size, c.bus_bits)
             )
@@ -211,18 +171,32 @@ class StreamEngine(wiring.Component):
         m.d.comb += self.start_read.eq(job.start)
         wiring.connect(m, wiring.flipped(self.words), unpacker.words)
 
+    def _locate_scales(self, m: Module, job: Job, bits: Value, period: int) -> Value:
+        """Tell the unpacker which beats have block scales. Returns the bits of a strip's scales."""
+        c, a, gather = self.config, self.config.array, job.is_a("gather")
+        beat = Mux(gather, a.scale_bits(c.gather.lanes), a.scale_bits(a.weight_lanes))
+        scaled_bits = job.derive("scaled_bits", bits + Mux(job.block_scaled, beat, 0))
+        tile_beats = Mux(gather, c.gather.tile_beats, a.tile_beats)
+        assign(m, self._unpacker, scaled_bits=scaled_bits, tile_beats=tile_beats)
+        strip = ceil_div_signal(self._tiles, period) * a.scale_bits(a.rows * a.columns)
+        return job.derive("strip_scale_bits", Mux(job.block_scaled, strip, 0))
+
     def _multiply(self, m: Module, job: Job, array: MacArray) -> Value:
         """Give the array its job and its operands. Returns which of its results are banned."""
         c, sizes = self.config, array.job.payload
         m.d.comb += array.job.valid.eq(job.start & job.is_a("matmul"))
-        assign(m, sizes, rows=Mux(job.heads, 1, job.rows), groups=Mux(job.heads, job.rows, 1))
+        grouped = self._grouped
+        assign(m, sizes, rows=Mux(grouped, 1, job.rows), groups=Mux(grouped, job.rows, 1))
         assign(m, sizes, outputs=job.columns, tiles=self._tiles, transposed=job.transposed)
         assign(m, sizes, activation_signed=job.source_signed, weight_signed=job.signed)
         assign(m, sizes, accumulator_bits=job.accumulator_bits)
         if c.array.zero_points:
             assign(m, sizes, activation_zero=job.zero, weight_zero=job.second_zero)
+        if c.array.passes:
+            assign(m, sizes, split=job.split)
         job.give_format(sizes.out)
-        array_feeder.feed_activations(m, c, job, array, self._strips, *self.operands_readers)
+        sources = *self.operands_readers, *(self.exponents_readers if c.block_range else ())
+        array_feeder.feed_activations(m, c, job, array, self._strips, *sources)
         ports = *self.requant_params_readers, *self.row_scales_readers
         entering = array_feeder.feed_scales(m, c, job, array, self._beats, *ports)
 
@@ -237,7 +211,7 @@ class StreamEngine(wiring.Component):
     ) -> ResultWriter:
         c, bits, beat = self.config, self._element_bits, self._unpacker.o
         product, gathering, loading = (job.is_a(name) for name in ("matmul", "gather", "load"))
-        loaded = _unpack(m, "loaded", job, beat, c.bus_lanes, c.load_widths, bits)
+        loaded = _unpack(m, "loaded", job, beat.payload.data, c.bus_lanes, c.load_widths, bits)
         codes = [Signal(bits, name=f"code_{n}") for n in range(c.lanes)]
         for n, code in enumerate(codes):
             with m.If(product):
@@ -254,7 +228,7 @@ class StreamEngine(wiring.Component):
             start=job.start & ~job.is_a("copy"),
             beats=self._beats,
             lanes=Mux(product | job.broadcast, c.lanes, Const(c.bus_lanes)),
-            by_column=product & ~job.heads,
+            by_column=product & ~self._grouped,
             valid=array.results.valid | gather.results.valid | (loading & beat.valid),
             codes=codes,
         )
@@ -273,16 +247,17 @@ class StreamEngine(wiring.Component):
 
 
 def _unpack(
-    m: Module, name: str, job: Job, beat: Any, lanes: int, widths: Sequence[int], bits: int
+    m: Module, name: str, job: Job, beat: Value, lanes: int, widths: Sequence[int], bits: int
 ) -> list[Value]:
     """The codes of a beat, from `job.bits`, which is one of `widths`, to `bits` each."""
     codes = Signal(lanes * bits, name=name)
     with m.Switch(job.bits[: max(widths).bit_length()]):
         for width in widths:
-            packed = (beat.payload.data.word_select(n, width) for n in range(lanes))
-            extended = (
-                Cat(x, (x[-1] & job.signed).replicate(max(bits - width, 0))) for x in packed
-            )
             with m.Case(width):
-                m.d.comb += codes.eq(Cat(code[:bits] for code in extended))
+                m.d.comb += codes.eq(_widen(beat, lanes, width, bits, job.signed))
     return [codes.word_select(n, bits) for n in range(lanes)]
+
+
+def _widen(packed: Value, lanes: int, width: int, bits: int, is_signed: Any) -> Value:
+    codes = (packed.word_select(n, width) for n in range(lanes))
+    return Cat(Cat(x, (x[-1] & is_signed).replicate(max(bits - width, 0)))[:bits] for x in codes)

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from hwsim_rtl import isa
-from hwsim_rtl.accelerator import store_engine, stream_engine, vector_engine
+from hwsim_rtl.accelerator import store_engine, stream_timing, vector_engine
 from hwsim_rtl.accelerator.config import AcceleratorConfig
 from hwsim_rtl.accelerator.engine import Work
 from hwsim_rtl.accelerator.sequencer import HANDOVER
@@ -23,7 +23,7 @@ SIZES = ("rows", "columns", "inputs")
 MODES = (
     *("groups", "bits", "space", "tile_stride", "from_sram", "to_sram", "wide", "broadcast"),
     *("transposed", "heads", "same_bank", "single", "joined", "centered", "biased"),
-    *("rounds", "split", "track_peaks", "known_peaks"),
+    *("rounds", "split", "track_peaks", "known_peaks", "shared", "block_scaled"),
 )
 
 
@@ -34,14 +34,14 @@ def work(
     i = SimpleNamespace(**{key: fields.get(key, isa.FIELDS[key].default) for key in SIZES + MODES})
     match isa.OPCODES[name].engines:
         case Engine.STREAM:
-            return {Engine.STREAM: stream_engine.work(config, name, i)}
+            return {Engine.STREAM: stream_timing.work(config, name, i)}
         case Engine.VECTOR:
             return {Engine.VECTOR: vector_engine.work(config, name, i)}
         case Engine.STORE:
             return {Engine.STORE: store_engine.work(config, name, i, keep_logits)}
     # In a copy, the stream engine sees a cycle later that the store engine is done.
     writing = store_engine.work(config, name, i, keep_logits)
-    reading = Work(writing.cycles + 1, stream_engine.work(config, name, i).counts)
+    reading = Work(writing.cycles + 1, stream_timing.work(config, name, i).counts)
     return {Engine.STREAM: reading, Engine.STORE: writing}
 
 

@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
-from amaranth import Cat, Module, Mux, Signal, signed
+from amaranth import Cat, Module, Mux, Signal, Value, signed
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from hwsim_rtl.arithmetic import ceil_div, check_range
+from hwsim_rtl.blocks import BlockConfig
 from hwsim_rtl.lanes import LaneResult, check_lanes, pack, results_layout
 from hwsim_rtl.pipeline import count, fired, hold_job, stream_of
 from hwsim_rtl.units.rows import COLUMNS_BITS
@@ -15,7 +16,7 @@ from hwsim_rtl.units.rows import COLUMNS_BITS
 
 @dataclass(frozen=True, kw_only=True)
 class GatherConfig:
-    """`rows` and `columns` are the array's.
+    """`rows`, `columns` and `blocks` are the array's.
 
     `lanes` codes enter at once, and must divide `rows`. `result_lanes` leave at once, and must
     divide `lanes`.
@@ -26,6 +27,7 @@ class GatherConfig:
     lanes: int = 16
     weight_bits: int = 8
     result_lanes: int | None = None
+    blocks: BlockConfig | None = None
 
     def __post_init__(self) -> None:
         check_range("rows", self.rows, 1, 256)
@@ -37,6 +39,8 @@ class GatherConfig:
         check_lanes(self.result_lanes)
         if self.lanes % (self.result_lanes or 1):
             raise ValueError(f"{self.result_lanes} result lanes do not divide {self.lanes} lanes")
+        if self.blocks:
+            self.blocks.check_lanes(self.rows, self.lanes)
 
     @property
     def tile_beats(self) -> int:
@@ -56,14 +60,18 @@ class Gather(wiring.Component):
 
     A table is stored as the array's weights are, so a tied embedding is stored once. The entry is
     output number `line` of the strip. `elementwise` then applies its multiplier and shift.
+
+    With block scales, each code leaves times its block's factor. A beat that `has_scales` brings
+    one for each of its segments, and any other beat uses the last that its line brought.
     """
 
     def __init__(self, config: GatherConfig) -> None:
         self.config = c = config
+        scales = c.blocks.fields(c.rows, c.lanes) if c.blocks else {}
         super().__init__(
             {
                 "job": In(stream_of(columns=COLUMNS_BITS, line=8, signed=1)),
-                "weights": In(stream_of(codes=c.lanes * c.weight_bits)),
+                "weights": In(stream_of(codes=c.lanes * c.weight_bits, **scales)),
                 "results": Out(stream.Signature(results_layout(c.result_lanes))),
             }
         )
@@ -90,9 +98,12 @@ class Gather(wiring.Component):
             m.d.sync += codes_left.eq(codes_left - width)
 
         codes, lanes = self.weights.payload.codes.word_select(part, width * c.weight_bits), []
+        scales = self._scales(m, c.blocks, chosen) if c.blocks else []
         for n in range(width):
             code = codes.word_select(n, c.weight_bits)
             code = Cat(code, job.signed & code[-1]).as_signed()
+            if c.blocks:
+                code = c.blocks.apply(code, Cat(scales[n::width]).word_select(part, len(scales[0])))
             lanes.append(LaneResult(codes_left > n, code, codes_left <= width))
         none_left = codes_left <= Mux(step, width, 0)
         m.d.comb += [
@@ -101,3 +112,15 @@ class Gather(wiring.Component):
             self.results.valid.eq(chosen & pack(m, self.results.payload, lanes)),
         ]
         return m
+
+    def _scales(self, m: Module, blocks: BlockConfig, chosen: Value) -> list[Value]:
+        """The block scale of each lane of the present beat."""
+        c, beat = self.config, self.weights.payload
+        held = Signal(len(beat.block_scales), name="held_scales", reset_less=True)
+        scales = Mux(beat.has_scales, beat.block_scales, held)
+        with m.If(fired(self.job)):
+            m.d.sync += held.eq(0)
+        with m.Elif(chosen):
+            m.d.sync += held.eq(scales)
+        segment = blocks.segment(c.rows)
+        return [scales.word_select(n // segment, blocks.scale_bits) for n in range(c.lanes)]

@@ -20,12 +20,14 @@ from hwsim.cost.counting.timeline import counts_of, timeline
 from hwsim.cost.counting.workload import schedule
 from hwsim.cost.estimate import integer_cost
 from hwsim.cost.technologies.loading import load_technology
+from hwsim.ir.formats import Format
+from hwsim.ir.matrix import Matrix
 from hwsim.quantization.shape_only import shape_only_graph
 from hwsim.tasks.task import Decoded
 from hwsim.verification.hazards import find_hazards
 from hwsim_rtl.accelerator import timing
 from hwsim_rtl.accelerator.dma import first_word_cycles
-from hwsim_rtl.accelerator.stream_engine import SETUP
+from hwsim_rtl.accelerator.stream_timing import SETUP
 from tests.tiny_models import FAMILIES, tiny_checkpoint
 
 
@@ -50,7 +52,8 @@ def cost(graph, design, source_tokens=11, output_tokens=6):
 
 def test_a_matrix_is_packed_tile_by_tile_at_its_true_width():
     config = accelerator_config(Design().with_settings({"array": "2x2", "bus_bits": 32}))
-    packed = packing.pack_matrix(np.array([[1, 2, 3], [-1, -2, -4], [0, 3, 1]]), 3, config)
+    codes = np.array([[1, 2, 3], [-1, -2, -4], [0, 3, 1]])
+    packed = packing.pack_matrix(Matrix(codes, Format(3)), config)
     # In octal, last code first. Each strip is two tiles, and is padded to a word.
     assert np.frombuffer(packed, "<u4").tolist() == [0o0403_6721, 0o0001_0030]
 
