@@ -128,8 +128,10 @@ class Structures:
     def _linear(self, op: g.Linear) -> Structure:
         [x] = self._graph.operands(op)
         product = weight_layout.pack(op.matrix, x.scaled_format)
+        limits = product.square_limits
         return vars(product) | {
             "weights": self._array(product.weights, product.weights.dtype),
+            "square_limits": ffi.NULL if limits is None else self._array(limits),
             "sums": self._summation(op, product.sums),
             "inputs": x.channels,
             "row_scaled": x.row_scale_peak > 1,

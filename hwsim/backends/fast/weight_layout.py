@@ -2,7 +2,7 @@
 
 A multiply instruction adds two neighbouring products into one lane of a register, and the kernel
 goes on adding to that lane for a *run* of words. For halfwords, the run is bounded here, from the
-actual weights. For bytes, native/operands.h keeps to the bound as it packs the activations.
+actual weights. For bytes, native/bytes.h keeps to the bound as it packs the activations.
 """
 
 import math
@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from hwsim.backends.fast.binding import aligned, lib, padded
+from hwsim.backends.fast.binding import aligned, lib, padded, pointer
 from hwsim.ir.formats import Array, Format, signed_bits
 from hwsim.ir.matrix import Matrix
 
@@ -21,8 +21,9 @@ Span = tuple[int, int]
 
 # Below this many words, emptying the 32-bit lanes costs more than a second limb does.
 _SHORTEST_HALFWORD_RUN = 16
-# Below this many, it is as quick to widen after every multiplication.
-_SHORTEST_BYTE_RUN = 8
+# Beyond this many words, a longer run of bytes saves next to nothing.
+_LONG_BYTE_RUN = 32
+_HALFWORD_LIMIT = np.iinfo(np.int16).max
 _LIMB_SPAN = (-(1 << lib.LIMB_BITS), 1 << lib.LIMB_BITS)
 _LANE_LIMIT = np.iinfo(np.int32).max
 # Going through a matrix in slices keeps the temporary arrays in the processor's cache.
@@ -47,6 +48,7 @@ class Product:
     w_offset: int
     w_peak: int
     byte_run: int = 0
+    square_limits: Array | None = None
 
 
 def fits(span: Span, dtype: Any) -> bool:
@@ -97,12 +99,18 @@ def _summation(x: Format, longest_run: Callable[[Span], int], shortest_run: int)
 
 def _pack_bytes(codes: Array, w: Format, x: Format) -> Product:
     """Twice the products in each instruction, but in lanes of only 16 bits."""
-    panels, w_peak = _panels(codes, w.lowest, np.uint8), w.highest - w.lowest
-    words = panels.shape[1]
-    # Any run is exact. Real activations seldom overflow one of this length, so it is also quick.
-    run = min(np.iinfo(np.int16).max // (w_peak * x.peak) // lib.UNROLL * lib.UNROLL, words)
-    byte_run = run if run >= _SHORTEST_BYTE_RUN else 1
-    return Product(panels, words, Summation(words), w.span[0], w_peak, byte_run)
+    w_peak = w.highest - w.lowest
+    middle = (w_peak + 1) // 2
+    panels = _panels(codes, w.lowest, np.uint8, padding=middle)
+    count, words = panels.shape[:2]
+    # Any run is exact, and no input overflows a `safe` one. Real operands have a root mean square
+    # of about a third of their peak, so they seldom overflow one that is four times as long.
+    safe = max(_HALFWORD_LIMIT // (w_peak * x.peak), 1)
+    run = min(max(safe // lib.UNROLL * lib.UNROLL, min(4 * safe, _LONG_BYTE_RUN)), words)
+    squares = np.ones((math.ceil(words / run), 2), np.int32)
+    lib.largest_lane_squares(pointer(panels), count, words, run, middle, pointer(squares))
+    limits = _HALFWORD_LIMIT**2 // squares
+    return Product(panels, words, Summation(words), w.span[0], w_peak, run, limits)
 
 
 def _pack_halfwords(codes: Array, w: Format, x: Format) -> Product:
@@ -114,10 +122,11 @@ def _pack_halfwords(codes: Array, w: Format, x: Format) -> Product:
     return Product(panels, words, sums, w_offset, peak)
 
 
-def _panels(weight: Array, zero: int, dtype: Any) -> Array:
-    """`weight - zero` as `[panels, words, LANES, inputs in a word]`, padded with zeros."""
+def _panels(weight: Array, zero: int, dtype: Any, padding: int = 0) -> Array:
+    """`weight - zero` as `[panels, words, LANES, inputs in a word]`."""
     outputs, inputs = weight.shape
-    matrix = np.zeros((padded(outputs), padded(inputs)), dtype)
+    matrix = np.empty((padded(outputs), padded(inputs)), dtype)
+    matrix[outputs:], matrix[:, inputs:] = padding, padding
     # Both conversions may wrap, but the difference fits, so it comes out right.
     matrix[:outputs, :inputs] = weight
     if zero:

@@ -64,82 +64,106 @@ static void transform_eights(const int32_t *x, size_t channels, int32_t *restric
 #undef BUTTERFLY
 }
 
-/* Products of halfwords into 32-bit sums, or of bytes into 32-bit or 16-bit sums. */
-typedef enum { HALFWORDS, BYTES, BYTES_IN_RUNS } Form;
-
 INLINE __m256i add_neighbours(__m256i halfwords) {
     return _mm256_madd_epi16(halfwords, _mm256_set1_epi16(1));
 }
+
+/* The sums of the even and of the odd words. */
+INLINE void add_alternate(__m256i v, int32_t sums[2]) {
+    const __m128i four = _mm_add_epi32(_mm256_castsi256_si128(v), _mm256_extracti128_si256(v, 1));
+    _mm_storel_epi64((void *)sums, _mm_add_epi32(four, _mm_unpackhi_epi64(four, four)));
+}
+
+INLINE Lanes narrow_to_bytes(const int32_t *x, int length, int pair_limit, int8_t *bytes) {
+    const __m256i limit = _mm256_set1_epi32(pair_limit), lowest = _mm256_set1_epi16(INT8_MIN);
+    __m256i sums = _mm256_setzero_si256(), squares = sums, unsafe = sums;
+    for (int k = 0; k < length; k += STEP) {
+        const __m256i mixed = _mm256_packs_epi32(load(x + k), load(x + k + 8));
+        const __m256i v = _mm256_permute4x64_epi64(mixed, _MM_SHUFFLE(3, 1, 2, 0));
+        const __m256i pairs = add_neighbours(v);
+        const __m128i low = _mm256_castsi256_si128(v), high = _mm256_extracti128_si256(v, 1);
+        _mm_storeu_si128((void *)(bytes + k), _mm_packs_epi16(low, high));
+        sums = _mm256_add_epi32(sums, pairs);
+        squares = _mm256_add_epi32(squares, _mm256_madd_epi16(v, v));
+        unsafe |= _mm256_srli_epi16(_mm256_sub_epi16(v, lowest), 8);
+        unsafe |= _mm256_cmpgt_epi32(_mm256_abs_epi32(pairs), limit);
+    }
+    Lanes lanes = {.unsafe = !_mm256_testz_si256(unsafe, unsafe)};
+    add_alternate(sums, lanes.sums);
+    add_alternate(squares, lanes.squares);
+    return lanes;
+}
+
+/* Products of halfwords go into 32-bit sums, and those of bytes into 16-bit sums. */
+typedef enum { HALFWORDS, BYTES } Form;
 
 /* A tile needs all 16 registers. The empty assembly statement stops the compiler from regrouping
  * the additions, which would spill the sums to memory. */
 INLINE __m256i accumulate(__m256i sum, __m256i x, __m256i w, Form form) {
     if (form == HALFWORDS) sum = _mm256_add_epi32(sum, _mm256_madd_epi16(x, w));
-    else if (form == BYTES) sum = _mm256_add_epi32(sum, add_neighbours(_mm256_maddubs_epi16(w, x)));
     else sum = _mm256_add_epi16(sum, _mm256_maddubs_epi16(w, x));
     __asm__ volatile("" : "+x"(sum));
     return sum;
 }
 
-/* Sets `sums` to the products of words `first` to `last`. BYTES_IN_RUNS adds them instead. */
-INLINE void multiply_run(const Tile *tile, int first, int last, TileSums sums, int rows,
-                         Form form) {
+/* Adds the products of UNROLL words to the two halves of each row, and moves the tile on. */
+INLINE void multiply_step(Tile *t, __m256i *left, __m256i *right, Form form) {
+    __builtin_prefetch(t->ahead, 0, 2);
+    t->ahead += t->ahead_step;
+    UNROLLED for (int n = 0; n < UNROLL; n++, t->x += WORD_BYTES, t->w += PANEL_WORD_BYTES) {
+        const __m256i w_left = load(t->w), w_right = load(t->w + PANEL_WORD_BYTES / 2);
+        UNROLLED for (int i = 0; i < t->rows; i++) {
+            const __m256i inputs = broadcast_word(t->x + i * t->x_stride);
+            left[i] = accumulate(left[i], inputs, w_left, form);
+            right[i] = accumulate(right[i], inputs, w_right, form);
+        }
+    }
+}
+
+INLINE void halfword_rows(Tile t, TileSums sums, int rows) {
     __m256i left[TILE_ROWS], right[TILE_ROWS];
+    t.rows = rows;
     UNROLLED for (int i = 0; i < rows; i++) left[i] = right[i] = _mm256_setzero_si256();
+    for (int word = 0; word < t.words; word += UNROLL) multiply_step(&t, left, right, HALFWORDS);
+    UNROLLED for (int i = 0; i < rows; i++) store(sums[i], left[i]), store(sums[i] + 8, right[i]);
+}
 
-    const size_t x_stride = tile->x_stride, ahead_step = tile->ahead_step;
-    const char *x = tile->x + (size_t)first * WORD_BYTES;
-    const char *w = tile->w + (size_t)first * PANEL_WORD_BYTES;
-    const char *ahead = tile->ahead + first / UNROLL * ahead_step;
-    for (int word = first; word < last; word += UNROLL, ahead += ahead_step) {
-        __builtin_prefetch(ahead, 0, 2);
-        UNROLLED for (int n = 0; n < UNROLL; n++, x += WORD_BYTES, w += PANEL_WORD_BYTES) {
-            const __m256i w_left = load(w), w_right = load(w + PANEL_WORD_BYTES / 2);
-            UNROLLED for (int i = 0; i < rows; i++) {
-                const __m256i inputs = broadcast_word(x + i * x_stride);
-                left[i] = accumulate(left[i], inputs, w_left, form);
-                right[i] = accumulate(right[i], inputs, w_right, form);
-            }
+INLINE void byte_rows(Tile t, int run, TileSums sums, int rows) {
+    __m256i left[TILE_ROWS], right[TILE_ROWS];
+    t.rows = rows;
+    UNROLLED for (int i = 0; i < 2 * rows; i++) store(sums[i / 2] + i % 2 * 8, (__m256i){0});
+    for (int first = 0; first < t.words; first += run) {
+        UNROLLED for (int i = 0; i < rows; i++)
+            left[i] = right[i] = broadcast_word(t.x + i * t.x_stride);
+        t.x += WORD_BYTES;
+        for (int n = run == UNROLL ? run : min_word(run, t.words - first); n; n -= UNROLL)
+            multiply_step(&t, left, right, BYTES);
+        UNROLLED for (int i = 0; i < rows; i++) {
+            store(sums[i], _mm256_add_epi32(load(sums[i]), add_neighbours(left[i])));
+            store(sums[i] + 8, _mm256_add_epi32(load(sums[i] + 8), add_neighbours(right[i])));
         }
-    }
-
-    UNROLLED for (int i = 0; i < rows; i++) {
-        if (form == BYTES_IN_RUNS) {
-            left[i] = _mm256_add_epi32(load(sums[i]), add_neighbours(left[i]));
-            right[i] = _mm256_add_epi32(load(sums[i] + 8), add_neighbours(right[i]));
-        }
-        store(sums[i], left[i]);
-        store(sums[i] + 8, right[i]);
+        __asm__ volatile("" : : : "memory"); /* There are no registers for these sums. */
     }
 }
 
-/* The sums stay in registers only if the number of rows is a constant. */
-INLINE void multiply_rows(const Tile *tile, int first, int last, TileSums sums, Form form) {
-    switch (tile->rows) {
-    case 1: multiply_run(tile, first, last, sums, 1, form); break;
-    case 2: multiply_run(tile, first, last, sums, 2, form); break;
-    case 3: multiply_run(tile, first, last, sums, 3, form); break;
-    case 4: multiply_run(tile, first, last, sums, 4, form); break;
-    case 5: multiply_run(tile, first, last, sums, 5, form); break;
-    default: multiply_run(tile, first, last, sums, TILE_ROWS, form);
+/* The sums stay in registers only if the number of rows, the last argument, is a constant. */
+#define WITH_ROWS(rows, function, ...)            \
+    switch (rows) {                               \
+    case 1: function(__VA_ARGS__, 1); break;      \
+    case 2: function(__VA_ARGS__, 2); break;      \
+    case 3: function(__VA_ARGS__, 3); break;      \
+    case 4: function(__VA_ARGS__, 4); break;      \
+    case 5: function(__VA_ARGS__, 5); break;      \
+    default: function(__VA_ARGS__, TILE_ROWS);    \
     }
-}
 
 static void multiply_halfwords(const Tile *tile, TileSums sums) {
-    multiply_rows(tile, 0, tile->words, sums, HALFWORDS);
+    WITH_ROWS(tile->rows, halfword_rows, *tile, sums)
 }
 
 static void multiply_bytes(const Tile *tile, int byte_run, TileSums sums) {
-    if (byte_run == 1) {
-        multiply_rows(tile, 0, tile->words, sums, BYTES);
-        return;
-    }
-    UNROLLED for (int i = 0; i < TILE_ROWS; i++) {
-        store(sums[i], _mm256_setzero_si256());
-        store(sums[i] + 8, _mm256_setzero_si256());
-    }
-    for (int word = 0; word < tile->words; word += byte_run)
-        multiply_rows(tile, word, (int)min(word + byte_run, tile->words), sums, BYTES_IN_RUNS);
+    if (byte_run == UNROLL && tile->rows == TILE_ROWS) byte_rows(*tile, UNROLL, sums, TILE_ROWS);
+    else WITH_ROWS(tile->rows, byte_rows, *tile, byte_run, sums)
 }
 
 INLINE void add_terms_of(const char *w, unsigned in_word, const Term *term, const Term *end,

@@ -10,7 +10,7 @@
 
 enum {
     LANES = 16,      /* Rows, heads and per-column constants are padded to a multiple of this. */
-    UNROLL = 4,      /* A run of a matrix product is one word, or a multiple of this. */
+    UNROLL = 4,      /* A run of a matrix product is a multiple of this many words. */
     TILE_ROWS = 6,   /* The rows of a matrix product that are multiplied at a time. */
     BLOCK_ROWS = 96, /* The rows of a matrix product that are packed at a time. */
     LIMB_BITS = 8,
@@ -58,6 +58,8 @@ typedef struct {
     int inputs, words;
     Summation sums;
     int byte_run; /* If not 0, operands are bytes, and a 16-bit sum takes this many words. */
+    /* [runs][2]: the most that the squares of the inputs of each lane may add up to. */
+    const int32_t *square_limits;
     int w_offset; /* Was taken from each weight. It makes bytes unsigned. */
     int w_peak;   /* No packed weight has a greater magnitude. */
     int row_scaled;
@@ -202,6 +204,10 @@ typedef struct {
     /* Repeats the matrix kernel on operands that stay in the cache. Returns the MACs done. */
     int64_t (*spin)(int byte_run, int repeats);
 } Kernels;
+
+/* Raises `largest`, [runs][2], to the sum of squares of each lane of weights, less `middle`. */
+void largest_lane_squares(const uint8_t *weights, int panels, int words, int run, int middle,
+                          int32_t *largest);
 
 /* Each gives null if this processor cannot run it. */
 const Kernels *avx2_kernels(void);

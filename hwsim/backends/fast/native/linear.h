@@ -92,7 +92,7 @@ static void linear(const Op *op, const Batch *batch, Rounding rounding) {
 }
 
 static int64_t spin(int byte_run, int repeats) {
-    enum { WORDS = 128, STRIDE = WORDS * WORD_BYTES + LINE_BYTES };
+    enum { WORDS = 128, STRIDE = 2 * WORDS * WORD_BYTES + LINE_BYTES };
     _Alignas(LINE_BYTES) int16_t x[TILE_ROWS * STRIDE / 2] = {1}, w[WORDS * LANES * 2] = {1};
     _Alignas(LINE_BYTES) TileSums sums;
     const Tile tile = {(char *)x, (char *)w, STRIDE, TILE_ROWS, WORDS, (char *)w, 0};

@@ -35,16 +35,31 @@ static void multiply_halfwords(const Tile *tile, TileSums sums) {
     }
 }
 
+INLINE Lanes narrow_to_bytes(const int32_t *x, int length, int pair_limit, int8_t *bytes) {
+    Lanes lanes = {0};
+    for (int k = 0; k < length; k++) {
+        bytes[k] = (int8_t)x[k];
+        lanes.sums[lane_of(k)] += x[k];
+        lanes.squares[lane_of(k)] += x[k] * x[k];
+        lanes.unsafe |= bytes[k] != x[k] || magnitude(x[k] + x[k ^ 1]) > pair_limit;
+    }
+    return lanes;
+}
+
 static void multiply_bytes(const Tile *tile, int byte_run, TileSums sums) {
-    (void)byte_run; /* The sums have 32 bits throughout. */
+    memset(sums, 0, sizeof(TileSums));
     for (int i = 0; i < tile->rows; i++) {
         const int8_t *x = (const int8_t *)(tile->x + i * tile->x_stride);
         const uint8_t *w = (const uint8_t *)tile->w;
-        int32_t row[LANES] = {0};
-        for (int word = 0; word < tile->words; word++, x += 4, w += 4 * LANES)
-            for (int j = 0; j < LANES; j++)
-                for (int k = 0; k < 4; k++) row[j] += x[k] * w[4 * j + k];
-        memcpy(sums[i], row, sizeof row);
+        for (int first = 0; first < tile->words; first += byte_run) {
+            uint16_t lanes[LANES][2];
+            for (int j = 0; j < LANES; j++) memcpy(lanes[j], x, WORD_BYTES);
+            x += WORD_BYTES;
+            for (int n = min_word(byte_run, tile->words - first); n; n--, x += 4, w += 4 * LANES)
+                for (int j = 0; j < LANES; j++)
+                    for (int k = 0; k < 4; k++) lanes[j][lane_of(k)] += x[k] * w[4 * j + k];
+            for (int j = 0; j < LANES; j++) sums[i][j] += (int16_t)lanes[j][0] + (int16_t)lanes[j][1];
+        }
     }
 }
 

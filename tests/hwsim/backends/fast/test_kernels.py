@@ -98,6 +98,20 @@ def test_byte_lanes_on_each_side_of_their_limit(weight_bits):
         np.testing.assert_array_equal(build.check(), codes @ weight.T)
 
 
+@pytest.mark.parametrize("weight_bits", range(5, 9))
+def test_byte_lanes_on_each_side_of_the_bound_on_their_norms(weight_bits):
+    """Cauchy-Schwarz is tight for inputs along the weights. Signs alternate, so no pair is large."""
+    w_format, signs = Format(weight_bits), np.tile([1, -1], 144)
+    sizes = np.arange(-128, 128)[:, None]
+    codes = np.r_[sizes * signs, sizes * signs * np.tile([1, 1, 0, 0], 72)].clip(-128, 127)
+    for share in (0.3, 0.5, 1):
+        weight = np.outer([round(share * w_format.highest), 1], signs)
+        build = Builder(0, rows=len(codes), rounding="half_up")
+        x = build.input(Format(8), len(signs), codes)
+        build.add(g.Linear, [x], Format(32), ZERO, ONE, ZERO, weight, w_format, 32)
+        np.testing.assert_array_equal(build.check(), codes @ weight.T)
+
+
 @pytest.mark.parametrize("length", [511, 512, 513])
 @pytest.mark.parametrize("bits", [4, 6, 8, 12, 16])
 def test_products_of_the_most_negative_values(bits, length):
@@ -112,9 +126,9 @@ def test_products_of_the_most_negative_values(bits, length):
     ("weight_bits", "activation_bits", "byte_run", "limbs", "one_run"),
     [
         (4, 4, 128, 1, True),
-        (4, 8, 16, 1, True),
-        (6, 6, 16, 1, True),
-        (8, 8, 1, 1, True),
+        (4, 8, 32, 1, True),
+        (6, 6, 32, 1, True),
+        (8, 8, 4, 1, True),
         (12, 12, 0, 1, True),
         (14, 14, 0, 1, False),
         (16, 16, 0, 2, True),

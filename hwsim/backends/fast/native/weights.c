@@ -1,0 +1,19 @@
+/* A pass over all the weights, which would be slow in NumPy. */
+#include "arithmetic.h"
+
+void largest_lane_squares(const uint8_t *w, int panels, int words, int run, int middle,
+                          int32_t *largest) {
+    for (int panel = 0; panel < panels; panel++)
+        for (int first = 0; first < words; first += run) {
+            int32_t squares[2 * LANES] = {0}, *own = largest + first / run * 2;
+            for (int word = first; word < min(first + run, words); word++, w += 4 * LANES)
+                for (int n = 0; n < 2 * LANES; n++) {
+                    const int16_t a = w[2 * n] - middle, b = w[2 * n + 1] - middle;
+                    squares[n] += a * a + b * b;
+                }
+            for (int n = 0; n < 2 * LANES; n += 2) {
+                own[0] = max_word(own[0], squares[n]);
+                own[1] = max_word(own[1], squares[n + 1]);
+            }
+        }
+}
