@@ -5,8 +5,6 @@ are used, so that each process's peak memory is that of its own engine.
 """
 
 import json
-import os
-import resource
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -15,6 +13,8 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
+
+from measuring import Usage, limit_peers, timed
 
 Sources = list[list[int]]
 # Translates with a beam of this width, and returns how many tokens came out.
@@ -40,10 +40,8 @@ class Engine:
 
 @dataclass(frozen=True)
 class Measurement:
-    seconds: float
-    cores_busy: float
+    usage: Usage
     tokens: int
-    peak_bytes: int
     # For hwsim only: those in the weight matrices, and the kernel's rate on one core just before.
     macs: int = 0
     kernel_macs_per_second: float = 0
@@ -76,23 +74,14 @@ def measure(
     translate = _open(folder, engine)
     translate(sorted(sources, key=len)[:_WARM_UP_SENTENCES], beam)
     kernel_rate = translate.kernel_rate() if isinstance(translate, _Hwsim) else 0
-    wall, processor = time.perf_counter(), time.process_time()
-    tokens = translate(sources, beam)
-    wall, processor = time.perf_counter() - wall, time.process_time() - processor
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    peak_bytes = peak if sys.platform == "darwin" else peak * 1024
+    tokens, usage = timed(lambda: translate(sources, beam), processor_time)
     macs = translate.macs if isinstance(translate, _Hwsim) else 0
-    seconds = processor if processor_time else wall
-    return Measurement(seconds, processor / wall, tokens, peak_bytes, macs, kernel_rate)
+    return Measurement(usage, tokens, macs, kernel_rate)
 
 
 @cache
 def _open(folder: Path, engine: Engine) -> Translator:
-    # hwsim has nothing beyond AVX2, so the peers are held to it too.
-    if os.uname().machine == "x86_64":
-        for cap in ("CT2_FORCE_CPU_ISA", "ONEDNN_MAX_CPU_ISA", "MKL_ENABLE_INSTRUCTIONS"):
-            os.environ[cap] = "AVX2"
-    os.environ["OMP_NUM_THREADS"] = str(engine.threads // engine.workers)
+    limit_peers(engine.threads // engine.workers)
     openers: dict[str, Callable[[Path, Engine], Translator]] = {
         "hwsim": _Hwsim,
         "CTranslate2": _ctranslate2,

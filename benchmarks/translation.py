@@ -5,19 +5,16 @@ The peers come with `pip install -e '.[bench]'`.
 """
 
 import argparse
-import platform
 import random
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
-from importlib.metadata import version
-from multiprocessing import get_context
 from pathlib import Path
 
 from engines import Engine, Measurement, Sources, measure, prepare
+from measuring import count, new_process, parse_options, show_setting, show_table
 
 from hwsim import InputError, defaults, progress
 from hwsim.tasks.translation.testset import load_testset
@@ -75,10 +72,6 @@ def plan(options: argparse.Namespace) -> dict[str, Table]:
     }
 
 
-def new_process() -> ProcessPoolExecutor:
-    return ProcessPoolExecutor(1, get_context("spawn"))
-
-
 def run(
     table: Table, folder: Path, sources: Sources, processor_time: bool
 ) -> list[tuple[Engine, Measurement]]:
@@ -95,22 +88,22 @@ def run(
                 for engine in candidates[n]:
                     job = (folder, engine, sources[: entry.sentences], entry.beam, processor_time)
                     result = processes[n, engine].submit(measure, *job).result()
-                    progress.note(f"{table.title}: {engine}: {result.seconds:.2f} s")
-                    if n not in best or result.seconds < best[n][1].seconds:
+                    progress.note(f"{table.title}: {engine}: {result.usage.seconds:.2f} s")
+                    if n not in best or result.usage.seconds < best[n][1].usage.seconds:
                         best[n] = engine, result
                 candidates[n] = [best[n][0]]
     return list(best.values())
 
 
 def show(table: Table, results: Sequence[tuple[Engine, Measurement]]) -> None:
-    speeds = [e.sentences / m.seconds for e, (_, m) in zip(table.entries, results, strict=True)]
-    lines = [
-        ["Engine", "Threads", "Sentences", "Tokens", "Sentences/s", "Ratio"],
-        ["---", *["---:"] * 8],
+    speeds = [
+        e.sentences / m.usage.seconds for e, (_, m) in zip(table.entries, results, strict=True)
     ]
-    lines[0] += ["Peak MB", "Cores busy", "Share of peak"]
+    headings = ["Engine", "Threads", "Sentences", "Tokens", "Sentences/s", "Ratio"]
+    headings += ["Peak MB", "Cores busy", "Share of peak"]
+    lines = []
     for entry, (engine, m), speed in zip(table.entries, results, speeds, strict=True):
-        share = m.macs and m.macs / m.seconds / (m.kernel_macs_per_second * engine.threads)
+        share = m.macs and m.macs / m.usage.seconds / (m.kernel_macs_per_second * engine.threads)
         lines.append(
             [
                 f"{engine.name}, {engine.precision}{' bits' * engine.precision.isdigit()}",
@@ -119,21 +112,12 @@ def show(table: Table, results: Sequence[tuple[Engine, Measurement]]) -> None:
                 str(m.tokens),
                 f"{speed:.1f}",
                 f"{speed / speeds[0]:.2f}",
-                f"{m.peak_bytes / 1e6:.0f}",
-                f"{m.cores_busy:.2f}",
+                f"{m.usage.peak_bytes / 1e6:.0f}",
+                f"{m.usage.cores_busy:.2f}",
                 f"{share:.0%}" if share else "",
             ]
         )
-    print(f"\n### {table.title}\n", *(f"| {' | '.join(c)} |" for c in lines), sep="\n", flush=True)
-
-
-def processor() -> str:
-    details = Path("/proc/cpuinfo")
-    lines = details.read_text().splitlines() if details.exists() else []
-    found = dict(tuple(map(str.strip, line.split(":", 1))) for line in lines if ":" in line)
-    if "model name" not in found:
-        return platform.machine()
-    return f"{found['model name']} (family {found.get('cpu family')}, model {found.get('model')})"
+    show_table(table.title, headings, lines)
 
 
 def words(choices: Sequence[str] = ()) -> Callable[[str], list[str]]:
@@ -143,12 +127,6 @@ def words(choices: Sequence[str] = ()) -> Callable[[str], list[str]]:
         return text.split(",")
 
     return parse
-
-
-def count(text: str) -> int:
-    if int(text) < 1:
-        raise argparse.ArgumentTypeError("give 1 or more")
-    return int(text)
 
 
 def main() -> None:
@@ -162,15 +140,11 @@ def main() -> None:
         "--testset", default="wmt14/full", help="a sacreBLEU test set, of which a sample is used"
     )
     option("--bits", type=words(), default="4,6,8,10,12", help="the widths of the greedy table")
-    option("--threads", type=count, default=2, help="for every engine")
     option("--sentences", type=count, default=300, help="for the greedy table")
     option("--slow-sentences", type=count, default=128, help="for the beam and float tables")
     option("--rounds", type=count, default=2, help="of the greedy and beam tables")
     option("--tables", type=words(TABLES), default=",".join(TABLES), help="which to make")
-    option("--processor-time", action="store_true", help="for a busy machine; needs --threads 1")
-    options = parser.parse_args()
-    if options.processor_time and options.threads > 1:
-        parser.error("processor time would hide threads that wait: add --threads 1")
+    options = parse_options(parser)
 
     tables = [plan(options)[name] for name in options.tables]
     entries = [entry for table in tables for entry in table.entries]
@@ -181,10 +155,8 @@ def main() -> None:
     random.Random(0).shuffle(lines)
     sentences = [lines[n % len(lines)] for n in range(needed)]
 
-    print(f"{options.model} on {options.testset} {options.pair}; {processor()}")
-    print(", ".join(f"{package} {version(package)}" for package in PACKAGES), flush=True)
+    show_setting(f"{options.model} on {options.testset} {options.pair}", PACKAGES)
     with tempfile.TemporaryDirectory(prefix="hwsim-benchmark-") as scratch:
-        # A child inherits this process's peak memory, so even the preparation is done elsewhere.
         with new_process() as process:
             job = (Path(scratch), options.model, options.pair, widths, sentences)
             sources = process.submit(prepare, *job).result()

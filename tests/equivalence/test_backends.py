@@ -9,7 +9,14 @@ from hwsim.backends import open_backend
 from hwsim.backends.fast.backend import FastBackend
 from hwsim.backends.fast.binding import INSTRUCTION_SETS
 from hwsim.design import Numerics
-from tests.tiny_models import FAMILIES, SENTENCES, tiny_checkpoint
+from tests.tiny_models import (
+    CLASSIFIERS,
+    FAMILIES,
+    LANGUAGE_MODELS,
+    SENTENCES,
+    tiny_checkpoint,
+    tiny_example,
+)
 
 
 def both(bits, **settings):
@@ -26,13 +33,44 @@ DESIGNS = [
     ("marian", Numerics(weight_bits=5, activation_bits=7, scheme="uniform", rounding="floor")),
     ("marian-swish", both(16, kv_bits=5, rounding="half_away")),
     ("bart", both(10, multiplier_bits=1, residual_bits=12, sum_bits=11, token_ranges=True)),
+    ("t5", both(4, weight_block=8)),
+    ("marian", both(6, microscaling=True)),
+]
+LANGUAGE_MODEL_DESIGNS = [
+    *((family, Numerics()) for family in LANGUAGE_MODELS),
+    ("gpt2", both(16, scheme="uniform", rounding="half_even")),
+    ("gpt2", both(4, microscaling=True)),
+    ("llama", Numerics(weight_bits=4, weight_block=16, probability_passes=2)),
+    ("qwen2", Numerics(microscaling=True, kv_bits=5, rounding="half_away")),
+]
+CLASSIFIER_DESIGNS = [
+    *((family, Numerics()) for family in CLASSIFIERS),
+    ("bert", both(6, microscaling=True)),
+    ("roberta", both(12, weight_block=4, rounding="floor")),
 ]
 
 
-@pytest.mark.parametrize(
-    ("family", "numerics"), DESIGNS, ids=[f"{family}-{n.name}" for family, n in DESIGNS]
-)
-def test_backends_agree(family, numerics):
+def for_each(designs):
+    names = [f"{family}-{numerics.name}" for family, numerics in designs]
+    return pytest.mark.parametrize(("family", "numerics"), designs, ids=names)
+
+
+def backends(checkpoint):
+    """The reference, and the others by name."""
+    others = {name: FastBackend(checkpoint, 2, name) for name in INSTRUCTION_SETS}
+    others["golden"] = open_backend(checkpoint, "golden")
+    return open_backend(checkpoint, "reference"), others
+
+
+def assert_equal_logits(reference, others, logits_of):
+    expected = logits_of(reference)
+    assert len(np.unique(expected)) > len(expected), "constant logits would prove nothing"
+    for name, backend in others.items():
+        np.testing.assert_array_equal(logits_of(backend), expected, name, strict=True)
+
+
+@for_each(DESIGNS)
+def test_translation(family, numerics):
     checkpoint = tiny_checkpoint(family, numerics)
     # Random models seldom stop by themselves, and the slow backends take one token at a time.
     checkpoint = replace(checkpoint, generation=replace(checkpoint.generation, max_length=7))
@@ -40,9 +78,7 @@ def test_backends_agree(family, numerics):
         source[-n:]
         for source, n in zip(checkpoint.tokenizer.encode(SENTENCES), (7, 3), strict=False)
     ]
-    reference = open_backend(checkpoint, "reference")
-    others = {name: FastBackend(checkpoint, 2, name) for name in INSTRUCTION_SETS}
-    others["golden"] = open_backend(checkpoint, "golden")
+    reference, others = backends(checkpoint)
 
     for beam, work in ((1, sources), (3, sources[1:])):
         expected = reference.decode(work, beam=beam, hash_logits=True)
@@ -50,7 +86,23 @@ def test_backends_agree(family, numerics):
             assert backend.decode(work, beam=beam, hash_logits=True) == expected, (name, beam)
 
     tokens = [checkpoint.generation.start, *range(5, 45, 7)]
-    logits = reference.forced_logits(sources[0], tokens)
-    assert len(np.unique(logits)) > len(tokens), "constant logits would prove nothing"
+    assert_equal_logits(reference, others, lambda b: b.forced_logits(sources[0], tokens))
+
+
+@for_each(LANGUAGE_MODEL_DESIGNS)
+def test_language_models(family, numerics):
+    reference, others = backends(tiny_checkpoint(family, numerics))
+    [window] = tiny_example(family)
+    prompts, settings = [window[:1], window], {"max_new_tokens": 3, "hash_logits": True}
+    expected = reference.continue_prompts(prompts, **settings)
     for name, backend in others.items():
-        np.testing.assert_array_equal(backend.forced_logits(sources[0], tokens), logits, name)
+        assert backend.continue_prompts(prompts, **settings) == expected, name
+    assert_equal_logits(reference, others, lambda b: b.forced_logits((), window))
+
+
+@for_each(CLASSIFIER_DESIGNS)
+def test_classifiers(family, numerics):
+    reference, others = backends(tiny_checkpoint(family, numerics))
+    [pair] = tiny_example(family)
+    sequences = [pair[:1], pair, pair[:5], pair[::-1]]
+    assert_equal_logits(reference, others, lambda b: b.classify(sequences))

@@ -9,10 +9,12 @@ from hwsim.backends.fast.forcing import forced_logits
 from hwsim.backends.fast.program import Program
 from hwsim.backends.reference import executor
 from hwsim.design.blocks import Blocks
+from hwsim.design.limits import MAX_TOKENS
 from hwsim.design.numerics import ROUNDING_MODES
 from hwsim.ir import graph as g
 from hwsim.ir.formats import Format, dot_product_bits
 from hwsim.ir.validity import check_graph
+from hwsim.quantization.lookup_tables import exponentials
 
 ONE, ZERO = np.array([1]), np.array([0])
 # One, primes, and each side of a vector, a tile and a block.
@@ -120,3 +122,38 @@ class Builder:
             logits = forced_logits(program, kernels, *tokens, threads=2)
             np.testing.assert_array_equal(logits, expected, name)
         return expected
+
+
+def any_output(build):
+    return build.pick([build.format(build.between(2, 24)), Format(32)])
+
+
+def attention(build, q, k, v, heads, probability_bits, causal):
+    width = q.table.shape[1] // heads
+    grouping = {"heads": heads, "group": q.table.shape[1] // build.graph().channels[k.name]}
+    bits = build.accumulator_bits(q.out, k.out, width)
+    score_format = Format(build.between(6, 24))
+    scores = build.scaled(g.Scores, [q, k], score_format, heads, accumulator_bits=bits, **grouping)
+    # Scores that span a few octaves give the most varied probabilities.
+    index_bits = build.between(1, 12)
+    fraction_bits = build.pick([index_bits, index_bits, build.between(0, index_bits)])
+    coarser = max(score_format.bits - fraction_bits - build.pick([2, 3, 4, 12]), 0)
+    build.ops[build.stack][-1] = replace(scores, shift=np.minimum(scores.shift + coarser, 63))
+    table, table_shift = exponentials(index_bits, build.between(2, 24), probability_bits)
+    bias = build.random.integers(-2, 3, (heads, 2 * build.between(0, 9) + 1)) << fraction_bits
+    p = build.add(
+        g.Softmax,
+        [scores],
+        Format(probability_bits, signed=False),
+        table=table.long().numpy(),
+        position_bias=bias if causal and build.pick([True, False]) else None,
+        causal=causal,
+        fraction_bits=fraction_bits,
+        table_shift=table_shift,
+        sum_bits=build.pick([probability_bits + 10, build.between(2, 32)]),
+        reciprocal_bits=build.between(2, 16),
+    )
+    bits = build.accumulator_bits(p.out, v.out, MAX_TOKENS)
+    build.scaled(
+        g.Context, [p, v], any_output(build), heads * width, accumulator_bits=bits, **grouping
+    )

@@ -8,12 +8,16 @@ import numpy as np
 import pytest
 
 from hwsim.backends import open_backend
-from hwsim.backends.fast import batching
+from hwsim.backends.fast import batching, forcing
 from hwsim.backends.fast.backend import FastBackend
+from hwsim.backends.fast.binding import INSTRUCTION_SETS
+from hwsim.backends.fast.program import Program
 from hwsim.design.limits import MAX_TOKENS
 from hwsim.errors import InputError
+from hwsim.ir import graph as g
 from hwsim.ir.formats import Format
 from hwsim.ir.graph import LOGITS
+from tests.hwsim.backends.fast.random_graphs import Builder, attention
 from tests.tiny_models import VOCABULARY, tiny_checkpoint
 
 
@@ -86,6 +90,79 @@ def test_beams_that_finish_at_different_steps(family, beam):
     assert FastBackend(checkpoint).decode(sources, beam=beam, hash_logits=True) == expected
 
 
+def test_a_prompt_alone_equals_itself_in_any_batch(monkeypatch):
+    checkpoint, prompts = tiny_checkpoint("llama"), random_sources(20, 96)
+    prompts += [[5] * 96, [6] * 95]
+    checkpoint = replace(checkpoint, generation=replace(checkpoint.generation, more_ends=range(9)))
+
+    def continued(work, threads):
+        backend = FastBackend(checkpoint, threads)
+        return backend.continue_prompts(work, max_new_tokens=6, hash_logits=True)
+
+    alone = [continued([prompt], 1)[0] for prompt in prompts]
+    assert {output.capped for output in alone} == {True, False}
+    assert [len(output.tokens) for output in alone[-2:]] == [1, 2]
+    assert continued(prompts, 1) == alone
+    # So little room that a prefill takes several calls, and prompts wait for cells.
+    monkeypatch.setattr(batching, "BATCH_ROWS", 3)
+    monkeypatch.setattr(batching, "ENCODER_ROWS", 19)
+    monkeypatch.setattr(batching, "TARGET_CELLS_PER_ROW", 5)
+    assert continued(prompts, 3) == alone
+    assert continued([], 2) == []
+
+
+def test_a_text_alone_gets_the_same_label_logits_as_in_any_batch():
+    checkpoint, sequences, counted = tiny_checkpoint("bert"), random_sources(60, 96), []
+    one = FastBackend(checkpoint, 1)
+    alone = np.concatenate([one.classify([tokens]) for tokens in sequences])
+    together = FastBackend(checkpoint, 3).classify(sequences, advance=counted.append)
+    np.testing.assert_array_equal(together, alone)
+    assert sum(counted) == len(sequences)
+    assert one.classify([]).shape == (0, alone.shape[1])
+
+
+def long_sequence(rows):
+    """A program of three attentions, each on the result of the one before, and its arguments."""
+    build = Builder(0, rows=rows, rounding="half_up")
+    q = x = build.input(Format(8), 16)
+    for _ in range(3):
+        cache = build.add(g.Append, [x], x.out)
+        attention(build, q, cache, cache, 2, 8, True)
+        x = build.fit_shift(replace(build.ops["decode"][-1], out=Format(62)), Format(8), 1)
+    expected = build.check()
+    kernels = next(iter(INSTRUCTION_SETS.values()))
+    return (Program(build.graph()), kernels, [0], range(rows)), expected
+
+
+def test_threads_that_share_a_sequence_change_no_bit():
+    arguments, expected = long_sequence(400)
+    assert len(np.unique(expected[-96:], axis=0)) > 1
+    for threads in (1, 3, 4, 64):
+        np.testing.assert_array_equal(forcing.forced_logits(*arguments, threads), expected)
+
+
+def test_a_thread_does_not_wait_for_one_that_has_failed(monkeypatch):
+    arguments, _ = long_sequence(200)
+    decode_in_stages = forcing.Workspace.decode_in_stages
+
+    def fail_first(workspace, rows, logits):
+        if rows[0].position == 0:
+            raise MemoryError
+        return decode_in_stages(workspace, rows, logits)
+
+    monkeypatch.setattr(forcing.Workspace, "decode_in_stages", fail_first)
+    with pytest.raises(MemoryError):
+        forcing.forced_logits(*arguments, threads=2)
+
+
+def test_the_kernels_leave_the_rounding_of_floats_as_it_was():
+    (program, kernels, source, _), _ = long_sequence(1)
+    ten = float(len(source) * 10)
+    # The source is encoded on this thread.
+    forcing.forced_logits(program, kernels, source, [0])
+    assert 1 / ten == 0.1
+
+
 def test_progress_counts_each_sentence_once_on_the_calling_thread():
     calls = []
     backend = FastBackend(tiny_checkpoint("t5"), 2)
@@ -138,6 +215,8 @@ def test_special_tokens_beyond_the_vocabulary_are_refused(change):
         ("decoder.0.self.out", {"inputs": ("decoder.0.self.v_cache",)}),
         ("decoder.0.cross.scores", {"cross": False}),
         ("decoder.final", {"out": Format(17)}),
+        ("decoder.0.self.context", {"group": 2}),
+        ("decoder.0.self.context", {"max_keys": 2**20}),
     ],
 )
 def test_a_miswired_graph_is_refused(name, change):

@@ -1,7 +1,5 @@
 """Each kernel of each instruction set that this processor runs, against the reference."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
@@ -9,20 +7,15 @@ from hwsim.backends.decoding import best_candidates
 from hwsim.backends.fast import weight_layout
 from hwsim.backends.fast.binding import INSTRUCTION_SETS, aligned, padded
 from hwsim.backends.fast.ranking import Ranker
-from hwsim.design.limits import MAX_CONTEXT, MAX_TOKENS
+from hwsim.design.limits import MAX_CONTEXT
 from hwsim.design.numerics import ROUNDING_MODES
 from hwsim.ir import graph as g
 from hwsim.ir.formats import Format, dot_product_bits
 from hwsim.ir.matrix import Matrix
-from hwsim.quantization.lookup_tables import exponentials
-from tests.hwsim.backends.fast.random_graphs import ONE, SIZES, ZERO, Builder
+from tests.hwsim.backends.fast.random_graphs import ONE, SIZES, ZERO, Builder, any_output, attention
 
 WIDTHS = range(2, 17)
 SEEDS = range(40)
-
-
-def any_output(build):
-    return build.pick([build.format(build.between(2, 24)), Format(32)])
 
 
 def linear(build, x, weight_format, inputs, weight=None, in_blocks=False):
@@ -100,7 +93,7 @@ def test_byte_lanes_on_each_side_of_their_limit(weight_bits):
 
 @pytest.mark.parametrize("weight_bits", range(5, 9))
 def test_byte_lanes_on_each_side_of_the_bound_on_their_norms(weight_bits):
-    """Cauchy-Schwarz is tight for inputs along the weights. Signs alternate, so no pair is large."""
+    """The bound is tight for inputs along the weights. Signs alternate, so no pair is large."""
     w_format, signs = Format(weight_bits), np.tile([1, -1], 144)
     sizes = np.arange(-128, 128)[:, None]
     codes = np.r_[sizes * signs, sizes * signs * np.tile([1, 1, 0, 0], 72)].clip(-128, 127)
@@ -297,37 +290,6 @@ def test_row_operations(operation, rounding):
         channels = build.pick(SIZES)
         operation(build, build.input(build.format(bits), channels), channels)
         build.check()
-
-
-def attention(build, q, k, v, heads, probability_bits, causal):
-    width = q.table.shape[1] // heads
-    grouping = {"heads": heads, "group": q.table.shape[1] // build.graph().channels[k.name]}
-    bits = build.accumulator_bits(q.out, k.out, width)
-    score_format = Format(build.between(6, 24))
-    scores = build.scaled(g.Scores, [q, k], score_format, heads, accumulator_bits=bits, **grouping)
-    # Scores that span a few octaves give the most varied probabilities.
-    index_bits = build.between(1, 12)
-    fraction_bits = build.pick([index_bits, index_bits, build.between(0, index_bits)])
-    coarser = max(score_format.bits - fraction_bits - build.pick([2, 3, 4, 12]), 0)
-    build.ops[build.stack][-1] = replace(scores, shift=np.minimum(scores.shift + coarser, 63))
-    table, table_shift = exponentials(index_bits, build.between(2, 24), probability_bits)
-    bias = build.random.integers(-2, 3, (heads, 2 * build.between(0, 9) + 1)) << fraction_bits
-    p = build.add(
-        g.Softmax,
-        [scores],
-        Format(probability_bits, signed=False),
-        table=table.long().numpy(),
-        position_bias=bias if causal and build.pick([True, False]) else None,
-        causal=causal,
-        fraction_bits=fraction_bits,
-        table_shift=table_shift,
-        sum_bits=build.pick([probability_bits + 10, build.between(2, 32)]),
-        reciprocal_bits=build.between(2, 16),
-    )
-    bits = build.accumulator_bits(p.out, v.out, MAX_TOKENS)
-    build.scaled(
-        g.Context, [p, v], any_output(build), heads * width, accumulator_bits=bits, **grouping
-    )
 
 
 @pytest.mark.parametrize("causal", [True, False], ids=["self", "cross"])
