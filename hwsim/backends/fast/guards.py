@@ -22,7 +22,7 @@ def check_wiring(graph: g.Graph) -> None:
             widest = _WIDEST_OPERAND_BITS if is_product else _WIDEST_INPUT_BITS
             sound = all(source.out.bits <= widest for source in sources)
             sound &= isinstance(op, g.Gather) != bool(sources)
-            sound &= _is_in_place(op, entry_name) and _has_sound_constants(op)
+            sound &= _is_in_place(op, entry_name) and _has_sound_constants(op, graph.max_tokens)
             if isinstance(op, g.HeadProduct):
                 cached, shape = sources.pop(), (op.kv_heads, op.cross)
                 sound &= cache_shapes.setdefault(cached.name, shape) == shape
@@ -48,12 +48,10 @@ def _is_in_place(op: g.Op, entry_point: str) -> bool:
             return entry_point == g.CLASSIFY
         case g.Gather() if g.SEGMENTS in op.inputs:
             return entry_point == g.ENCODE and len(op.table) > 1
-        case g.Rotary():
-            return g.POSITIONS in op.inputs
     return not (op.by_key and op.name == g.LOGITS)
 
 
-def _has_sound_constants(op: g.Op) -> bool:
+def _has_sound_constants(op: g.Op, max_tokens: int) -> bool:
     if isinstance(op, g.Scaling) and peak_of(op.multiplier) >> _WIDEST_MULTIPLIER_BITS:
         return False
     match op:
@@ -62,6 +60,8 @@ def _has_sound_constants(op: g.Op) -> bool:
             return len(op.table) > 1 and peak <= 1 << _WIDEST_TABLE_BITS
         case g.Softmax():
             return peak_of(op.table) <= 1 << _WIDEST_TABLE_BITS
+        case g.Rotary():
+            return len(op.table) >= max_tokens
         case g.Context():
             return op.max_keys <= MAX_CONTEXT
     return True
