@@ -7,21 +7,29 @@ z to every layer, where it meets the error that the layer's real codes make on r
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, groupby
+from sys import maxsize
 
 import torch
 from torch import Tensor
 
 from hwsim import progress
 from hwsim.design.numerics import Rounding
+from hwsim.ir.graph import LOGITS
 from hwsim.models import network as n
 from hwsim.models.forward import Example, Forward, Rows
+from hwsim.quantization.calibration.statistics import in_batches
 from hwsim.quantization.layers import Layer
 from hwsim.quantization.plan import Plan
-from hwsim.quantization.qat.quantizers import ActivationQuantizer
+from hwsim.quantization.qat.quantizers import operand_quantizer
 from hwsim.quantization.transforms.vocabulary import without_banned
+from hwsim.quantization.weight_scales import by_block
 
-_SENTENCES_PER_BATCH = 8
+_SEQUENCES_PER_BATCH = 8
+# Gradients keep every layer's attention in memory, so a language model's windows are cut to this.
+_TOKENS_PER_BATCH = 512
+# Each piece of a window counts as a sample of its own, since a few whole windows are too noisy.
+_TOKENS_PER_PIECE = 32
 _DRAWS = 3
 
 
@@ -35,13 +43,10 @@ class _Step:
     keys: Rows
     result: Tensor
 
-    def by_sentence(self, x: Tensor) -> Tensor:
-        """The sums of `x`, which has the result's shape."""
-        sums = x.flatten(1).sum(1)
-        if isinstance(self.node, n.Scores):
-            return sums
-        owners = self.rows.present.nonzero()[:, 0]
-        return torch.zeros(len(self.rows.present)).index_add_(0, owners, sums)
+    def by_piece(self, x: Tensor, piece: int) -> Tensor:
+        """`[sequences, pieces]`: the sums over each `piece` tokens of `x`, shaped as the result."""
+        by_token = x.sum((1, 3)) if isinstance(self.node, n.Scores) else self.rows.padded(x.sum(1))
+        return by_block(by_token, piece).sum(-1)
 
 
 class _Recorded(Forward):
@@ -74,9 +79,7 @@ class _Rounded(Forward):
         return sums.mul_(weights.step).add_(self.plan.biases[node.name])
 
     def _operand(self, name: str, x: Tensor) -> Tensor:
-        by_token = isinstance(self.network.nodes[name], n.TokenRange)
-        encoding = self.plan.encodings[name]
-        return ActivationQuantizer(encoding, self.rounding, by_token, False, False).forward(x)
+        return operand_quantizer(self.plan, name, self.rounding).forward(x)
 
 
 @torch.no_grad()
@@ -87,30 +90,45 @@ def layer_sensitivities(
     examples: Sequence[Example],
     banned: Sequence[int],
 ) -> list[list[float]]:
-    """For each plan and layer, nats a token. The plans must be of one network.
+    """For each plan and layer, nats per row of logits: per token, or per classified text.
 
     The draws are seeded, so the figures of plans that are measured apart have the same noise.
     """
-    generator = torch.Generator().manual_seed(0)
+    found: list[list[float]] = []
+    for _, alike in groupby(plans, key=lambda plan: plan.network):
+        found += _of_one_network(list(alike), rounding, layers, examples, banned).tolist()
+    return found
+
+
+def _of_one_network(
+    plans: Sequence[Plan],
+    rounding: Rounding,
+    layers: Sequence[Layer],
+    examples: Sequence[Example],
+    banned: Sequence[int],
+) -> Tensor:
+    network, generator = plans[0].network, torch.Generator().manual_seed(0)
+    piece = maxsize
+    if len(network.entry_points) == 1:  # a language model
+        piece, size = _TOKENS_PER_PIECE, _TOKENS_PER_BATCH
+        examples = [(w[i : i + size],) for (w,) in examples for i in range(0, len(w), size)]
     members = [(*layer.nodes, *layer.tied) for layer in layers]
     ordered = sorted(examples, key=lambda example: len(example[0]))
-    squares = torch.zeros(len(plans), len(layers), dtype=torch.float64)
-    for start in progress.track(
-        range(0, len(ordered), _SENTENCES_PER_BATCH), "sensitivity", "batch"
-    ):
-        batch = ordered[start : start + _SENTENCES_PER_BATCH]
-        steps, slopes = _slopes(plans[0].network, batch, banned, list(chain(*members)), generator)
+    squares, rows = torch.zeros(len(plans), len(layers), dtype=torch.float64), 0
+    batches = in_batches(ordered, _SEQUENCES_PER_BATCH, _TOKENS_PER_BATCH)
+    for batch in progress.track(batches, "sensitivity", "batch"):
+        steps, slopes = _slopes(network, batch, banned, list(chain(*members)), generator)
+        rows += len(steps[LOGITS].result)
         for plan, sums in zip(plans, squares, strict=True):
             rounded = _Rounded(plan, rounding)
             for index, names in enumerate(members):
-                effects = torch.zeros(_DRAWS, len(batch))
+                effects = torch.zeros(())
                 for name in names:
-                    error = rounded.error(steps[name])
-                    for effect, slope in zip(effects, slopes, strict=True):
-                        effect += steps[name].by_sentence(error * slope[name])
+                    step, error = steps[name], rounded.error(steps[name])
+                    by_draw = [step.by_piece(error * slope[name], piece) for slope in slopes]
+                    effects = effects + torch.stack(by_draw)
                 sums[index] += effects.square().mean(0).sum()
-    tokens = sum(len(target) for _, target in examples)
-    return (squares / 2 / tokens).tolist()
+    return squares / 2 / rows
 
 
 @torch.enable_grad()

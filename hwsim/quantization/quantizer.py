@@ -3,7 +3,6 @@
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from sys import maxsize
 
 from hwsim.cache import cached_file, entry_path, fingerprint, remove
 from hwsim.design import Design, Numerics
@@ -12,11 +11,11 @@ from hwsim.ir.checkpoint import Checkpoint, load_checkpoint
 from hwsim.models.loading import Model
 from hwsim.quantization.calibration.calibrate import calibrate
 from hwsim.quantization.calibration.examples import calibration_examples, calibration_sample
-from hwsim.quantization.calibration.text import calibration_text
 from hwsim.quantization.lowering import lower
 from hwsim.quantization.plan import Plan
-from hwsim.quantization.qat.distillation import choose_text, learn
+from hwsim.quantization.qat.distillation import learn
 from hwsim.quantization.qat.options import Learning
+from hwsim.quantization.qat.training_text import training_examples, training_sample
 from hwsim.quantization.recipes import for_model
 from hwsim.quantization.widths import result_formats
 
@@ -44,10 +43,8 @@ def quantize(
         "calibration": Path(calibration).name if calibration else "built-in sample",
         "calibration_sentences": len(sample),
     }
-    text = []
+    text = training_sample(model, learning, calibration) if learning else []
     if learning:
-        text = choose_text(learning, calibration_text(calibration, model.source_language, maxsize))
-        model.tokenize([source for source, _ in text])  # Refuses a line that is too long.
         origin["learning"] = {
             **vars(learning),
             "text": [Path(path).name for path in learning.text],
@@ -61,7 +58,7 @@ def quantize(
         saved = entry_path("learning", key, ".pt")
         plan = calibrate(model, numerics, calibration_examples(model, calibration))
         if learning:
-            plan = learn(model, plan, numerics, learning, text, saved)
+            plan = learn(model, plan, numerics, learning, training_examples(model, text), saved)
         path.write_bytes(assemble(model, plan, numerics, origin).to_bytes())
         remove(saved)
 

@@ -24,7 +24,7 @@ def row_steps(
     """For each row, the step with the least error. Blocks' steps are multiples of it."""
     if blocks is None:
         return _whole_row_steps(matrix, column_costs, code_format)
-    steps, costs = [], _by_block(column_costs, blocks)
+    steps, costs = [], by_block(column_costs, blocks.size)
     largest = 1 << blocks.factor_bits
     for rows in _chunks(matrix, blocks):
         if blocks.scaling == "multiplier":
@@ -41,7 +41,7 @@ def block_scales(
     matrix: Tensor, steps: Tensor, column_costs: Tensor, code_format: Format, blocks: Blocks
 ) -> Tensor:
     """Each block's multiplier or exponent, given the rows' steps."""
-    scales, costs = [], _by_block(column_costs, blocks)
+    scales, costs = [], by_block(column_costs, blocks.size)
     largest = 1 << blocks.factor_bits
     for rows in _chunks(matrix / steps[:, None], blocks):
         if blocks.scaling == "multiplier":
@@ -111,10 +111,10 @@ def _microscaling_steps(rows: Tensor, code_format: Format) -> Tensor:
 
 def _chunks(matrix: Tensor, blocks: Blocks) -> Iterator[Tensor]:
     for rows in matrix.split(max(_WEIGHTS_PER_CHUNK // matrix.shape[1], 1)):
-        yield _by_block(rows, blocks)
+        yield by_block(rows, blocks.size)
 
 
-def _by_block(values: Tensor, blocks: Blocks) -> Tensor:
+def by_block(values: Tensor, size: int) -> Tensor:
     """The last axis as `[blocks, size]`. Zeros fill a short last block, and round exactly."""
-    size = min(blocks.size, values.shape[-1])
+    size = min(size, values.shape[-1])
     return functional.pad(values, (0, -values.shape[-1] % size)).unflatten(-1, (-1, size))

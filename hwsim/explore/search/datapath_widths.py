@@ -115,4 +115,4 @@ class _Probe:
 
     @cached_property
     def _quantizer(self) -> TrialQuantizer:
-        return TrialQuantizer(self.runner.model, self.wide, self.runner.calibration)
+        return TrialQuantizer(self.runner.model, self.runner.calibration)

@@ -55,7 +55,7 @@ def measurement_key(runner: Runner, numerics: Numerics, *more: Any) -> str:
 def _sensitivities(
     runner: Runner, widths: Sequence[Numerics], examples: Sequence[Example]
 ) -> list[list[float]]:
-    quantizer = TrialQuantizer(runner.model, widths[0], runner.calibration)
+    quantizer = TrialQuantizer(runner.model, runner.calibration)
     plans = [quantizer.plan(numerics) for numerics in widths]
     layers, banned = layers_of(runner.model.network), runner.model.generation.banned
     return layer_sensitivities(plans, widths[0].rounding, layers, examples, banned)

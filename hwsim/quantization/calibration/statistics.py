@@ -108,7 +108,8 @@ def observe(
     return {name: Summary(**summary) for name, summary in parts.items()}
 
 
-def _batches(examples: Sequence[Example], sequences: int, tokens: int) -> list[list[Example]]:
+def in_batches(examples: Sequence[Example], sequences: int, tokens: int) -> list[list[Example]]:
+    """Runs of at most this many sequences and, unless they are translations, padded tokens."""
     batches: list[list[Example]] = []
     for example in examples:
         joined = [*batches[-1], example] if batches else [example]
@@ -151,7 +152,7 @@ def _with_samples(
     generator, probed = torch.Generator().manual_seed(0), examples[:_PROBED_SENTENCES]
     if not _is_pair(probed[0]):
         probed = leading(probed, _PROBED_TOKENS if costs else _PROBED_TOKENS_PER_BATCH)
-    groups = _batches(probed, _PROBED_PER_BATCH, _PROBED_TOKENS_PER_BATCH)
+    groups = in_batches(probed, _PROBED_PER_BATCH, _PROBED_TOKENS_PER_BATCH)
     batches = [
         probe(moved, group, banned, generator) if costs else sample(moved, group)
         for moved, group in _at_all_positions(network, groups, positions, "probing")
@@ -179,7 +180,7 @@ def _summarize(
     network: n.Network, examples: Sequence[Example], positions: int, weights: bool
 ) -> Statistics:
     ordered = sorted(examples, key=lambda example: len(example[0]))
-    batches = _batches(ordered, _SENTENCES_PER_BATCH, _TOKENS_PER_BATCH)
+    batches = in_batches(ordered, _SENTENCES_PER_BATCH, _TOKENS_PER_BATCH)
     (last,) = network.nodes[LOGITS].inputs
     tallies: dict[str, _Tally] = {}
     for moved, batch in _at_all_positions(network, batches, positions, "calibrating"):

@@ -2,7 +2,6 @@
 
 import io
 import math
-import random
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,16 +13,14 @@ from torch.nn import functional
 
 from hwsim import cache, progress
 from hwsim.design import Numerics
-from hwsim.errors import InputError
-from hwsim.models.baseline import decode_float
 from hwsim.models.forward import Forward
 from hwsim.models.loading import Model
 from hwsim.quantization.plan import Plan
 from hwsim.quantization.qat.fake_quant import Emulation
 from hwsim.quantization.qat.options import Learning
+from hwsim.quantization.qat.training_text import EXAMPLES_PER_STEP, TrainingExample, batch_of
 from hwsim.quantization.transforms.vocabulary import without_banned
 
-SENTENCES_PER_STEP = 8
 _SECONDS_BETWEEN_SAVES = 30.0
 # Adam's rates. Bounds, gains and biases are scaled so that 1 is a large move, and weights so
 # that it is one code.
@@ -34,27 +31,16 @@ _WEIGHT_RATE = 0.003
 _REFERENCE_SHARE = 0.1
 _IGNORED = -1
 
-# A source's tokens, and the tokens that the decoder is led through.
-TrainingPair = tuple[list[int], list[int]]
-
-
-def choose_text(learning: Learning, fallback: Sequence[str]) -> list[tuple[str, str | None]]:
-    """A seeded sample of as many sentences as the steps can use."""
-    pairs = learning.pairs() or [(sentence, None) for sentence in fallback]
-    random.Random(learning.seed).shuffle(pairs)
-    return pairs[: learning.steps * SENTENCES_PER_STEP]
-
 
 def learn(
     model: Model,
     plan: Plan,
     numerics: Numerics,
     learning: Learning,
-    text: Sequence[tuple[str, str | None]],
+    examples: Sequence[TrainingExample],
     saved: Path,
 ) -> Plan:
     """Progress is kept in the file `saved`, from which an interrupted run goes on."""
-    training_pairs = _training_pairs(model, text)
     teacher = Forward(model.network.to(learning.device), learning.device)
     student = Emulation(plan, numerics, learning.fine_tune, learning.device)
     optimizer = torch.optim.Adam(_parameter_groups(student), betas=(0.9, 0.98))
@@ -67,8 +53,8 @@ def learn(
         for step in range(done, learning.steps):
             for group in optimizer.param_groups:
                 group["lr"] = group["peak_rate"] * _schedule(step, learning.steps)
-            batch = _batch(training_pairs, step, learning.seed)
-            loss = _loss(model, teacher, student, batch, bool(learning.targets))
+            batch = batch_of(examples, EXAMPLES_PER_STEP[model.task], step, learning.seed)
+            loss = _loss(model, teacher, student, batch)
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
@@ -80,43 +66,20 @@ def learn(
     return student.plan()
 
 
-def _training_pairs(model: Model, text: Sequence[tuple[str, str | None]]) -> list[TrainingPair]:
-    sources = model.tokenize([source for source, _ in text])
-    references = [target for _, target in text if target is not None]
-    if references:
-        targets = model.tokenizer.encode_targets(references)
-    else:
-        targets = decode_float(model, sources)
-    longest = model.generation.max_length
-    for reference, target in zip(references, targets, strict=False):
-        if len(target) > longest:
-            raise InputError(
-                f"the translation that starts {reference[:40]!r} has {len(target)} tokens, and "
-                f"the limit is {longest}: put one sentence on each line"
-            )
-    return list(zip(sources, targets, strict=True))
-
-
-def _batch(training_pairs: list[TrainingPair], step: int, seed: int) -> list[TrainingPair]:
-    """A function of the step alone, so that a resumed run sees what an unbroken one would."""
-    epoch, index = divmod(step, max(len(training_pairs) // SENTENCES_PER_STEP, 1))
-    order = random.Random(f"{seed}/{epoch}").sample(training_pairs, len(training_pairs))
-    return order[index * SENTENCES_PER_STEP : (index + 1) * SENTENCES_PER_STEP]
-
-
 def _loss(
-    model: Model, teacher: Forward, student: Emulation, batch: list[TrainingPair], parallel: bool
+    model: Model, teacher: Forward, student: Emulation, batch: list[TrainingExample]
 ) -> Tensor:
-    examples = [(source, [model.generation.start, *target[:-1]]) for source, target in batch]
+    examples = [example.tokens for example in batch]
     banned = model.generation.banned
     with torch.no_grad():
         wanted = without_banned(teacher.logits(examples), banned).log_softmax(-1).clamp_(min=-60)
     given = without_banned(student.logits(examples), banned).log_softmax(-1)
     loss = functional.kl_div(given, wanted, reduction="batchmean", log_target=True)
-    if not parallel:
+    given_tokens = [token for example in batch for token in example.reference]
+    if not given_tokens:
         return loss
     # A translation may hold a banned token, such as <unk>, which nothing could learn to give.
-    tokens = [_IGNORED if token in banned else token for _, target in batch for token in target]
+    tokens = [_IGNORED if token in banned else token for token in given_tokens]
     references = torch.tensor(tokens, device=given.device)
     cross_entropy = functional.nll_loss(given, references, ignore_index=_IGNORED)
     return torch.lerp(loss, cross_entropy, _REFERENCE_SHARE)

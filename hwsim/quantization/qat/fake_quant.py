@@ -1,8 +1,8 @@
 """A plan as a differentiable float computation, whose parameters are the quantizers' bounds.
 
 Every result is rounded as the integer model rounds it, and gradients pass straight through the
-rounding. The inner precision of softmax, norms and activation tables is left in float, and no
-accumulator wraps.
+rounding. The inner precision of softmax, norms, reciprocals and activation tables is left in float,
+and no accumulator wraps.
 """
 
 from dataclasses import replace
@@ -16,7 +16,11 @@ from hwsim.models.forward import Forward
 from hwsim.quantization.calibration.alignment import with_token_sources
 from hwsim.quantization.lowering import lower
 from hwsim.quantization.plan import Plan
-from hwsim.quantization.qat.quantizers import ActivationQuantizer, WeightQuantizer
+from hwsim.quantization.qat.quantizers import (
+    ActivationQuantizer,
+    WeightQuantizer,
+    operand_quantizer,
+)
 from hwsim.quantization.weights import FREE_SCALE_MULTIPLIER_BITS
 from hwsim.quantization.widths import is_operand
 
@@ -41,16 +45,12 @@ class Emulation(Forward):
 
         self.activations: dict[str, ActivationQuantizer] = {}
         for name, encoding in plan.encodings.items():
-            node, operand = network.nodes[name], is_operand(network, name)
-            learns = operand and not isinstance(node, n.Softmax)
-            if operand or not free_scales or encoding.format.bits < _EFFECTIVELY_FLOAT_BITS:
-                self.activations[name] = ActivationQuantizer(
-                    encoding if operand else lowered[name],
-                    numerics.rounding,
-                    by_token=isinstance(node, n.TokenRange),
-                    learns_step=learns and free_scales,
-                    learns_zero=learns and not tuned,
+            if is_operand(network, name):
+                self.activations[name] = operand_quantizer(
+                    plan, name, numerics.rounding, free_scales, not tuned
                 )
+            elif not free_scales or encoding.format.bits < _EFFECTIVELY_FLOAT_BITS:
+                self.activations[name] = ActivationQuantizer(lowered[name], numerics.rounding)
 
         by_identity: dict[int, WeightQuantizer] = {}
         self.weights: dict[str, WeightQuantizer] = {}

@@ -14,8 +14,9 @@ from hwsim.files.corpus import read_lines, read_parallel
 class Learning:
     """Learn the quantizers' bounds by distillation from the float model.
 
-    `text` is source-language files to learn from, in place of the calibration text. `fine_tune`
-    moves the weights too. `targets` holds a translation of each `text` file, for fine-tuning.
+    `text` is files to learn from, in place of the calibration text and of the same kind.
+    `fine_tune` moves the weights too. For fine-tuning a translation model, `targets` may hold a
+    translation of each `text` file.
     """
 
     steps: int = 100

@@ -12,7 +12,9 @@ from torch import Tensor, nn
 
 from hwsim.design.numerics import Rounding
 from hwsim.ir.formats import Format
-from hwsim.quantization.plan import ALL_ROWS, Encoding, WeightCodes
+from hwsim.models import network as n
+from hwsim.quantization.plan import ALL_ROWS, Encoding, Plan, WeightCodes
+from hwsim.quantization.weight_scales import by_block
 from hwsim.quantization.weights import with_codes
 
 # Power-of-two scales give exact ties and exact integers, which float32 misses by less than this.
@@ -96,6 +98,8 @@ class _Bounds(nn.Module):
 
 
 class ActivationQuantizer(_Bounds):
+    """Rounds a tensor whose steps are fixed before it runs."""
+
     step: Tensor
     offset: Tensor
 
@@ -103,37 +107,78 @@ class ActivationQuantizer(_Bounds):
         self,
         start: Encoding,
         rounding: Rounding,
-        by_token: bool,
-        learns_step: bool,
-        learns_zero: bool,
+        learns_step: bool = False,
+        learns_zero: bool = False,
     ) -> None:
-        super().__init__(start.format, learns_step, learns_zero and not by_token)
-        self.start, self.rounding, self.by_token = start, rounding, by_token
+        super().__init__(start.format, learns_step, learns_zero)
+        self.start, self.rounding = start, rounding
         self.register_buffer("step", start.step, persistent=False)
         self.register_buffer("offset", start.offset, persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        step = self.step * self._token_steps(x) if self.by_token else self.step
+        step = self._steps(x)
         return torch.addcmul(
             self.offset, self.quantize((x - self.offset) / step, self.rounding), step
         )
 
+    def encoding(self) -> Encoding:
+        return replace(self.start, format=self.format(), step=self.start.step * self.growth())
+
+    def _steps(self, x: Tensor) -> Tensor:
+        return self.step
+
+
+class _TokenQuantizer(ActivationQuantizer):
+    """With a range for each token, it is the coverage that grows and not the step."""
+
+    def growth(self) -> float:
+        return 1.0
+
+    def encoding(self) -> Encoding:
+        return replace(self.start, coverage=self.start.coverage * super().growth())
+
     @torch.no_grad()
-    def _token_steps(self, x: Tensor) -> Tensor:
+    def _steps(self, x: Tensor) -> Tensor:
         """Each row's whole number of steps, less the growth that `quantize` applies."""
         growth = self.log_growth.exp()
         peak = ((x - self.offset) / self.step).abs().amax(1, keepdim=True)
         steps = peak * self.start.coverage * growth / self.start_format.highest
-        return (steps.floor() + 1).clamp(max=self.start.most_steps) / growth
+        return self.step * ((steps.floor() + 1).clamp(max=self.start.most_steps) / growth)
 
-    def growth(self) -> float:
-        """With a range for each token, it is the coverage that grows and not the step."""
-        return 1.0 if self.by_token else super().growth()
 
-    def encoding(self) -> Encoding:
-        if self.by_token:
-            return replace(self.start, coverage=self.start.coverage * super().growth())
-        return replace(self.start, format=self.format(), step=self.start.step * self.growth())
+class _BlockQuantizer(ActivationQuantizer):
+    """MX's rule sets each block's exponent, so there is nothing to learn."""
+
+    def __init__(self, start: Encoding, rounding: Rounding, block: int, wide: Format) -> None:
+        super().__init__(start, rounding)
+        self.block, self.wide = block, wide
+
+    def forward(self, x: Tensor) -> Tensor:
+        # Its input is whole codes, and float32's error in them would decide the many ties.
+        codes = (x - self.offset) / self.step
+        codes = _straight_through(codes, codes.round().clamp(self.wide.lowest, self.wide.highest))
+        peaks = by_block(codes.detach().abs(), self.block).amax(-1).clamp(max=self.wide.highest)
+        exponents = (torch.frexp(peaks).exponent - (self.start_format.bits - 1)).clamp(min=0)
+        factors = exponents.exp2().repeat_interleave(self.block, -1)[:, : x.shape[1]]
+        rounded = self.quantize(codes / factors, self.rounding)
+        return torch.addcmul(self.offset, rounded * factors, self.step)
+
+
+def operand_quantizer(
+    plan: Plan, name: str, rounding: Rounding, learns_step: bool = False, learns_zero: bool = False
+) -> ActivationQuantizer:
+    """The quantizer of a tensor that enters a matrix product."""
+    node, encoding = plan.network.nodes[name], plan.encodings[name]
+    match node:
+        case n.BlockRange():
+            wide = plan.encodings[node.inputs[0]].format
+            return _BlockQuantizer(encoding, rounding, node.block, wide)
+        case n.TokenRange():
+            return _TokenQuantizer(encoding, rounding, learns_step)
+        case n.Softmax():
+            return ActivationQuantizer(encoding, rounding)
+        case _:
+            return ActivationQuantizer(encoding, rounding, learns_step, learns_zero)
 
 
 class WeightQuantizer(_Bounds):

@@ -120,7 +120,7 @@ class TranslationTask(Task):
         self, model: Model, data: TestSet, calibration: str | Path | None, learning: Learning | None
     ) -> None:
         from hwsim.quantization.calibration.examples import calibration_sentences
-        from hwsim.quantization.qat.distillation import choose_text
+        from hwsim.quantization.qat.training_text import choose_text
 
         used = [*data.sources, *calibration_sentences(model, calibration)]
         if learning:

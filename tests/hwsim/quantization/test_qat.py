@@ -14,6 +14,9 @@ from hwsim.quantization.calibration.examples import calibration_examples
 from hwsim.quantization.lowering import lower
 from hwsim.quantization.qat import distillation
 from hwsim.quantization.qat.fake_quant import Emulation
+from hwsim.quantization.qat.training_text import training_sample
+from hwsim.quantization.recipes import for_model
+from tests.hwsim.quantization.integer_kl import integer_kl
 from tests.tiny_models import SENTENCES, tiny_calibration, tiny_checkpoint, tiny_model
 
 
@@ -33,9 +36,17 @@ def learned(numerics, family="marian", **options):
         ("t5", both(4, scheme="uniform"), False),
         ("t5-gated", both(4, token_ranges=True, runtime_rotation=True), False),
         ("marian", both(4, scheme="uniform"), True),
-        ("bart", both(4), True),
+        # These have token ranges, whose reciprocals the emulation takes to be exact.
+        ("bart", both(4, reciprocal_bits=16), True),
+        ("bert", both(4, reciprocal_bits=16), True),
         ("marian", both(4, multiplier_bits=1), False),
         ("marian-swish", both(4, rounding="floor"), False),
+        ("t5", both(4, weight_block=16), True),
+        ("llama", both(4, weight_block=8, probability_passes=2), False),
+        ("llama", both(4, scheme="uniform"), True),
+        ("gpt2", both(4, microscaling=True), True),
+        ("qwen2", both(4, microscaling=True, rounding="half_even"), False),
+        ("distilbert", both(4, scheme="uniform"), False),
     ],
     ids=lambda value: getattr(value, "name", value),
 )
@@ -47,6 +58,7 @@ def test_what_is_learned_is_what_the_datapath_runs(family, numerics, fine_tune):
     """
     model = tiny_model(family)
     examples = calibration_examples(model, tiny_calibration())
+    numerics = for_model(numerics, model)
     emulation = Emulation(calibrate(model, numerics, examples), numerics, fine_tune, "cpu")
     generator = torch.Generator().manual_seed(0)
     for parameter in emulation.state.parameters():
@@ -54,7 +66,7 @@ def test_what_is_learned_is_what_the_datapath_runs(family, numerics, fine_tune):
             parameter += 0.15 * torch.randn(parameter.shape, generator=generator)
     graph, _ = lower(emulation.plan(), numerics)
 
-    short = [(source[:3], tokens[:2]) for source, tokens in examples]
+    short = [tuple(side[: 3 - i] for i, side in enumerate(example)) for example in examples]
     codes = [torch.tensor(executor.trace(graph, *example)[g.LOGITS].codes) for example in short]
     integer = torch.cat(codes).double() * math.log(2) / 2**graph.logit_fraction_bits
     gap = token_divergences(emulation.logits(short).double(), integer).median()
@@ -75,19 +87,43 @@ def test_learning_lowers_the_divergence_and_fine_tuning_lowers_it_further():
     assert calibrated > bounds > weights
 
 
+@pytest.mark.parametrize(
+    ("family", "numerics"),
+    [("llama", both(4, weight_block=8)), ("bert", both(3))],
+    ids=["lm", "bert"],
+)
+def test_other_tasks_learn_from_their_own_kind_of_text(family, numerics):
+    model = tiny_model(family)
+    examples = calibration_examples(model, tiny_calibration())
+    before = integer_kl(model, tiny_checkpoint(family, numerics), examples)
+    assert integer_kl(model, learned(numerics, family, steps=30, fine_tune=True), examples) < before
+
+
+@pytest.mark.parametrize("family", ["gpt2", "bert"])
+def test_each_file_is_learned_from_and_translations_are_refused(family, tmp_path):
+    model, paths = tiny_model(family), [tmp_path / "a.txt", tmp_path / "b.txt"]
+    for path in paths:
+        path.write_text(f"{path.stem} " * 20)
+    sample = training_sample(model, Learning(steps=3, text=paths), None)
+    texts = [model.tokenizer.decode_text(tokens) for (tokens,) in sample]
+    assert {letter for text in texts for letter in text.split()} == {"a", "b"}
+    with pytest.raises(InputError, match="does not translate: leave out --learn-targets"):
+        training_sample(model, Learning(text=paths, targets=paths, fine_tune=True), None)
+
+
 def test_an_interrupted_run_resumes_to_the_same_bits(tmp_path, monkeypatch):
     unbroken = learned(both(5), steps=4, fine_tune=True)
     monkeypatch.setenv("HWSIM_CACHE", str(tmp_path))
     monkeypatch.setattr(distillation, "_SECONDS_BETWEEN_SAVES", 0)
-    steps, batch = [], distillation._batch
+    steps, batch = [], distillation.batch_of
 
-    def interrupted_once(training_pairs, step, seed):
+    def interrupted_once(examples, size, step, seed):
         steps.append(step)
         if steps == [0, 1, 2]:
             raise KeyboardInterrupt
-        return batch(training_pairs, step, seed)
+        return batch(examples, size, step, seed)
 
-    monkeypatch.setattr(distillation, "_batch", interrupted_once)
+    monkeypatch.setattr(distillation, "batch_of", interrupted_once)
     with pytest.raises(KeyboardInterrupt):
         learned(both(5), steps=4, fine_tune=True)
     assert learned(both(5), steps=4, fine_tune=True).digest == unbroken.digest
