@@ -14,20 +14,21 @@ if TYPE_CHECKING:
 
 
 def register(commands: options.Commands) -> None:
-    summary = "give the memory, cycles and energy of translating, for a text or a model's sizes"
+    summary = "give the memory, cycles and energy of running a model, for a text or from its sizes"
     parser = options.add_command(commands, "estimate", summary, run)
     parser.explain(
-        "With a checkpoint, it translates the text and counts the accelerator's work. With "
+        "With a checkpoint, it runs the model on the text and counts the accelerator's work. With "
         "--model, it needs only the model's sizes, so it can cost a large model in seconds. A "
         "token is a word or a part of one.",
         "--model google-t5/t5-base --bits 4,8 --array 32x32",
     )
     parser.positional(
         "CHECKPOINT",
-        "from hwsim quantize; it translates standard input (default: none; give --model)",
+        "from hwsim quantize; it is run on standard input (default: none; give --model)",
         nargs="?",
     )
     options.add_beam_option(parser)
+    options.add_new_tokens_option(parser)
     options.add_json_option(parser)
     parser.path(
         "--out DIR",
@@ -41,8 +42,8 @@ def register(commands: options.Commands) -> None:
         "a Hugging Face name or a folder; only its config.json is read (default: none)",
         type=options.model_name,
     )
-    for flag, side in (("--source-tokens", "source"), ("--output-tokens", "translation")):
-        group.count(f"{flag} N", f"tokens in each {side} (default: 32)")
+    group.count("--source-tokens N", "tokens in each source, prompt or example (default: 32)")
+    group.count("--output-tokens N", "tokens in each translation or continuation (default: 32)")
     options.add_grid_options(parser)
     options.add_cost_options(parser)
 
@@ -84,7 +85,7 @@ def _from_text(arguments: options.Arguments) -> Estimate:
         checkpoint,
         options.read_standard_input(checkpoint),
         machine,
-        **options.picked(arguments, "beam", "batch", "technology"),
+        **options.picked(arguments, "max_new_tokens", "beam", "batch", "technology"),
     )
 
 
@@ -93,6 +94,8 @@ def _from_config(arguments: options.Arguments) -> Iterator[Estimate]:
     from hwsim.cost.estimate import estimate_config
     from hwsim.explore.grid import design_grid
 
+    if arguments.max_new_tokens:
+        raise InputError("--max-new-tokens needs a checkpoint: with --model, give --output-tokens")
     lengths = options.picked(arguments, "source_tokens", "output_tokens")
     for design in progress.track(design_grid(**options.grid_from(arguments)), "costing", "design"):
         yield estimate_config(

@@ -8,6 +8,7 @@ from operator import add
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from hwsim.circuit.sizing import longest_dot_product
 from hwsim.compiler import Executable, compile_graph
 from hwsim.cost.bottleneck import find_bottleneck
 from hwsim.cost.counting import cycles as cycle_model
@@ -16,17 +17,17 @@ from hwsim.cost.counting.activity import Activity, ByLayerAndUnit, CyclesAndTraf
 from hwsim.cost.counting.operations import count_work
 from hwsim.cost.counting.tensor_sizes import Footprint, Layout, float32_layout, footprint_of
 from hwsim.cost.counting.workload import PREFILL, Workload, schedule
+from hwsim.cost.planning import PLANNED_TOKENS, planned_work
 from hwsim.cost.pricing.chip import Chip, size_chip
 from hwsim.cost.pricing.energy import Energy, price_activity
 from hwsim.cost.technologies.loading import Technology, load_technology
 from hwsim.cost.trace_events import trace_events
 from hwsim.design import Design, Machine, Numerics
-from hwsim.design.limits import MAX_TOKENS, check_batch, check_beam, check_count
+from hwsim.design.limits import check_batch, check_beam
 from hwsim.design.numerics import MAX_OPERAND_BITS
 from hwsim.errors import InputError
 from hwsim.ir import graph as g
 from hwsim.ir.checkpoint import Checkpoint, as_checkpoint
-from hwsim.ir.generation import MAX_STEPS
 from hwsim.results.costs import (
     Bottleneck,
     Costs,
@@ -37,8 +38,7 @@ from hwsim.results.costs import (
     PhaseParts,
     UnitPart,
 )
-from hwsim.tasks.task import Decoded
-from hwsim.tasks.translation.translate import translate
+from hwsim.tasks.running import run
 
 FORMAT = 1
 # These give the float model's own structure: the uniform scheme neither unties nor adds a matrix.
@@ -279,21 +279,22 @@ def estimate(
     sentences: Sequence[str],
     machine: Machine | None = None,
     *,
+    max_new_tokens: int | None = None,
     beam: int = 1,
     batch: int = 1,
     technology: str | Path | None = None,
 ) -> Estimate:
-    """Translate the sentences, and give the cost of doing just that on `machine`."""
+    """Do the checkpoint's task on each line, as `run` does, and give the cost of just that."""
     prices, checkpoint = load_technology(technology), as_checkpoint(checkpoint)
     design = Design(checkpoint.numerics, machine or Machine())
     check_fit(checkpoint.graph, design, batch, beam)
-    translation = translate(checkpoint, sentences, beam=beam)
-    workload = schedule(translation.decoded, batch)
+    answers = run(checkpoint, sentences, max_new_tokens=max_new_tokens, beam=beam)
+    workload = schedule(answers.decoded, batch, checkpoint.architecture.task)
     parameters = checkpoint.origin.get("parameters")
     return replace(
         integer_cost(checkpoint.graph, design, workload, prices, checkpoint.generation.banned),
         model=checkpoint.origin.get("model"),
-        capped=translation.capped,
+        capped=answers.capped,
         float32=float32_cost(checkpoint.graph, design.machine, workload, prices, parameters),
     )
 
@@ -302,29 +303,34 @@ def estimate_config(
     model: str | Path,
     design: Design | None = None,
     *,
-    source_tokens: int = 32,
-    output_tokens: int = 32,
+    source_tokens: int = PLANNED_TOKENS,
+    output_tokens: int | None = None,
     beam: int = 1,
     batch: int = 1,
     technology: str | Path | None = None,
 ) -> Estimate:
-    """The cost of one batch of sentences of these lengths. It needs only the model's config."""
+    """The cost of one batch of inputs of these lengths. It needs only the model's config.
+
+    A language model's `source_tokens` are its prompt. `output_tokens` are 32 unless it classifies.
+    """
     prices, design = load_technology(technology), design or Design()
-    check_count("source_tokens", source_tokens, MAX_TOKENS)
-    check_count("output_tokens", output_tokens, MAX_STEPS)
     check_beam(beam)
     check_batch(batch)
-    workload = schedule([Decoded.from_lengths(source_tokens, output_tokens, beam)] * batch, batch)
 
-    from hwsim.quantization.shape_only import shape_only_graph
+    from hwsim.models.loading import model_without_weights
+    from hwsim.quantization.recipes import for_model
+    from hwsim.quantization.shape_only import stand_in_graph
 
-    graph = shape_only_graph(model, design.numerics)
-    # The start token takes the decoder's first position.
-    if max(source_tokens, output_tokens + 1) > graph.max_tokens:
-        raise InputError(f"this model has only {graph.max_tokens} positions: give fewer tokens")
-    float_graph = shape_only_graph(model, FLOAT_NUMERICS)
+    bare = model_without_weights(model)
+    work, numerics = planned_work(bare, design.numerics, source_tokens, output_tokens, beam)
+    workload = schedule([work] * batch, batch, bare.task)
+    filled = replace(design, numerics=for_model(numerics, bare))
+    graph = stand_in_graph(bare, filled.numerics)
+    float_graph = stand_in_graph(bare, replace(FLOAT_NUMERICS, max_context=numerics.max_context))
+    name = design.numerics.name_beside(for_model(Numerics(), bare))
     return replace(
-        integer_cost(graph, design, workload, prices),
+        integer_cost(graph, filled, workload, prices),
+        name="-".join(filter(None, (name, design.machine.name))),
         basis=cycle_model.STAND_IN_BASIS,
         model=Path(model).resolve().name if Path(model).exists() else str(model),
         float32=float32_cost(float_graph, design.machine, workload, prices),
@@ -343,7 +349,9 @@ def integer_cost(
     executable = source.compiled(design, workload.batch)
     layout, timing = Layout(graph, design.numerics), cycle_model.timing(executable, workload)
     chip = size_chip(design, technology, graph)
-    cost = _cost(design.name, layout, timing, design.machine, chip, workload, technology)
+    dot_length = design.machine.fitted(design.numerics, longest_dot_product(graph)[1]).dot_length
+    machine = replace(design.machine, max_dot_length=dot_length)
+    cost = _cost(design.name, layout, timing, machine, chip, workload, technology)
     return replace(cost, source=source, image_bytes=executable.memory.memory_bytes)
 
 

@@ -166,6 +166,17 @@ class Numerics:
         """The most tokens of a sequence, for a model that can read `model_limit`."""
         return min(model_limit, self.max_context or DEFAULT_CONTEXT)
 
+    def holding(self, tokens: int) -> "Numerics":
+        """These numerics, with `max_context` raised if its default is too short for `tokens`."""
+        if tokens <= (self.max_context or DEFAULT_CONTEXT):
+            return self
+        if self.max_context:
+            raise InputError(
+                f"max_context is {self.max_context}, and a sequence has {tokens:,} tokens: "
+                "raise it, or give fewer tokens"
+            )
+        return replace(self, max_context=tokens)
+
     def softmax_sum_bits(self, probability_bits: int, keys: int = MAX_TOKENS) -> int:
         return self.sum_bits or probability_bits + (keys - 1).bit_length()
 

@@ -149,7 +149,7 @@ class Graph:
         """The longest sequence that the model can take."""
         limits = [op.max_keys for op in self.ops.values() if isinstance(op, Context)]
         tables = (op for op in self.ops.values() if isinstance(op, Gather | Rotary))
-        positions = [len(op.table) for op in tables if POSITIONS in op.inputs]
+        positions = [len(op.table) for op in tables if not {TOKENS, SEGMENTS} & {*op.inputs}]
         return min([min(limits, default=MAX_TOKENS), *positions])
 
     @property

@@ -9,7 +9,7 @@ from hwsim.design import Numerics
 from hwsim.ir.formats import Format
 from hwsim.ir.graph import Graph
 from hwsim.models import network as n
-from hwsim.models.loading import model_without_weights
+from hwsim.models.loading import Model, model_without_weights
 from hwsim.quantization.calibration.alignment import align_steps
 from hwsim.quantization.calibration.ranges import choose_encodings
 from hwsim.quantization.calibration.statistics import Statistics, Summary
@@ -20,17 +20,17 @@ from hwsim.quantization.transforms.runtime_stages import add_ranges, add_rotatio
 from hwsim.quantization.widths import tied_tables, weight_bits
 
 
-def numerics_for(model: str | Path, numerics: Numerics) -> Numerics:
-    """`numerics` with the defaults of the model that a config describes."""
-    return for_model(numerics, model_without_weights(model))
-
-
 def shape_only_graph(model: str | Path, numerics: Numerics) -> Graph:
+    """`stand_in_graph` of the model that a config describes."""
+    return stand_in_graph(model_without_weights(model), numerics)
+
+
+def stand_in_graph(bare: Model, numerics: Numerics) -> Graph:
     """The graph that `quantize` would give, with exact shapes and formats and stand-in constants.
 
     Its weights take no memory, and its scales are those of tensors of ordinary size.
     """
-    bare, generator = model_without_weights(model), torch.Generator().manual_seed(0)
+    generator = torch.Generator().manual_seed(0)
     numerics = for_model(numerics, bare)
     network = _stand_in(bare.network, numerics, generator)
     if numerics.runtime_rotation or numerics.hidden_rotation:

@@ -13,8 +13,10 @@ from hwsim.results.costs import Costs, EstimateRecord, Part, Row
 from hwsim.results.folder import TIMELINE, to_json
 from hwsim.results.warnings import cut_off
 from hwsim.tasks.registry import TASKS
+from hwsim_rtl import isa
 
 _ROOFLINE = "roofline"
+_ADDRESSABLE_BYTES = 1 << isa.FIELDS["address"].bits
 _PART_TERMS = {
     "unit": (
         "For the whole text. Exposed: the cycles in which the next instruction waited for this "
@@ -102,10 +104,14 @@ def _rows(record: EstimateRecord) -> list[Row]:
 
 
 def _subject(record: EstimateRecord) -> str:
+    lengths = f"{record.source_tokens:,} tokens in and {record.tokens:,} out"
+    if record.task == "translation":
+        inputs = counted(record.sentences, "sentence")
+        return f"{record.model}, {inputs}, {lengths}, {notes.decoding(record.beam)}"
+    if record.task == "language_model":
+        return f"{record.model}, {counted(record.sentences, 'prompt')}, {lengths}"
     return (
-        f"{record.model}, {counted(record.sentences, 'sentence')}, "
-        f"{record.source_tokens:,} tokens in and {record.tokens:,} out, "
-        f"{notes.decoding(record.beam)}"
+        f"{record.model}, {counted(record.sentences, 'example')}, {record.source_tokens:,} tokens"
     )
 
 
@@ -120,4 +126,10 @@ def _notes(record: EstimateRecord) -> list[str]:
     paragraphs = ["\n".join(filter(None, lines))]
     if warning := cut_off(points, record.sentences):
         paragraphs.append(f"Warning: {warning}")
+    if too_large := [p.name for p in points if (p.image_bytes or 0) > _ADDRESSABLE_BYTES]:
+        paragraphs.append(
+            f"Warning: the model and its caches take over 4 GiB at {', '.join(too_large)}. The "
+            "costs are counted as if the accelerator's addresses were wider: hwsim cannot "
+            "generate that image."
+        )
     return paragraphs

@@ -13,7 +13,7 @@ ANGLE_FRACTION_BITS = 14
 
 @dataclass(frozen=True, eq=False)
 class Rotary(Requantizing):
-    """It reads `x` and `POSITIONS`. A row of `table` has each pair's cosine and then its sine."""
+    """`table` has a row for each position, with each pair's cosine and then its sine."""
 
     kind = "rotary"
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -15,7 +15,7 @@ import numpy as np
 from hwsim import progress
 from hwsim.backends import Backend, open_backend
 from hwsim.cache import cached_json, fingerprint
-from hwsim.design.limits import DEFAULT_CONTEXT, MAX_CONTEXT, check_count
+from hwsim.design.limits import MAX_CONTEXT, check_count
 from hwsim.errors import InputError
 from hwsim.files import read_text
 from hwsim.quantization.calibration.text import default_text
@@ -173,15 +173,7 @@ class LanguageModelTask(Task):
             )
 
     def fitted(self, numerics: Numerics) -> Numerics:
-        needed = max(self.context, self.source_tokens + self.output_tokens - 1)
-        if needed <= (numerics.max_context or DEFAULT_CONTEXT):
-            return numerics
-        if numerics.max_context:
-            raise InputError(
-                f"max_context is {numerics.max_context}, and a sequence has {needed:,} tokens: "
-                "raise it, or give a smaller --context, --source-tokens and --output-tokens"
-            )
-        return replace(numerics, max_context=needed)
+        return numerics.holding(max(self.context, self.source_tokens + self.output_tokens - 1))
 
     def describe(self, model: Model, data: TestSet) -> dict[str, Any]:
         return {
