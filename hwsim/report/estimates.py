@@ -16,6 +16,7 @@ from hwsim.tasks.registry import TASKS
 from hwsim_rtl import isa
 
 _ROOFLINE = "roofline"
+_CONTEXT_LENGTHS = (256, 1024, 4096)
 _ADDRESSABLE_BYTES = 1 << isa.FIELDS["address"].bits
 _PART_TERMS = {
     "unit": (
@@ -110,14 +111,24 @@ def _subject(record: EstimateRecord) -> str:
         return f"{record.model}, {inputs}, {lengths}, {notes.decoding(record.beam)}"
     if record.task == "language_model":
         return f"{record.model}, {counted(record.sentences, 'prompt')}, {lengths}"
-    return (
-        f"{record.model}, {counted(record.sentences, 'example')}, {record.source_tokens:,} tokens"
-    )
+    inputs = counted(record.sentences, "example")
+    return f"{record.model}, {inputs}, {record.source_tokens:,} tokens"
+
+
+def _cache_note(points: Sequence[Row]) -> str:
+    def sizes(per_token: float) -> str:
+        at = (f"{tables.figure(per_token * n / 1e6)} MB at {n:,}" for n in _CONTEXT_LENGTHS)
+        return f"{per_token:,.0f} bytes per token: {', '.join(at)}"
+
+    by_size = {point.kv_bytes_per_token or 0: point.name for point in reversed(points)}
+    lines = [f"One sequence's KV cache at {name} takes {sizes(n)}." for n, name in by_size.items()]
+    return "\n".join(reversed(lines))
 
 
 def _notes(record: EstimateRecord) -> list[str]:
     points = record.points
     lines = (
+        _cache_note(points) if record.task == "language_model" else None,
         notes.cost_note(points, record.batch, record.technology),
         record.technology_note,
         notes.chip_note(points),

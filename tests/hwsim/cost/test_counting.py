@@ -237,3 +237,12 @@ def test_doubling_one_entry_doubles_its_term_alone(entry):
     if term == "mac_pj":  # the other logic is made of the same multipliers and adders
         assert after.pop("logic_pj") > before.pop("logic_pj")
     assert after == before
+
+
+def test_a_prompt_is_one_causal_run_and_each_further_token_a_step():
+    prompts = [Decoded.from_lengths(4, 3), Decoded.from_lengths(2, 2)]
+    prefill, decoding = schedule(prompts, 2, "language_model").steps.values()
+    assert (prefill.rows.tolist(), prefill.output_rows.tolist()) == ([6], [2])
+    assert prefill.self_pairs.tolist() == [10 + 3]
+    assert (decoding.rows.tolist(), decoding.self_keys.tolist()) == ([2, 1], [5 + 3, 6])
+    assert list(schedule([Decoded.from_lengths(4, 1)], 1, "language_model").steps) == ["prefill"]
