@@ -21,7 +21,7 @@ from .report.rendering import write_report as write_report
 from .synthesis.characterization.characterise import characterise as characterise
 from .synthesis.synthesize import synthesize as synthesize
 from .tasks.running import run as run
-from .tasks.translation.tracing import trace as trace
+from .tasks.tracing import trace as trace
 from .tasks.translation.translate import translate as translate
 from .verification.check import verify as verify
 from .verification.crosscheck.comparison import compare as compare

@@ -22,7 +22,7 @@ from hwsim.quantization.calibration.calibrate import prepare
 from hwsim.quantization.calibration.examples import calibration_examples
 from hwsim.results.records import DiagnosticsRecord, Products, Tensors
 from hwsim.tasks.registry import TASKS
-from hwsim.tasks.translation.tracing import TracedTensor
+from hwsim.tasks.tracing import TracedTensor
 
 SAMPLED_SENTENCES = 8
 _MOST_SNR_DB = 200.0

@@ -7,7 +7,7 @@ from hwsim.backends import open_backend
 from hwsim.models.forward import Forward
 from hwsim.quantization.calibration.calibrate import prepare
 from hwsim.quantization.calibration.examples import calibration_examples
-from tests.tiny_models import tiny_calibration, tiny_checkpoint, tiny_model
+from tests.tiny_models import LABELS, tiny_calibration, tiny_checkpoint, tiny_model
 
 TEXT = "Rain fell."
 WIDE = {"weight_bits": 16, "activation_bits": 16}
@@ -53,7 +53,7 @@ def test_every_real_value_follows_the_float_model(family, numerics):
     model, checkpoint = tiny_model(family), tiny_checkpoint(family, numerics)
     trace = hwsim.trace(checkpoint, TEXT)
     text = calibration_examples(model, tiny_calibration())
-    network, _ = prepare(model, numerics, text)
+    network, _ = prepare(model, checkpoint.numerics, text)
 
     errors = {}
     for node, result in Forward(network).results([tokens_of(checkpoint, trace)]):
@@ -64,6 +64,44 @@ def test_every_real_value_follows_the_float_model(family, numerics):
         errors[op.name] = np.linalg.norm(op.output.real - true) / np.linalg.norm(true)
     assert errors.keys() == trace.keys()
     assert {name: error for name, error in errors.items() if error > 0.02} == {}
+
+
+def test_a_prompt_is_traced_with_its_new_tokens():
+    checkpoint = tiny_checkpoint("llama")
+    trace = hwsim.trace(checkpoint, TEXT, max_new_tokens=3)
+    golden = open_backend(checkpoint, "golden").model
+    assert trace.output_tokens == golden.continue_prompt(trace.source_tokens, 3)
+    assert [trace.continuation] == hwsim.run(checkpoint, [TEXT], max_new_tokens=3).outputs
+
+    read = trace.source_tokens + trace.output_tokens[:-1]
+    for name, codes in golden.trace(read).items():
+        assert np.array_equal(trace[name].output.codes, codes), name
+    _, positions = trace["decoder.1.self.k_rotary"].inputs
+    assert positions.codes.tolist() == list(range(len(read)))
+    assert len(hwsim.trace(checkpoint, TEXT).output_tokens) == 4
+
+
+def test_a_pair_is_traced_with_its_segments():
+    checkpoint = tiny_checkpoint("bert")
+    trace = hwsim.trace(checkpoint, f"{TEXT}\tPrices rose.")
+    for name, codes in open_backend(checkpoint, "golden").model.trace(trace.source_tokens).items():
+        assert np.array_equal(trace[name].output.codes, codes), name
+    assert (trace.label, trace.translation) == (LABELS[trace["logits"].output.codes.argmax()], None)
+
+    [first] = checkpoint.tokenize([TEXT])
+    [segments] = trace["encoder.segment"].inputs
+    assert segments.codes.tolist() == [0] * len(first) + [1] * (len(segments.codes) - len(first))
+    with pytest.raises(InputError, match="is for a language model"):
+        hwsim.trace(checkpoint, TEXT, max_new_tokens=2)
+
+
+def test_real_values_include_the_blocks_exponents():
+    trace = hwsim.trace(tiny_checkpoint("llama", Numerics(microscaling=True)), TEXT)
+    ranges = [op for op in trace.values() if op.kind == "block_range"]
+    assert any(op.output.exponents.any() for op in ranges)
+    for op in ranges:
+        [x], y = op.inputs, op.output
+        assert (np.abs(y.real - x.real) <= 1.001 * y.scale * 2.0**y.exponents).all(), op.name
 
 
 def test_a_layer_can_be_worked_out_from_its_constants(trace):
