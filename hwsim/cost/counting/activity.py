@@ -18,6 +18,7 @@ class OperationCounts(Additive):
     array: Arithmetic
     logic: Arithmetic
     rectified_macs: int = 0
+    split_macs: int = 0
 
 
 @dataclass(frozen=True)

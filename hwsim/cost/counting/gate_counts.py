@@ -15,6 +15,7 @@ from hwsim_rtl.accelerator.registers import COUNTERS
 from hwsim_rtl.accelerator.scratchpad import Shapes
 from hwsim_rtl.arithmetic import CODE_BITS, SHIFT_BITS
 from hwsim_rtl.array import OUTPUTS_BITS
+from hwsim_rtl.column import tile_sum_bits, tree_stages
 from hwsim_rtl.isa import INSTRUCTION_BITS, OPCODES
 from hwsim_rtl.lanes import tree_levels
 from hwsim_rtl.repeater import FAN_OUT
@@ -119,13 +120,34 @@ def array_gates(a: ArrayConfig) -> Terms:
     input_bits = tile_bits + a.rows * a.activation_bits
     repeated_bits = cells * product_bits / FAN_OUT if a.repeated else 0
     requantizer = lane_gates.requantizer(a.requantizer, sum_bits, a.row_multiplier_bits)
+    column = products * PRODUCT + sum_bits * (2 * REGISTER + 3 * ADDER) + _scaling_gates(a)
+    if a.passes:
+        column += sum_bits * MUX
     return {
         "multipliers": cells * products * PRODUCT,
         "cells": cells * (a.weight_bits * (2 * REGISTER + MUX + ADDER) + product_bits * ADDER / 2),
-        "columns": a.columns * (products * PRODUCT + sum_bits * (2 * REGISTER + 3 * ADDER)),
+        "columns": a.columns * column,
         "inputs": input_bits * (REGISTER + ADDER) + repeated_bits * REGISTER,
         "requantizer": (a.lanes or 1) * requantizer,
     }
+
+
+def _scaler(a: ArrayConfig) -> tuple[int, float]:
+    """The width of the sum of a segment's products, and the gates that scale it."""
+    bits = tile_sum_bits(a.segment, a.activation_bits, a.weight_bits)
+    return bits, lane_gates.scaler(a.blocks, bits) if a.blocks else 0
+
+
+def _scaling_gates(a: ArrayConfig) -> float:
+    """What blocks add to a column: for each segment the end of a tree, a scaler and its scale."""
+    if a.blocks is None:
+        return 0
+    bits, scaler = _scaler(a)
+    scale = (a.blocks.scale_bits + a.exponent_bits / 3) * (4 + tree_stages(a.segment)) * REGISTER
+    segment = scaler + scale + bits * REGISTER + a.exponent_bits * ADDER
+    # The first segment has the column's own multiplier for the zero point.
+    further = a.activation_bits * a.weight_bits * PRODUCT + 2 * bits * ADDER
+    return a.segments * segment + (a.segments - 1) * further
 
 
 def unit_gates(c: AcceleratorConfig) -> dict[str, Terms]:
@@ -166,6 +188,9 @@ def _engine_gates(c: AcceleratorConfig) -> float:
     a, x, score_bits = c.array, c.code_bits, c.softmax.score_bits
     jobs = 1200 * REGISTER + 650 * (REGISTER + ADDER) + 600 * PRODUCT
     weights = a.weight_lanes * c.stored_weight_bits**2 * MUX / 2
+    if a.blocks:
+        # Codes lie elsewhere in a beat that has scales.
+        weights *= 2
     activations = a.rows * a.activation_bits * (REGISTER + 2 * MUX)
     read = (c.requant_params_bits + c.vector_params_bits + 2 * x + score_bits) * _SKIDDED
     # The rotation of the position biases.
@@ -178,7 +203,10 @@ def _engine_gates(c: AcceleratorConfig) -> float:
 
 
 class ArrayUse(NamedTuple):
-    """`partial_products` are at the operands' own widths, and `weights` counts each loading."""
+    """`partial_products` are at the operands' own widths, and `weights` counts each loading.
+
+    Of the `macs`, the `split_macs` take a second pass.
+    """
 
     cycles: int = 0
     macs: int = 0
@@ -186,6 +214,7 @@ class ArrayUse(NamedTuple):
     rectified_macs: int = 0
     weights: int = 0
     results: int = 0
+    split_macs: int = 0
 
 
 def is_rectified(activations: Format) -> bool:
@@ -195,23 +224,26 @@ def is_rectified(activations: Format) -> bool:
 
 def array_events(a: ArrayConfig, use: ArrayUse) -> Terms:
     """What the array's logic spends its energy on. Rectified MACs lack the `dense` terms."""
-    products, dense = a.activation_bits * a.weight_bits, 1 - use.rectified_macs / (use.macs or 1)
+    macs = use.macs + use.split_macs
+    products, dense = a.activation_bits * a.weight_bits, 1 - use.rectified_macs / (macs or 1)
     operand_bits, sum_bits = a.activation_bits + a.weight_bits, a.accumulator_bits / a.rows
+    # A scaler spends as so many partial products of its size do, shared by its segment's MACs.
+    scaled = products + _scaler(a)[1] / PRODUCT / a.segment
     return {
         "cycle": use.cycles,
         "column_cycle": use.cycles * a.columns,
         "weight_register_cycle": use.cycles * a.rows * a.columns * a.weight_bits,
-        "partial_product": use.macs * products,
-        "operand_bit": use.macs * operand_bits,
-        "activation_bit": use.macs / a.columns * a.activation_bits,
-        "sum_bit": use.macs * sum_bits,
+        "partial_product": macs * scaled,
+        "operand_bit": macs * operand_bits,
+        "activation_bit": macs / a.columns * a.activation_bits,
+        "sum_bit": macs * sum_bits,
         "weight_bit": use.weights * a.weight_bits,
         "weight_partial_product": use.weights * products,
         "result_bit": use.results * (a.accumulator_bits + a.row_multiplier_bits),
-        "dense_partial_product": dense * use.macs * products,
+        "dense_partial_product": dense * macs * scaled,
         "dense_used_partial_product": dense * use.partial_products,
-        "dense_operand_bit": dense * use.macs * operand_bits,
-        "dense_sum_bit": dense * use.macs * sum_bits,
+        "dense_operand_bit": dense * macs * operand_bits,
+        "dense_sum_bit": dense * macs * sum_bits,
         "dense_weight_partial_product": dense * use.weights * products,
     }
 

@@ -1,6 +1,6 @@
 """The gates of the units that have lanes: so many in each lane, and so many for the whole unit."""
 
-from hwsim_rtl import RequantizerConfig, units
+from hwsim_rtl import BlockConfig, RequantizerConfig, units
 from hwsim_rtl.arithmetic import CODE_BITS, INTERMEDIATE_BITS, SHIFT_BITS
 from hwsim_rtl.units.hadamard import LONG_DELAY
 from hwsim_rtl.units.norm import EPSILON_BITS, MEAN_SHIFT
@@ -21,6 +21,13 @@ def requantizer(c: RequantizerConfig, value_bits: int, row_bits: int = 0) -> flo
     wide = min(biased + c.multiplier_bits, INTERMEDIATE_BITS)
     products = value_bits * row_bits + biased * c.multiplier_bits
     return products * PRODUCT + (2 * biased + 2 * wide) * _STAGE + wide * SHIFTER
+
+
+def scaler(c: BlockConfig, bits: int) -> float:
+    """What applies a block's scale to a value of so many bits: a multiplier, or a shifter."""
+    if c.scaling == "multiplier":
+        return bits * (c.scale_bits + 1) * PRODUCT
+    return (bits + c.factor_bits / 2) * c.factor_bits.bit_length() * MUX
 
 
 def elementwise(c: units.ElementwiseConfig) -> float:
@@ -96,7 +103,8 @@ def rotary(c: units.RotaryConfig) -> float:
 
 
 def gather(c: units.GatherConfig) -> float:
-    return c.lanes * c.weight_bits * MUX + 20 * _STAGE
+    scalers = (c.result_lanes or 1) * scaler(c.blocks, c.weight_bits + 1) if c.blocks else 0
+    return c.lanes * c.weight_bits * MUX + scalers + 20 * _STAGE
 
 
 def argmax(c: units.ArgmaxConfig) -> float:

@@ -11,7 +11,7 @@ from hwsim.ir.ops.counts import Arithmetic, addition, multiplication
 
 def count_work(layout: Layout, ops: tuple[g.Op, ...], steps: Steps) -> OperationCounts:
     """The arithmetic of some operations, over all the steps of a phase."""
-    macs, rectified, array, logic = 0, 0, Arithmetic(), Arithmetic()
+    macs, rectified, split, array, logic = 0, 0, 0, Arithmetic(), Arithmetic()
     for op in ops:
         logic += _logic(layout, op, steps)
         if isinstance(op, g.Product):
@@ -20,7 +20,9 @@ def count_work(layout: Layout, ops: tuple[g.Op, ...], steps: Steps) -> Operation
             array += _macs(layout, op, in_op)
             if isinstance(op, g.Linear) and is_rectified(layout.graph.input_formats(op)[0]):
                 rectified += in_op
-    return OperationCounts(macs, array, logic, rectified)
+            if isinstance(op, g.Context) and op.passes > 1:
+                split += in_op
+    return OperationCounts(macs, array, logic, rectified, split)
 
 
 def _macs(layout: Layout, op: g.Product, macs: int) -> Arithmetic:

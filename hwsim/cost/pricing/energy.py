@@ -66,6 +66,7 @@ def price_on_chip(activity: Activity, technology: Characterized, chip: Chip) -> 
         macs=work.macs if work.array.partial_products else 0,
         partial_products=work.array.partial_products,
         rectified_macs=work.rectified_macs if work.array.partial_products else 0,
+        split_macs=work.split_macs if array.passes else 0,
         weights=movement.array_weights,
         results=movement.array_results,
     )
