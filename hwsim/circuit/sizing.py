@@ -26,8 +26,8 @@ from hwsim_rtl.units.token_range import STEP_BITS
 VECTOR_BIAS_BITS = 48
 # The rounds of the longest Hadamard block that the quantizer makes, and with `hidden_rotation`.
 ROTATION_ROUNDS, HIDDEN_ROTATION_ROUNDS = 8, 6
-# The largest exponent that the quantizer lets a block of activations have.
-MAX_EXPONENT = 7
+# The width of an activation's block exponent, as the quantizer makes it.
+EXPONENT_BITS = 3
 # The parameters of an attention of 1,024 channels, or the position biases of eight heads.
 ENOUGH_PARAMS = 1300
 # From this much SRAM on, whole models stay on the chip, and the array takes them twice as fast.
@@ -81,15 +81,16 @@ def _blocks(numerics: Numerics, graph: g.Graph | None) -> BlockConfig | None:
     narrowest = min(weight_bits for weight_bits, _ in numerics.linear_widths)
     if (blocks := numerics.weight_blocks(narrowest)) is None:
         return None
-    exponent = _max_activation_exponent(graph) if numerics.microscaling else 0
-    return BlockConfig(size=blocks.size, scaling=blocks.scaling, max_activation_exponent=exponent)
+    bits = _exponent_bits(graph) if numerics.microscaling else 0
+    return BlockConfig(size=blocks.size, scaling=blocks.scaling, exponent_bits=bits)
 
 
-def _max_activation_exponent(graph: g.Graph | None) -> int:
+def _exponent_bits(graph: g.Graph | None) -> int:
     if graph is None:
-        return MAX_EXPONENT
+        return EXPONENT_BITS
     ranges = (op for op in graph.ops.values() if isinstance(op, g.BlockRange))
-    return max([MAX_EXPONENT, *(op.max_exponent(*graph.input_formats(op)) for op in ranges)])
+    largest = (op.max_exponent(*graph.input_formats(op)) for op in ranges)
+    return max(EXPONENT_BITS, max(largest, default=0).bit_length())
 
 
 def _sum_bits(numerics: Numerics, machine: Machine, blocks: BlockConfig | None) -> tuple[int, int]:
@@ -195,7 +196,7 @@ def _optional_stages(
     if numerics.microscaling:
         stages["block_range"] = units.BlockRangeConfig(
             block=MX_BLOCK,
-            exponent_bits=_max_activation_exponent(graph).bit_length(),
+            exponent_bits=_exponent_bits(graph),
             rounding=numerics.rounding,
             **shared,
         )

@@ -16,29 +16,27 @@ class BlockConfig:
     """Each `size` inputs of an output share a `multiplier`, or an `exponent`.
 
     A multiplier is carried less one, so a scale of 0 always stands for a factor of 1. With
-    exponents, the activations' blocks may have them too, up to `max_activation_exponent`.
+    exponents, the activations' blocks may have them too, of `exponent_bits` bits.
     """
 
     size: int = 32
     scaling: str = "multiplier"
-    max_activation_exponent: int = 0
+    exponent_bits: int = 0
 
     def __post_init__(self) -> None:
         if self.size < 1 or self.size.bit_count() != 1:
             raise ValueError(f"a block's size must be a power of two, not {self.size}")
         if self.scaling not in _SCALE_BITS:
             raise ValueError(f"scaling must be multiplier or exponent, not {self.scaling!r}")
-        highest = 31 if self.scaling == "exponent" else 0
-        check_range("max_activation_exponent", self.max_activation_exponent, 0, highest)
+        check_range("exponent_bits", self.exponent_bits, 0, 5 if self.scaling == "exponent" else 0)
 
     @property
     def scale_bits(self) -> int:
         return _SCALE_BITS[self.scaling]
 
     @property
-    def exponent_bits(self) -> int:
-        """The width of an activation's exponent."""
-        return self.max_activation_exponent.bit_length()
+    def max_activation_exponent(self) -> int:
+        return (1 << self.exponent_bits) - 1
 
     @property
     def factor_bits(self) -> int:

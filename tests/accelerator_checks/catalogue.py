@@ -33,7 +33,7 @@ SETTINGS = {"array": "6x4", "lanes": 2, "block_rows": 8, "token_ranges": True, "
 SETTINGS |= {"sram_kib": 40, "dram_latency_cycles": 3}
 SETTINGS |= {"max_weight_bits": 8, "max_activation_bits": 8}
 SETTINGS |= {"token_step_bits": 12, "runtime_rotation": True}
-_MX = BlockConfig(scaling="exponent", max_activation_exponent=7)
+_MX = BlockConfig(scaling="exponent", exponent_bits=3)
 
 
 @cache

@@ -35,7 +35,7 @@ def test_random_and_corner_products(settings):
         {"bits": "mxint4", "array": "24x2", "zero_points": False, "block_rows": 3},
         {"bits": 4, "array": "3x2", "probability_passes": 2},
         # This one is wide enough for repeaters.
-        {"bits": "mxint6", "array": "2x18", "lanes": 2, "probability_passes": 2, "bus_bits": 32},
+        {"bits": "w3a4", "array": "2x17", "weight_block": 4, "block_rows": 2, "max_dot_length": 8},
     ],
     ids=lambda settings: settings["array"],
 )
