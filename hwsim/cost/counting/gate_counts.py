@@ -227,8 +227,12 @@ def array_events(a: ArrayConfig, use: ArrayUse) -> Terms:
     macs = use.macs + use.split_macs
     products, dense = a.activation_bits * a.weight_bits, 1 - use.rectified_macs / (macs or 1)
     operand_bits, sum_bits = a.activation_bits + a.weight_bits, a.accumulator_bits / a.rows
-    # A scaler spends as so many partial products of its size do, shared by its segment's MACs.
-    scaled = products + _scaler(a)[1] / PRODUCT / a.segment
+    # A segment's MACs share its scaler, which spends as partial products of that size do, and the
+    # registers through which its sum and its scale pass.
+    segment_bits, scaler = _scaler(a)
+    scaled = products + scaler / PRODUCT / a.segment
+    if a.blocks:
+        sum_bits += (segment_bits + 3 * a.blocks.scale_bits) / a.segment
     return {
         "cycle": use.cycles,
         "column_cycle": use.cycles * a.columns,
