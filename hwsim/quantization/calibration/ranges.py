@@ -30,6 +30,8 @@ EMBEDDING_SHARE = 0.25
 # These were chosen by KL on newstest2013. The strength is above one half because weights, whose
 # rounding errors are compensated, bear a poor range better than activations do.
 _STRENGTH = 0.75
+# Where rotation or blocks keep both operands' outliers in check, they share the imbalance evenly.
+_EVEN_STRENGTH = 0.5
 _STRENGTH_PER_BIT = 0.1
 _QUIETEST_SHARE = 0.4
 # A range that is chosen at run time can reach this far beyond the calibration text's peak.
@@ -194,6 +196,7 @@ def equalization(
     # A rare token can drive any neuron as far as the loudest. Above 12 bits there is room for that.
     least_share = max(1e-3, 4.0 ** (activation_bits - 17))
     size = size.clamp(min=max(least_share * float(size.max()), 1e-12))
-    strength = min(max(_STRENGTH + _STRENGTH_PER_BIT * (weight_bits - activation_bits), 0.25), 1)
+    strength = _EVEN_STRENGTH if numerics.hidden_rotation or numerics.microscaling else _STRENGTH
+    strength = min(max(strength + _STRENGTH_PER_BIT * (weight_bits - activation_bits), 0.25), 1)
     shape = size**strength / weight_size ** (1 - strength)
     return shape / shape.median()

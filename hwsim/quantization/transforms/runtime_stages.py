@@ -24,6 +24,7 @@ def add_rotations(network: n.Network, statistics: Statistics, numerics: Numerics
     """Equalize and then rotate what linear layers read."""
     changes: dict[str, dict[str, Any]] = {}
     stages: list[n.Node] = []
+    at_any_width = Numerics(hidden_rotation=numerics.hidden_rotation)
     for name in _linear_inputs(network):
         block = _block(network, name, numerics)
         if block is None:
@@ -31,7 +32,7 @@ def add_rotations(network: n.Network, statistics: Statistics, numerics: Numerics
         summary, ones = statistics[name], torch.ones(network.channels[name])
         before = ones
         if numerics.scheme == "tuned":
-            shape = equalization(network, name, summary, summary.mean, Numerics())
+            shape = equalization(network, name, summary, summary.mean, at_any_width)
             before = power_of_two_at_least(0.5**0.5 / shape)
         stages.append(n.Hadamard(f"{name}_rotate", (name,), block, before, ones))
         readers = [network.node(reader.name, n.Linear) for reader in network.readers(name)]
