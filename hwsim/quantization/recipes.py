@@ -8,7 +8,8 @@ from hwsim.models.loading import Model
 
 # Static ranges suit these. The others have outliers, in a few channels and in a few tokens.
 _WITHOUT_OUTLIERS = ("t5", "marian")
-_FAINT_ATTENTION = ("bart",)
+# These attend mostly to one token, beside which the many others' probabilities would round to 0.
+_FAINT_ATTENTION = ("bart", "llama", "qwen2", "mistral")
 # From this width on, one pass gives the probabilities all the precision that they need.
 _ONE_PASS_BITS = 12
 _TOKEN_STEP_BITS = 12
