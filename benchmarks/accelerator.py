@@ -2,7 +2,7 @@
 
     python benchmarks/accelerator.py
 
-It exits with 1 if t5-small at 8 bits misses a target.
+It exits with 1 if a target is missed. It needs only the models' configs.
 """
 
 import os
@@ -14,15 +14,18 @@ from typing import NamedTuple
 import numpy as np
 from tabulate import tabulate
 
-from hwsim import Design, Machine, generate
-from hwsim.cost.counting.workload import schedule
+from hwsim import Design, Machine, Numerics, generate
+from hwsim.cost.counting.workload import PREFILL, schedule
 from hwsim.cost.estimate import integer_cost
 from hwsim.cost.technologies.loading import load_technology
-from hwsim.ir.graph import Graph
+from hwsim.ir.graph import DECODE_STEP, Graph
+from hwsim.models.loading import model_without_weights
+from hwsim.quantization.recipes import for_model
 from hwsim.quantization.shape_only import shape_only_graph
 from hwsim.tasks.task import Decoded
 
 MODEL = "google-t5/t5-small"
+SMOLLM2, GPT2 = "HuggingFaceTB/SmolLM2-135M", "openai-community/gpt2"
 SENTENCES = 3003
 
 
@@ -62,6 +65,47 @@ TABLE = (
 NARROW_BUS, SPEEDUP = (Row(64, 1024, 128, 32, 32, 1), Row(64, 65536, 128, 32, 32, 1)), 5
 
 
+class Phase(NamedTuple):
+    """One phase of one input of so many `tokens`, and of 32 new ones."""
+
+    model: str
+    numerics: Numerics
+    machine: Machine
+    tokens: int
+    phase: str
+    at_most: float
+
+    def cycles_and_roofline(self) -> tuple[int, int]:
+        model = model_without_weights(self.model)
+        design = Design(for_model(self.numerics, model), self.machine)
+        workload = schedule([Decoded.from_lengths(self.tokens, 32)], 1, model.task)
+        graph = shape_only_graph(self.model, self.numerics)
+        activity = integer_cost(graph, design, workload, load_technology()).activities[self.phase]
+        return activity.movement.cycles, activity.roofline_cycles
+
+
+LARGE = Machine(rows=64, columns=64, sram_kib=4096, bus_bits=512)
+BLOCKS = Numerics(weight_bits=4, activation_bits=8, weight_block=32)
+PHASES = (
+    Phase(SMOLLM2, Numerics(), LARGE, 512, PREFILL, 1.6),
+    Phase(SMOLLM2, Numerics(), LARGE, 512, DECODE_STEP, 1.2),
+    *(Phase(model, BLOCKS, Machine(), 32, DECODE_STEP, 1.1) for model in (MODEL, GPT2, SMOLLM2)),
+    *(Phase(model, BLOCKS, Machine(), 512, DECODE_STEP, 1.1) for model in (GPT2, SMOLLM2)),
+)
+
+
+def phases_meet_targets() -> bool:
+    met, lines = True, []
+    for each in PHASES:
+        cycles, roofline = each.cycles_and_roofline()
+        design = Design(each.numerics, each.machine).name
+        lines.append((each.model, design, each.tokens, each.phase, cycles, cycles / roofline))
+        met &= cycles <= each.at_most * roofline
+    headers = "model", "design", "tokens", "phase", "cycles", "ratio"
+    print(tabulate(lines, headers, intfmt=",", floatfmt=".3f"))
+    return met
+
+
 def meets_targets(graph: Graph) -> bool:
     cycles = {row: row.cycles(graph) for row in TABLE}
     lines = [(*row, count, count / row.roofline_cycles) for row, count in cycles.items()]
@@ -99,7 +143,7 @@ def time_generating() -> None:
 
 if __name__ == "__main__":
     t5_small = shape_only_graph(MODEL, Design().numerics)
-    met = meets_targets(t5_small)
+    met = meets_targets(t5_small) & phases_meet_targets()
     time_costing(t5_small)
     time_generating()
     sys.exit(0 if met else 1)

@@ -6,7 +6,6 @@ from typing import Any
 
 from hwsim.design import Design
 from hwsim.design.blocks import MX_BLOCK
-from hwsim.design.limits import MAX_TOKENS
 from hwsim.design.machine import MAX_DOT_LENGTH, Machine
 from hwsim.design.numerics import Numerics, parse_width
 from hwsim.errors import InputError
@@ -30,13 +29,24 @@ ROTATION_ROUNDS, HIDDEN_ROTATION_ROUNDS = 8, 6
 EXPONENT_BITS = 3
 # The parameters of an attention of 1,024 channels, or the position biases of eight heads.
 ENOUGH_PARAMS = 1300
+# The scratchpad has room for so many keys, even if the model takes fewer.
+LEAST_CONTEXT = 1024
 # From this much SRAM on, whole models stay on the chip, and the array takes them twice as fast.
 LARGE_SRAM_KIB = 16384
 
 
+def with_dot_length(design: Design, graph: g.Graph | None) -> Design:
+    """`design`, with `max_dot_length` raised to suit the model or the context, unless it is set."""
+    longest = longest_dot_product(graph)[1] if graph else design.numerics.max_context or 0
+    if design.machine.max_dot_length or longest <= design.machine.dot_length:
+        return design
+    machine = replace(design.machine, max_dot_length=min(longest, MAX_DOT_LENGTH))
+    return replace(design, machine=machine)
+
+
 def array_config(design: Design, graph: g.Graph | None = None) -> ArrayConfig:
-    """The array for `design`. A graph must fit it, and can widen biases and exponents."""
-    numerics = design.numerics
+    """The array for `design`. A graph must fit it, and can widen sums, biases and exponents."""
+    design, numerics = with_dot_length(design, graph), design.numerics
     machine = design.machine.fitted(numerics)
     weight_bits, activation_bits = machine.max_weight_bits or 0, machine.max_activation_bits or 0
     blocks, probability_bits = _blocks(numerics, graph), numerics.probability_width(activation_bits)
@@ -169,7 +179,7 @@ def accelerator_config(design: Design, graph: g.Graph | None = None) -> Accelera
     )
     if any(isinstance(op, g.Rotary) for op in ops):
         config = with_rotary(config)
-    return with_sram(config, design, design.machine.sram_kib)
+    return with_sram(config, design, design.machine.sram_kib, graph)
 
 
 def _optional_stages(
@@ -220,7 +230,9 @@ def _accelerator_array(design: Design, graph: g.Graph | None) -> ArrayConfig:
     return replace(array, lanes=lanes, weight_lanes=weight_lanes)
 
 
-def with_sram(config: AcceleratorConfig, design: Design, sram_kib: int) -> AcceleratorConfig:
+def with_sram(
+    config: AcceleratorConfig, design: Design, sram_kib: int, graph: g.Graph | None = None
+) -> AcceleratorConfig:
     """Share the SRAM out among the memories.
 
     Each of the two for parameters gets a 24th, or up to a sixth of a small SRAM. The vectors and
@@ -228,8 +240,11 @@ def with_sram(config: AcceleratorConfig, design: Design, sram_kib: int) -> Accel
     The weight SRAM takes what is left.
     """
     c, a, total_bits = config, config.array, sram_kib * 8 * 1024
-    longest, numerics = max(design.machine.dot_length, MAX_TOKENS), design.numerics
-    # Only these two options make the vectors hold a whole row of the feed-forward layer.
+    numerics = design.numerics
+    context = max(graph.max_tokens if graph else numerics.max_context or 0, LEAST_CONTEXT)
+    longest = max(with_dot_length(design, graph).machine.dot_length, context)
+    # A token range needs a whole row of the feed-forward layer in the vectors. A rotation too is
+    # work enough for the vector engine that a prompt goes two blocks at a time.
     whole_rows = 4 if numerics.runtime_rotation else 2 if numerics.token_ranges else 1
     depths: dict[str, Any] = {}
     used_bits = 0
@@ -240,20 +255,17 @@ def with_sram(config: AcceleratorConfig, design: Design, sram_kib: int) -> Accel
         used_bits += depths[name] * word_bits
 
     for name, bits in (("requant", c.requant_params_bits), ("vector", c.vector_params_bits)):
-        share = max(total_bits // 24, min(total_bits // 6, ENOUGH_PARAMS * bits))
-        give(
-            f"{name}_params_depth",
-            share,
-            c.lanes * bits,
-            ceil_div(longest + 4 * MAX_TOKENS, c.lanes),
-        )
+        share = max(total_bits // 24, min(total_bits // 6, _params_at_once(c, graph) * bits))
+        most = ceil_div(longest + 4 * LEAST_CONTEXT, c.lanes)
+        give(f"{name}_params_depth", share, c.lanes * bits, most)
     # For each channel of the model, a row has the residual stream and what joins it in the vectors,
     # and the feed-forward layer's input and hidden row in the operands.
-    vector_bits = (2 if c.holds_as_operands(c.stored_weight_bits) else 3) * c.code_bits
+    vector_codes = 2 if c.holds_as_operands(c.stored_weight_bits) else 3
+    vector_bits = (vector_codes + (4 if numerics.token_ranges else 0)) * c.code_bits
     operand_bits = 5 * a.activation_bits
     rest = (total_bits - used_bits) * 31 // 32
     # A small SRAM must first have room for one row of scores.
-    scores = min(5 * MAX_TOKENS // 4 * c.code_bits, 7 * rest // 10)
+    scores = min(5 * context // 4 * c.code_bits, 7 * rest // 10)
     vector_share = max(rest * vector_bits // (vector_bits + operand_bits), scores)
     vectors = ceil_div((a.block_rows * whole_rows + 4) * longest, BANKS * c.lanes)
     operands = ceil_div((a.block_rows + 2) * (3 * longest // 2 + 16 * a.rows), BANKS * a.rows)
@@ -261,6 +273,18 @@ def with_sram(config: AcceleratorConfig, design: Design, sram_kib: int) -> Accel
     give("operand_depth", rest - vector_share, BANKS * a.rows * a.activation_bits, operands)
     give("weight_sram_depth", total_bits - used_bits, 8 * c.wide_bytes, total_bits)
     return replace(config, **depths)
+
+
+def _params_at_once(config: AcceleratorConfig, graph: g.Graph | None) -> int:
+    """A norm and an attention each need all their records together."""
+    if graph is None:
+        return ENOUGH_PARAMS
+    records, lanes = [ENOUGH_PARAMS], config.lanes
+    for op in graph.ops.values():
+        if isinstance(op, g.Norm | g.Context):
+            heads = op.heads if isinstance(op, g.Context) else 1
+            records.append(heads * lanes * (1 + ceil_div(graph.channels[op.name] // heads, lanes)))
+    return max(records)
 
 
 def longest_dot_product(graph: g.Graph) -> tuple[str, int]:

@@ -123,6 +123,7 @@ def make_circuit(
         raise InputError(f"there is no reset style {reset!r}: choose from {', '.join(RESETS)}")
     if checkpoint is not None:
         design = Design(checkpoint.numerics, design.machine)
+        design = sizing.with_dot_length(design, checkpoint.graph)
     return Circuit(top, design, _config(design, top, checkpoint), prefix, reset)
 
 

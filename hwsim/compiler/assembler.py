@@ -16,7 +16,8 @@ Value = int | Operand
 COUNT, SECOND_ARGUMENT, THIRD_ARGUMENT = Operand(1), Operand(2), Operand(3)
 # The first row, the size and the entries' address of the block of rows under way.
 FIRST, SIZE, ENTRIES = Operand(4), Operand(5), Operand(6)
-# The first row within the block and the size of the segment under way.
+# The first row within the block and the size of the segment under way. Between the segments of a
+# pair of blocks, they hold the sizes of the two.
 ROW, ROWS = Operand(7), THIRD_ARGUMENT
 # The rest hold a value only within one scope.
 TEMPORARIES = range(8, 1 << isa.REGISTER_BITS)
@@ -63,6 +64,11 @@ class Assembler:
     def next_address(self) -> int:
         return self.address + len(self.drafts) * self.instruction_bytes
 
+    def number_at(self, address: Value | Place) -> int:
+        """Which of the drafts is at an address."""
+        assert isinstance(address, int)
+        return (address - self.address) // self.instruction_bytes
+
     def emit(self, name: str, /, **fields: Value | Place) -> None:
         self.drafts.append(Draft(name, fields, self.label))
 
@@ -79,6 +85,10 @@ class Assembler:
         if is_new:
             self._held[key] = TEMPORARIES[len(self._held)]
         return self._held[key], is_new
+
+    def variable(self, name: str) -> Operand:
+        """A temporary that the caller writes, as often as it likes."""
+        return Operand(self._temporary(name)[0])
 
     def _scalar(self, name: str, **fields: Value) -> Operand:
         result, is_new = self._temporary(name, *fields.items())
@@ -117,23 +127,32 @@ class Assembler:
 
     @contextmanager
     def loop(
-        self, first: Operand, size: Operand, rows: Value, step: int, uneven: bool = False
+        self,
+        first: Operand,
+        size: Operand,
+        rows: Value,
+        step: int,
+        uneven: bool = False,
+        start: Value = 0,
     ) -> Iterator[None]:
-        """Run the body for each `step` of `rows`. If it is `uneven`, the body may lower `size`."""
+        """Run the body for each `step` of the `rows` from `start` on, or if none is left, once.
+
+        If it is `uneven`, the body may lower `size`.
+        """
         fields: Fields = {
             "rows": rows,
             "step": step,
             "result": first.register,
             "size": size.register,
         }
-        self.emit("loop", **fields)
+        self.emit("loop", **fields, index=start)
         opening, body = self.drafts[-1], self.next_address
         with self.scope():
             yield
         with self.scope():
             following = self.linear(first, (size if uneven else step, 1))
             self.emit("repeat", **fields, index=following, address=body)
-        drafts = self.drafts[(body - self.address) // self.instruction_bytes :]
+        drafts = self.drafts[self.number_at(body) :]
         if len(drafts) < WINDOW_INSTRUCTIONS and all(draft.name != "loop" for draft in drafts):
             # A short loop does not wait in its repeat, but once in this, which does nothing else.
             self.emit("compute")

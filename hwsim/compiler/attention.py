@@ -3,16 +3,20 @@
 The tokens of one sequence share their keys, so they go together, one head after another. A
 hypothesis has one token, whose heads go together. Either way, while one softmax runs, the array
 works on the context of the one before and on the scores of the one after.
+
+Under the causal mask, tokens read only the keys up to the last of them.
 """
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from hwsim.compiler.assembler import Fields, Place, Value
 from hwsim.compiler.buffers import Buffer
+from hwsim.compiler.caches import Cache
 from hwsim.compiler.emitter import Emitter, destination, source
 from hwsim.compiler.operations import product_fields
 from hwsim.compiler.packing import RequantParams
@@ -20,9 +24,13 @@ from hwsim.compiler.schedule import Attention
 from hwsim.compiler.segments import Rows, Segment
 from hwsim.ir import graph as g
 from hwsim.ir.formats import width_of
+from hwsim_rtl.accelerator.config import MAX_ELEMENTS
 from hwsim_rtl.arithmetic import ceil_div
 from hwsim_rtl.array import GROUPS_BITS
 from hwsim_rtl.isa import Space
+
+# A prompt's buffers are laid out anew at so many times the keys for which a whole block has room.
+_LENGTHS = (1, 4)
 
 
 def fills_operand_words(e: Emitter, attention: Attention) -> bool:
@@ -40,7 +48,7 @@ class _Heads(NamedTuple):
         """Where a head begins, and the pitch of the rows of an instruction from there."""
         buffer = self.buffer
         place = buffer.at(head * self.columns, e.a.linear(0, (segment.row, buffer.pitch)))
-        if e.kind is Rows.HYPOTHESES:
+        if e.kind.are_apart:
             return place, buffer.address(self.columns) - buffer.address(0)
         return place, buffer.pitch
 
@@ -58,7 +66,7 @@ def _move_heads(e: Emitter, attention: Attention, origin: _Heads, target: _Heads
     for head in range(attention.context.heads):
         fields = source(origin.buffer, head * origin.columns)
         fields |= destination(target.buffer, head * target.columns)
-        e.a.emit("move", **fields, columns=width, single=width % e.config.lanes != 0)
+        e.emit("move", **fields, columns=width, single=width % e.config.lanes != 0)
 
 
 @contextmanager
@@ -105,7 +113,7 @@ class _Steps:
         row_scales: list[Place],
     ) -> None:
         self.e, self.attention, self.queries, self.results = e, attention, queries, results
-        self.row_scales, self.by_heads = row_scales, e.kind is Rows.HYPOTHESES
+        self.row_scales, self.by_heads = row_scales, e.kind.are_apart
         self.keys, self.values = e.caches[attention.keys], e.caches[attention.values]
         softmax = attention.softmax
         e.load_table(
@@ -115,16 +123,23 @@ class _Steps:
         )
         self._load_params()
         self.biases = _PositionBiases(e, softmax)
-        most_heads = min(attention.context.heads, self.biases.most_heads, (1 << GROUPS_BITS) - 1)
-        self._lay_out(most_heads if self.by_heads else e.buffers.rows)
+        # The heads of a group read their keys and values together, and no others join them.
+        op = attention.context
+        self.family = op.group if op.group > 1 else op.heads
+        most_heads = min(self.family, self.biases.most_heads, (1 << GROUPS_BITS) - 1)
+        self.most_rows = min(most_heads, e.config.block_rows) if self.by_heads else e.block_rows
+        # Probabilities that are wider than the array's activations lie in two halves.
+        self.halves = ceil_div(softmax.out.bits, e.config.array.activation_bits)
 
     def _load_params(self) -> None:
         """A word for each head's scores, and after those each head's columns of the context."""
         e, scores, op = self.e, self.attention.scores, self.attention.context
         width, lanes, space = self.attention.width, e.config.lanes, Space.REQUANT_PARAMS
         by_head = RequantParams.of(scores, e.config).at(np.arange(op.heads))
-        self.score_params = e.load_params(scores.name, by_head, space, broadcast=True)
         self.head_params = ceil_div(width, lanes) * lanes
+        e.params_end.clear()
+        e.buffers.room(space, words=op.heads * (1 + self.head_params // lanes))
+        self.score_params = e.load_params(scores.name, by_head, space, broadcast=True, first=0)
         within = np.minimum(np.arange(self.head_params), width - 1)
         by_column = RequantParams.of(op, e.config).at(
             np.add.outer(width * np.arange(op.heads), within).ravel()
@@ -133,31 +148,56 @@ class _Steps:
             op.name, by_column, space, broadcast=False, first=op.heads
         )
 
-    def _lay_out(self, most_rows: int) -> None:
-        """Give scores and probabilities one or two buffers each, the latter in the upper bank."""
-        buffers, tokens = self.e.buffers, self.keys.layout.tokens
-        spaces = Space.VECTORS, Space.OPERANDS
-        sizes = [buffers.row_words(space, tokens) for space in spaces]
-        vectors, operands = (
-            buffers.room(s, words=size) for s, size in zip(spaces, sizes, strict=True)
-        )
-        fitting = len(vectors) // sizes[0], len(operands) // sizes[1]
-        self.rows = rows = min(most_rows, *fitting, self.e.config.block_rows)
+    def _lay_out(self, keys: int) -> None:
+        """Give scores and probabilities one or two buffers each, the latter in the upper bank.
+
+        Upper halves of probabilities go to the other bank, so that both are written at once.
+        """
+        buffers, spaces = self.e.buffers, (Space.VECTORS, Space.OPERANDS)
+        scores, weights = (buffers.row_words(space, keys) for space in spaces)
+        vectors = buffers.room(Space.VECTORS, words=scores)
+        operands = buffers.room(Space.OPERANDS, words=self.halves * weights)
+        fitting = len(vectors) // scores, len(operands) // (self.halves * weights)
+        rows = min(self.most_rows, *fitting)
+        if self.e.kind is Rows.PROMPT and rows >= self.e.config.array.rows:
+            # Half as many rows still keep the array busy, and then it works beside the softmax.
+            rows = min(rows, min(fitting) // 2) or 1
+        self.rows = rows
         score_count, weight_count = (min(each // rows, 2) for each in fitting)
         self.scores = [
-            buffers.lay_out(Space.VECTORS, vectors.start + n * rows * sizes[0], rows, tokens)
+            buffers.lay_out(Space.VECTORS, vectors.start + n * rows * scores, rows, keys)
             for n in range(score_count)
         ]
-        self.weights = [
-            buffers.lay_out(Space.OPERANDS, operands.stop - (n + 1) * rows * sizes[1], rows, tokens)
-            for n in range(weight_count)
-        ]
+        size = rows * weights
+        self.weights, self.upper_halves = (
+            [buffers.lay_out(Space.OPERANDS, start, rows, keys) for start in starts[:weight_count]]
+            for starts in ((operands.stop - size, operands.stop - 2 * size), operands[::size])
+        )
+
+    def _lengths(self) -> list[int]:
+        """The most keys of each layout. Early in a prompt, the same room holds more rows."""
+        e, longest = self.e, self.keys.layout.tokens
+        if e.kind is not Rows.PROMPT or not self.attention.softmax.causal:
+            return [longest]
+        vectors, operands = (
+            len(e.buffers.room(space)) // (2 * self.most_rows)
+            for space in (Space.VECTORS, Space.OPERANDS)
+        )
+        roomy = min(vectors * e.config.lanes, operands // self.halves * e.config.array.rows)
+        return [*(n * roomy for n in _LENGTHS if 0 < n * roomy < longest), longest]
 
     def write(self) -> None:
+        lengths = self._lengths()
+        for first, keys in pairwise([0, *lengths]):
+            self._lay_out(keys)
+            self._write_steps(range(first, keys) if len(lengths) > 1 else None)
+
+    def _write_steps(self, positions: range | None) -> None:
         e, heads = self.e, range(self.attention.context.heads)
         together = self.rows if self.by_heads else 1
-        steps = [heads[first : first + together] for first in heads[::together]]
-        with e.segments(most=self.rows) as segment:
+        families = (heads[first : first + self.family] for first in heads[:: self.family])
+        steps = [each[n : n + together] for each in families for n in range(0, len(each), together)]
+        with e.segments(most=self.rows, positions=positions) as segment:
             # A context follows its own softmax, or if there is a second buffer the next one.
             lag = len(self.weights) - 1
             for n in range(len(steps) + lag):
@@ -170,12 +210,26 @@ class _Steps:
     def _rows(self, segment: Segment, heads: range) -> Fields:
         return {"rows": len(heads), "heads": 1} if self.by_heads else {"rows": segment.rows}
 
+    def _matrix(self, segment: Segment, cache: Cache, heads: range) -> Fields:
+        """The keys or values of these heads, as the weights of a product."""
+        group = self.attention.context.group
+        fields = cache.as_weights(self.e.a, segment.slot(cache), heads[0] // group)
+        return fields | {"shared": 1} if self.by_heads and group > 1 else fields
+
+    def _split(self, n: int) -> Fields:
+        """Where the upper halves of the probabilities are, if they have any."""
+        if self.halves == 1:
+            return {}
+        lower, upper = (each[n % len(each)] for each in (self.weights, self.upper_halves))
+        distance = (upper.address(0) - lower.address(0)) % MAX_ELEMENTS
+        return {"split": 1, "second": upper.at()._replace(value=distance)}
+
     def _scores(self, segment: Segment, n: int, heads: range) -> None:
         e, attention = self.e, self.attention
         place, pitch = self.queries.at(e, segment, heads[0])
         e.a.emit(
             "matmul",
-            **self.keys.as_weights(e.a, segment.slot(self.keys), heads[0]),
+            **self._matrix(segment, self.keys, heads),
             **product_fields(e, attention.scores, e.graph.ops[attention.queries].out),
             **destination(self.scores[n % len(self.scores)]),
             **self._rows(segment, heads),
@@ -192,6 +246,9 @@ class _Steps:
         position: Value = 0 if self.attention.scores.cross else segment.position()
         fields = source(self.scores[n % len(self.scores)]) | self._rows(segment, heads)
         fields |= destination(self.weights[n % len(self.weights)]) | self.biases.of(heads)
+        if split := self._split(n):
+            halves = (each[n % len(each)] for each in (self.weights, self.upper_halves))
+            fields |= split | {"same_bank": self.e.buffers.share_a_bank(*halves)}
         for key in ("causal", "fraction_bits", "table_shift", "sum_bits"):
             fields[key] = getattr(op, key)
         columns, row_scales = segment.keys(self.keys), self.row_scales[n % 2]
@@ -202,7 +259,8 @@ class _Steps:
         place, pitch = self.results.at(e, segment, heads[0])
         e.a.emit(
             "matmul",
-            **self.values.as_weights(e.a, segment.slot(self.values), heads[0]),
+            **self._matrix(segment, self.values, heads),
+            **self._split(n),
             **product_fields(e, attention.context, attention.softmax.out),
             **source(self.weights[n % len(self.weights)]) | self._rows(segment, heads),
             destination=place,

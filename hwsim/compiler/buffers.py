@@ -68,9 +68,10 @@ class Needs:
     demands: set[tuple[Space, int, int]] = field(default_factory=set)
     row_scale_slots: int = 0
 
-    def block_rows(self, config: AcceleratorConfig) -> int:
+    def fitting_rows(self, config: AcceleratorConfig) -> int:
         """The most rows that fit at once. 0 means that the program does not fit."""
-        rows = config.block_rows
+        two_blocks = not config.token_range or 2 * self.row_scale_slots <= config.row_scale_slots
+        rows = config.block_rows * (2 if two_blocks else 1)
         for space, per_row, besides in self.demands:
             spare = capacity(config, space) - besides
             if spare < per_row:
@@ -140,8 +141,8 @@ class Buffers:
         self.needs.demands.add((space, bottom + top + words_per_row, words))
         return range(bottom * self.rows, max(self._capacity(space) - top * self.rows, words))
 
-    def take_row_scales(self) -> Place:
-        slot = self._row_scales.take(1)
+    def take_row_scales(self, rows: int = 1) -> Place:
+        slot = self._row_scales.take(ceil_div(rows, self._config.block_rows))
         self.needs.row_scale_slots = max(self.needs.row_scale_slots, slot.stop)
         return Place(slot.start * self._config.block_rows, ROW_SCALES, slot)
 
@@ -150,6 +151,7 @@ class Buffers:
             self._row_scales.used.remove(place.words)
 
     def share_a_bank(self, first: Buffer, second: Buffer) -> bool:
-        """Whether two buffers of the vectors do."""
+        """Whether two buffers of one memory do."""
+        depth = capacity(self._config, first.space) // BANKS
         lower, upper = sorted((first.words, second.words), key=lambda words: words.start)
-        return lower[-1] // self._config.vector_depth >= upper[0] // self._config.vector_depth
+        return lower[-1] // depth >= upper[0] // depth

@@ -1,39 +1,45 @@
 """What every operation's lowering needs: the assembler, the constants and the buffers."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
 from hwsim.compiler import packing
-from hwsim.compiler.assembler import SIZE, Assembler, Fields, Place
-from hwsim.compiler.buffers import Buffer, Buffers
+from hwsim.compiler.assembler import ENTRIES, SIZE, Assembler, Fields, Place, Value
+from hwsim.compiler.buffers import Buffer, Buffers, capacity
 from hwsim.compiler.caches import Cache
 from hwsim.compiler.memory_map import Kind, MemoryMap, Region
 from hwsim.compiler.packing import Field, RequantParams
+from hwsim.compiler.pairs import Pair
 from hwsim.compiler.schedule import Schedule
-from hwsim.compiler.segments import Rows, Segment, segments
+from hwsim.compiler.segments import Rows, Segment, segments, segments_between
 from hwsim.ir import graph as g
 from hwsim.ir.formats import Format
 from hwsim.ir.matrix import Matrix
 from hwsim_rtl.accelerator import AcceleratorConfig
 from hwsim_rtl.arithmetic import ceil_div
-from hwsim_rtl.isa import Space
+from hwsim_rtl.isa import ENTRY_BYTES, Space
 
 # Which constants get a place in the weight SRAM first.
 _CONSTANT_KINDS = {
     Rows.HYPOTHESES: Kind.DECODER_CONSTANT,
+    Rows.SEQUENCES: Kind.DECODER_CONSTANT,
     Rows.SOURCE: Kind.ENCODER_CONSTANT,
     Rows.SOURCES: Kind.ENCODER_CONSTANT,
     Rows.PROMPT: Kind.SELDOM_READ,
+    Rows.KEPT: Kind.SELDOM_READ,
 }
 
 
 @dataclass
 class Emitter:
-    """One program, whose rows are `kind`, and at most `most_rows`."""
+    """One pass, whose rows are `kind`, and at most `most_rows`.
+
+    If it is to be `reordered`, parameters take turns in their memory, so that they can load early.
+    """
 
     graph: g.Graph
     config: AcceleratorConfig
@@ -43,17 +49,50 @@ class Emitter:
     schedule: Schedule
     kind: Rows
     most_rows: int
+    reordered: bool
     buffers: Buffers
     a: Assembler
     # The tensors and the row scales that are in the scratchpad, and the units' tables.
     held: dict[str, Buffer] = field(default_factory=dict)
     row_scales: dict[str, Place] = field(default_factory=dict)
     tables: dict[Space, int] = field(default_factory=dict)
+    # The cosines and sines of the block's positions, by their table.
+    angles: dict[int, Buffer] = field(default_factory=dict)
+    # The word after the latest parameters in each of their memories.
+    params_end: dict[Space, int] = field(default_factory=dict)
 
+    @cached_property
+    def pair(self) -> Pair | None:
+        """The two blocks that the buffers hold, if they hold more than one."""
+        rows = self.config.block_rows
+        return Pair(self.a, rows) if self.buffers.rows > rows else None
+
+    @property
+    def block_rows(self) -> int:
+        """The most rows of an instruction."""
+        return min(self.buffers.rows, self.config.block_rows)
+
+    def emit(self, name: str, /, **fields: Value | Place) -> None:
+        """An instruction on all the rows in the buffers."""
+        (self.pair or self.a).emit(name, **fields)
+
+    def fetch_entries(self, row: Value = 0) -> None:
+        """Bring the sequencer a block of entries, from `row` of the buffers on."""
+        self.a.emit("fetch", address=self.a.linear(ENTRIES, (row, ENTRY_BYTES)))
+
+    @contextmanager
     def segments(
-        self, most: int | None = None, multiple: int | None = None
-    ) -> AbstractContextManager[Segment]:
-        return segments(self.a, self.kind, self.buffers.rows, most or self.buffers.rows, multiple)
+        self, most: int | None = None, multiple: int | None = None, positions: range | None = None
+    ) -> Iterator[Segment]:
+        most = most or self.block_rows
+        with (
+            segments_between(self.a, positions, most)
+            if positions
+            else segments(self.a, self.kind, self.buffers.rows, most, multiple)
+        ) as segment:
+            yield segment
+        if self.pair:
+            self.pair.forget_sizes()
 
     def constant(
         self,
@@ -101,11 +140,22 @@ class Emitter:
         return Place(words.start * self.config.lanes, space, words)
 
     def load_params(
-        self, key: Hashable, params: RequantParams, space: Space, broadcast: bool, first: int = 0
+        self,
+        key: Hashable,
+        params: RequantParams,
+        space: Space,
+        broadcast: bool,
+        first: int | None = None,
     ) -> Place:
-        """Load parameters from the word `first` on. With `broadcast`, each fills a word."""
+        """With `broadcast`, each set fills a word. A caller that gives `first` sees to the room."""
         words = params.count if broadcast else ceil_div(params.count, self.config.lanes)
-        place = self.params_at(space, range(first, first + words))
+        if first is None:
+            following = self.params_end.get(space, 0)
+            fits = following + words <= capacity(self.config, space)
+            first = following if self.reordered and fits else 0
+        self.buffers.room(space, words=words)
+        place = Place(first * self.config.lanes, space, range(first, first + words))
+        self.params_end[space] = place.words.stop
         _, load = self.table(key, "scales", params.in_rows(params.count))
         self.a.emit("load", **load, destination=place, space=space, broadcast=broadcast)
         return place

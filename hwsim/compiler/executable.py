@@ -11,8 +11,8 @@ from hwsim.compiler.buffers import Needs
 from hwsim.compiler.execution import Step, follow
 from hwsim.compiler.linking import Program
 from hwsim.compiler.memory_map import MemoryMap
-from hwsim.compiler.programs import Capacity, Pass, ProgramWriter
-from hwsim.compiler.segments import Entry, Rows
+from hwsim.compiler.programs import Capacity, ProgramWriter
+from hwsim.compiler.segments import Entry
 from hwsim.design import Design
 from hwsim.design.limits import check_batch, check_beam
 from hwsim.errors import InputError
@@ -20,7 +20,6 @@ from hwsim.ir import graph as g
 from hwsim.ir.generation import MAX_STEPS
 from hwsim_rtl import isa
 from hwsim_rtl.accelerator import AcceleratorConfig, axi
-from hwsim_rtl.arithmetic import ceil_div
 from hwsim_rtl.units.argmax import TOKEN_BITS
 
 _SRAM_KIB = range(1, (1 << 20) + 1)
@@ -32,6 +31,7 @@ class Executable:
 
     config: AcceleratorConfig
     capacity: Capacity
+    # The logits of a row: one for each token, or for each of a classifier's labels.
     vocabulary: int
     # The rows that go through a stage together, in each program that has stages.
     block_rows: dict[str, int]
@@ -42,9 +42,27 @@ class Executable:
         """Where the host finds `entries`, `argmax_out` or `logits`."""
         return self.memory.regions[host_region].address
 
+    @property
+    def scored_tokens(self) -> int:
+        """The most tokens that a language model's `score` takes at once."""
+        return min(self.config.block_rows, self.capacity.prompt_tokens)
+
+    @property
+    def addressable(self) -> bool:
+        """Whether the accelerator's addresses reach all of it. If not, it can only be counted."""
+        return self.memory.memory_bytes <= 1 << axi.ADDRESS_BITS
+
+    def check_addressable(self) -> None:
+        if not self.addressable:
+            raise InputError(
+                f"the model and its caches need {self.memory.memory_bytes / 2**30:.1f} GiB, and "
+                "the accelerator addresses 4: lower the batch, the beam, max_context or the width"
+            )
+
     @cached_property
     def code(self) -> bytes:
         """The encoded programs, with which the image begins."""
+        self.check_addressable()
         size = self.config.instruction_bytes
         instructions = (each for program in self.programs.values() for each in program.instructions)
         return b"".join(isa.encode(i.name, i.fields).to_bytes(size, "little") for i in instructions)
@@ -58,8 +76,8 @@ class Executable:
 
     def image(self) -> bytearray:
         """The programs and the constants. The rest of the memory may start as anything."""
-        image = bytearray(self.memory.image_bytes)
-        image[: len(self.code)] = self.code
+        code, image = self.code, bytearray(self.memory.image_bytes)
+        image[: len(code)] = code
         for region in self.memory.regions.values():
             if region.content:
                 image[region.image_offset : region.image_offset + region.size] = region.content()
@@ -67,6 +85,7 @@ class Executable:
 
     def listing(self) -> str:
         """The programs, as the disassembler reads them back."""
+        self.check_addressable()
         lines = []
         for program in self.programs.values():
             lines.append(f"{program.name}:")
@@ -92,56 +111,53 @@ def compile_graph(
     prefill: bool = False,
     config: AcceleratorConfig | None = None,
 ) -> Executable:
-    """Programs for `batch` sentences of up to `beam` hypotheses and `steps` output tokens each.
+    """Programs for `batch` inputs at a time, on the hardware that fits the graph by default.
 
-    By default there is room for the model's longest source, on the hardware that fits the graph.
-    With `prefill` there is a program that decodes up to `steps` tokens of one hypothesis at once.
+    There is room for inputs of `source_tokens`, or else for the longest that the model takes. A
+    translation has up to `beam` hypotheses of `steps` tokens each, and with `prefill` there is a
+    program that decodes those of one hypothesis at once.
     """
     check_batch(batch)
     check_beam(beam)
     config = config or sizing.accelerator_config(design, graph)
     tokens = source_tokens or graph.max_tokens
     _check_constants(graph, config)
-    if (vocabulary := graph.channels[g.LOGITS]) > 1 << TOKEN_BITS:
+    tables = (len(op.table) for op in graph.ops.values() if isinstance(op, g.Gather))
+    if (vocabulary := max(graph.channels[g.LOGITS], *tables)) > 1 << TOKEN_BITS:
         raise InputError(
             f"the model has {vocabulary:,} tokens, and the accelerator's argmax tells "
             f"{1 << TOKEN_BITS:,} apart: use a smaller vocabulary"
         )
+    if beam > 1 and not {g.ENCODE, g.DECODE_STEP} <= graph.entry_points.keys():
+        raise InputError("only translation has a beam search: leave the beam at 1")
+    if g.ENCODE not in graph.entry_points:
+        steps, prefill = tokens, True
     steps = min(steps, tokens)
     capacity = Capacity(batch, batch * beam, tokens, steps, steps if prefill else 0)
 
     # A first writing only measures what a row needs. From that follow the rows of a block.
     trial = ProgramWriter(graph, config, capacity, banned)
     needs = {name: trial.measure(name) for name in trial.passes}
-    if not all(each.block_rows(config) for each in needs.values()):
-        raise InputError(_too_small(design, config, needs.values()))
+    if not all(each.fitting_rows(config) for each in needs.values()):
+        raise InputError(_too_small(design, graph, config, needs.values()))
     if any(each.row_scale_slots > config.row_scale_slots for each in needs.values()):
         raise InputError("the graph keeps more token ranges alive than the accelerator can hold")
     writer = ProgramWriter(graph, config, capacity, banned)
     block_rows = {
-        name: _block_rows(each, needs[name].block_rows(config))
-        for name, each in writer.passes.items()
+        name: each.block_rows(config, needs[name]) for name, each in writer.passes.items()
     }
-    programs, memory = writer.write(block_rows), writer.memory
-    if memory.memory_bytes > 1 << axi.ADDRESS_BITS:
-        raise InputError(
-            f"the model and its caches need {memory.memory_bytes / 2**30:.1f} GiB, and the "
-            "accelerator addresses 4: lower the batch, the beam or the width"
-        )
-    return Executable(config, capacity, vocabulary, block_rows, programs, memory)
+    programs = writer.write(block_rows)
+    return Executable(
+        config, capacity, graph.channels[g.LOGITS], block_rows, programs, writer.memory
+    )
 
 
-def _block_rows(each: Pass, fitting: int) -> int:
-    """A full batch of hypotheses is cut into equal blocks, so that none leaves the array idle."""
-    if each.kind is Rows.HYPOTHESES:
-        return ceil_div(each.most_rows, ceil_div(each.most_rows, fitting))
-    return min(each.most_rows, fitting)
-
-
-def _too_small(design: Design, config: AcceleratorConfig, needs: Iterable[Needs]) -> str:
+def _too_small(
+    design: Design, graph: g.Graph, config: AcceleratorConfig, needs: Iterable[Needs]
+) -> str:
     def fits(sram_kib: int) -> bool:
-        larger = sizing.with_sram(config, design, sram_kib)
-        return all(each.block_rows(larger) for each in needs)
+        larger = sizing.with_sram(config, design, sram_kib, graph)
+        return all(each.fitting_rows(larger) for each in needs)
 
     least = _SRAM_KIB.start + bisect_left(_SRAM_KIB, True, key=fits)
     if least not in _SRAM_KIB:
@@ -164,10 +180,17 @@ def _check_constants(graph: g.Graph, config: AcceleratorConfig) -> None:
                 fits = sizes == (1 << softmax.index_bits, softmax.reciprocal_bits)
             case g.Activation():
                 fits = len(op.table) - 1 <= 1 << config.activation.index_bits
+                fits &= op.height is None or bool(config.activation.height_bits)
             case g.TokenRange():
                 fits = bool(config.token_range) and op.reciprocal_bits == softmax.reciprocal_bits
             case g.Hadamard():
                 fits = config.hadamard is not None and op.block <= 1 << config.hadamard.max_rounds
+            case g.Rotary():
+                fits = config.rotary is not None
+            case g.BlockRange():
+                fits = config.block_range is not None and op.block == config.block_range.block
+            case g.First():
+                fits = True
             case g.Gather() | g.Rescale() | g.Product() | g.Append() | g.Add() | g.Multiply():
                 fits = op.name == g.LOGITS or op.out.bits + (not op.out.signed) <= code_bits
             case _:

@@ -14,6 +14,7 @@ from hwsim_rtl.accelerator.config import BANKS, WINDOW_INSTRUCTIONS, Accelerator
 from hwsim_rtl.isa import Engine, Space
 
 _TABLES = {"softmax": Space.EXPONENTIALS, "activate": Space.SEGMENTS}
+_ALSO_WRITTEN = {("range", "row_scales"), ("softmax", "row_scales"), ("softmax", "second")}
 _IN_SRAM = {"address": "from_sram", "target": "to_sram"}
 
 
@@ -57,26 +58,36 @@ def _resolved(draft: Draft) -> dict[str, Value]:
     return fields
 
 
-class _Access(NamedTuple):
+class Port(NamedTuple):
+    """The read ports or the write ports of a memory's banks."""
+
+    memory: Hashable
+    writes: bool
+
+
+class Access(NamedTuple):
     memory: Hashable
     words: range
     writes: bool
 
 
-def _accesses(draft: Draft, config: AcceleratorConfig) -> Iterator[_Access]:
+def accesses(draft: Draft, config: AcceleratorConfig) -> Iterator[Access]:
     """All that an instruction may touch. A bank's port counts as a word that its user writes."""
     if draft.name in _TABLES:
-        yield _Access(_TABLES[draft.name], range(1), writes=False)
+        yield Access(_TABLES[draft.name], range(1), writes=False)
+    if draft.fields.get("track_peaks") or draft.fields.get("known_peaks"):
+        yield Access("peaks", range(1), writes=draft.name != "range")
+    if draft.name in ("logits", "argmax"):
+        yield Access("winners", range(1), writes=True)
     depths: dict[Hashable, int] = {
         Space.VECTORS: config.vector_depth,
         Space.OPERANDS: config.operand_depth,
     }
     for key, place in draft.fields.items():
-        if not isinstance(place, Place):
+        # No program writes a constant.
+        if not isinstance(place, Place) or getattr(place.memory, "content", None):
             continue
-        writes = key in ("destination", "target") or (
-            key == "row_scales" and draft.name != "matmul"
-        )
+        writes = key in ("destination", "target") or (draft.name, key) in _ALSO_WRITTEN
         memory, spans = place.memory, [place.words]
         if memory is Space.LOGITS:
             memory, offsets = (
@@ -85,13 +96,13 @@ def _accesses(draft: Draft, config: AcceleratorConfig) -> Iterator[_Access]:
             )
             spans = [range(place.words.start + at, place.words.stop + at) for at in offsets]
         for words in spans:
-            yield _Access(memory, words, writes)
+            yield Access(memory, words, writes)
             if memory in depths:
                 banks = range(words[0] // depths[memory], words[-1] // depths[memory] + 1)
-                yield _Access((memory, "write port" if writes else "read port"), banks, writes=True)
+                yield Access(Port(memory, writes), banks, writes=True)
 
 
-def _collide(earlier: Sequence[_Access], later: Sequence[_Access]) -> bool:
+def collide(earlier: Sequence[Access], later: Sequence[Access]) -> bool:
     return any(
         (a.writes or b.writes)
         and a.memory == b.memory
@@ -109,26 +120,24 @@ def _waits(a: Assembler, config: AcceleratorConfig) -> Iterator[Engine]:
     first instruction of each turn that needs an engine. A turn's time then does not depend on what
     came before, and the cycle model can add turns up.
     """
-    accesses = [list(_accesses(draft, config)) for draft in a.drafts]
+    touches = [list(accesses(draft, config)) for draft in a.drafts]
     engines = [isa.OPCODES[draft.name].engines for draft in a.drafts]
-    under_way: dict[Engine, list[_Access]] = {}
+    under_way: dict[Engine, list[Access]] = {}
     barriers: dict[int, Engine] = defaultdict(lambda: Engine(0))
     for n, draft in enumerate(a.drafts):
-        wait, touched = barriers[n], accesses[n]
+        wait, touched = barriers[n], touches[n]
         if draft.name == "loop":
-            end = draft.fields["address"]
-            assert isinstance(end, int)
-            body = range(n + 1, (end - a.address) // a.instruction_bytes + 1)
+            body = range(n + 1, a.number_at(draft.fields["address"]) + 1)
             refills = Engine.STREAM if len(body) > WINDOW_INSTRUCTIONS else Engine(0)
             wait = reduce(or_, (engines[each] for each in body), refills)
-            touched = [access for each in body for access in accesses[each]]
+            touched = [access for each in body for access in touches[each]]
             barriers[body[-1]] = wait
             if a.drafts[body[-1]].name != "repeat":
                 barriers[next(each for each in body if engines[each])] = wait
         for engine, earlier in list(under_way.items()):
-            if engine not in wait | engines[n] and _collide(earlier, touched):
+            if engine not in wait | engines[n] and collide(earlier, touched):
                 wait |= engine
             if engine in wait | engines[n]:
                 del under_way[engine]
-        under_way |= dict.fromkeys(engines[n], accesses[n])
+        under_way |= dict.fromkeys(engines[n], touches[n])
         yield wait

@@ -2,13 +2,17 @@
 
 import math
 
+import numpy as np
+
 from hwsim.compiler.assembler import FIRST, SIZE, Fields, Place, Value
 from hwsim.compiler.buffers import Buffer
 from hwsim.compiler.emitter import Emitter, destination, out_fields, source
 from hwsim.compiler.memory_map import Kind
 from hwsim.compiler.packing import RequantParams, matrix_fields
+from hwsim.compiler.segments import SECOND_TEXT, Segment
 from hwsim.ir import graph as g
 from hwsim.ir.formats import LOGIT_BITS, Format
+from hwsim.ir.ops.rotary import ANGLE_FORMAT
 from hwsim_rtl.accelerator.config import BANKS, MAX_ELEMENTS
 from hwsim_rtl.arithmetic import ceil_div
 from hwsim_rtl.isa import Space
@@ -29,7 +33,7 @@ def gather(e: Emitter, op: g.Gather, out: Buffer) -> None:
     table, load = e.table(op.name, "scales", params.in_rows(group), Kind.SELDOM_READ)
     loaded = e.params_at(Space.VECTOR_PARAMS, range(group))
     with e.segments(most=1) as segment:
-        index = segment.entry("token") if op.inputs == (g.TOKENS,) else segment.position()
+        index = _index(e, op, segment)
         with a.scope():
             codes = _read_entry(e, op, index)
         own: Value = 0
@@ -51,6 +55,23 @@ def gather(e: Emitter, op: g.Gather, out: Buffer) -> None:
             space=out.space,
             **out_fields(op.out),
         )
+    if e.pair and op.inputs != (g.POSITIONS,):
+        e.fetch_entries()
+
+
+def _index(e: Emitter, op: g.Gather, segment: Segment) -> Value:
+    """The row of the table that a token wants."""
+    if op.inputs == (g.POSITIONS,):
+        return segment.position()
+    if e.pair:
+        # The sequencer holds the entries of only one block.
+        with e.a.scope():
+            e.fetch_entries(segment.row)
+    word = segment.entry("token")
+    if g.SEGMENTS not in e.schedule.entry_point.inputs:
+        return word
+    is_second = e.a.quotient(word, SECOND_TEXT)
+    return is_second if op.inputs == (g.SEGMENTS,) else e.a.linear(word, (is_second, -SECOND_TEXT))
 
 
 def _read_entry(e: Emitter, op: g.Gather, index: Value) -> Place:
@@ -124,7 +145,9 @@ def _multiply_piece(e: Emitter, op: g.Linear, out: Buffer, piece: range, params:
     fields |= product_fields(e, op, e.graph.ops[x].out)
     if x in e.row_scales:
         fields |= {"row_scaled": 1, "row_scales": e.row_scales[x]}
-    e.a.emit(
+    if e.graph.results[x].block:
+        fields["exponents"] = 1
+    e.emit(
         "matmul",
         **fields,
         address=Place(piece.start // c.array.columns * stride, matrix),
@@ -169,7 +192,8 @@ def logits(e: Emitter, op: g.Linear) -> None:
 
 def _row_fields(e: Emitter, op: g.Op, out: Buffer, columns: range) -> Fields:
     """What the row-by-row instructions share, for some of the columns."""
-    (x, *others), formats = (e.held[name] for name in op.inputs), e.graph.input_formats(op)
+    x, *others = (e.held[name] for name in e.schedule.row_inputs(op))
+    formats = e.graph.input_formats(op)
     fields = {**source(x, columns.start), **destination(out, columns.start)}
     fields |= {"columns": len(columns), "zero": formats[0].zero, **out_fields(op.out)}
     for y in others:
@@ -179,41 +203,82 @@ def _row_fields(e: Emitter, op: g.Op, out: Buffer, columns: range) -> Fields:
     return fields
 
 
-def scaled(e: Emitter, name: str, op: g.Op, out: Buffer, columns: range, **fields: Value) -> None:
-    """An instruction that ends in each column's own parameters."""
-    for piece, params in e.pieces(op, columns, e.config.lanes):
-        e.a.emit(name, **_row_fields(e, op, out, piece), **params, **fields)
+def scaled(
+    e: Emitter,
+    name: str,
+    op: g.Op,
+    out: Buffer,
+    columns: range,
+    multiple: int = 1,
+    **fields: Value | Place,
+) -> None:
+    """An instruction that ends in each column's own parameters. It may be cut at any `multiple`."""
+    for piece, params in e.pieces(op, columns, math.lcm(multiple, e.config.lanes)):
+        if _tracks_peaks(e, op):
+            fields |= {"track_peaks": 1, "merge_peaks": piece.start > 0}
+        e.emit(name, **_row_fields(e, op, out, piece), **params, **fields)
+
+
+def _tracks_peaks(e: Emitter, op: g.Op) -> bool:
+    """Whether it saves the token range that follows it a pass. One block's peaks can be kept."""
+    readers = e.schedule.readers[op.name]
+    can_track = isinstance(op, g.Rescale | g.Multiply | g.Activation | g.Norm | g.Hadamard)
+    return can_track and not e.pair and list(map(type, readers)) == [g.TokenRange]
 
 
 def activation(e: Emitter, op: g.Activation, out: Buffer, columns: range) -> None:
     bits = e.config.activation.knot_bits
     knots = [(op.table[None, :-1], bits), (op.table[None, 1:], bits)]
     e.load_table(Space.SEGMENTS, op.table, knots)
-    scaled(
-        e, "activate", op, out, columns, segments=len(op.table) - 1, table_shift=op.segment_shift
-    )
+    fields: Fields = {"segments": len(op.table) - 1, "table_shift": op.segment_shift}
+    if op.height is not None:
+        fields |= {"odd": 1, "height": op.height}
+    scaled(e, "activate", op, out, columns, 1, **fields)
 
 
 def add(e: Emitter, op: g.Add, out: Buffer, columns: range) -> None:
     shifts = {"left_shift": op.left_shift, "right_shift": op.right_shift, "shift": op.shift}
-    e.a.emit("add", **_row_fields(e, op, out, columns), **shifts)
+    e.emit("add", **_row_fields(e, op, out, columns), **shifts)
 
 
 def norm(e: Emitter, op: g.Norm, out: Buffer, columns: range) -> None:
-    [(_, params)] = e.pieces(op, columns, len(columns))
     fields = {"centered": op.centred, "epsilon": op.epsilon, "factor": mean_factor(len(columns))}
-    e.a.emit("norm", **_row_fields(e, op, out, columns), **params, **fields)
+    scaled(e, "norm", op, out, columns, len(columns), **fields)
 
 
 def token_range(e: Emitter, op: g.TokenRange, out: Buffer, columns: range) -> None:
-    e.row_scales[op.name] = e.buffers.take_row_scales()
+    e.row_scales[op.name] = e.buffers.take_row_scales(e.buffers.rows)
     fields = _row_fields(e, op, out, columns)
     del fields["zero"]
     fields |= {"factor": op.multiplier, "shift": op.shift, "code_shift": op.code_shift}
-    e.a.emit("range", **fields, row_scales=e.row_scales[op.name])
+    fields["known_peaks"] = _tracks_peaks(e, e.graph.ops[op.inputs[0]])
+    e.emit("range", **fields, step_bits=op.step_bits, row_scales=e.row_scales[op.name])
+
+
+def block_range(e: Emitter, op: g.BlockRange, out: Buffer, columns: range) -> None:
+    fields = _row_fields(e, op, out, columns)
+    del fields["zero"]
+    e.emit("block_range", **fields, max_exponent=e.graph.results[op.name].max_exponent)
 
 
 def hadamard(e: Emitter, op: g.Hadamard, out: Buffer, columns: range) -> None:
-    for piece, params in e.pieces(op, columns, max(op.block, e.config.lanes)):
-        fields = _row_fields(e, op, out, piece)
-        e.a.emit("rotate", **fields, **params, rounds=op.block.bit_length() - 1)
+    scaled(e, "rotate", op, out, columns, op.block, rounds=op.block.bit_length() - 1)
+
+
+def rotary(e: Emitter, op: g.Rotary, out: Buffer, columns: range) -> None:
+    angles = e.angles[id(op.table)]
+    scaled(e, "rotary", op, out, columns, angles.pitch, angles=angles.at(), period=angles.pitch)
+
+
+def load_angles(e: Emitter, op: g.Rotary) -> Buffer:
+    """The table's rows for the block's positions, each repeated until it ends on a whole beat."""
+    a, width = e.a, op.table.shape[1]
+    period = math.lcm(width, e.config.lanes)
+    repeated = [(np.tile(op.table, period // width), ANGLE_FORMAT.bits)]
+    table, load = e.table((id(op.table), "angles"), "angles", repeated, Kind.SELDOM_READ)
+    angles = e.buffers.take(Space.VECTORS, period)
+    with e.segments() as segment:
+        address = a.linear(0, (segment.position(), table.size // len(op.table)))
+        load |= {"address": Place(address, table), "rows": segment.rows, "pitch": period}
+        a.emit("load", **load, destination=angles.at(0, a.linear(0, (segment.row, period))))
+    return angles

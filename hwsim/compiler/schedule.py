@@ -1,13 +1,14 @@
 """Cuts an entry point into stages, each of which can run on one block of rows after another."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from hwsim.ir import graph as g
 
 # Operations that run together, on one piece of their columns after another.
 Chain = tuple[g.Op, ...]
+_LONGEST_CHAIN = 6
 
 
 @dataclass(frozen=True)
@@ -46,16 +47,27 @@ def attentions(graph: g.Graph) -> dict[str, Attention]:
     return found
 
 
+def layers_and_head(entry_point: g.EntryPoint[g.Op]) -> tuple[g.EntryPoint[g.Op], ...]:
+    """A decoder cut after its last residual addition. Only the second part makes logits."""
+    ops = entry_point.ops
+    cut = 1 + max(n for n, op in enumerate(ops) if isinstance(op, g.Add))
+    layers = replace(entry_point, ops=ops[:cut], output=ops[cut - 1].name)
+    return layers, entry_point.with_ops(ops[cut:])
+
+
 @dataclass(frozen=True)
 class Schedule:
+    """`kept` is the result, if any, that waits in memory from one entry point to another."""
+
     entry_point: g.EntryPoint[g.Op]
     attentions: dict[str, Attention]
+    kept: str | None = None
 
     def row_inputs(self, op: g.Op) -> tuple[str, ...]:
         """The results of which `op` reads only the rows that it is making."""
         if isinstance(op, g.Context):
             return (self.attentions[op.name].queries,)
-        return () if isinstance(op, g.Gather) else op.inputs
+        return tuple(name for name in op.inputs if name not in g.MODEL_INPUTS)
 
     @cached_property
     def ops(self) -> list[g.Op]:
@@ -103,13 +115,13 @@ class Schedule:
         stages: list[list[Chain]] = [[] for _ in range(max(self.stage_of.values()) + 1)]
         position = 0
         while position < len(self.ops):
-            chain = self._chain(self.ops[position : position + 4])
+            chain = self._chain(self.ops[position : position + _LONGEST_CHAIN])
             stages[self.stage_of[chain[0].name]].append(chain)
             position += len(chain)
         return stages
 
     def _chain(self, ops: list[g.Op]) -> Chain:
-        """A product with its table activation and any gate, or else the first operation alone."""
+        """A product with what follows it column by column, or else the first operation alone."""
 
         def feeds(op: g.Op, reader: g.Op) -> bool:
             return self.readers[op.name] == [reader]
@@ -121,10 +133,18 @@ class Schedule:
                 g.Linear() as gate,
                 g.Multiply() as both,
             ] if feeds(up, act) and feeds(act, both) and feeds(gate, both):
-                return up, act, gate, both
+                length = 4
             case [g.Linear() as up, g.Activation() as act, *_] if feeds(up, act):
-                return up, act
-        return (ops[0],)
+                length = 2
+            case [g.Linear(), *_]:
+                length = 1
+            case _:
+                return (ops[0],)
+        for op in ops[length:]:
+            if not (isinstance(op, g.Hadamard | g.BlockRange) and feeds(ops[length - 1], op)):
+                break
+            length += 1
+        return tuple(ops[:length])
 
     def scratch_key(self, name: str, last_reader: str) -> tuple[object, ...]:
         """What waits in memory only for the next stage shares its room with every second stage."""

@@ -1,11 +1,21 @@
 """Writes an entry point: a loop over blocks of rows for each stage."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import assert_never
 
 from hwsim.compiler import attention, operations, packing
-from hwsim.compiler.assembler import COUNT, ENTRIES, FIRST, SIZE, Fields, Place
+from hwsim.compiler.assembler import (
+    COUNT,
+    ENTRIES,
+    FIRST,
+    SECOND_ARGUMENT,
+    SIZE,
+    Fields,
+    Place,
+    Value,
+)
 from hwsim.compiler.buffers import Buffer
 from hwsim.compiler.emitter import Emitter, destination, source
 from hwsim.compiler.memory_map import Kind
@@ -19,7 +29,7 @@ from hwsim_rtl.isa import ENTRY_BYTES, Space
 # A chain is cut into at least this many pieces, so that its products hide its activations.
 _CHAIN_PIECES = 4
 # These read an element before they write it, so their result can take their input's place.
-_IN_PLACE = g.Rescale | g.Add | g.Multiply | g.Activation | g.Norm
+_IN_PLACE = g.Rescale | g.Add | g.Multiply | g.Activation | g.Norm | g.Hadamard | g.Rotary | g.First
 
 
 def write_entry_point(e: Emitter) -> None:
@@ -27,7 +37,10 @@ def write_entry_point(e: Emitter) -> None:
         e.tables.clear()
         e.a.label = chains[0][0].name
         with e.a.loop(FIRST, SIZE, COUNT, e.buffers.rows):
-            if e.kind is not Rows.SOURCE or any(g.TOKENS in chain[0].inputs for chain in chains):
+            reads_tokens = any(isinstance(chain[0], g.Gather) for chain in chains)
+            if e.kind is Rows.KEPT:
+                _load_kept(e)
+            elif reads_tokens or e.kind is not Rows.SOURCE:
                 _fetch_entries(e)
             _Stage(e, number).write(chains)
 
@@ -41,7 +54,49 @@ def _fetch_entries(e: Emitter) -> None:
         index=FIRST,
         factor=ENTRY_BYTES,
     )
-    e.a.emit("fetch", address=ENTRIES)
+    e.fetch_entries()
+
+
+def _packed_rows(e: Emitter, name: str) -> tuple[int, Fields]:
+    """The bytes of a result's row in memory, and the fields that store or load such rows."""
+    c, columns = e.config, e.graph.channels[name]
+    bits = min(width for width in c.store_widths if width >= e.graph.ops[name].out.bits)
+    stride = packing.row_bytes(columns, bits, c)
+    return stride, {"columns": columns, "bits": bits, "stride": stride}
+
+
+def _kept_place(e: Emitter, name: str, rows: int, *first: Value) -> tuple[Place, Fields]:
+    """Where the row `sum(first)` of a kept result is, of at least so many `rows`."""
+    stride, fields = _packed_rows(e, name)
+    region = e.memory.region("kept", f"{name}/kept", rows * stride, Kind.SELDOM_READ)
+    return Place(e.a.linear(0, *((each, stride) for each in first)), region), fields
+
+
+def _keep(e: Emitter, name: str) -> None:
+    """Store all rows of a prompt, or of each other sequence the first, in its slot."""
+    a, buffer = e.a, e.held[name]
+    rows = {**source(buffer), "space": buffer.space}
+    if e.kind is Rows.PROMPT:
+        with a.scope():
+            target, fields = _kept_place(e, name, e.most_rows, FIRST)
+            e.emit("store", **rows | fields, target=target)
+        return
+    with e.segments() as segment:
+        slots = ceil_div(e.most_rows, next(iter(e.caches.values())).layout.tokens)
+        target, fields = _kept_place(e, name, slots, segment.slot())
+        fields["rows"] = a.linear(1, (a.minimum(segment.position(), 1), -1))
+        fields["source"] = buffer.at(0, a.linear(0, (segment.row, buffer.pitch)))
+        a.emit("store", **rows | fields, target=target)
+
+
+def _load_kept(e: Emitter) -> None:
+    name = e.schedule.kept
+    assert name
+    e.held[name] = buffer = e.buffers.take(Space.VECTORS, e.graph.channels[name])
+    with e.a.scope():
+        address, fields = _kept_place(e, name, e.most_rows, SECOND_ARGUMENT, FIRST)
+        fields |= {"rows": SIZE, "signed": e.graph.ops[name].out.signed}
+        e.a.emit("load", **destination(buffer), **fields, address=address)
 
 
 class _Stage:
@@ -52,12 +107,14 @@ class _Stage:
 
     def __init__(self, e: Emitter, number: int) -> None:
         self.e, self.number, self.schedule = e, number, e.schedule
-        self.absent = set(e.held)
+        self.absent = set(e.held) if number else set()
         # Stores wait until a product has been issued, and then run beside it.
         self.stores: list[Callable[[], None]] = []
 
     def write(self, chains: list[Chain]) -> None:
         e = self.e
+        turning = {id(op.table): op for op, *_ in chains if isinstance(op, g.Rotary)}
+        e.angles = {key: operations.load_angles(e, op) for key, op in turning.items()}
         for chain in chains:
             first, last = chain[0], chain[-1]
             if isinstance(first, g.Context):
@@ -73,12 +130,19 @@ class _Stage:
             dying = [name for name in inputs if self.schedule.readers[name][-1] in chain]
             with e.a.scope():
                 self._compute(chain, dying)
-            if isinstance(first, g.Linear):
+            # Their loops would keep one block of a pair from going on to the next product.
+            if isinstance(first, g.Linear) and not (e.pair and self._is_cached(first)):
                 self._store()
             for name in dying:
                 self._release(name)
+            if isinstance(first, g.Rotary) and first in turning.values():
+                e.buffers.free(e.angles.pop(id(first.table)))
             self._plan_stores(last.name)
         self._store()
+
+    def _is_cached(self, op: g.Op) -> bool:
+        """Whether it makes keys or values, which may be turned first."""
+        return any(each.name in self.e.caches for each in (op, *self.schedule.readers[op.name]))
 
     def _compute(self, chain: Chain, dying: list[str]) -> None:
         e, last = self.e, chain[-1]
@@ -131,6 +195,8 @@ class _Stage:
             self.stores.append(partial(self._spill, name, "store"))
         if name in self.e.caches:
             self.stores.append(partial(self._append, name))
+        if name == self.schedule.kept:
+            self.stores.append(partial(_keep, self.e, name))
 
     def _store(self) -> None:
         while self.stores:
@@ -149,22 +215,20 @@ class _Stage:
 
     def _spill(self, name: str, direction: str) -> None:
         """Store a block of a result for a later stage, or load it, unless it is the only block."""
-        e, c = self.e, self.e.config
+        e = self.e
         if e.most_rows <= e.buffers.rows:
             return
         label, e.a.label = e.a.label, name
-        out, columns, buffer = e.graph.ops[name].out, e.graph.channels[name], e.held[name]
-        bits = min(width for width in c.store_widths if width >= out.bits)
-        stride = packing.row_bytes(columns, bits, c)
+        out, buffer = e.graph.ops[name].out, e.held[name]
+        stride, fields = _packed_rows(e, name)
         key = "spill", *self.schedule.scratch_key(name, self.schedule.readers[name][-1].name)
         region = e.memory.region(key, f"{name}/spill", e.most_rows * stride, Kind.SCRATCH)
         with e.a.scope():
             # No rows, if the block has them all.
-            rows = e.a.minimum(
+            fields["rows"] = e.a.minimum(
                 SIZE, e.a.linear(0, (COUNT, e.buffers.rows), (SIZE, -e.buffers.rows))
             )
             place = Place(e.a.linear(0, (FIRST, stride)), region)
-            fields: Fields = {"rows": rows, "columns": columns, "bits": bits, "stride": stride}
             if direction == "store":
                 e.a.emit("store", **source(buffer) | fields, space=buffer.space, target=place)
             else:
@@ -173,8 +237,14 @@ class _Stage:
 
 
 def _lower_in_pieces(e: Emitter, chain: Chain, columns: int) -> None:
-    """Only the chain's last result is ever whole. Successive pieces take turns in two buffers."""
-    buffers, strip = e.buffers, e.config.array.columns
+    """Only the chain's last result is ever whole. Successive pieces take turns in two buffers.
+
+    If that result is in the vectors, the vector engine writes only there, and the array only at the
+    other end, so that they need not share a bank's port.
+    """
+    buffers, out = e.buffers, e.held[chain[-1].name]
+    blocks = (op.block for op in chain if isinstance(op, g.Hadamard | g.BlockRange))
+    strip = math.lcm(e.config.array.columns, *blocks)
     products = [op.name for op in chain if isinstance(op, g.Linear)]
     count, strip_words = 2 * len(products), buffers.row_words(Space.VECTORS, strip)
     room = buffers.room(Space.VECTORS, count * strip_words)
@@ -182,6 +252,9 @@ def _lower_in_pieces(e: Emitter, chain: Chain, columns: int) -> None:
     size = strip * min(
         share // buffers.rows // strip_words, ceil_div(columns, _CHAIN_PIECES * strip)
     )
+    if out.space is Space.VECTORS:
+        share = buffers.rows * size // strip * strip_words
+        room = room[-count * share :]
     spares = [
         buffers.lay_out(Space.VECTORS, room[n * share], buffers.rows, size) for n in range(count)
     ]
@@ -191,7 +264,7 @@ def _lower_in_pieces(e: Emitter, chain: Chain, columns: int) -> None:
                 spare: Buffer = spares[2 * products.index(op.name) + n % 2]
                 e.held[op.name] = spare.from_column(start)
             elif op is not chain[-1]:
-                e.held[op.name] = e.held[op.inputs[0]]
+                e.held[op.name] = out if out.space is Space.VECTORS else e.held[op.inputs[0]]
             _lower(e, op, range(start, min(start + size, columns)))
     for op in chain[:-1]:
         del e.held[op.name]
@@ -218,6 +291,12 @@ def _lower(e: Emitter, op: g.Op, columns: range) -> None:
             operations.hadamard(e, op, out, columns)
         case g.TokenRange():
             operations.token_range(e, op, out, columns)
+        case g.BlockRange():
+            operations.block_range(e, op, out, columns)
+        case g.Rotary():
+            operations.rotary(e, op, out, columns)
+        case g.First():
+            pass  # Only first rows were kept.
         case g.Scores() | g.Softmax() | g.Append():
             raise AssertionError(f"{op.name} is compiled with its attention, and is in no stage")
         case _:

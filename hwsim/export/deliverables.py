@@ -5,7 +5,7 @@ from typing import Any
 
 from hwsim.circuit.top_level import Circuit
 from hwsim.compiler import Executable, compile_graph
-from hwsim.compiler.segments import Entry
+from hwsim.compiler.segments import SECOND_TEXT, Entry, separator
 from hwsim.files.templates import templates
 from hwsim.ir.checkpoint import Checkpoint
 from hwsim_rtl import isa
@@ -47,7 +47,8 @@ def accelerator_files(
         files |= {"image.bin": executable.image(), "programs.txt": executable.listing()}
     # Emitting takes seconds, so a model that does not fit is refused first.
     module, verilog = circuit.module, circuit.verilog
-    reference = {"executable": executable, "registers": registers, "isa": isa}
+    task = checkpoint.architecture.task if checkpoint else None
+    reference = {"executable": executable, "task": task, "registers": registers, "isa": isa}
     return files | {
         f"{module}.v": circuit.header + verilog.logic,
         f"{module}_memories.v": circuit.header + verilog.memory_models,
@@ -61,7 +62,8 @@ def accelerator_files(
 
 def c_header(circuit: Circuit, checkpoint: Checkpoint | None, executable: Executable | None) -> str:
     model = {"checkpoint": checkpoint, "executable": executable, "entry_fields": Entry._fields}
-    return render("accelerator.h", circuit, registers=registers, isa=isa, **model)
+    pairs = {"separator": checkpoint and separator(checkpoint.graph), "second_text": SECOND_TEXT}
+    return render("accelerator.h", circuit, registers=registers, isa=isa, **model, **pairs)
 
 
 def _bench_files(circuit: Circuit, seed: int) -> Files:

@@ -29,7 +29,7 @@ from hwsim.synthesis.timing import Timing
 from hwsim.verification.stimulus import real_tensors, vectors
 from hwsim.verification.stimulus.bench_vectors import make_vectors
 from hwsim.verification.stimulus.products import Product, array_job
-from hwsim.verification.stimulus.script import translation_script
+from hwsim.verification.stimulus.script import task_script
 from hwsim.verification.verdict import RtlCheck
 from hwsim_rtl.accelerator.sequencer import LEAD_CYCLES
 from hwsim_rtl.benches.files import Scoreboard
@@ -117,7 +117,7 @@ class MappedCircuit:
         checkpoint = self._miniature()
         source = [_MINIATURE_TOKEN, _MINIATURE_TOKEN + 1]
         executable = self._compile(checkpoint, source_tokens=len(source))
-        script = translation_script(checkpoint, executable, self.circuit.configuration, [source])
+        script = task_script(checkpoint, executable, self.circuit.configuration, [source])
         with self._device(executable) as device:
             device.play(script.actions, self._board)
         return device.take_spent()

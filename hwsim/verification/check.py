@@ -52,7 +52,7 @@ def verify(
     whole_model = checkpoint if top == "accelerator" else None
     if whole_model:
         require_verilator()
-        compile_graph(whole_model.graph, circuit.design)
+        compile_graph(whole_model.graph, circuit.design).check_addressable()
     if files := listed(verilog):
         sources, module = _read_module(circuit, files)
     else:
@@ -61,7 +61,7 @@ def verify(
     from hwsim.verification.stimulus.bench_vectors import make_vectors
 
     if top == "accelerator":
-        progress.note(f"translating on two miniature models under {first_simulator}")
+        progress.note(f"running four miniature models under {first_simulator}")
     vectors = untimed(make_vectors(circuit, checkpoint, seed), sources)
     try:
         check = run_with_fallback(partial(replay, vectors, sources, module, out=out), simulator)
@@ -78,7 +78,7 @@ def verify(
 def _with_sentence(
     check: RtlCheck, circuit: Circuit, harness: Path, checkpoint: Checkpoint
 ) -> RtlCheck:
-    """Add a real translation and random programs, on the harness, which leaves no waveform."""
+    """Add a real sentence and random programs, on the harness, which leaves no waveform."""
     from hwsim.verification.stimulus.accelerator import sentence_script
     from hwsim.verification.stimulus.random_programs import check_random_programs, memory_bytes
 

@@ -164,7 +164,7 @@ _PAIR = f"{_ROWS} zero second second_zero same_bank {_OUT}"
 _PARAMS = "params broadcast"
 _PEAKS = "track_peaks merge_peaks"
 _SCALED = f"{_ROWS} zero {_PARAMS} {_OUT}"
-_LOOP = "rows step result size address"
+_LOOP = "rows step result size address index"
 _TABLE = [
     ("halt", ~_NONE, "sequencer", "Stop, and raise the interrupt", ""),
     ("compute", _NONE, "sequencer", "result = address + (index * factor >> shift)",
@@ -175,9 +175,8 @@ _TABLE = [
      "address"),
     ("read", _NONE, "sequencer", "result = the fetched 32-bit word at address + 16 * index",
      "result address index"),
-    ("loop", _NONE, "sequencer", "Begin a loop that ends at address: result = 0", _LOOP),
-    ("repeat", _NONE, "sequencer", "If index < rows: result = index, and go to address",
-     f"{_LOOP} index"),
+    ("loop", _NONE, "sequencer", "Begin a loop that ends at address: result = index", _LOOP),
+    ("repeat", _NONE, "sequencer", "If index < rows: result = index, and go to address", _LOOP),
     ("load", _STREAM, "dma", "Unpack rows of codes into an on-chip memory",
      f"{_FROM} stride rows columns {_TO} broadcast"),
     ("gather", _STREAM, "gather", "Unpack line index of one strip of a table",

@@ -20,7 +20,7 @@ from hwsim.verification.stimulus import self_test
 from hwsim.verification.stimulus.accelerator import self_test_scripts
 from hwsim.verification.stimulus.random_programs import random_program
 from hwsim.verification.stimulus.rows import ROW_UNITS
-from hwsim.verification.stimulus.script import translation_script
+from hwsim.verification.stimulus.script import task_script
 from hwsim_rtl import BlockConfig
 from hwsim_rtl.benches.files import Scoreboard
 from hwsim_rtl.isa import Engine
@@ -102,7 +102,7 @@ def _translation(config, numerics):
     room = {"batch": 2, "beam": 2, "source_tokens": 7}
     executable = compile_graph(checkpoint.graph, design, banned=banned, config=config, **room)
     sources = [rng.integers(self_test.VOCABULARY, size=size).tolist() for size in (7, 4)]
-    return _played(translation_script(checkpoint, executable, circuit().configuration, sources))
+    return _played(task_script(checkpoint, executable, circuit().configuration, sources))
 
 
 def _overlapping(config, seed):
@@ -148,6 +148,8 @@ _UNSTALLED = {
     "random program": _of_config(_overlapping, 4),
     "self-test of T5": lambda: _self_tests()[0],
     "self-test of BART": lambda: _self_tests()[1],
+    "self-test of a language model": lambda: _self_tests()[2],
+    "self-test of a classifier": lambda: _self_tests()[3],
 }
 # The short and searching ones come first, as the mutation run stops at a failure.
 CHECKS = {

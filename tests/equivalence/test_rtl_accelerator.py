@@ -1,13 +1,10 @@
 """Whole translations on the accelerator's emitted Verilog, against the golden model."""
 
-import ctypes
 import io
 import json
 import random
-import re
-import subprocess
 from dataclasses import replace
-from pathlib import Path
+from functools import partial
 
 import pytest
 
@@ -22,7 +19,6 @@ from hwsim.compiler import compile_graph
 from hwsim.cost.counting import programs
 from hwsim.cost.counting.cycles import count_workload
 from hwsim.cost.counting.workload import schedule
-from hwsim.export.deliverables import c_header
 from hwsim.tasks.task import Decoded
 from hwsim.verification.check import replay, verify
 from hwsim.verification.stimulus.accelerator import vector_runs
@@ -32,9 +28,10 @@ from hwsim.verification.stimulus.random_programs import (
     random_program,
     run_on,
 )
-from hwsim.verification.stimulus.script import translation_script
+from hwsim.verification.stimulus.script import task_script
 from hwsim_rtl.benches.files import Scoreboard
 from hwsim_rtl.isa import Engine
+from tests.equivalence.c_drivers import driver_in_the_manual, running, words
 from tests.released.frozen import RELEASED, stored
 from tests.tiny_models import FAMILIES, SENTENCES, tiny_checkpoint
 
@@ -57,7 +54,7 @@ def under_cocotb(family, out, faults=False, spoil=lambda actions: None):
     design = Design(checkpoint.numerics, Machine(rows=4, columns=4, bus_bits=256, sram_kib=32))
     circuit = make_circuit(design, "accelerator", checkpoint)
     executable = compile_graph(checkpoint.graph, design, banned=checkpoint.generation.banned)
-    script = translation_script(checkpoint, executable, circuit.configuration, [[40, 9, 2]], faults)
+    script = task_script(checkpoint, executable, circuit.configuration, [[40, 9, 2]], faults)
     spoil(script.actions)
     vectors = vector_file(circuit, vector_runs([script], seed=FAMILIES.index(family)))
     return replay(vectors, circuit.text, circuit.module, "icarus", out)
@@ -120,7 +117,7 @@ def test_scales_and_position_biases_that_do_not_fit_come_in_pieces(family, depth
         checkpoint.graph, circuit.design, banned=banned, beam=2, config=smaller
     )
     assert executable.listing().count("  logits ") > 2
-    script = translation_script(checkpoint, executable, circuit.configuration, [[7, 80, 31, 2]])
+    script = task_script(checkpoint, executable, circuit.configuration, [[7, 80, 31, 2]])
     board = Scoreboard(circuit.configuration)
     with simulated_device(build_harness(circuit.text, circuit.module), executable) as device:
         device.play(script.actions, board)
@@ -247,35 +244,14 @@ def test_the_backend_needs_verilator(tmp_path, monkeypatch):
         open_backend(checkpoint, "rtl", machine=MACHINE)
 
 
-def driver_in_the_manual():
-    page = (Path(__file__).parents[2] / "docs" / "accelerator.md").read_text()
-    return re.search(r"(?s)```c\n(.*?)```", page)[1]
-
-
 @pytest.mark.parametrize(
-    "listing", [driver_in_the_manual, (RELEASED / "driver.c").read_text], ids=["today", "released"]
+    "listing",
+    [partial(driver_in_the_manual, "translate"), (RELEASED / "driver.c").read_text],
+    ids=["today", "released"],
 )
 def test_the_documented_c_driver_translates(listing, tmp_path):
     checkpoint, source = shortened(tiny_checkpoint("bart"), 6), [0, 40, 9, 2]
-    circuit = make_circuit(Design(machine=MACHINE), "accelerator", checkpoint)
-    executable = compile_graph(checkpoint.graph, circuit.design)
-    (tmp_path / "hwsim_accelerator.h").write_text(c_header(circuit, checkpoint, executable))
-    platform = """
-        uint32_t (*ask)(char, uint32_t, uint32_t);
-        void write_register(uint32_t offset, uint32_t value) { ask('w', offset, value); }
-        uint32_t read_register(uint32_t offset) { return ask('r', offset, 0); }
-        void wait_for_interrupt(void) { ask('t', 1000000, 0); }
-    """
-    (tmp_path / "driver.c").write_text(listing() + platform)
-    command = ["cc", "-Wall", "-Werror", "-shared", "-fPIC", "driver.c", "-o", "driver.so"]
-    subprocess.run(command, cwd=tmp_path, check=True)
-
-    driver, words = ctypes.CDLL(str(tmp_path / "driver.so")), ctypes.c_uint32 * 8
-    with simulated_device(build_harness(circuit.text, circuit.module), executable) as device:
-        signature = ctypes.CFUNCTYPE(ctypes.c_uint32, ctypes.c_char, *2 * [ctypes.c_uint32])
-        ask = signature(lambda command, *numbers: device._ask(command.decode(), *numbers))
-        ctypes.c_void_p.in_dll(driver, "ask").value = ctypes.cast(ask, ctypes.c_void_p).value
-        assert driver.boot(0) == 1
-        output = words()
-        count = driver.translate(device._memory.ctypes, words(*source), len(source), output)
+    output = words([0] * 8)
+    with running(listing(), checkpoint, MACHINE, tmp_path) as (driver, memory):
+        count = driver.translate(memory, words(source), len(source), output)
     assert output[:count] == open_backend(checkpoint, "golden").decode([source])[0].tokens

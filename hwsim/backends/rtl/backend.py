@@ -1,11 +1,13 @@
 """The accelerator as a backend."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
+
+import numpy as np
 
 from hwsim.backends.decoding import Output
-from hwsim.backends.guards import check_forced, check_search
+from hwsim.backends.guards import check_forced, check_prompts, check_search, check_sequences
 from hwsim.backends.rtl.harness import build_harness, simulated_device
 from hwsim.backends.rtl.host import Host
 from hwsim.circuit.top_level import make_circuit
@@ -13,7 +15,9 @@ from hwsim.compiler import compile_graph
 from hwsim.compiler.segments import Entry
 from hwsim.design import Design, Machine
 from hwsim.ir.checkpoint import Checkpoint
-from hwsim.ir.graph import Array
+from hwsim.ir.graph import LOGITS, Array
+
+T = TypeVar("T")
 
 
 class RtlBackend:
@@ -28,8 +32,8 @@ class RtlBackend:
     ) -> None:
         self._checkpoint, self._batch = checkpoint, batch
         self._design = Design(checkpoint.numerics, machine or Machine())
-        # A machine that is too small is refused before the build.
-        compile_graph(checkpoint.graph, self._design, batch=batch)
+        # A machine that is too small, or a model that is too large, is refused before the build.
+        compile_graph(checkpoint.graph, self._design, batch=batch).check_addressable()
         circuit = make_circuit(self._design, "accelerator", checkpoint)
         self._harness = build_harness(circuit.text, circuit.module, threads)
         self.counters: dict[str, int] = {}
@@ -47,24 +51,59 @@ class RtlBackend:
         advance: Callable[[int], object] | None = None,
     ) -> list[Output]:
         check_search(self._checkpoint, sources)
-        generation, graph, outputs = self._checkpoint.generation, self._checkpoint.graph, []
+        rules = self._checkpoint.generation, self._checkpoint.graph.logit_fraction_bits
         with self._booted(beam=beam) as host:
-            for first in range(0, len(sources), self._batch):
-                batch = sources[first : first + self._batch]
-                outputs += host.search(
-                    batch, generation, graph.logit_fraction_bits, beam, hash_logits
-                )
-                if advance:
-                    advance(len(batch))
-        return outputs
+            return self._in_batches(
+                lambda batch: host.search(batch, *rules, beam, hash_logits), sources, advance
+            )
+
+    def continue_prompts(
+        self,
+        prompts: Sequence[Sequence[int]],
+        *,
+        max_new_tokens: int,
+        hash_logits: bool = False,
+        advance: Callable[[int], object] | None = None,
+    ) -> list[Output]:
+        check_prompts(self._checkpoint, prompts, max_new_tokens)
+        rules = self._checkpoint.generation, max_new_tokens, hash_logits
+        with self._booted() as host:
+            return self._in_batches(
+                lambda batch: host.continue_prompts(batch, *rules), prompts, advance
+            )
+
+    def classify(
+        self, sequences: Sequence[Sequence[int]], *, advance: Callable[[int], object] | None = None
+    ) -> Array:
+        check_sequences(self._checkpoint, sequences)
+        graph = self._checkpoint.graph
+        with self._booted() as host:
+            rows = self._in_batches(lambda batch: host.classify(batch, graph), sequences, advance)
+        return np.array(rows, np.int32).reshape(-1, graph.channels[LOGITS])
 
     def forced_logits(self, source: Sequence[int], decoder_tokens: Sequence[int]) -> Array:
         check_forced(self._checkpoint.graph, source, decoder_tokens)
         with self._booted(steps=len(decoder_tokens), prefill=True) as host:
+            if not len(source):
+                return host.score(decoder_tokens)
             host.encode(source, 0)
             entries = [Entry(token, source_tokens=len(source)) for token in decoder_tokens]
             host.prefill(entries, 0, keep_logits=True)
             return host.logits(len(entries))
+
+    def _in_batches(
+        self,
+        run: Callable[[Sequence[Sequence[int]]], Iterable[T]],
+        sequences: Sequence[Sequence[int]],
+        advance: Callable[[int], object] | None,
+    ) -> list[T]:
+        results: list[T] = []
+        for first in range(0, len(sequences), self._batch):
+            batch = sequences[first : first + self._batch]
+            results.extend(run(batch))
+            if advance:
+                advance(len(batch))
+        return results
 
     @contextmanager
     def _booted(self, **room: Any) -> Iterator[Host]:

@@ -1,4 +1,4 @@
-"""What a host does to translate: it fills in entries, starts programs, and reads the results."""
+"""What a host does for each task: it fills in entries, starts programs, and reads the results."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -7,7 +7,8 @@ import numpy as np
 
 from hwsim.backends.decoding import Output, Search
 from hwsim.compiler.executable import Executable
-from hwsim.compiler.segments import Entry
+from hwsim.compiler.segments import SECOND_TEXT, Entry, separator
+from hwsim.ir import graph as g
 from hwsim.ir.generation import Generation
 from hwsim.ir.graph import Array
 
@@ -69,6 +70,47 @@ class Host:
         content = self.device.read(self.executable.address_of("logits"), size)
         return np.frombuffer(content, "<i4").reshape(rows, -1)
 
+    def score(self, tokens: Sequence[int]) -> Array:
+        """A language model's logits after each token."""
+        self.prefill([Entry(token) for token in tokens], 0, keep_logits=False)
+        logits, most = [], self.executable.scored_tokens
+        for first in range(0, len(tokens), most):
+            rows = min(most, len(tokens) - first)
+            self.device.run("score", (rows, first), True)
+            logits.append(self.logits(rows))
+        return np.concatenate(logits)
+
+    def classify(self, sequences: Sequence[Sequence[int]], graph: g.Graph) -> Array:
+        """The logits of one batch of texts or pairs."""
+        if (end := separator(graph)) is not None:
+            sequences = [list(SECOND_TEXT * g.segments(each, end) + each) for each in sequences]
+        self.encode_batch(sequences)
+        self.device.run("classify", (len(sequences), 0), True)
+        return self.logits(len(sequences))
+
+    def continue_prompts(
+        self,
+        prompts: Sequence[Sequence[int]],
+        generation: Generation,
+        max_new_tokens: int,
+        hash_logits: bool,
+    ) -> list[Output]:
+        """Continue one batch. Each prompt is read by itself, and then they all step together."""
+        searches = [Search(generation, each, 1, hash_logits, max_new_tokens) for each in prompts]
+        for slot, (prompt, search) in enumerate(zip(prompts, searches, strict=True)):
+            self.prefill([Entry(token, slot) for token in prompt], 0, hash_logits)
+            self._choose_greedily([search], hash_logits)
+        while live := {slot: search for slot, search in enumerate(searches) if search.live}:
+            self._write_entries(
+                [
+                    Entry(each.live[0].tokens[-1], slot, 0, len(prompts[slot]) + each.steps - 1)
+                    for slot, each in live.items()
+                ]
+            )
+            self.device.run("decode", (len(live),), hash_logits)
+            self._choose_greedily(list(live.values()), hash_logits)
+        return [search.output() for search in searches]
+
     def search(
         self,
         sources: Sequence[Sequence[int]],
@@ -90,17 +132,22 @@ class Host:
                     entries.append(Entry(hypothesis.tokens[-1], slot, n, len(sources[n])))
             keep_logits = beam > 1 or hash_logits
             self.decode(entries, position, keep_logits)
-            best = self.argmax_out(len(entries))
-            logits = self.logits(len(entries)) if keep_logits else np.empty((len(entries), 0))
+            if beam == 1:
+                self._choose_greedily([search for _, search in live], keep_logits)
+                continue
+            logits = self.logits(len(entries))
             for n, search in live:
                 rows = [row for row, entry in enumerate(entries) if entry.sentence_slot == n]
-                if beam > 1:
-                    search.advance_on_logits(logits[rows], logit_fraction_bits)
-                else:
-                    token = int(best[rows[0]]) if search.forced is None else search.forced
-                    search.record(logits[rows])
-                    search.advance([[(token, 0)]])
+                search.advance_on_logits(logits[rows], logit_fraction_bits)
         return [search.output() for search in searches]
+
+    def _choose_greedily(self, searches: Sequence[Search], has_logits: bool) -> None:
+        """Give each search the best token of its row."""
+        best = self.argmax_out(len(searches))
+        logits = self.logits(len(searches)) if has_logits else np.empty((len(searches), 0))
+        for search, token, row in zip(searches, best.tolist(), logits, strict=True):
+            search.record(row)
+            search.advance([[(token if search.forced is None else search.forced, 0)]])
 
     def _inherit(self, parents: list[int], own: range, tokens: int) -> list[int]:
         """A parent's first child carries on in its slot. The others get a copy, in a free one."""

@@ -218,9 +218,11 @@ class _Counter:
                 {n: turns.total(count * runs) for n, count in (work.counts | busy).items()}
             )
         if each.name == "matmul":
-            matrices = sizes["rows"] if each.fields.get("heads") else 1
-            counts["array_weights"] = turns.total(matrices * sizes["columns"] * sizes["inputs"])
-            counts["array_results"] = turns.total(sizes["rows"] * sizes["columns"])
+            own = each.fields.get("heads") and not each.fields.get("shared")
+            matrices = sizes["rows"] if own else 1
+            outputs = sizes["columns"] * runs
+            counts["array_weights"] = turns.total(matrices * outputs * sizes["inputs"])
+            counts["array_results"] = turns.total(sizes["rows"] * outputs)
         return {engine: work.cycles * runs for engine, work in works.items()}, counts
 
     def _run_scalar(self, each: Instruction, turns: _Turns) -> None:
@@ -230,10 +232,9 @@ class _Counter:
             return
         address = each.fields["address"]
         assert isinstance(address, isa.Operand)
-        word, row = (
-            address.constant // 4,
-            (i["address"] - self.entries) // isa.ENTRY_BYTES + i["index"],
-        )
+        # An image that is only counted may be larger than the addresses, which then wrap.
+        offset = (i["address"] - self.entries) % (1 << isa.FIELDS["address"].bits)
+        word, row = address.constant // 4, offset // isa.ENTRY_BYTES + i["index"]
         turns.registers[i["result"]] = self.words[word][turns.run, row] if word in self.words else 0
 
     def _loop(self, n: int, line: _Timeline) -> int:
@@ -265,7 +266,7 @@ class _Counter:
             np.broadcast_to(each, turns.run.shape)[alike]
             for each in (inner.clock.now - head, finished)
         )
-        starts = np.flatnonzero(first == 0)
+        starts = np.flatnonzero(np.diff(parent, prepend=-1))
         ending = (last - cycles)[np.append(starts[1:], len(first)) - 1]
         inner.spent[loop.label, "sequencer"] += outer.total(ending)
         line.add_loop(inner, np.add.reduceat(cycles, starts) + ending)
@@ -275,16 +276,17 @@ class _Counter:
         self, loop: Instruction, body: Sequence[Instruction], outer: _Turns
     ) -> tuple[Array, Array]:
         """For each turn, in order: which of the `outer` turns it belongs to, and its first row."""
-        rows, step = (
-            np.broadcast_to(outer.value(loop, "rows"), outer.run.shape),
-            outer.value(loop, "step"),
+        rows, start = (
+            np.broadcast_to(outer.value(loop, key), outer.run.shape) for key in ("rows", "index")
         )
+        step = outer.value(loop, "step")
         if body[-1].fields["index"] == isa.Operand(outer.value(loop, "result"), step):
-            counts = ceil_div(rows, step)
+            counts = np.maximum(ceil_div(rows - start, step), 1)
             parent = np.repeat(np.arange(len(counts)), counts)
-            return parent, (np.arange(len(parent)) - (counts.cumsum() - counts)[parent]) * step
+            turn = np.arange(len(parent)) - (counts.cumsum() - counts)[parent]
+            return parent, start[parent] + turn * step
         # Each turn works out where the next one begins.
-        parent, first, found = np.arange(len(rows)), np.zeros_like(rows), []
+        parent, first, found = np.arange(len(rows)), start, []
         while len(parent):
             found.append((parent, first))
             turns = outer.at(loop, parent, first)

@@ -11,46 +11,55 @@ from hwsim.compiler import compile_graph
 from hwsim.errors import InputError
 from hwsim.ir.checkpoint import Checkpoint
 from hwsim.verification.stimulus import real_tensors, self_test
-from hwsim.verification.stimulus.script import Script, translation_script
+from hwsim.verification.stimulus.script import Script, task_script
 from hwsim_rtl.accelerator.registers import BASE_ALIGNMENT
 
 STALL = 0.3
 
 
 def self_test_scripts(circuit: Circuit, seed: int) -> list[Script]:
-    """Faults, a greedy translation and a prompt on a T5, and a batch of beams on a BART."""
-    rng = np.random.default_rng(seed)
+    """Faults, a greedy translation and a prompt on a T5, and then batches.
+
+    Those are of beams on a BART, of prompts on a language model, and of pairs on a classifier.
+    """
+    rng, config = np.random.default_rng(seed), circuit.config
+    families = "t5", "bart", "llama" if config.rotary else "gpt2"
+    classifier = "bert" if config.activation.height_bits else "distilbert"
     try:
-        return [_self_test(circuit, "t5", 1, rng), _self_test(circuit, "bart", 2, rng)]
+        return [_self_test(circuit, family, rng) for family in (*families, classifier)]
     except InputError as error:
         raise InputError(f"this design cannot run even a miniature model: {error}") from error
 
 
-def _self_test(circuit: Circuit, family: str, beam: int, rng: np.random.Generator) -> Script:
+def _self_test(circuit: Circuit, family: str, rng: np.random.Generator) -> Script:
     checkpoint = self_test.miniature(family, circuit.design.numerics, circuit.config, rng)
     source = rng.integers(self_test.VOCABULARY, size=self_test.SOURCE_TOKENS).tolist()
-    greedy = beam == 1
-    sources = [source] if greedy else [source, source[1:]]
+    is_first = family == "t5"
+    sources = [source] if is_first else [source, source[1:]]
+    if checkpoint.architecture.task == "language_model":
+        sources = [source[1:], source[:1]]
+    elif checkpoint.architecture.segments:
+        source[1] = self_test.SEPARATOR
     executable = compile_graph(
         checkpoint.graph,
         circuit.design,
         banned=checkpoint.generation.banned,
         batch=len(sources),
-        beam=beam,
-        prefill=greedy,
+        beam=2 if family == "bart" else 1,
+        prefill=is_first,
         source_tokens=len(source),
         config=circuit.config,
     )
-    return translation_script(checkpoint, executable, circuit.configuration, sources, greedy)
+    return task_script(checkpoint, executable, circuit.configuration, sources, faults=is_first)
 
 
 def sentence_script(circuit: Circuit, checkpoint: Checkpoint) -> Script:
-    """The greedy translation of one real sentence."""
+    """The checkpoint's task on one real sentence, by greedy search."""
     executable = compile_graph(
         checkpoint.graph, circuit.design, banned=checkpoint.generation.banned
     )
     source = real_tensors.source_tokens(checkpoint)
-    return translation_script(checkpoint, executable, circuit.configuration, [source])
+    return task_script(checkpoint, executable, circuit.configuration, [source])
 
 
 def vector_runs(scripts: Sequence[Script], seed: int) -> list[dict[str, Any]]:

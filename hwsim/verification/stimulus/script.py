@@ -14,7 +14,7 @@ import torch
 import hwsim_golden
 from hwsim.backends.rtl.host import Host
 from hwsim.compiler import Executable
-from hwsim.compiler.segments import Entry
+from hwsim.compiler.segments import SECOND_TEXT, Entry
 from hwsim.cost.counting import programs
 from hwsim.errors import AcceleratorError
 from hwsim.ir.checkpoint import Checkpoint
@@ -28,6 +28,8 @@ from hwsim_rtl.units.rows import COLUMNS_BITS
 
 Action = dict[str, Any]
 
+# A prompt is continued by so many tokens, and then its first ones are scored.
+NEW_TOKENS, _SCORED_TOKENS = 2, 2
 # An offset that no bench maps.
 _UNMAPPED = (1 << 32) - (1 << 28)
 
@@ -46,22 +48,36 @@ class Script:
         return self.executable.memory.memory_bytes + self.executable.config.window_bytes
 
 
-def translation_script(
+def task_script(
     checkpoint: Checkpoint,
     executable: Executable,
     configuration: str,
     sources: Sequence[Sequence[int]],
     faults: bool = False,
 ) -> Script:
-    """Whole translations. With `faults`, each kind of error and a reset come first."""
+    """The checkpoint's task on a batch. With `faults`, each error and a reset come first."""
     recorder = _Recorder(checkpoint, executable)
     for register, digits in (("high", configuration[:8]), ("low", configuration[8:])):
         recorder.get(f"configuration_{register}", int(digits, 16))
     if faults:
         recorder.read_back()
         recorder.provoke_faults()
-    host, capacity = Host(executable, recorder), executable.capacity
+    host = Host(executable, recorder)
     host.boot()
+    match checkpoint.architecture.task:
+        case "translation":
+            _translate(host, checkpoint, sources)
+        case "language_model":
+            host.continue_prompts(sources, checkpoint.generation, NEW_TOKENS, hash_logits=True)
+            host.score(sources[0][:_SCORED_TOKENS])
+        case "classification":
+            host.classify(sources, checkpoint.graph)
+            host.argmax_out(len(sources))
+    return Script(recorder.name, executable, recorder.actions)
+
+
+def _translate(host: Host, checkpoint: Checkpoint, sources: Sequence[Sequence[int]]) -> None:
+    capacity = host.executable.capacity
     beam = capacity.hypotheses // capacity.sentences
     fraction_bits = checkpoint.graph.logit_fraction_bits
     host.search(sources, checkpoint.generation, fraction_bits, beam, hash_logits=True)
@@ -72,7 +88,6 @@ def translation_script(
             host.prefill(entries, position, keep_logits=True)
             host.argmax_out(len(entries))
             host.logits(len(entries))
-    return Script(recorder.name, executable, recorder.actions)
 
 
 def _illegal(config: AcceleratorConfig) -> Iterator[tuple[str, int]]:
@@ -108,7 +123,10 @@ class _Recorder:
         self._entries: list[Entry] = []
         self._sentences: dict[int, Any] = {}
         self._caches: dict[int, Any] = {}
+        self._task = checkpoint.architecture.task
+        # Those that the host can read, and those that `score` can give it.
         self._logits: list[torch.Tensor] = []
+        self._prompt_logits: list[torch.Tensor] = []
 
     def write(self, address: int, content: bytes) -> None:
         words = np.frombuffer(content, "<u4")
@@ -125,11 +143,11 @@ class _Recorder:
 
     def run(self, program: str, arguments: Sequence[int], keep_logits: bool) -> None:
         executable = self._executable
-        self._doing = f"{self.name}, {program}({', '.join(map(str, arguments))})"
+        self._step = f"{self.name}, {program}({', '.join(map(str, arguments))})"
         for hazard in find_hazards(
             executable.config, executable.follow(program, arguments, self._entries)
         ):
-            raise AcceleratorError(f"{self._doing} has a race, which is a fault in hwsim: {hazard}")
+            raise AcceleratorError(f"{self._step} has a race, which is a fault in hwsim: {hazard}")
         self._compute(program, arguments)
         counts = programs.count_run(executable, program, arguments, self._entries, keep_logits)
         self._start(executable.programs[program].address, arguments, keep_logits)
@@ -174,9 +192,9 @@ class _Recorder:
         self._set("status", 0)
         self.get("status", 0)
 
-        self._step = "a reset in the middle of encode"
+        self._step = "a reset in the middle of a program"
         self.write(self._executable.address_of("entries"), bytes(4 * len(Entry._fields)))
-        self._start(self._executable.programs["encode"].address, (1, 0))
+        self._start(next(iter(self._executable.programs.values())).address, (1, 0))
         self.actions.append({"do": "reset", "cycles": 6 * refill + 200})
         self.get("status", 0)
 
@@ -186,21 +204,40 @@ class _Recorder:
         self.actions.append({"do": "get", "address": registers.OFFSETS[register], **expected})
 
     def _compute(self, program: str, arguments: Sequence[int]) -> None:
-        if program == "encode":
-            self._sentences[arguments[1]] = self._model.encode([e.token for e in self._entries])
-        elif program == "encode_batch":
-            for slot in dict.fromkeys(entry.sentence_slot for entry in self._entries):
-                source = [entry.token for entry in self._entries if entry.sentence_slot == slot]
-                self._sentences[slot] = self._model.encode(source)
-        elif program == "fork":
-            self._caches[arguments[2]] = self._caches[arguments[1]]
-        elif program in ("decode", "prefill"):
-            self._logits = []
-            for row, (token, cache, sentence, _) in enumerate(self._entries):
-                position = arguments[1] + (row if program == "prefill" else 0)
-                state = self._caches[cache] if position else self._sentences[sentence]
-                logits, self._caches[cache] = self._model.decode_step(state, token)
-                self._logits.append(logits[0])
+        """Keep up with the slots and the logits. A classifier's slot holds its text's logits."""
+        encode = self._model.classify if self._task == "classification" else self._model.encode
+        entries = [entry._replace(token=entry.token % SECOND_TEXT) for entry in self._entries]
+        match program:
+            case "encode":
+                self._sentences[arguments[1]] = encode([entry.token for entry in entries])
+            case "encode_batch":
+                for slot in dict.fromkeys(entry.sentence_slot for entry in entries):
+                    source = [entry.token for entry in entries if entry.sentence_slot == slot]
+                    self._sentences[slot] = encode(source)
+            case "classify":
+                self._logits = [self._sentences[arguments[1] + n][0] for n in range(arguments[0])]
+            case "fork":
+                self._caches[arguments[2]] = self._caches[arguments[1]]
+            case "decode" if self._task == "language_model":
+                self._logits = [self._step_on(entry, entry.source_tokens) for entry in entries]
+            case "decode":
+                self._logits = [self._step_on(entry, arguments[1]) for entry in entries]
+            case "prefill":
+                logits = [self._step_on(each, arguments[1] + n) for n, each in enumerate(entries)]
+                self._prompt_logits = logits
+                self._logits = logits[-1:] if self._task == "language_model" else logits
+            case "score":
+                self._logits = self._prompt_logits[arguments[1] :][: arguments[0]]
+
+    def _step_on(self, entry: Entry, position: int) -> torch.Tensor:
+        if position:
+            state = self._caches[entry.cache_slot]
+        elif self._task == "language_model":
+            state = self._model.start()
+        else:
+            state = self._sentences[entry.sentence_slot]
+        logits, self._caches[entry.cache_slot] = self._model.decode_step(state, entry.token)
+        return logits[0]
 
     def _set(self, register: str, value: int) -> None:
         self.actions.append({"do": "set", "address": registers.OFFSETS[register], "value": value})

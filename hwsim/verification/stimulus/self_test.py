@@ -1,5 +1,6 @@
-"""Two miniature models with random shapes and weights, which between them use every instruction."""
+"""Miniature models with random shapes and weights, which between them use every instruction."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -11,16 +12,23 @@ from hwsim.design import Numerics
 from hwsim.ir import graph as g
 from hwsim.ir.checkpoint import Checkpoint
 from hwsim.ir.generation import Generation
-from hwsim.ir.tokenizer import Tokenizer
-from hwsim.models.families import FAMILIES
-from hwsim.models.loading import Model
+from hwsim.models.families import auto_class
+from hwsim.models.loading import model_of
 from hwsim.quantization.calibration.calibrate import calibrate
 from hwsim.quantization.quantizer import assemble
 from hwsim_rtl.accelerator import AcceleratorConfig
 
 VOCABULARY = 19
 SOURCE_TOKENS = 3
-_GENERATION = Generation(start=0, end=1, banned=(1, 7), forced_first=None, max_length=SOURCE_TOKENS)
+SEPARATOR = 2
+_GENERATIONS = {
+    task: Generation(start, end, banned, forced_first=None, max_length=SOURCE_TOKENS)
+    for task, start, end, banned in (
+        ("translation", 0, 1, (1, 7)),
+        ("language_model", None, 1, (1, 7)),
+        ("classification", None, None, ()),
+    )
+}
 
 
 def miniature(
@@ -30,48 +38,57 @@ def miniature(
     rng: np.random.Generator,
     **sizes: int,
 ) -> Checkpoint:
-    """A one-layer `t5` or `bart` that fits `config`. It takes two steps, as `end` is banned.
+    """A one-layer model that fits `config`. A decoder takes two steps, as `end` is banned.
 
     `sizes` replace entries of its transformers config.
     """
     with torch.random.fork_rng([]), torch.no_grad():
         torch.manual_seed(int(rng.integers(1 << 31)))
-        module = transformers.AutoModelForSeq2SeqLM.from_config(_config(family, rng, sizes))
-        weights = module.eval().requires_grad_(False).state_dict(keep_vars=True)
-        for name, weight in weights.items():
-            weight.normal_(float("norm" in name and name.endswith("weight")), 0.3)
-        examples = torch.randint(VOCABULARY, (32, 2, SOURCE_TOKENS)).tolist()
-    builder, tokenizer = FAMILIES[family], Tokenizer("tokenizers", "", {})
-    model = Model(
-        name=f"miniature {family}",
-        revision=None,
-        pair="",
-        architecture=builder.architecture(module.config),
-        generation=_GENERATION,
-        tokenizer=tokenizer,
-        network=builder.build(module.config, weights),
-        module=module,
-    )
+        shape = _shape(family, rng) | {"vocab_size": VOCABULARY} | sizes
+        settings = transformers.AutoConfig.for_model(family, **shape)
+        module = auto_class(settings).from_config(settings)
+        for name, weight in module.state_dict(keep_vars=True).items():
+            is_gain = re.search(r"(?i)(norm|ln_).*weight$", name)
+            weight.normal_(1.0 if is_gain else 0.0, 0.3)
+        model = model_of(module, f"miniature {family}")
+        sequences = 2 if model.task == "translation" else 1
+        examples = torch.randint(VOCABULARY, (32, sequences, SOURCE_TOKENS)).tolist()
+    model = replace(model, generation=_GENERATIONS[model.task])
     # Patterns over the layers of another model would match nothing here.
-    numerics = replace(numerics, widths=())
+    context = None if model.task == "translation" else SOURCE_TOKENS
+    numerics = replace(numerics, widths=(), max_context=context)
     checkpoint = assemble(
         model, calibrate(model, numerics, examples), numerics, {"model": model.name}
     )
     return replace(checkpoint, graph=checkpoint.graph.mapped(lambda op: _narrowed(op, config)))
 
 
-def _config(family: str, rng: np.random.Generator, sizes: dict[str, Any]) -> Any:
+def _shape(family: str, rng: np.random.Generator) -> dict[str, Any]:
+    """Entries of a transformers config."""
     heads, width, hidden = map(int, rng.integers((1, 3, 5), (3, 9, 20)))
-    shape: dict[str, Any] = {"vocab_size": VOCABULARY}
     if family == "t5":
-        shape |= {"d_model": 12, "d_kv": width, "num_heads": 2, "d_ff": hidden, "num_layers": 1}
+        shape = {"d_model": 12, "d_kv": width, "num_heads": 2, "d_ff": hidden, "num_layers": 1}
         shape |= {"relative_attention_num_buckets": 4, "relative_attention_max_distance": 3}
-        return transformers.T5Config(**shape | sizes, feed_forward_proj="gated-gelu")
-    for stack in ("encoder", "decoder"):
-        shape |= {f"{stack}_layers": 1, f"{stack}_ffn_dim": hidden}
-        shape[f"{stack}_attention_heads"] = heads
-    shape |= {"d_model": heads * width, "max_position_embeddings": SOURCE_TOKENS}
-    return transformers.BartConfig(**shape | sizes, activation_function="relu")
+        return {**shape, "feed_forward_proj": "gated-gelu"}
+    if family == "bart":
+        shape = {"d_model": heads * width, "max_position_embeddings": SOURCE_TOKENS}
+        for stack in ("encoder", "decoder"):
+            shape |= {f"{stack}_layers": 1, f"{stack}_ffn_dim": hidden}
+            shape[f"{stack}_attention_heads"] = heads
+        return {**shape, "activation_function": "relu"}
+    shape = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
+    shape["max_position_embeddings"] = SOURCE_TOKENS
+    particular: dict[str, dict[str, Any]] = {
+        "gpt2": {"n_inner": hidden, "bos_token_id": 0, "eos_token_id": 1},
+        "llama": {
+            "intermediate_size": hidden,
+            "num_key_value_heads": 1,
+            "head_dim": width // 2 * 2,
+        },
+        "bert": {"intermediate_size": hidden, "num_labels": 3, "segment_separator": SEPARATOR},
+        "distilbert": {"hidden_dim": hidden, "num_labels": 3},
+    }
+    return shape | particular[family]
 
 
 def _narrowed(op: g.Op, config: AcceleratorConfig) -> g.Op:
@@ -82,6 +99,8 @@ def _narrowed(op: g.Op, config: AcceleratorConfig) -> g.Op:
 
     if isinstance(op, g.Activation):
         op = replace(op, table=clipped(op.table, config.activation.knot_bits))
+        if op.height is not None and config.activation.height_bits:
+            op = replace(op, height=min(op.height, (1 << config.activation.height_bits - 1) - 1))
     if isinstance(op, g.Requantizing):
         unit = config.array if isinstance(op, g.Linear) else config.elementwise
         op = replace(op, bias=clipped(op.bias, unit.requantizer.bias_bits))

@@ -228,7 +228,7 @@ def test_addresses_reach_past_two_gib_and_caches_beyond_four_are_refused(t5_smal
     executable = compile_graph(*t5_small(8), batch=200)
     assert executable.address_of("logits") > 2**31 and executable.code
     with pytest.raises(InputError, match="lower the batch"):
-        compile_graph(*t5_small(8), batch=256, beam=4)
+        compile_graph(*t5_small(8), batch=256, beam=4).image()
 
 
 def test_a_vocabulary_that_the_argmax_cannot_number_is_refused(monkeypatch):

@@ -1,0 +1,45 @@
+"""Two blocks of rows at once, so that the vector engine has one while the array has the other.
+
+A buffer then holds the rows of both, and each instruction on all its rows is written twice.
+"""
+
+from hwsim.compiler.assembler import ROW, ROWS, SIZE, Assembler, Fields, Place, Value
+
+# For each field that points at the first row, the field that leads to the next row.
+_PITCHES = {
+    "source": "source_pitch",
+    "destination": "pitch",
+    "angles": "period",
+    "target": "stride",
+}
+
+
+class Pair:
+    """The first block has up to `block_rows` rows, and the second the rest, if there are any."""
+
+    def __init__(self, a: Assembler, block_rows: int) -> None:
+        self._a, self._block_rows, self._knows_sizes = a, block_rows, False
+
+    def forget_sizes(self) -> None:
+        """A loop over segments has used their registers."""
+        self._knows_sizes = False
+
+    def emit(self, name: str, /, **fields: Value | Place) -> None:
+        if not self._knows_sizes:
+            self._a.emit("minimum", result=ROW.register, address=SIZE, target=self._block_rows)
+            self._a.emit("compute", result=ROWS.register, address=SIZE, index=ROW, factor=2**32 - 1)
+            self._knows_sizes = True
+        for block, rows in enumerate((ROW, ROWS)):
+            self._a.emit(name, **fields | self._places(fields, block) | {"rows": rows})
+
+    def _places(self, fields: Fields, block: int) -> Fields:
+        places: Fields = {}
+        for key in (*_PITCHES, "second", "row_scales"):
+            if isinstance(place := fields.get(key), Place):
+                # The second operand is given by its distance from the source.
+                pitch = fields[_PITCHES[key]] if key in _PITCHES else int(key == "row_scales")
+                assert isinstance(pitch, int)
+                half = len(place.words) // 2
+                words = place.words[block * half :][:half] if half else place.words
+                places[key] = place.moved(block * self._block_rows * pitch)._replace(words=words)
+        return places
