@@ -7,25 +7,24 @@ way that least changes the layer's output on inputs of the given covariance.
 import torch
 from torch import Tensor
 
-# Calibration text is short, so the covariance is trusted only so far.
-_DAMPING = 0.05
 # In squared steps. A constant input's covariance is float32's noise, which may be negative.
 _LEAST_DAMPING = 1e-7
 _COLUMNS_PER_BLOCK = 32
 
 
 def round_with_compensation(
-    targets: Tensor, factors: Tensor, highest: Tensor, covariance: Tensor
+    targets: Tensor, factors: Tensor, highest: Tensor, covariance: Tensor, damping: float
 ) -> Tensor:
     """Signed codes whose products with `factors` stand for `targets`, which are in steps.
 
-    `factors` has the shape of `targets`, and `highest` is each row's largest code.
+    `factors` has the shape of `targets`, and `highest` is each row's largest code. `damping`
+    is the share of the variances that is added to them, since the covariance is only an estimate.
     """
     variances = covariance.diagonal()
     # The columns that matter most are rounded first, while there are others to take their error.
     order = variances.argsort(stable=True)
-    damping = (_DAMPING * (variances + variances.mean()) / 2).clamp(min=_LEAST_DAMPING)
-    root = torch.linalg.cholesky((covariance + damping.diag())[order][:, order])
+    added = (damping * (variances + variances.mean()) / 2).clamp(min=_LEAST_DAMPING)
+    root = torch.linalg.cholesky((covariance + added.diag())[order][:, order])
     # With the covariance as L @ L.T, column j takes L[i, j] / L[j, j] of each later column's error.
     feedback = (root / root.diagonal()).T.contiguous()
 

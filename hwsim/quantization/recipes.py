@@ -13,6 +13,8 @@ _FAINT_ATTENTION = ("bart", "llama", "qwen2", "mistral")
 # From this width on, one pass gives the probabilities all the precision that they need.
 _ONE_PASS_BITS = 12
 _TOKEN_STEP_BITS = 12
+# Up to this width, the error of activations with static ranges would hide what block scales gain.
+_NARROW_ACTIVATION_BITS = 5
 
 
 def for_model(numerics: Numerics, model: Model) -> Numerics:
@@ -25,6 +27,8 @@ def for_model(numerics: Numerics, model: Model) -> Numerics:
             model.check_context(numerics.max_context)
         numerics = replace(numerics, max_context=numerics.context(model.generation.max_length))
     if family in _WITHOUT_OUTLIERS:
+        if numerics.weight_block and numerics.activation_bits <= _NARROW_ACTIVATION_BITS:
+            return numerics.with_defaults(token_ranges=True, runtime_rotation=True)
         return numerics
     if numerics.scheme == "tuned":
         numerics = _against_outliers(numerics)

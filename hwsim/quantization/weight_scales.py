@@ -21,20 +21,15 @@ _WEIGHTS_PER_CHUNK = 1 << 16
 def row_steps(
     matrix: Tensor, column_costs: Tensor, code_format: Format, blocks: Blocks | None
 ) -> Tensor:
-    """For each row, the step with the least error. Blocks' steps are multiples of it."""
+    """For each row, a step of which the best steps of its blocks, if any, are near multiples."""
     if blocks is None:
         return _whole_row_steps(matrix, column_costs, code_format)
-    steps, costs = [], by_block(column_costs, blocks.size)
-    largest = 1 << blocks.factor_bits
-    for rows in _chunks(matrix, blocks):
-        if blocks.scaling == "multiplier":
-            wanted = _least_error(rows, costs, _trial_steps(rows, code_format), code_format)
-            steps.append(wanted.amax(1) / largest)
-        else:
-            wanted = _microscaling_steps(rows, code_format)
-            finest = wanted.masked_fill(wanted == 0, torch.inf).amin(1).nan_to_num(posinf=0)
-            steps.append(torch.maximum(finest, wanted.amax(1) / largest))
-    return _with_floor(torch.cat(steps))
+    if blocks.scaling == "multiplier":
+        steps = [_top_steps(rows, column_costs, code_format) for rows in _chunks(matrix, blocks)]
+        return _with_floor(torch.cat(steps) / blocks.scales[-1])
+    wanted = torch.cat([_microscaling_steps(rows, code_format) for rows in _chunks(matrix, blocks)])
+    finest = wanted.masked_fill(wanted == 0, torch.inf).amin(1).nan_to_num(posinf=0)
+    return _with_floor(torch.maximum(finest, wanted.amax(1) / 2 ** blocks.scales[-1]))
 
 
 def block_scales(
@@ -64,6 +59,14 @@ def _whole_row_steps(matrix: Tensor, column_costs: Tensor, code_format: Format) 
         misses = trials.round().clamp_(code_format.lowest, code_format.highest).sub_(trials)
         errors.append(misses.square_() @ column_costs * shares[:, None].square())
     return steps * shares[torch.cat(errors, dim=1).argmin(0)]
+
+
+def _top_steps(rows: Tensor, column_costs: Tensor, code_format: Format) -> Tensor:
+    """The best step for the block of each row that needs the coarsest one."""
+    loudest = _covering_steps(rows, code_format).argmax(1)
+    values = rows[torch.arange(len(rows)), loudest, None]
+    costs = by_block(column_costs, rows.shape[-1])[loudest, None]
+    return _least_error(values, costs, _trial_steps(values, code_format), code_format)[:, 0]
 
 
 def _covering_steps(values: Tensor, code_format: Format) -> Tensor:

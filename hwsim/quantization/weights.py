@@ -9,7 +9,7 @@ from hwsim import progress
 from hwsim.design import Numerics
 from hwsim.design.blocks import Blocks
 from hwsim.ir.formats import Format, dot_product_bits
-from hwsim.ir.graph import LOGITS
+from hwsim.ir.graph import DECODE_STEP, ENCODE, LOGITS
 from hwsim.models import network as n
 from hwsim.quantization.calibration import clipping
 from hwsim.quantization.calibration.ranges import EMBEDDING_SHARE
@@ -24,6 +24,9 @@ from hwsim.quantization.widths import tied_tables, weight_bits
 FREE_SCALE_MULTIPLIER_BITS = 8
 # Above this width, error compensation has nothing left to gain.
 _WIDEST_TO_REFINE = 8
+# GPTQ's damping. A translation model's calibration text is much like the text that it will read.
+# Other models' is shorter and covers less of what they may read, so it is trusted less.
+_TRANSLATION_DAMPING, _DAMPING = 0.05, 0.25
 # A bias is counted in the weights' steps, which are widened if it would otherwise take more than
 # these bits beyond the accumulator's, or in all. Only weights that are next to zero come to that.
 _BIAS_EXTRA_BITS = 8
@@ -102,12 +105,14 @@ def _round_layers(
         }
 
     covariance = summary.covariance[0] + floor * torch.eye(len(summary.mean))
+    translates = network.entry_points.keys() == {ENCODE, DECODE_STEP}
     weights = torch.cat([node.weight for node in layers])
     codes = round_with_compensation(
         weights.mul_(x.step).div_(torch.cat([g.step for g in grids])[:, None]),
         torch.cat([g.factors().byte().expand_as(g.codes) for g in grids]),
         torch.cat([torch.full_like(g.step, g.format.highest) for g in grids]),
         covariance / x.step / x.step[:, None],
+        _TRANSLATION_DAMPING if translates else _DAMPING,
     )
     parts = codes.split([len(g.codes) for g in grids])
     return {node.name: with_codes(g, c) for node, g, c in zip(layers, grids, parts, strict=True)}

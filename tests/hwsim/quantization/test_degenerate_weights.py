@@ -106,6 +106,9 @@ CASES = {
     "every gain": ("bart", {r"norm.*weight": scaled("all")}, both(8, **STAGES)),
     "the positions": ("bart", {"positions": scaled("all")}, both(16, scheme="uniform")),
     "a ReLU that never fires": ("marian", {"fc1.bias": lambda bias: bias.sub_(50)}, both(16)),
+    "whole blocks": ("t5", {r"wi\.|shared": scaled("columns")}, both(8, weight_block=4)),
+    "rows of MX": ("marian", {r"fc.\.weight": scaled("some rows")}, both(8, microscaling=True)),
+    "all of MX": ("t5", {".": scaled("all")}, both(8, microscaling=True)),
     "everything": ("t5", {".": scaled("all")}, both(2, scheme="uniform")),
 }
 

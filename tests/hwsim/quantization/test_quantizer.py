@@ -151,7 +151,8 @@ def test_compensation_beats_the_nearest_code_on_correlated_inputs():
     generator = torch.Generator().manual_seed(0)
     x = torch.randn(500, 8, generator=generator) @ torch.randn(8, 70, generator=generator)
     weights = 2 * torch.randn(30, 70, generator=generator)
-    codes = round_with_compensation(weights, torch.full((30,), 7), x.T.cov())
+    factors, highest = torch.ones_like(weights), torch.full((30,), 7)
+    codes = round_with_compensation(weights, factors, highest, x.T.cov(), 0.05)
     assert torch.equal(codes, codes.round().clamp(-8, 7))
     assert (x @ (weights - codes).T).norm() < 0.6 * (x @ (weights - weights.round()).T).norm()
 
