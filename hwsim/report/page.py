@@ -106,6 +106,7 @@ def _search_tables(results: Results, search: Search) -> dict[str, Any]:
         "held": _shown(search.held),
         "trials": build(tables.trials(results), trials(results)),
         "internal_widths": build(tables.INTERNAL_WIDTHS, search.internal_widths),
+        "block_sizes": build(tables.BLOCK_SIZES, search.block_sizes),
         "kl": Table(["Layer", "Chosen", *found.widths], rows),
     }
 

@@ -154,6 +154,11 @@ INTERNAL_WIDTHS: list[Column] = [
     _fixed("Chosen", "chosen"),
     _kl("KL that it adds", "kl"),
 ]
+BLOCK_SIZES: list[Column] = [
+    ("Block", lambda row: str(row.weight_block or "a whole row")),
+    _kl("Predicted KL", "kl"),
+    _fixed("Relative cost", "relative_cost", ".3f"),
+]
 MEMORY: list[Column] = [
     NAME,
     _scaled("Weights MB", "matrix_bytes", 1e6),

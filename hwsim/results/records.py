@@ -203,6 +203,14 @@ class InternalWidth(Record):
     kl: float
 
 
+class BlockSize(Record):
+    """The predicted KL with these blocks at one width, and the objective relative to whole rows."""
+
+    weight_block: int | None
+    kl: float
+    relative_cost: float
+
+
 class Sensitivity(Record):
     examples: int = _named_by_task("<examples>")
     widths: list[str]
@@ -234,6 +242,7 @@ class Search(Question):
     baseline: str | None = None
     best_unified: str | None = None
     internal_widths: list[InternalWidth]
+    block_sizes: list[BlockSize] = Field(default_factory=list)
     trials: list[Trial]
     sensitivity: Sensitivity
 

@@ -20,7 +20,7 @@ _MARGIN_POWER = 0.25
 # With no room beyond its interval, a design that is aimed well would miss half of the time.
 _MARGINS_OF_ROOM = 1.25
 # A bit less in every operand doubles the steps, and so multiplies the KL by about this.
-_KL_PER_BIT = 4
+KL_PER_BIT = 4
 
 
 def loss_per_nat(trials: Sequence[Trial], float_score: float, metric: Metric) -> float:
@@ -61,7 +61,7 @@ def unified_bits(unified: Sequence[Trial], allowance: float) -> int:
     """The widest unified width whose KL should exceed the allowance."""
 
     def bits_to_add(trial: Trial) -> float:
-        return math.log(_kl(trial) / allowance, _KL_PER_BIT)
+        return math.log(_kl(trial) / allowance, KL_PER_BIT)
 
     nearest = min(unified, key=lambda trial: abs(bits_to_add(trial)))
     bits = math.floor(nearest.numerics["weight_bits"] + bits_to_add(nearest))

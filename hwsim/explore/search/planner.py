@@ -10,7 +10,7 @@ import numpy as np
 from hwsim.cost.pricing.chip import size_chip
 from hwsim.design import Design, Numerics
 from hwsim.design.numerics import MAX_OPERAND_BITS
-from hwsim.explore.search import machine_search
+from hwsim.explore.search import block_size, machine_search
 from hwsim.explore.search.allocation import Choices
 from hwsim.explore.search.datapath_widths import narrow_datapath
 from hwsim.explore.search.layer_costs import price_layers
@@ -21,12 +21,14 @@ from hwsim.ir import graph as g
 from hwsim.models.forward import Example
 from hwsim.quantization.layers import Layer, layers_of
 from hwsim.results.goal import Goal
-from hwsim.results.records import InternalWidth, Sensitivity
+from hwsim.results.records import BlockSize, InternalWidth, Sensitivity
 from hwsim.tasks.task import Decoded
 
 # Internal widths are measured beside operands with this many bits more than those on offer.
 _SPARE_BITS = 6
-# They are alike in every layer, so fewer sentences serve than for the sensitivities.
+# Block sizes are compared beside activations with this many more, so that the weights' noise shows.
+_SPARE_ACTIVATION_BITS = 3
+# Internal widths are alike in every layer, so fewer sentences serve than for the sensitivities.
 _SENTENCES_FOR_INTERNALS = 24
 
 
@@ -47,6 +49,27 @@ class Planner:
     goal: Goal
     examples: Sequence[Example]
     unified_bits: int
+
+    def with_best_blocks(self, allowance: float) -> tuple["Planner", list[BlockSize]]:
+        """The planner for the best block size, if that is free, and what each size gave."""
+        narrow, wider = (
+            self._filled(self.space.design(bits, self.unified_bits + _SPARE_ACTIVATION_BITS))
+            for bits in (self.unified_bits - 1, self.unified_bits)
+        )
+        # Blocks only add area.
+        if self.goal.minimize == "area" or not self.space.may_choose_blocks(narrow.numerics):
+            return self, []
+        designs = [narrow.with_settings({"weight_block": size}) for size in block_size.SIZES]
+        numerics = [design.numerics for design in designs]
+        kls = measure_sensitivity(self.study.runner, numerics, self.examples).sum(axis=0)
+        costs = self._prices([*designs, wider])[self.goal.objective.key].sum(axis=0)
+        *relative_costs, wider_cost = costs / costs[0]
+        tried = [
+            BlockSize(weight_block=size, kl=kl, relative_cost=cost)
+            for size, kl, cost in zip(block_size.SIZES, kls, relative_costs, strict=True)
+        ]
+        best = block_size.best_size(tried, wider_cost - 1, allowance)
+        return replace(self, space=Space(self.space.held | {"weight_block": best})), tried
 
     def propose(self, allowance: float) -> Proposal:
         """The cheapest numerics whose KL should be within the allowance."""
@@ -85,7 +108,7 @@ class Planner:
     @cached_property
     def _built(self) -> list[Design]:
         """The designs on offer, with the family's defaults."""
-        return [replace(d, numerics=self.study.filled(d.numerics)) for d in self._designs]
+        return list(map(self._filled, self._designs))
 
     @cached_property
     def _layers(self) -> list[Layer]:
@@ -98,15 +121,20 @@ class Planner:
 
     @cached_property
     def _choices(self) -> Choices:
-        study = self.study
-        workload = study.workload([_work_on(each, study.task.beam) for each in self.examples])
-        digest = study.runner.model.digest
-        costs = price_layers(
-            study.graph_of, digest, self._layers, self._built, workload, study.technology
-        )
+        costs = self._prices(self._built)
         offered = np.array([self._offered(layer) for layer in self._layers])
         array_bits = np.array([_array_bits(design) for design in self._built])
         return Choices(np.where(offered, self._kl, np.inf), costs, array_bits)
+
+    def _filled(self, design: Design) -> Design:
+        return replace(design, numerics=self.study.filled(design.numerics))
+
+    def _prices(self, designs: Sequence[Design]) -> dict[str, g.Array]:
+        study, digest = self.study, self.study.runner.model.digest
+        workload = study.workload([_work_on(each, study.task.beam) for each in self.examples])
+        return price_layers(
+            study.graph_of, digest, self._layers, designs, workload, study.technology
+        )
 
     def _offered(self, layer: Layer) -> list[bool]:
         """Attention has no weights and a table no activations, so some widths are one to them."""

@@ -167,6 +167,7 @@ def _conclude(question: Question, trials: "Trials", scoring: Experiment) -> None
         baseline=study.name_of(baseline),
         best_unified=None,
         internal_widths=best.internal_widths if best else [],
+        block_sizes=trials.block_sizes,
         trials=trials.records,
         sensitivity=trials.sensitivity(chosen),
     )

@@ -65,6 +65,12 @@ class Space:
         others = {key: value for key, value in self.held.items() if key not in _TIED_TO_OPERANDS}
         return Design().with_settings({"bits": bits, **others})
 
+    def may_choose_blocks(self, numerics: Numerics) -> bool:
+        """Whether the block size is free, and blocks would apply at this width."""
+        if "weight_block" in self.held or numerics.scheme != "tuned" or numerics.microscaling:
+            return False
+        return replace(numerics, weight_block=32).weight_blocks(numerics.weight_bits) is not None
+
     def contains(self, design: Design) -> bool:
         """Whether the design has every held value."""
         with suppress(InputError):

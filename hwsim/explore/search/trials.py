@@ -15,7 +15,7 @@ from hwsim.explore.search.space import Space
 from hwsim.ir.checkpoint import Checkpoint
 from hwsim.report.recommendation import progress_line
 from hwsim.results.goal import Goal, excess
-from hwsim.results.records import InternalWidth, Role, Sensitivity, Trial
+from hwsim.results.records import BlockSize, InternalWidth, Role, Sensitivity, Trial
 
 UNIFIED_BITS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 16)
 _FIRST_UNIFIED_BITS = 6
@@ -39,6 +39,7 @@ class Trials:
     goal: Goal
     unified: list[Tried] = field(default_factory=list)
     finalists: list[Tried] = field(default_factory=list)
+    block_sizes: list[BlockSize] = field(default_factory=list)
 
     @cached_property
     def kl_sources(self) -> list[Any]:
@@ -52,13 +53,14 @@ class Trials:
     @cached_property
     def planner(self) -> Planner:
         """The unified widths must have been tried: they show which widths are worth offering."""
-        bits = kl_budget.unified_bits(
-            [t.trial for t in self.unified], kl_budget.KL_STEP ** self._aim()
-        )
+        allowance = kl_budget.KL_STEP ** self._aim()
+        bits = kl_budget.unified_bits([t.trial for t in self.unified], allowance)
         study = self.experiment.study
         probe, model = study.task.probe, study.runner.model
         examples = probe.excerpts(model, self.kl_sources, _SENTENCES_FOR_SENSITIVITY)
-        return Planner(study, self.space, self.goal, examples, bits)
+        in_rows = Planner(study, self.space, self.goal, examples, bits)
+        planner, self.block_sizes = in_rows.with_best_blocks(allowance)
+        return planner
 
     @property
     def records(self) -> list[Trial]:

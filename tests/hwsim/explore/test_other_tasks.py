@@ -246,4 +246,6 @@ def test_a_search_takes_its_budget_in_the_task_s_metric(
     assert (results["chosen"], search[f"max_{metric}_loss"]) == (chosen["name"], budget)
     assert abs(chosen[f"{metric}_delta"]) <= budget
     assert "finalist" in {trial["role"] for trial in search["trials"]}
+    rows, *blocks = search["block_sizes"]
+    assert all(each["relative_cost"] > 1 and each["kl"] != rows["kl"] for each in blocks)
     assert f"changes {metric} by" in search["recommendation"]

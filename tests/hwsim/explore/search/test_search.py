@@ -26,7 +26,13 @@ TEST_SOURCES = ["It is late.", "He fell."]
 # Each free setting costs several quantizations, and the array is small so that its check is quick.
 HELD = {
     **{setting: getattr(hwsim.Numerics(), setting) for setting in SETTINGS},
-    **{"rows": 2, "columns": 2, "sram_kib": 64, "widths": {"logits": "w6a6"}},
+    **{
+        "rows": 2,
+        "columns": 2,
+        "sram_kib": 64,
+        "weight_block": "auto",
+        "widths": {"logits": "w6a6"},
+    },
 }
 del HELD["table_index_bits"]
 
