@@ -122,6 +122,7 @@ def open_study(
     with folder.open_folder(out) as output:
         from hwsim.explore.cluster.runner import open_runner
         from hwsim.models.loading import check_model, load_model
+        from hwsim.quantization.qat.training_text import training_sample
         from hwsim.quantization.shape_only import shape_only_graph
 
         check_model(model, task.pair)
@@ -129,7 +130,9 @@ def open_study(
         loaded = load_model(model, task.pair)
         filled = [replace(d, numerics=_filled(d.numerics, task, loaded)) for d in designs]
         _check_designs(partial(shape_only_graph, model), filled, batch, task.beam)
-        task.check_texts(loaded, data, calibration, learning)
+        task.check_texts(loaded, data, calibration)
+        if learning:
+            training_sample(loaded, learning, calibration)  # Refuses text that cannot be used.
         setup = Setup(
             format=FORMAT,
             task=task.name,

@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from hwsim.ir.graph import Array
     from hwsim.models.forward import Example
     from hwsim.models.loading import Model
-    from hwsim.quantization.qat.options import Learning
 
 # Corpora share a few stock sentences and headings by chance.
 _MOST_SHARED = 0.05
@@ -189,9 +188,7 @@ class Task(Protocol):
     def calibration_lines(self, path: str | Path | None) -> list[str]:
         """All of a file to calibrate or learn on, or else of the built-in text."""
 
-    def check_texts(
-        self, model: Model, data: TestSet, calibration: str | Path | None, learning: Learning | None
-    ) -> None:
+    def check_texts(self, model: Model, data: TestSet, calibration: str | Path | None) -> None:
         """Refuse what the model cannot read, before the long work starts."""
 
     def fitted(self, numerics: Numerics) -> Numerics:

@@ -40,7 +40,6 @@ if TYPE_CHECKING:
     from hwsim.ir.graph import Array
     from hwsim.models.forward import Example
     from hwsim.models.loading import Model
-    from hwsim.quantization.qat.options import Learning
 
 
 def _accuracy(summed_statistics: Statistics) -> float:
@@ -138,9 +137,7 @@ class ClassificationTask(Task):
     def calibration_lines(self, path: str | Path | None) -> list[str]:
         return ["\t".join(texts) for texts in read_texts(path or default_text(self.name))]
 
-    def check_texts(
-        self, model: Model, data: TestSet, calibration: str | Path | None, learning: Learning | None
-    ) -> None:
+    def check_texts(self, model: Model, data: TestSet, calibration: str | Path | None) -> None:
         from hwsim.quantization.calibration.examples import calibration_examples
 
         calibration_examples(model, calibration)

@@ -42,7 +42,6 @@ if TYPE_CHECKING:
     from hwsim.ir.graph import Array
     from hwsim.models.forward import Example
     from hwsim.models.loading import Model
-    from hwsim.quantization.qat.options import Learning
 
 DEFAULT_WINDOW = 1024
 # The largest power of e that a float holds, with room for sums.
@@ -159,9 +158,7 @@ class LanguageModelTask(Task):
     def calibration_lines(self, path: str | Path | None) -> list[str]:
         return read_text(path or default_text(self.name)).splitlines()
 
-    def check_texts(
-        self, model: Model, data: TestSet, calibration: str | Path | None, learning: Learning | None
-    ) -> None:
+    def check_texts(self, model: Model, data: TestSet, calibration: str | Path | None) -> None:
         from hwsim.quantization.calibration.examples import calibration_examples
 
         calibration_examples(model, calibration)

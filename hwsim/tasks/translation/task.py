@@ -38,7 +38,6 @@ if TYPE_CHECKING:
     from hwsim.ir.graph import Array
     from hwsim.models.forward import Example
     from hwsim.models.loading import Model
-    from hwsim.quantization.qat.options import Learning
 
 
 class TranslationProbe:
@@ -116,17 +115,10 @@ class TranslationTask(Task):
     def calibration_lines(self, path: str | Path | None) -> list[str]:
         return calibration_text(path, parse_pair(self.pair)[0], maxsize)
 
-    def check_texts(
-        self, model: Model, data: TestSet, calibration: str | Path | None, learning: Learning | None
-    ) -> None:
+    def check_texts(self, model: Model, data: TestSet, calibration: str | Path | None) -> None:
         from hwsim.quantization.calibration.examples import calibration_sentences
-        from hwsim.quantization.qat.training_text import choose_text
 
-        used = [*data.sources, *calibration_sentences(model, calibration)]
-        if learning:
-            chosen = choose_text(learning, self.calibration_lines(calibration))
-            used += [source for source, _ in chosen]
-        model.tokenize(used)
+        model.tokenize([*data.sources, *calibration_sentences(model, calibration)])
 
     def describe(self, model: Model, data: TestSet) -> dict[str, Any]:
         scorer = self._scorer(data)
