@@ -39,7 +39,7 @@ def diagnose(
 
     def measure() -> dict[str, Any]:
         text = calibration_examples(model, calibration)
-        network, _ = prepare(model, checkpoint.numerics, text)
+        network = prepare(model, checkpoint.numerics, text)[0]
         return _measure(Forward(network), checkpoint, examples).to_dict()
 
     key = fingerprint(model.digest, checkpoint.digest, examples)

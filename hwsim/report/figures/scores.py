@@ -46,7 +46,8 @@ def finish_scores(
     axes.grid(axis="y")
     losses = [0, budget, *(metric.loss(end) for point in points for end in point.interval)]
     # A width that collapses would flatten all the others, so beyond this the axis is logarithmic.
-    linear = 2 * metric.default_budget(float_score)
+    usual = metric.default_budget(float_score)
+    linear = 10.0 ** math.ceil(math.log10(usual))
     if max(losses) > 5 * linear:
         decades = math.log10(max(losses) / linear)
         axes.set_yscale("symlog", linthresh=linear, linscale=max(decades / 4, 1))
@@ -59,5 +60,7 @@ def finish_scores(
         ends = max(1.6, 10 ** (decades / 15)) * max(losses), 1.3 * min(losses) - linear / 4
         axes.set_ylim(*sorted(map(metric.loss, ends)))
         axes.set_ylabel(f"{axes.get_ylabel()}\nlogarithmic beyond ±{linear:g}")
-    else:
+    elif any(losses):
         axes.margins(y=0.1)
+    else:
+        axes.set_ylim(-usual, usual)

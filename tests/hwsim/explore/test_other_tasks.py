@@ -82,9 +82,10 @@ def test_a_point_s_perplexity_and_kl_come_from_its_integer_logits(swept, data):
     codes = torch.stack([torch.tensor(backend.forced_logits((), w)) for w in ids.tolist()])
     ours = (codes.double() * math.log(2) / 2**checkpoint.graph.logit_fraction_bits).log_softmax(-1)
     theirs = tiny_model("llama").module(input_ids=ids).logits.double().log_softmax(-1)
+    divergences = (theirs.exp() * (theirs - ours)).sum(-1)
     loss = -ours[:, :-1].gather(2, ids[:, 1:, None]).mean()
     assert point["perplexity"] == pytest.approx(math.exp(loss), rel=1e-5)
-    assert point["kl"] == pytest.approx((theirs.exp() * (theirs - ours)).sum(-1).mean(), rel=1e-2)
+    assert point["kl"] == pytest.approx(float(divergences.mean()), rel=1e-2)
     assert point["kl_windows"] == point["windows"] == len(ids)
     low, high = point["perplexity_delta_ci"]
     assert low <= point["perplexity"] - swept["float"]["perplexity"] <= high
