@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from copy import copy
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -50,7 +51,8 @@ def diagnose(
 def _measure(
     forward: Forward, checkpoint: Checkpoint, examples: list[Example]
 ) -> DiagnosticsRecord:
-    graph = checkpoint.graph
+    # The reference backend keeps wide copies of an operation's weights for as long as it lives.
+    graph = checkpoint.graph.mapped(copy)
     comparisons: dict[str, list[Any]] = defaultdict(list)
     sums: dict[str, list[Any]] = defaultdict(list)
     for example in progress.track(examples, "diagnosing", "example"):

@@ -28,7 +28,9 @@ def token_divergences(
         allowed[list(banned)] = False
         reference_logits, logits = reference_logits[..., allowed], logits[..., allowed]
     reference, other = reference_logits.log_softmax(-1), logits.log_softmax(-1)
-    return (reference.exp() * (reference - other)).sum(-1)
+    p, q = reference.exp(), other.exp()
+    # `q - p` sums to 0, but it cancels the rounding of the two normalizers, so float32 will do.
+    return (p * (reference - other) + (q - p)).sum(-1)
 
 
 def mean_divergence(model: Model, checkpoint: Checkpoint, examples: Iterable[Example]) -> float:
@@ -40,8 +42,8 @@ def mean_divergence(model: Model, checkpoint: Checkpoint, examples: Iterable[Exa
         codes, total, rows = probe.logits(checkpoint, backend, example), 0.0, 0
         for block in probe.float_logits(model, example):
             for expected in block.split(_ROWS_AT_A_TIME):
-                logits = torch.tensor(codes[rows : rows + len(expected)]).double() * nats_per_code
-                kls = token_divergences(expected.double(), logits, checkpoint.generation.banned)
+                logits = torch.tensor(codes[rows : rows + len(expected)]) * nats_per_code
+                kls = token_divergences(expected, logits, checkpoint.generation.banned)
                 total, rows = total + float(kls.sum()), rows + len(expected)
         return total, rows
 
