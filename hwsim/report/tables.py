@@ -205,6 +205,8 @@ TENSORS: list[Column] = [
 def summary(results: Results) -> list[Column]:
     bits: Column = ("Res./acc. bits", _wide_bits)
     unit, scores = results.wording.unit, [*_scores(results), _KL, *_cut_off(results)]
+    if results.context:  # Its scores need more room, and it has a table of its own for speed.
+        return [NAME, *scores, _BITS, _SIZE, *_energies(unit), _AREA, _RTL]
     return [NAME, bits, *scores, _BITS, _SIZE, _cycles(unit), *_energies(unit), _AREA, _RTL]
 
 

@@ -40,7 +40,7 @@ def widest():
     for point in results["points"]:
         point.update(bleu=100, bleu_delta=-38.88, bleu_delta_ci=[-40.08, -36.66], kl=1.2e-6)
         point.update(verdict="unresolved", capped=12_345, weight_bytes=2.2e9, area_mm2=1234)
-        point.update(onchip_energy_pj_per_token=1.2e10, latency_ms=123_456)
+        point.update(onchip_energy_pj_per_token=1.2e10, latency_ms=123_456, bits_per_weight=16.25)
         point["rtl_check"]["mismatches"] = 1
     return results
 
