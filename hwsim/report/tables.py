@@ -207,7 +207,8 @@ def summary(results: Results) -> list[Column]:
     unit, scores = results.wording.unit, [*_scores(results), _KL, *_cut_off(results)]
     if results.context:  # Its scores need more room, and it has a table of its own for speed.
         return [NAME, *scores, _BITS, _SIZE, *_energies(unit), _AREA, _RTL]
-    return [NAME, bits, *scores, _BITS, _SIZE, _cycles(unit), *_energies(unit), _AREA, _RTL]
+    sizes = [_SIZE] if results.search else [_BITS, _SIZE]  # A search's verdicts take that room.
+    return [NAME, bits, *scores, *sizes, _cycles(unit), *_energies(unit), _AREA, _RTL]
 
 
 def quality(results: Results) -> list[Column]:

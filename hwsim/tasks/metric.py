@@ -32,6 +32,9 @@ class Metric:
     usual_share_per_nat: float
     # Whether a loss is judged as a share of float32's score, as `default_max_loss` then is.
     is_relative: bool = False
+    # An interval's width goes as KL to this power. The share of outputs that change goes as the
+    # root of KL, and an interval as the root of that.
+    interval_power: float = 0.25
 
     @property
     def title(self) -> str:

@@ -15,8 +15,6 @@ KL_STEP = 1.4
 _STEPS = range(5, -61, -1)
 # Loss is only roughly in proportion to KL.
 _MISFIT = 0.3
-# The share of outputs that change goes as the root of KL, and an interval as the root of that.
-_MARGIN_POWER = 0.25
 # With no room beyond its interval, a design that is aimed well would miss half of the time.
 _MARGINS_OF_ROOM = 1.25
 # A bit less in every operand doubles the steps, and so multiplies the KL by about this.
@@ -49,10 +47,11 @@ def highest_step(trials: Sequence[Trial], float_score: float, goal: Goal) -> int
     sound = [trial for trial in trials if goal.metric.loss(trial.delta) <= float_score]
     trials = sound or [min(trials, key=_kl)]
     slope = loss_per_nat(trials, float_score, goal.metric)
-    spread = sum(map(_margin, trials)) / sum(_kl(trial) ** _MARGIN_POWER for trial in trials)
+    power = goal.metric.interval_power
+    spread = sum(map(_margin, trials)) / sum(_kl(trial) ** power for trial in trials)
 
     def worst_loss(kl: float) -> float:
-        return slope * kl + _MARGINS_OF_ROOM * spread * math.pow(kl, _MARGIN_POWER)
+        return slope * kl + _MARGINS_OF_ROOM * spread * math.pow(kl, power)
 
     return next((n for n in _STEPS if worst_loss(KL_STEP**n) <= goal.max_loss), _STEPS[-1])
 

@@ -17,6 +17,8 @@ BASELINE_BITS = 8
 # The weight and activation bits that a layer may take, less those of the unified width that just
 # misses the budget. Each costs a quantization to measure. Activations are cheap, so they lean wide.
 _OFFSETS = ((-2, 3), (-1, -1), (-1, 1), (-1, 3), (0, 0), (0, 1), (0, 3), (1, 1), (1, 3), (3, 3))
+# Wider weights lose too little to pay for block scales.
+_WIDEST_IN_BLOCKS = 8
 # A unified baseline ignores these, since they would make it something else.
 _TIED_TO_OPERANDS = {
     *("weight_bits", "activation_bits", "probability_bits", "kv_bits", "widths"),
@@ -66,10 +68,10 @@ class Space:
         return Design().with_settings({"bits": bits, **others})
 
     def may_choose_blocks(self, numerics: Numerics) -> bool:
-        """Whether the block size is free, and blocks would apply at this width."""
+        """Whether the block size is free, and blocks are worth a trial at this width."""
         if "weight_block" in self.held or numerics.scheme != "tuned" or numerics.microscaling:
             return False
-        return replace(numerics, weight_block=32).weight_blocks(numerics.weight_bits) is not None
+        return numerics.weight_bits <= _WIDEST_IN_BLOCKS
 
     def contains(self, design: Design) -> bool:
         """Whether the design has every held value."""

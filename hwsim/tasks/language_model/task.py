@@ -70,6 +70,8 @@ METRIC = Metric(
     worst_plausible=math.inf,
     # If the float model predicts the text well, a nat of KL adds about a nat of loss.
     usual_share_per_nat=1.0,
+    # Every token's loss changes, by about the root of KL.
+    interval_power=0.5,
 )
 
 

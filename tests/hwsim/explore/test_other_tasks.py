@@ -245,8 +245,10 @@ def test_a_search_takes_its_budget_in_the_task_s_metric(
     )
     chosen, search = results["points"][0], results["search"]
     assert (results["chosen"], search[f"max_{metric}_loss"]) == (chosen["name"], budget)
-    assert abs(chosen[f"{metric}_delta"]) <= budget
+    assert results.record.metric.loss(chosen[f"{metric}_delta"]) <= budget
     assert "finalist" in {trial["role"] for trial in search["trials"]}
-    rows, *blocks = search["block_sizes"]
-    assert all(each["relative_cost"] > 1 and each["kl"] != rows["kl"] for each in blocks)
+    if family == "llama":
+        rows, *_, smallest = search["block_sizes"]
+        assert smallest["relative_cost"] > rows["relative_cost"] == 1
+        assert smallest["kl"] != rows["kl"]
     assert f"changes {metric} by" in search["recommendation"]

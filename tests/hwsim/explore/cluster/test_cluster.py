@@ -28,11 +28,13 @@ from hwsim.explore.cluster import connection, worker
 from hwsim.explore.cluster.runner import open_runner
 from hwsim.explore.runner import Runner
 from hwsim.models import baseline
+from hwsim.tasks.registry import task_of
+from hwsim.tasks.task import DataOptions, Settings
 from hwsim.tasks.translation.task import TranslationTask
 from tests.hwsim.explore.cluster import processes
 from tests.hwsim.explore.cluster.processes import process, scheduler, stalling_worker, wait_until
 from tests.hwsim.explore.sweeps import SOURCES, files_of, tiny_sweep
-from tests.tiny_models import tiny_calibration, tiny_model
+from tests.tiny_models import tiny_calibration, tiny_checkpoint, tiny_folder, tiny_model
 
 TASK = TranslationTask("en-de")
 
@@ -175,6 +177,22 @@ def test_shards_join_in_order(running, empty_cache, monkeypatch):
     with Client(running.address, set_as_default=False) as client:
         assert translations(client) == here
         assert client.status == "running"
+
+
+@pytest.mark.parametrize("family", ["gpt2", "bert"])
+def test_the_other_tasks_give_what_they_give_locally(family, running, empty_cache, monkeypatch):
+    model, checkpoint = tiny_model(family), tiny_checkpoint(family)
+    task = task_of(tiny_folder(family), Settings(), DataOptions())
+    sources = [[5, 9, n] for n in range(3)] if family == "gpt2" else ["Rain.", "a\tb", "Snow."]
+    monkeypatch.setattr(type(task), "examples_per_shard", 2)
+
+    def runs(address):
+        with open_runner(address, model) as runner:
+            return runner.run_float(task, sources), runner.run(task, checkpoint, sources)
+
+    local = runs(None)
+    empty_cache()
+    assert runs(running.address) == local
 
 
 def test_points_that_share_their_numerics_share_the_work(running, empty_cache, monkeypatch):
