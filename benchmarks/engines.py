@@ -105,7 +105,7 @@ class _Hwsim:
 
         checkpoint = load_checkpoint(folder / f"{engine.precision}.safetensors")
         graph, projection = checkpoint.graph, checkpoint.graph.ops[LOGITS]
-        self._byte_run = pack(projection.matrix, *graph.input_formats(projection)).byte_run
+        self._byte_run = pack(projection.matrix, *graph.operands(projection)).byte_run
         self._backend = open_backend(checkpoint, "fast", engine.threads)
         self._encoder_macs, self._decoder_macs = (
             sum(op.weight.size for op in entry.ops if isinstance(op, Linear))
@@ -115,12 +115,12 @@ class _Hwsim:
 
     def kernel_rate(self) -> float:
         """MACs a second of the vocabulary projection's kernel, with its operands in the cache."""
-        from hwsim.backends.fast.binding import INSTRUCTION_SETS
+        from hwsim.backends.fast.binding import FASTEST
 
-        kernels, rates = next(iter(INSTRUCTION_SETS.values())), []
+        rates = []
         for _ in range(5):
             started = time.thread_time()
-            rates.append(kernels.spin(self._byte_run, 50_000) / (time.thread_time() - started))
+            rates.append(FASTEST.spin(self._byte_run, 50_000) / (time.thread_time() - started))
         return max(rates)
 
     def __call__(self, sources: Sources, beam: int) -> int:

@@ -5,6 +5,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hwsim.backends.fast.binding import FASTEST, pointer
 from hwsim.ir.graph import Array
 
 
@@ -13,14 +14,9 @@ def negative_log_likelihoods(logits: Array, fraction_bits: int, next_tokens: Arr
 
     The rows are taken one at a time, so that each stays in the cache and none is copied.
     """
-    nats_per_code = math.log(2) / 2**fraction_bits
-    losses = np.empty(len(logits))
-    terms = np.empty(logits.shape[1], np.float32)
+    bits = np.empty(len(logits))
     for i, (row, token) in enumerate(zip(logits, np.asarray(next_tokens), strict=True)):
-        largest = row.max()
-        # Two int32 codes may be further apart than an int32 holds.
-        below = (largest - row).view(np.uint32)
-        np.multiply(below, -nats_per_code, terms, dtype=np.float32)
-        mass = np.exp(terms, terms).sum(dtype=np.float64)
-        losses[i] = math.log(mass) + int(below[token]) * nats_per_code
-    return losses
+        codes = np.ascontiguousarray(row, np.int32)
+        log_mass = FASTEST.log_mass(pointer(codes), len(codes), fraction_bits)
+        bits[i] = log_mass - int(codes[token]) / 2**fraction_bits
+    return bits * math.log(2)

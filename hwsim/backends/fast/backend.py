@@ -7,8 +7,8 @@ import numpy as np
 
 from hwsim.backends.decoding import Output
 from hwsim.backends.fast.batching import Backlog, Batcher, classify_batches
-from hwsim.backends.fast.binding import INSTRUCTION_SETS
-from hwsim.backends.fast.forcing import forced_logits
+from hwsim.backends.fast.binding import FASTEST, INSTRUCTION_SETS
+from hwsim.backends.fast.forcing import Forcer
 from hwsim.backends.fast.program import Program
 from hwsim.backends.fast.threads import in_threads, usable_cores
 from hwsim.backends.guards import check_prompts, check_search, check_sequences
@@ -24,8 +24,9 @@ class FastBackend:
         """`instructions` is a key of `INSTRUCTION_SETS`, by default the fastest."""
         self.checkpoint = checkpoint
         self.threads = threads or usable_cores()
-        self._kernels = INSTRUCTION_SETS[instructions or next(iter(INSTRUCTION_SETS))]
+        self._kernels = INSTRUCTION_SETS[instructions] if instructions else FASTEST
         self._program = Program(checkpoint.graph)
+        self._forcer = Forcer(self._program, self._kernels)
 
     def decode(
         self,
@@ -66,7 +67,7 @@ class FastBackend:
         return logits
 
     def forced_logits(self, source: Sequence[int], decoder_tokens: Sequence[int]) -> Array:
-        return forced_logits(self._program, self._kernels, source, decoder_tokens, self.threads)
+        return self._forcer.logits(source, decoder_tokens, self.threads)
 
     def _search(
         self,

@@ -12,6 +12,7 @@ from hwsim.ir.graph import Array
 _BUILT = {"avx2": lib.avx2_kernels(), "portable": lib.portable_kernels()}
 # The kernels that this processor can run, the fastest first.
 INSTRUCTION_SETS = {name: kernels for name, kernels in _BUILT.items() if kernels != ffi.NULL}
+FASTEST = next(iter(INSTRUCTION_SETS.values()))
 
 _C_TYPES = {"int32": "int32_t *", "int64": "int64_t *", "float64": "double *"}
 

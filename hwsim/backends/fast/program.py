@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from hwsim.backends.fast.binding import ffi, lib
+from hwsim.backends.fast.binding import ffi, lib, padded
 from hwsim.backends.fast.guards import check_wiring
 from hwsim.backends.fast.structures import Structure, Structures, storage
 from hwsim.ir import graph as g
@@ -48,6 +48,9 @@ class Program:
         self._structures = Structures(graph)
         self.stages = {name: self._stages(entry) for name, entry in graph.entry_points.items()}
         self.logits = self._buffer_of[g.LOGITS]
+        lengths = (op.dot_length(graph.operands(op), keys=1) for op in graph.products)
+        # Those of a linear layer, or of a head's scores.
+        self.most_inputs = padded(max(lengths, default=0))
         gathers = (op for op in graph.ops.values() if isinstance(op, g.Gather))
         self.separator = next((op.separator for op in gathers if op.separator is not None), None)
 

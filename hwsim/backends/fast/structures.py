@@ -127,7 +127,7 @@ class Structures:
 
     def _linear(self, op: g.Linear) -> Structure:
         [x] = self._graph.operands(op)
-        product = weight_layout.pack(op.matrix, x.scaled_format)
+        product = weight_layout.pack(op.matrix, x)
         limits = product.square_limits
         return vars(product) | {
             "weights": self._array(product.weights, product.weights.dtype),
@@ -139,9 +139,14 @@ class Structures:
 
     def _attention(self, op: g.Context) -> Structure:
         scores, softmax = self.before(op)
+        queries, _ = self._graph.input_formats(scores)
+        product = self._head_product(scores)
+        keys, wraps = product["cache"], product["sums"]["wrap_bits"]
+        suits_bytes = weight_layout.suits_bytes(queries, Format(8), keys["width"])
         return {
             "heads": op.heads,
-            "scores": self._head_product(scores),
+            "scores": product,
+            "byte_scores": suits_bytes and keys["element_bytes"] == 1 and not wraps,
             "score_requantizer": self._requantizer(scores),
             "softmax": self._softmax(softmax),
             "context": self._head_product(op),
@@ -158,10 +163,13 @@ class Structures:
         return asdict(sums) | {"wrap_bits": wrap_bits}
 
     def _softmax(self, op: g.Softmax) -> Structure:
+        # A probability this many octaves below the largest is under a half, and so rounds to 0.
+        octaves = peak_of(op.table).bit_length() + 1 - op.table_shift
         constants = op.constants | {
             "table": self._array(op.table),
             "index_bits": len(op.table).bit_length() - 1,
             "position_bias": ffi.NULL,
+            "horizon": min(max(octaves, 1) << op.fraction_bits, _WORD_LIMIT // 2),
         }
         if op.position_bias is not None:
             constants["position_bias"] = self._array(op.position_bias)
@@ -174,6 +182,7 @@ class Structures:
             "table": self._array(op.table),
             "segments": len(op.table) - 1,
             "segment_shift": op.segment_shift,
+            "reach": min(len(op.table) - 1 << op.segment_shift, _WORD_LIMIT - 1),
             "odd": op.height is not None,
             "height": op.height or 0,
             # Rounding takes two more bits.

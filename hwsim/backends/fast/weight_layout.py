@@ -16,6 +16,7 @@ import numpy as np
 from hwsim.backends.fast.binding import aligned, lib, padded, pointer
 from hwsim.ir.formats import Array, Format, signed_bits
 from hwsim.ir.matrix import Matrix
+from hwsim.ir.ops.base import Result
 
 Span = tuple[int, int]
 
@@ -32,10 +33,11 @@ _SLICE_ELEMENTS = 2**18
 
 @dataclass(frozen=True)
 class Summation:
-    """A 32-bit sum takes `run` words, and each left operand is split into `limbs`."""
+    """The fields of `Summation` in kernels.h that keep the sums exact."""
 
     run: int
     limbs: int = 1
+    shifted: bool = False
 
 
 @dataclass(frozen=True)
@@ -66,11 +68,15 @@ def scaled_codes(matrix: Matrix) -> Array:
     return codes
 
 
-def pack(matrix: Matrix, x: Format) -> Product:
+def suits_bytes(x: Format, w: Format, length: int) -> bool:
+    largest_sum = 2 * length * (w.highest - w.lowest) * x.peak
+    return max(w.bits, x.bits) <= 8 and largest_sum <= _LANE_LIMIT
+
+
+def pack(matrix: Matrix, x: Result) -> Product:
     codes, w = scaled_codes(matrix), matrix.scaled_format
-    largest_sum = 2 * codes.shape[1] * (w.highest - w.lowest) * x.peak
-    if max(w.bits, x.bits) <= 8 and largest_sum <= _LANE_LIMIT:
-        return _pack_bytes(codes, w, x)
+    if suits_bytes(x.scaled_format, w, codes.shape[1]):
+        return _pack_bytes(codes, w, x.scaled_format)
     return _pack_halfwords(codes, w, x)
 
 
@@ -107,18 +113,23 @@ def _pack_bytes(codes: Array, w: Format, x: Format) -> Product:
     # of about a third of their peak, so they seldom overflow one that is four times as long.
     safe = max(_HALFWORD_LIMIT // (w_peak * x.peak), 1)
     run = min(max(safe // lib.UNROLL * lib.UNROLL, min(4 * safe, _LONG_BYTE_RUN)), words)
-    squares = np.ones((math.ceil(words / run), 2), np.int32)
-    lib.largest_lane_squares(pointer(panels), count, words, run, middle, pointer(squares))
-    limits = _HALFWORD_LIMIT**2 // squares
+    limits = np.empty((math.ceil(words / run), 2), np.int32)
+    lib.find_square_limits(pointer(panels), count, words, run, middle, pointer(limits))
     return Product(panels, words, Summation(words), w.span[0], w_peak, run, limits)
 
 
-def _pack_halfwords(codes: Array, w: Format, x: Format) -> Product:
+def _pack_halfwords(codes: Array, w: Format, x: Result) -> Product:
     # With a zero point, 16-bit weights fit a halfword only when centred on their range.
     w_offset = 0 if fits(w.span, np.int16) else w.span[0] - np.iinfo(np.int16).min
     panels = _panels(codes, w.zero + w_offset, np.int16)
     words, peak = panels.shape[1], max(abs(end - w_offset) for end in w.span)
-    sums = _summation(x, partial(_longest_run, panels, peak), min(words, _SHORTEST_HALFWORD_RUN))
+    shortest_run = min(words, _SHORTEST_HALFWORD_RUN)
+    sums = _summation(x.scaled_format, partial(_longest_run, panels, peak), shortest_run)
+    # Where a block is whole runs, it is quicker to multiply its codes and to shift their sum.
+    inputs = 2 * _SHORTEST_HALFWORD_RUN
+    shares_exponent = x.block is not None and x.block % inputs == 0
+    if sums.limbs > 1 and shares_exponent and inputs * x.format.peak * peak <= _LANE_LIMIT:
+        sums = Summation(_SHORTEST_HALFWORD_RUN, shifted=True)
     return Product(panels, words, sums, w_offset, peak)
 
 
@@ -132,7 +143,9 @@ def _panels(weight: Array, zero: int, dtype: Any, padding: int = 0) -> Array:
     if zero:
         matrix[:outputs, :inputs] -= np.array(zero).astype(dtype)
     words = matrix.view(np.int32).reshape(len(matrix) // lib.LANES, lib.LANES, -1)
-    panels = aligned((len(words), words.shape[2], lib.LANES), np.int32)
+    # `multiply_terms` reads a little beyond each end.
+    memory = aligned((words.size + 2 * lib.LANES,), np.int32)
+    panels = memory[lib.LANES : -lib.LANES].reshape(len(words), -1, lib.LANES)
     panels[:] = words.transpose(0, 2, 1)
     return panels[..., None].view(dtype)
 

@@ -69,6 +69,9 @@ class Workspace:
         arrays = self._scratch | {"rows": self._rows, "cell_lists": self.cell_lists}
         for name, array in arrays.items():
             setattr(self._batch, name, ffi.cast("void *", pointer(array)))
+        terms = (lib.BLOCK_ROWS * program.most_inputs,)
+        self._terms = aligned(terms, np.uint32), aligned(terms, np.int16)
+        self._batch.terms = tuple(map(pointer, self._terms))
 
     def encode(self, sources: Sequence[tuple[Sequence[int], int]]) -> None:
         """Each source comes with the start of the list of cells that are to hold it."""
@@ -139,9 +142,7 @@ def _scratch(program: Program, keys: int) -> dict[str, Array]:
     """The scratch arrays of `Batch`, by name."""
     products = program.graph.products
     heads = max((op.heads for op in products if isinstance(op, g.HeadProduct)), default=0)
-    inputs = max(
-        (padded(op.weight.shape[1]) for op in products if isinstance(op, g.Linear)), default=0
-    )
+    inputs = program.most_inputs
     width = max((padded(b.width) for b in program.buffers if isinstance(b, Cache)), default=0)
     channels = max(b.channels for b in program.buffers if isinstance(b, Rows))
     row = max(channels, heads * width, heads * (keys + 1))
@@ -152,8 +153,7 @@ def _scratch(program: Program, keys: int) -> dict[str, Array]:
     packed = packed_bytes(lib.BLOCK_ROWS, inputs), packed_bytes(lib.TILE_ROWS, max(keys, width))
     return {
         "totals": aligned((row,), np.int64),
-        "words": aligned((max(row, lib.TILE_ROWS * keys),), np.int32),
+        "words": aligned((max(row, (lib.TILE_ROWS + 1) * max(keys, width)),), np.int32),
         "packed": aligned((max(*packed, 4 * heads * width),), np.int8),
-        "panels": aligned((2, keys, width), np.int16),
-        "terms": aligned((lib.BLOCK_ROWS * inputs, 2), np.int32),
+        "panels": aligned((lib.LINE_BYTES + 2 * 2 * keys * width,), np.int8),
     }

@@ -128,22 +128,46 @@ INLINE void halfword_rows(Tile t, TileSums sums, int rows) {
     UNROLLED for (int i = 0; i < rows; i++) store(sums[i], left[i]), store(sums[i] + 8, right[i]);
 }
 
-INLINE void byte_rows(Tile t, int run, TileSums sums, int rows) {
+/* Adds the two halfwords of each word to a sum, with no multiplication. They must be unsigned, and
+ * the sum comes out 2^16 + 1 times too large. */
+INLINE __m256i add_swapped(__m256i sum, __m256i halfwords) {
+    const __m256i swap = _mm256_broadcastsi128_si256(
+        _mm_setr_epi8(2, 3, 0, 1, 6, 7, 4, 5, 10, 11, 8, 9, 14, 15, 12, 13));
+    return _mm256_add_epi32(_mm256_add_epi32(sum, halfwords), _mm256_shuffle_epi8(halfwords, swap));
+}
+
+/* 1 - 2^16 is the inverse of 2^16 + 1. Making the halfwords unsigned added 2^16 in each run. */
+INLINE __m256i mend_swapped(__m256i sum, int runs) {
+    sum = _mm256_sub_epi32(sum, _mm256_slli_epi32(sum, 16));
+    return _mm256_sub_epi32(sum, _mm256_set1_epi32(runs << 16));
+}
+
+/* With `spare_multiplier`, every other row's sums are widened by `add_swapped`. */
+INLINE void byte_rows(Tile t, int run, TileSums sums, int spare_multiplier, int rows) {
     __m256i left[TILE_ROWS], right[TILE_ROWS];
     t.rows = rows;
-    UNROLLED for (int i = 0; i < 2 * rows; i++) store(sums[i / 2] + i % 2 * 8, (__m256i){0});
+    UNROLLED for (int i = 0; i < rows; i++)
+        UNROLLED for (int j = 0; j < LANES; j += 8) store(sums[i] + j, _mm256_setzero_si256());
     for (int first = 0; first < t.words; first += run) {
-        UNROLLED for (int i = 0; i < rows; i++)
-            left[i] = right[i] = broadcast_word(t.x + i * t.x_stride);
+        UNROLLED for (int i = 0; i < rows; i++) {
+            left[i] = broadcast_word(t.x + i * t.x_stride);
+            if (spare_multiplier && i % 2 == 0) left[i] ^= _mm256_set1_epi16(INT16_MIN);
+            right[i] = left[i];
+        }
         t.x += WORD_BYTES;
         for (int n = run == UNROLL ? run : min_word(run, t.words - first); n; n -= UNROLL)
             multiply_step(&t, left, right, BYTES);
-        UNROLLED for (int i = 0; i < rows; i++) {
-            store(sums[i], _mm256_add_epi32(load(sums[i]), add_neighbours(left[i])));
-            store(sums[i] + 8, _mm256_add_epi32(load(sums[i] + 8), add_neighbours(right[i])));
-        }
+        UNROLLED for (int i = 0; i < rows; i++)
+            UNROLLED for (int j = 0; j < LANES; j += 8) {
+                const __m256i sum = load(sums[i] + j), lanes = j ? right[i] : left[i];
+                if (spare_multiplier && i % 2 == 0) store(sums[i] + j, add_swapped(sum, lanes));
+                else store(sums[i] + j, _mm256_add_epi32(sum, add_neighbours(lanes)));
+            }
         __asm__ volatile("" : : : "memory"); /* There are no registers for these sums. */
     }
+    UNROLLED for (int i = 0; spare_multiplier && i < rows; i += 2)
+        UNROLLED for (int j = 0; j < LANES; j += 8)
+            store(sums[i] + j, mend_swapped(load(sums[i] + j), t.words / run));
 }
 
 /* The sums stay in registers only if the number of rows, the last argument, is a constant. */
@@ -162,34 +186,52 @@ static void multiply_halfwords(const Tile *tile, TileSums sums) {
 }
 
 static void multiply_bytes(const Tile *tile, int byte_run, TileSums sums) {
-    if (byte_run == UNROLL && tile->rows == TILE_ROWS) byte_rows(*tile, UNROLL, sums, TILE_ROWS);
-    else WITH_ROWS(tile->rows, byte_rows, *tile, byte_run, sums)
-}
-
-INLINE void add_terms_of(const char *w, unsigned in_word, const Term *term, const Term *end,
-                         int32_t *sums) {
-    /* Shuffles that put one input's weight in the low halfword of each word, and zeros above. */
-#define PICK(n) {n, n + 0x0404, n + 0x0808, n + 0x0c0c, n, n + 0x0404, n + 0x0808, n + 0x0c0c}
-    static _Alignas(32) const uint32_t PICK_HALFWORD[2][8] = {PICK(0x80800100), PICK(0x80800302)};
-    static _Alignas(32) const uint32_t PICK_BYTE[4][8] = {PICK(0x80808000), PICK(0x80808001),
-                                                          PICK(0x80808002), PICK(0x80808003)};
-#undef PICK
-    __m256i left = load(sums), right = load(sums + 8);
-    for (; term < end; term++) {
-        const size_t input = (unsigned)term->input;
-        const char *word = w + input / in_word * PANEL_WORD_BYTES;
-        const __m256i pick = load((in_word == 4 ? PICK_BYTE : PICK_HALFWORD)[input % in_word]);
-        const __m256i value = broadcast_word(&term->value);
-        left = accumulate(left, value, _mm256_shuffle_epi8(load(word), pick), HALFWORDS);
-        right = accumulate(right, value, _mm256_shuffle_epi8(load(word + 32), pick), HALFWORDS);
+    if (byte_run > UNROLL || tile->rows < TILE_ROWS) {
+        WITH_ROWS(tile->rows, byte_rows, *tile, byte_run, sums, 0)
+    } else if (__builtin_cpu_is("amdfam17h")) { /* Zen 1 and 2 have one integer multiplier. */
+        byte_rows(*tile, UNROLL, sums, 1, TILE_ROWS);
+    } else {
+        byte_rows(*tile, UNROLL, sums, 0, TILE_ROWS);
     }
-    store(sums, left);
-    store(sums + 8, right);
 }
 
-INLINE void add_terms(const char *w, int bytes, const Term *term, const Term *end, int32_t *sums) {
-    if (bytes) add_terms_of(w, 4, term, end, sums);
-    else add_terms_of(w, 2, term, end, sums);
+/* Unaligned loads bring the weights of two terms into the two halves of each word. */
+INLINE void multiply_term_pairs(const char *w, int bytes, Terms terms, int count, int32_t *sums) {
+    __m256i halves[2] = {load(sums), load(sums + 8)};
+    for (int n = 0; n < count; n += 2) {
+        const char *low = w + terms.offsets[n], *high = w + terms.offsets[n + 1] - 2;
+        const __m256i values = broadcast_word(terms.values + n);
+        UNROLLED for (int half = 0; half < 2; half++) {
+            __m256i pair = _mm256_blend_epi16(load(low + 32 * half), load(high + 32 * half), 0xaa);
+            if (bytes) pair &= _mm256_set1_epi16(UINT8_MAX);
+            halves[half] = _mm256_add_epi32(halves[half], _mm256_madd_epi16(pair, values));
+        }
+    }
+    store(sums, halves[0]);
+    store(sums + 8, halves[1]);
+}
+
+INLINE void multiply_terms(const char *w, int bytes, Terms terms, int count, int32_t sums[LANES]) {
+    if (bytes) multiply_term_pairs(w, 1, terms, count, sums);
+    else multiply_term_pairs(w, 0, terms, count, sums);
+}
+
+static int list_above(const int32_t *s, int keys, int32_t bar, int32_t *list) {
+    /* For each mask of four bits, the places of those that are set. */
+    static _Alignas(16) const int32_t PLACES[16][4] = {
+        {0}, {0},    {1},    {0, 1},    {2},    {0, 2},    {1, 2},    {0, 1, 2},
+        {3}, {0, 3}, {1, 3}, {0, 1, 3}, {2, 3}, {0, 2, 3}, {1, 2, 3}, {0, 1, 2, 3}};
+    __m128i first = _mm_setzero_si128();
+    int count = 0;
+    for (int j = 0; j < keys; j += 4, first = _mm_add_epi32(first, _mm_set1_epi32(4))) {
+        const __m128i scores = _mm_loadu_si128((const void *)(s + j));
+        const int mask = _mm_movemask_ps((__m128)_mm_cmpgt_epi32(scores, _mm_set1_epi32(bar)));
+        const __m128i places = _mm_load_si128((const void *)PLACES[mask]);
+        _mm_storeu_si128((void *)(list + count), _mm_add_epi32(first, places));
+        count += __builtin_popcount(mask);
+    }
+    while (count && list[count - 1] >= keys) count--;
+    return count;
 }
 
 /* Attention takes the keys in groups. A short last group repeats its last key. */

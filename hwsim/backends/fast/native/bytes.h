@@ -11,7 +11,7 @@
  * An activation that breaks either bound is replaced by 0, and listed as a term by itself.
  */
 #pragma once
-#include "tiles.h"
+#include "terms.h"
 
 enum { STEP = UNROLL * WORD_BYTES }; /* The inputs that the kernel takes at a time. */
 
@@ -24,25 +24,20 @@ typedef struct {
 INLINE int lane_of(int input) { return input / 2 % 2; }
 INLINE int middle_weight(const Linear *l) { return (l->w_peak + 1) / 2; }
 
-/* Each run follows a word that holds the first values of its lanes. */
-INLINE int packed_words(const Linear *l) {
-    return l->words + (l->byte_run ? (l->words + l->byte_run - 1) / l->byte_run : 0);
-}
-
 /* Each instruction set supplies this. It copies `length` inputs to `bytes`, and measures them. */
 INLINE Lanes narrow_to_bytes(const int32_t *x, int length, int pair_limit, int8_t *bytes);
 
-INLINE Term *take_out(int k, const int32_t *x, int first, int8_t *bytes, Lanes *lanes, Term *terms) {
+INLINE Terms take_out(int k, const int32_t *x, int first, int8_t *bytes, Lanes *lanes,
+                      Terms terms) {
     lanes->sums[lane_of(k)] -= x[k];
     lanes->squares[lane_of(k)] -= x[k] * x[k];
     bytes[k] = 0;
-    *terms = (Term){first + k, x[k]};
-    return terms + 1;
+    return add_term(terms, first + k, x[k], WORD_BYTES);
 }
 
 /* `x` and `bytes` begin at the run, which is input `first` of its row. */
-static Term *make_safe(const int32_t *x, int first, int length, int pair_limit,
-                       const int32_t square_limits[2], int8_t *bytes, Lanes *lanes, Term *terms) {
+static Terms make_safe(const int32_t *x, int first, int length, int pair_limit,
+                       const int32_t square_limits[2], int8_t *bytes, Lanes *lanes, Terms terms) {
     for (int k = 0; lanes->unsafe && k < length; k += 2) {
         for (int n = k; n < k + 2; n++)
             if (bytes[n] != x[n]) terms = take_out(n, x, first, bytes, lanes, terms);
@@ -62,11 +57,13 @@ static Term *make_safe(const int32_t *x, int first, int length, int pair_limit,
     return terms;
 }
 
-/* Adds to `*start` what centring takes from the row's sums. */
-static Term *pack_bytes(const Linear *l, const int32_t *x, char *to, int64_t *start, Term *terms) {
+/* Each run follows a word that holds the first values of its lanes.
+ * `*sum` becomes that of the bytes. */
+static Terms pack_bytes(const Linear *l, const int32_t *x, char *to, int64_t *sum, Terms terms) {
     const int inputs = l->words * WORD_BYTES, run = l->byte_run * WORD_BYTES;
     const int pair_limit = INT16_MAX / l->w_peak, middle = middle_weight(l);
     const int32_t *limits = l->square_limits;
+    int32_t total = 0;
     for (int first = 0; first < inputs; first += run, limits += 2, to += WORD_BYTES + run) {
         const int length = min_word(run, inputs - first);
         int8_t *bytes = (int8_t *)to + WORD_BYTES;
@@ -76,7 +73,8 @@ static Term *pack_bytes(const Linear *l, const int32_t *x, char *to, int64_t *st
         const int16_t starts[2] = {(int16_t)(-middle * lanes.sums[0]),
                                    (int16_t)(-middle * lanes.sums[1])};
         memcpy(to, starts, WORD_BYTES);
-        *start += middle * (lanes.sums[0] + lanes.sums[1]);
+        total += lanes.sums[0] + lanes.sums[1];
     }
+    *sum = total;
     return terms;
 }

@@ -105,6 +105,22 @@ static void pack_keys(Cached k, size_t head, char *restrict panels) {
     }
 }
 
+/* The same for keys that are bytes, as the weights of a product that bytes.h can keep exact. */
+static Linear pack_byte_keys(Cached k, size_t head, char *panels) {
+    const int words = (int)padded(k.width) / WORD_BYTES, count = (int)padded(k.count) / LANES;
+    for (size_t key = 0; key < padded(k.count); key++) {
+        const uint32_t *from = (const uint32_t *)head_in_cell(k, key, head);
+        uint32_t *to = (uint32_t *)panels + key / LANES * words * LANES + key % LANES;
+        __builtin_prefetch(head_in_cell(k, key + LANES, head));
+        for (int word = 0; word < words; word++) to[word * LANES] = from[word] ^ 0x80808080;
+    }
+    int32_t *limits = (int32_t *)panels + count * words * LANES;
+    find_square_limits((uint8_t *)panels, count, words, UNROLL, -INT8_MIN, limits);
+    return (Linear){.weights = panels, .inputs = (int)k.width, .words = words,
+                    .sums = {.run = words, .limbs = 1}, .byte_run = UNROLL,
+                    .square_limits = limits, .w_offset = INT8_MIN, .w_peak = UINT8_MAX};
+}
+
 /* One head's values, as a panel for every LANES channels. */
 static void pack_values(Cached v, size_t head, int16_t *restrict panels) {
     const size_t keys = padded(v.count);

@@ -3,6 +3,7 @@
 #include <fenv.h>
 
 #include "attention.h"
+#include "likelihood.h"
 #include "linear.h"
 #include "ranking.h"
 #include "rowwise.h"
@@ -24,4 +25,4 @@ static void run(const Program *program, const Batch *batch) {
     fesetround(direction);
 }
 
-static const Kernels KERNELS = {run, rank, spin};
+static const Kernels KERNELS = {run, rank, log_mass, spin};

@@ -43,6 +43,7 @@ typedef struct {
 typedef struct {
     int run;       /* A 32-bit sum takes this many words. */
     int limbs;     /* Each left operand is split into this many, of LIMB_BITS. */
+    int shifted;   /* Whether each run of a left operand is packed with a shift of its own. */
     int wrap_bits; /* The accumulator's width, or 0 if no sum can pass it. */
 } Summation;
 
@@ -74,6 +75,7 @@ typedef struct {
 typedef struct {
     const int32_t *table, *position_bias;
     int reach, causal, index_bits, fraction_bits, table_shift, sum_bits, reciprocal_bits;
+    int horizon; /* A score this far below the largest gets a probability of 0. */
 } Softmax;
 
 /* The product with a cache. */
@@ -86,6 +88,7 @@ typedef struct {
 typedef struct {
     int heads;
     HeadProduct scores, context;
+    int byte_scores; /* Whether queries and keys may be multiplied as bytes. */
     Requantizer score_requantizer;
     Softmax softmax;
 } Attention;
@@ -108,6 +111,7 @@ typedef struct {
 typedef struct {
     const int32_t *table;
     int segments, segment_shift;
+    int reach;       /* From this magnitude on, there is no bump. */
     int odd, height; /* For tanh. */
     int narrow;      /* Whether 32 bits are enough to interpolate. */
 } Activation;
@@ -168,10 +172,11 @@ typedef struct {
     Span spans[2];      /* By Sequence. */
 } Row;
 
-/* One activation of a row, by itself. */
+/* A place in a list of single activations. Each has the offset of its first weight in a panel. */
 typedef struct {
-    int32_t input, value;
-} Term;
+    uint32_t *offsets;
+    int16_t *values;
+} Terms;
 
 typedef struct {
     const Row *rows;
@@ -180,10 +185,10 @@ typedef struct {
     const int32_t *cell_lists;
     const Buffer *buffers;
     int64_t *totals; /* Scratch: one row of any tensor, of a cache, or of scores. */
-    int32_t *words;  /* Scratch: the same, or one head's scores for a tile of rows. */
+    int32_t *words;  /* Scratch: the same, or one head's scores for a tile, and a list. */
     void *packed;    /* Scratch: narrow left operands. */
     void *panels;    /* Scratch: one head's keys and values. */
-    Term *terms;     /* Scratch: as many as a block has activations. */
+    Terms terms;     /* Scratch: as many as a block has activations. */
 } Batch;
 
 /* What a search needs to know of each row of logits. */
@@ -201,13 +206,15 @@ typedef struct {
 typedef struct {
     void (*run)(const Program *, const Batch *);
     void (*rank)(const Ranking *);
+    /* The binary logarithm of the sum of 2^(logit / 2^fraction_bits). */
+    double (*log_mass)(const int32_t *logits, int vocabulary, int fraction_bits);
     /* Repeats the matrix kernel on operands that stay in the cache. Returns the MACs done. */
     int64_t (*spin)(int byte_run, int repeats);
 } Kernels;
 
-/* Raises `largest`, [runs][2], to the sum of squares of each lane of weights, less `middle`. */
-void largest_lane_squares(const uint8_t *weights, int panels, int words, int run, int middle,
-                          int32_t *largest);
+/* Writes the `square_limits` of weights that are bytes, centred on `middle`. */
+void find_square_limits(const uint8_t *weights, int panels, int words, int run, int middle,
+                        int32_t *limits);
 
 /* Each gives null if this processor cannot run it. */
 const Kernels *avx2_kernels(void);

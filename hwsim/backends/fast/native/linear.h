@@ -7,13 +7,11 @@
 #include "operands.h"
 #include "requantizer.h"
 
-/* Each instruction set supplies these, and portable.c shows what they compute. */
+/* Each instruction set supplies this, and portable.c shows what it computes. */
 static void multiply_bytes(const Tile *tile, int byte_run, TileSums sums);
-INLINE void add_terms(const char *w, int bytes, const Term *term, const Term *end, int32_t *sums);
 
 /* For rows that are all one run. `tile->x` is null if there is no dense part. */
-INLINE void multiply_tile(const Linear *l, const Tile *tile, const Term *const *terms,
-                          TileSums sums) {
+INLINE void multiply_tile(const Linear *l, const Tile *tile, const Terms *terms, TileSums sums) {
     if (!tile->x) memset(sums, 0, sizeof(TileSums));
     else if (l->byte_run) multiply_bytes(tile, l->byte_run, sums);
     else multiply_halfwords(tile, sums);
@@ -23,20 +21,25 @@ INLINE void multiply_tile(const Linear *l, const Tile *tile, const Term *const *
     for (int i = 0; i < tile->rows; i++) {
         for (size_t n = 0; n < share; n += LINE_BYTES)
             __builtin_prefetch(tile->ahead + i * share + n);
-        if (terms[i] < terms[i + 1])
-            add_terms(tile->w, l->byte_run, terms[i], terms[i + 1], sums[i]);
+        const int count = terms_between(terms[i], terms[i + 1]);
+        if (count) multiply_terms(tile->w, l->byte_run, terms[i], count, sums[i]);
     }
 }
 
 /* The usual case: the whole of each sum fits 32 bits. */
+INLINE void narrow_sums(const Linear *l, const Tile *tile, const Operands *x, int row,
+                        TileSums sums) {
+    multiply_tile(l, tile, x->terms + row, sums);
+    for (int i = 0; i < tile->rows; i++)
+        for (int j = 0; j < LANES; j++) sums[i][j] += (int32_t)x->starts[row + i];
+}
+
 INLINE void narrow_tile(const Op *op, Output out, const Tile *tile, const Operands *x, int row,
                         const int32_t *steps, int32_t *y) {
     _Alignas(LINE_BYTES) TileSums sums;
-    multiply_tile(&op->linear, tile, x->terms + row, sums);
-    for (int i = 0; i < tile->rows; i++, y += padded(op->channels)) {
-        for (int j = 0; j < LANES; j++) sums[i][j] += (int32_t)x->starts[row + i];
+    narrow_sums(&op->linear, tile, x, row, sums);
+    for (int i = 0; i < tile->rows; i++, y += padded(op->channels))
         requantize(out, words(sums[i]), LANES, (RowScale){steps ? steps[row + i] : 1, 0}, y);
-    }
 }
 
 INLINE void wide_tile(const Op *op, Output out, const Tile *tile, const Operands *x, int row,
@@ -69,13 +72,15 @@ INLINE void linear_block(const Op *op, const Batch *batch, int first, int rows, 
     const size_t panel_bytes = (size_t)l->words * PANEL_WORD_BYTES;
     Tile tile = {.w = l->weights, .x_stride = x.stride, .words = l->words};
     tile.ahead_step = min(UNROLL * PANEL_WORD_BYTES / tiles, LINE_BYTES);
+    const Output stage = output_of(&op->requantizer, rounding);
     for (size_t column = 0; column < columns; column += LANES, tile.w += panel_bytes) {
         tile.ahead = column + LANES < columns ? tile.w + panel_bytes : tile.w;
-        const Output out = from_column(output_of(&op->requantizer, rounding), column);
+        const Output out = from_column(stage, column);
         for (int i = 0; i < rows; i += TILE_ROWS) {
             tile.x = x.dense ? x.dense + i * x.stride : NULL;
             tile.rows = (int)min(TILE_ROWS, rows - i);
             int32_t *y = row_of(batch, op->output, first + i, op->channels) + column;
+            for (int n = 0; n < tile.rows; n++) __builtin_prefetch(y + n * columns + LANES - 1, 1);
             if (narrow) narrow_tile(op, out, &tile, &x, i, steps, y);
             else wide_tile(op, out, &tile, &x, i, steps, y);
             tile.ahead += l->words / UNROLL * tile.ahead_step;
@@ -87,8 +92,10 @@ static void linear(const Op *op, const Batch *batch, Rounding rounding) {
     /* Blocks of one size, since a short last block would wait for memory. */
     const int blocks = (batch->row_count + BLOCK_ROWS - 1) / BLOCK_ROWS;
     const int rows = (batch->row_count + blocks * TILE_ROWS - 1) / (blocks * TILE_ROWS) * TILE_ROWS;
-    for (int first = 0; first < batch->row_count; first += rows)
-        WITH_ROUNDING(rounding, linear_block, op, batch, first, min(rows, batch->row_count - first));
+    for (int first = 0; first < batch->row_count; first += rows) {
+        const int count = min_word(rows, batch->row_count - first);
+        WITH_ROUNDING(rounding, linear_block, op, batch, first, count);
+    }
 }
 
 static int64_t spin(int byte_run, int repeats) {

@@ -12,8 +12,8 @@ enum { SPARSE_ONE_IN = 8 }; /* A term costs about as much as this many dense inp
 typedef struct {
     char *dense; /* [BLOCK_ROWS][limbs][words], or null if the terms are all there is. */
     size_t stride;
-    const Term *terms[BLOCK_ROWS + 1]; /* Each row's list ends where the next one's begins. */
-    int64_t starts[BLOCK_ROWS];        /* What the offset of the weights takes from a row's sums. */
+    Terms terms[BLOCK_ROWS + 1]; /* Each row's list ends where the next one's begins. */
+    int64_t starts[BLOCK_ROWS];  /* What the offset of the weights takes from a row's sums. */
 } Operands;
 
 /* Whether the terms are few, and small enough for 16-bit operands and 32-bit sums. */
@@ -33,28 +33,36 @@ static int is_sparse(const Linear *l, const int32_t *x, int rows) {
     return 1;
 }
 
-static Term *list_nonzero(const int32_t *x, int inputs, Term *restrict terms) {
-    for (int k = 0; k < inputs; k++) {
-        *terms = (Term){k, x[k]};
-        terms += x[k] != 0;
-    }
-    return terms;
+/* A run of bytes, or a shifted run, takes one more word. */
+INLINE int packed_words(const Linear *l) {
+    const int run = l->sums.shifted ? l->sums.run : l->byte_run;
+    return l->words + (run ? (l->words + run - 1) / run : 0);
 }
 
 static void pack(const Linear *l, int32_t *x, int rows, const Batch *batch, Operands *to) {
     to->stride = packed_stride(packed_words(l), l->sums.limbs);
     to->dense = is_sparse(l, x, rows) ? NULL : batch->packed;
-    Term *terms = batch->terms;
+    Terms terms = batch->terms;
     for (int i = 0; i < rows; i++, x += padded(l->inputs)) {
         for (size_t k = l->inputs; k < padded(l->inputs); k++) x[k] = 0;
-        to->starts[i] = l->w_offset ? l->w_offset * sum_of(x, l->inputs) : 0;
         to->terms[i] = terms;
-        if (!to->dense)
-            terms = list_nonzero(x, l->inputs, terms);
-        else if (l->byte_run)
-            terms = pack_bytes(l, x, to->dense + i * to->stride, &to->starts[i], terms);
-        else
-            pack_halfwords(x, l->inputs, l->words, l->sums.limbs, to->dense + i * to->stride);
+        int64_t dense_sum = 0;
+        char *row = (char *)batch->packed + i * to->stride;
+        if (!to->dense) {
+            terms = l->byte_run ? list_nonzero(x, l->inputs, 4, terms)
+                                : list_nonzero(x, l->inputs, 2, terms);
+        } else if (l->byte_run) {
+            terms = pack_bytes(l, x, row, &dense_sum, terms);
+        } else {
+            if (l->sums.shifted) pack_shifted(x, l->words, l->sums.run, row);
+            else pack_halfwords(x, l->inputs, l->words, l->sums.limbs, row);
+            dense_sum = l->w_offset ? sum_of(x, l->inputs) : 0;
+        }
+        const int count = terms_between(to->terms[i], terms);
+        int64_t sum = dense_sum;
+        for (int n = 0; n < count; n++) sum += to->terms[i].values[n];
+        to->starts[i] = l->w_offset * sum + (l->byte_run ? middle_weight(l) * dense_sum : 0);
+        if (count % 2) terms = add_term(terms, 0, 0, WORD_BYTES);
     }
     to->terms[rows] = terms;
 }

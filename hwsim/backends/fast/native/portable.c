@@ -58,17 +58,28 @@ static void multiply_bytes(const Tile *tile, int byte_run, TileSums sums) {
             for (int n = min_word(byte_run, tile->words - first); n; n--, x += 4, w += 4 * LANES)
                 for (int j = 0; j < LANES; j++)
                     for (int k = 0; k < 4; k++) lanes[j][lane_of(k)] += x[k] * w[4 * j + k];
-            for (int j = 0; j < LANES; j++) sums[i][j] += (int16_t)lanes[j][0] + (int16_t)lanes[j][1];
+            for (int j = 0; j < LANES; j++)
+                sums[i][j] += (int16_t)lanes[j][0] + (int16_t)lanes[j][1];
         }
     }
 }
 
-INLINE void add_terms(const char *w, int bytes, const Term *term, const Term *end, int32_t *sums) {
-    for (const int in_word = bytes ? 4 : 2; term < end; term++) {
-        const int first = term->input / in_word * in_word * LANES + term->input % in_word;
-        for (int j = 0, n = first; j < LANES; j++, n += in_word)
-            sums[j] += term->value * (bytes ? ((const uint8_t *)w)[n] : ((const int16_t *)w)[n]);
+INLINE void multiply_terms(const char *w, int bytes, Terms terms, int count, int32_t sums[LANES]) {
+    for (int n = 0; n < count; n++) {
+        const char *first = w + terms.offsets[n];
+        for (int j = 0; j < LANES; j++)
+            sums[j] += terms.values[n] *
+                       (bytes ? ((const uint8_t *)first)[4 * j] : ((const int16_t *)first)[2 * j]);
     }
+}
+
+static int list_above(const int32_t *s, int keys, int32_t bar, int32_t *list) {
+    int count = 0;
+    for (int j = 0; j < keys; j++) {
+        list[count] = j;
+        count += s[j] > bar;
+    }
+    return count;
 }
 
 static void narrow_score_sums(Cached k, const int32_t *q, size_t key_stride, void *scratch,

@@ -2,7 +2,7 @@
 #pragma once
 #include "arithmetic.h"
 
-enum { STRETCH = 128, SCORE_FRACTION_BITS = 16, MASS_BITS = 30 };
+enum { SCORE_FRACTION_BITS = 16, MASS_BITS = 30 };
 
 static int is_banned(const Ranking *r, int token) {
     for (int n = 0; n < r->banned_count; n++)
@@ -12,6 +12,7 @@ static int is_banned(const Ranking *r, int token) {
 
 /* Keeps `best` sorted, with the lower token first among equals. */
 static void find_best(const Ranking *r, const int32_t *logits, int32_t *best) {
+    enum { STRETCH = 128 };
     int64_t to_beat = INT64_MIN;
     int found = 0;
     for (int first = 0; first < r->vocabulary; first += STRETCH) {

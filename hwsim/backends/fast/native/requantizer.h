@@ -1,8 +1,8 @@
 /* Brings a row of wide values into an output format, in doubles where that is exact.
  *
  * The kernels run with doubles rounding downwards. A fused multiply-add then gives the largest
- * double that does not exceed the true result, and the two have the same floor. So a value that fits
- * a double is scaled and rounded exactly, however many bits its product with the multiplier has.
+ * double that does not exceed the true result, and the two have the same floor. So a value that
+ * fits a double is rounded exactly, however many bits its product with the multiplier has.
  */
 #pragma once
 #include "arithmetic.h"
@@ -21,17 +21,24 @@ INLINE Reals greater(Reals a, Reals b);
 
 /* Passed by value, so that the compiler knows that no store changes it. */
 typedef struct {
+    Reals lowest, highest;
     Requantizer q;
     size_t column; /* That of the first value. */
     Rounding rounding;
 } Output;
 
-INLINE Output output_of(const Requantizer *q, Rounding rounding) { return (Output){*q, 0, rounding}; }
-INLINE Output from_column(Output out, size_t column) { return (Output){out.q, column, out.rounding}; }
+INLINE Output output_of(const Requantizer *q, Rounding rounding) {
+    return (Output){spread(q->lowest), spread(q->highest), *q, 0, rounding};
+}
+
+INLINE Output from_column(Output out, size_t column) {
+    out.column = column;
+    return out;
+}
 
 INLINE double over_power_of_two(int64_t x, int shift) {
     const union { uint64_t bits; double value; } power = {(uint64_t)(1023 - shift) << 52};
-    return (double)x * power.value;
+    return shift ? (double)x * power.value : (double)x;
 }
 
 /* A number whose floor is `value * slope`, rounded. */
@@ -47,7 +54,7 @@ INLINE Reals round_product(Reals value, Reals slope, Rounding mode) {
 
 INLINE void narrow_reals(Output out, Reals value, Reals slope, int32_t *y) {
     const Reals rounded = round_product(value, slope, out.rounding);
-    store_floors(y, lesser(greater(rounded, spread(out.q.lowest)), spread(out.q.highest)));
+    store_floors(y, lesser(greater(rounded, out.lowest), out.highest));
 }
 
 INLINE int32_t narrow(Output out, int64_t value, int64_t shift) {
@@ -89,12 +96,24 @@ INLINE void requantize(Output out, Values x, size_t length, RowScale scale, int3
     }
 }
 
-/* The same with no bias, and one multiplier and shift for the whole row. */
-INLINE void scale_row(Output out, Values x, size_t length, int64_t multiplier, int shift,
-                      int32_t *y) {
-    const Reals slope = spread(over_power_of_two(multiplier, shift));
+/* multiplier / 2^shift. */
+typedef struct {
+    int64_t multiplier, shift;
+    double slope;
+} Factor;
+
+INLINE Factor factor_of(int64_t multiplier, int64_t shift) {
+    return (Factor){multiplier, shift, over_power_of_two(multiplier, (int)min(shift, MAX_SHIFT))};
+}
+
+INLINE Factor factor_at(Output out, size_t index) {
+    return factor_of(out.q.multiplier[index], out.q.shift[index]);
+}
+
+/* Like `requantize`, but with no bias, and one factor for the whole row. */
+INLINE void scale_row(Output out, Values x, size_t length, Factor f, int32_t *y) {
     size_t j = 0;
     for (; j + REAL_LANES <= length; j += REAL_LANES)
-        narrow_reals(out, reals_at(x, j), slope, y + j);
-    for (; j < length; j++) y[j] = narrow(out, value_at(x, j) * multiplier, shift);
+        narrow_reals(out, reals_at(x, j), spread(f.slope), y + j);
+    for (; j < length; j++) y[j] = narrow(out, value_at(x, j) * f.multiplier, f.shift);
 }

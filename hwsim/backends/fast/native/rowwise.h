@@ -12,7 +12,7 @@ INLINE void gather(const Op *op, Output out, const Row *row, int32_t *restrict y
     const size_t entry = row->indices[g.index], channels = op->channels;
     for (size_t j = 0; j < channels; j++)
         y[j] = element(g.table, entry * channels + j, g.element_bytes) - g.zero;
-    scale_row(out, words(y), channels, out.q.multiplier[entry], (int)out.q.shift[entry], y);
+    scale_row(out, words(y), channels, factor_at(out, entry), y);
 }
 
 INLINE Values rotary(const Op *op, const Row *row, const int32_t *x, int64_t *restrict w) {
@@ -56,44 +56,47 @@ INLINE Values norm(const Op *op, const int32_t *x, int32_t *restrict c, int64_t 
     const int k = (bit_length(v) + 1) >> 1, up = 2 * (n.norm_bits - k);
     const int32_t r = reciprocal(isqrt(up > 0 ? v << up : v >> -up), n.norm_bits).r << 5;
     const Requantizer unsaturated = {.lowest = INT32_MIN, .highest = INT32_MAX};
-    scale_row(output_of(&unsaturated, rounding), words(c), channels, r, k, c);
+    scale_row(output_of(&unsaturated, rounding), words(c), channels, factor_of(r, k), c);
     return multiply(c, n.gain, channels, w);
 }
 
-INLINE int32_t activate(Activation a, int32_t x, int narrow, Rounding rounding) {
-    const int32_t segment = magnitude(x) >> a.segment_shift, i = min_word(segment, a.segments - 1);
-    const int32_t f = magnitude(x) - (segment << a.segment_shift);
+INLINE int32_t bump(Activation a, int32_t x, int narrow, Rounding rounding) {
+    const int32_t shift = a.segment_shift, size = min_word(magnitude(x), a.reach);
+    const int32_t i = min_word(size >> shift, a.segments - 1), f = size - (i << shift);
     const int32_t knot = a.table[i], slope = a.table[i + 1] - knot;
-    const int32_t rise = narrow ? round_shift_word(slope * f, a.segment_shift, rounding)
-                                : (int32_t)round_shift((int64_t)slope * f, a.segment_shift, rounding);
-    const int32_t bump = (knot + rise) & -(segment < a.segments);
-    return a.odd ? (x < 0 ? bump - a.height : a.height - bump) : max_word(x, 0) - bump;
+    const int32_t rise = narrow ? round_shift_word(slope * f, shift, rounding)
+                                : (int32_t)round_shift((int64_t)slope * f, shift, rounding);
+    return (knot + rise) & -(size < a.reach);
+}
+
+/* The usual case has a function of its own, in which the compiler can vectorize the look-ups. */
+__attribute__((noinline)) static void activate_half_up(Activation a, const int32_t *restrict x,
+                                                       size_t channels, int32_t *restrict w) {
+    for (size_t j = 0; j < channels; j++) w[j] = max_word(x[j], 0) - bump(a, x[j], 1, HALF_UP);
 }
 
 INLINE Values activation(const Op *op, const int32_t *x, int32_t *restrict w, Rounding rounding) {
     const Activation a = op->activation;
-    const size_t channels = op->channels;
-    if (a.narrow && !a.odd)
-        for (size_t j = 0; j < channels; j++) w[j] = activate(a, x[j], 1, rounding);
-    else
-        for (size_t j = 0; j < channels; j++) w[j] = activate(a, x[j], 0, rounding);
+    if (a.narrow && !a.odd && rounding == HALF_UP) {
+        activate_half_up(a, x, op->channels, w);
+        return words(w);
+    }
+    for (size_t j = 0, channels = op->channels; j < channels; j++) {
+        const int32_t b = bump(a, x[j], 0, rounding);
+        w[j] = a.odd ? (x[j] < 0 ? b - a.height : a.height - b) : max_word(x[j], 0) - b;
+    }
     return words(w);
 }
 
-INLINE void butterflies_of_eight(int32_t *restrict first, int32_t *restrict second) {
-    for (int j = 0; j < 8; j++) {
-        const int32_t a = first[j], b = second[j];
-        first[j] = a + b, second[j] = a - b;
-    }
-}
-
 INLINE Values rotate_words(const Op *op, const int32_t *x, int32_t *restrict w) {
-    const size_t channels = op->channels, block = op->rotate.block;
-    transform_eights(x, channels, w);
-    for (size_t gap = 8; gap < block; gap *= 2)
-        for (size_t n = 0; n < channels / 2; n += 8) {
-            int32_t *first = w + n + (n & -gap);
-            butterflies_of_eight(first, first + gap);
+    typedef int32_t Eight __attribute__((vector_size(8 * sizeof(int32_t)), may_alias));
+    const size_t eights = op->channels / 8, block = op->rotate.block / 8;
+    transform_eights(x, op->channels, w);
+    for (size_t gap = 1; gap < block; gap *= 2)
+        for (size_t n = 0; n < eights / 2; n++) {
+            Eight *pair = (Eight *)w + n + (n & -gap);
+            const Eight first = pair[0], second = pair[gap];
+            pair[0] = first + second, pair[gap] = first - second;
         }
     return words(w);
 }
@@ -116,7 +119,7 @@ INLINE int32_t token_range(const Op *op, Output out, const int32_t *x, int32_t *
     const int64_t wanted = (peak_of(x, op->channels) * t.multiplier >> t.shift) + 1;
     const int64_t step = min(wanted, shift_left(1, t.step_bits) - 1);
     const RowScale inverse = reciprocal(step, t.reciprocal_bits);
-    scale_row(out, words(x), op->channels, inverse.r, min(inverse.e + t.code_shift, MAX_SHIFT), y);
+    scale_row(out, words(x), op->channels, factor_of(inverse.r, inverse.e + t.code_shift), y);
     return (int32_t)step;
 }
 

@@ -39,9 +39,23 @@ static void pack_halfwords(const int32_t *x, int length, int words, int limbs, v
     }
 }
 
+/* Each run loses the zeros that all its values end in, which leaves a block range's codes. The
+ * shifts follow the row, a word for each run. */
+static void pack_shifted(const int32_t *x, int words, int run, void *row) {
+    int16_t *restrict to = row;
+    int32_t *restrict shifts = (int32_t *)row + words;
+    for (int first = 0; first < 2 * words; first += 2 * run) {
+        const int end = min_word(first + 2 * run, 2 * words);
+        int32_t any = INT32_MIN;
+        for (int k = first; k < end; k++) any |= x[k];
+        const int shift = *shifts++ = __builtin_ctz(any);
+        for (int k = first; k < end; k++) to[k] = (int16_t)(x[k] >> shift);
+    }
+}
+
 /* Whether one call of the tile kernel gives the accumulator's value. */
 INLINE int is_narrow(Summation sums, int words) {
-    return sums.run >= words && sums.limbs == 1 && !sums.wrap_bits;
+    return sums.run >= words && sums.limbs == 1 && !sums.shifted && !sums.wrap_bits;
 }
 
 INLINE Tile part_of(const Tile *tile, int limb, int word, int words) {
@@ -58,12 +72,14 @@ static void multiply_runs(const Tile *tile, Summation summation, TileTotals tota
     _Alignas(LINE_BYTES) TileSums sums;
     memset(totals, 0, sizeof(TileTotals));
     for (int limb = 0; limb < summation.limbs; limb++)
-        for (int word = 0; word < tile->words; word += summation.run) {
+        for (int word = 0, n = 0; word < tile->words; word += summation.run, n++) {
             const Tile part = part_of(tile, limb, word, summation.run);
             multiply_halfwords(&part, sums);
-            for (int i = 0; i < tile->rows; i++)
-                for (int j = 0; j < LANES; j++)
-                    totals[i][j] += shift_left(sums[i][j], limb * LIMB_BITS);
+            for (int i = 0; i < tile->rows; i++) {
+                const int32_t *row = (const int32_t *)(tile->x + i * tile->x_stride);
+                const int shift = summation.shifted ? row[tile->words + n] : limb * LIMB_BITS;
+                for (int j = 0; j < LANES; j++) totals[i][j] += shift_left(sums[i][j], shift);
+            }
         }
 }
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from hwsim.backends.fast.binding import INSTRUCTION_SETS
-from hwsim.backends.fast.forcing import forced_logits
+from hwsim.backends.fast.forcing import Forcer
 from hwsim.backends.fast.program import Program
 from hwsim.backends.reference import executor
 from hwsim.design.blocks import Blocks
@@ -119,7 +119,7 @@ class Builder:
         expected, program = self.trace()[g.LOGITS].centred, Program(self.graph())
         tokens = range(self.rows["encode"]), range(self.rows["decode"])
         for name, kernels in INSTRUCTION_SETS.items():
-            logits = forced_logits(program, kernels, *tokens, threads=2)
+            logits = Forcer(program, kernels).logits(*tokens, threads=2)
             np.testing.assert_array_equal(logits, expected, name)
         return expected
 

@@ -10,7 +10,7 @@ import pytest
 from hwsim.backends import open_backend
 from hwsim.backends.fast import batching, forcing
 from hwsim.backends.fast.backend import FastBackend
-from hwsim.backends.fast.binding import INSTRUCTION_SETS
+from hwsim.backends.fast.binding import FASTEST
 from hwsim.backends.fast.program import Program
 from hwsim.design.limits import MAX_TOKENS
 from hwsim.errors import InputError
@@ -122,7 +122,7 @@ def test_a_text_alone_gets_the_same_label_logits_as_in_any_batch():
 
 
 def long_sequence(rows):
-    """A program of three attentions, each on the result of the one before, and its arguments."""
+    """A forcer of three attentions, each with the one before as its keys, and their result."""
     build = Builder(0, rows=rows, rounding="half_up")
     q = x = build.input(Format(8), 16)
     for _ in range(3):
@@ -130,19 +130,26 @@ def long_sequence(rows):
         attention(build, q, cache, cache, 2, 8, True)
         x = build.fit_shift(replace(build.ops["decode"][-1], out=Format(62)), Format(8), 1)
     expected = build.check()
-    kernels = next(iter(INSTRUCTION_SETS.values()))
-    return (Program(build.graph()), kernels, [0], range(rows)), expected
+    return forcing.Forcer(Program(build.graph()), FASTEST), expected
 
 
 def test_threads_that_share_a_sequence_change_no_bit():
-    arguments, expected = long_sequence(400)
+    forcer, expected = long_sequence(400)
     assert len(np.unique(expected[-96:], axis=0)) > 1
     for threads in (1, 3, 4, 64):
-        np.testing.assert_array_equal(forcing.forced_logits(*arguments, threads), expected)
+        np.testing.assert_array_equal(forcer.logits([0], range(400), threads), expected)
+
+
+def test_logits_are_overwritten_only_when_no_view_of_them_is_left():
+    forcer, expected = long_sequence(9)
+    kept = forcer.logits([0], range(9))[3:].T
+    address = forcer.logits([0], [1] * 9).ctypes.data
+    assert forcer.logits([0], [2] * 5).ctypes.data == address
+    np.testing.assert_array_equal(kept, expected[3:].T)
 
 
 def test_a_thread_does_not_wait_for_one_that_has_failed(monkeypatch):
-    arguments, _ = long_sequence(200)
+    forcer, _ = long_sequence(200)
     decode_in_stages = forcing.Workspace.decode_in_stages
 
     def fail_first(workspace, rows, logits):
@@ -152,15 +159,14 @@ def test_a_thread_does_not_wait_for_one_that_has_failed(monkeypatch):
 
     monkeypatch.setattr(forcing.Workspace, "decode_in_stages", fail_first)
     with pytest.raises(MemoryError):
-        forcing.forced_logits(*arguments, threads=2)
+        forcer.logits([0], range(200), threads=2)
 
 
 def test_the_kernels_leave_the_rounding_of_floats_as_it_was():
-    (program, kernels, source, _), _ = long_sequence(1)
-    ten = float(len(source) * 10)
+    forcer, _ = long_sequence(1)
     # The source is encoded on this thread.
-    forcing.forced_logits(program, kernels, source, [0])
-    assert 1 / ten == 0.1
+    ten = 10 * len(forcer.logits([0], [0]))
+    assert 1 / float(ten) == 0.1
 
 
 def test_progress_counts_each_sentence_once_on_the_calling_thread():

@@ -12,6 +12,8 @@ from hwsim.design.numerics import ROUNDING_MODES
 from hwsim.ir import graph as g
 from hwsim.ir.formats import Format, dot_product_bits
 from hwsim.ir.matrix import Matrix
+from hwsim.ir.ops.base import Result
+from hwsim.quantization.lookup_tables import exponentials
 from tests.hwsim.backends.fast.random_graphs import ONE, SIZES, ZERO, Builder, any_output, attention
 
 WIDTHS = range(2, 17)
@@ -133,7 +135,7 @@ def test_narrow_widths_get_the_quicker_forms(
     w_format = Format(weight_bits)
     weight = np.random.default_rng(0).normal(0, w_format.peak / 4, (32, 512)).round()
     weight = weight.clip(w_format.lowest, w_format.highest).astype(int)
-    product = weight_layout.pack(Matrix(weight, w_format), Format(activation_bits))
+    product = weight_layout.pack(Matrix(weight, w_format), Result(Format(activation_bits), 512))
     form = (product.byte_run, product.sums.limbs, product.sums.run == product.words)
     assert form == (byte_run, limbs, one_run)
 
@@ -316,6 +318,26 @@ def test_causal_attention_over_several_chunks(probability_bits):
         q, k, v = (build.input(Format(8), channels) for channels in (96, 48, 48))
         k, v = (build.add(g.Append, [x], x.out) for x in (k, v))
         attention(build, q, k, v, 4, probability_bits, True)
+        build.check()
+
+
+@pytest.mark.parametrize("probability_bits", [3, 8, 15])
+def test_attention_on_a_few_of_many_keys(probability_bits):
+    """Most scores are too low to count, and some are on each side of where that begins."""
+    keys, fraction_bits = 203, 2
+    for rounding in ROUNDING_MODES:
+        build = Builder(probability_bits, rows=13, source_rows=keys, rounding=rounding)
+        q = build.input(Format(8), 2, build.random.integers(1, 3, (13, 2)))
+        build.stack = "encode"
+        edge = (probability_bits + 1 << fraction_bits) + np.arange(-9, 4)
+        distances = build.random.permutation(np.r_[0, edge, np.full(keys - 14, 255)])
+        k, v = build.input(Format(8), 1, 127 - distances[:, None]), build.input(Format(8), 17)
+        build.stack = "decode"
+        scores = build.add(g.Scores, [q, k], Format(18), 2, 20, ONE, ZERO, 2)
+        table, shift = exponentials(fraction_bits, 16, probability_bits)
+        constants = (table.long().numpy(), None, False, fraction_bits, shift, 30, 16)
+        p = build.add(g.Softmax, [scores], Format(probability_bits, False), *constants)
+        build.add(g.Context, [p, v], Format(32), 2, 40, ONE << 12, ZERO, 2)
         build.check()
 
 
