@@ -54,7 +54,7 @@ def array_config(design: Design, graph: g.Graph | None = None) -> ArrayConfig:
     step_bits = numerics.step_bits if numerics.token_ranges else 0
     row_multiplier_bits = max(numerics.reciprocal_bits, step_bits)
     # A bias as wide as the scaled sum that it joins costs no more adder.
-    bias_bits = min(linear_bits + row_multiplier_bits, MAX_INTERMEDIATE_BITS)
+    bias_bits = min(max(linear_bits + row_multiplier_bits, context_bits + 1), MAX_INTERMEDIATE_BITS)
     if graph is not None:
         _check_fit(design, graph)
         linears = (op for op in graph.ops.values() if isinstance(op, g.Linear))

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 from importlib.resources import files
 from itertools import product
 from typing import Any
@@ -11,26 +12,41 @@ from hwsim.circuit.top_level import Circuit
 from hwsim.design.numerics import ROUNDING_MODES
 from hwsim.ir.formats import LOGIT_BITS
 from hwsim.verification.formal.netlist import Netlist, read_netlist
+from hwsim.verification.formal.operands import Operands, Scaled, Split
 from hwsim.verification.formal.outcome import Counterexample, Deadline, Undecided
 from hwsim.verification.formal.simulation import Simulation, Transfer
 from hwsim.verification.formal.solver import can_be_set, find
-from hwsim.verification.formal.terms import FALSE, TRUE, Bit, Terms, Word, constant, resized
+from hwsim.verification.formal.terms import (
+    FALSE,
+    TRUE,
+    Bit,
+    Terms,
+    Word,
+    as_word,
+    constant,
+    resized,
+)
 from hwsim_rtl.units import elementwise
 
-_OUT = ("out_bits", "out_signed", "out_zero")
-_CONSTANTS = ("bias", "multiplier", "shift")
-_SCALE = ("row_multiplier", "row_shift", *_CONSTANTS)
-_AS_LOGITS = {"out_bits": LOGIT_BITS, "out_signed": 1, "out_zero": 0}
+OUT = ("out_bits", "out_signed", "out_zero")
+CONSTANTS = ("bias", "multiplier", "shift")
+_SCALE = ("row_multiplier", "row_shift", *CONSTANTS)
+AS_LOGITS = {"out_bits": LOGIT_BITS, "out_signed": 1, "out_zero": 0}
 _UNSCALED = {"row_multiplier": 1, "row_shift": 0, "shift": 0}
-# The fields that only a unit with lanes has, as the proofs set them unless they say otherwise.
-_WITH_LANES = {"job": {"rows": 1, "groups": 1}, "weights": {"last": 0}, "elements": {"subtract": 0}}
-_ZERO = constant(0)
+# The fields that only some units have, as the proofs set them unless they say otherwise.
+_OPTIONAL = {
+    "job": {"rows": 1, "groups": 1, "split": 0},
+    "weights": {"last": 0, "has_scales": 0},
+    "activations": {"exponents": 0},
+    "elements": {"subtract": 0},
+}
+ZERO = constant(0)
 # Yosys takes seconds over each module of specification.v, and several proofs share one.
 _netlists: dict[str, Netlist] = {}
 
 
 @dataclass(frozen=True)
-class _Claim:
+class Claim:
     """If `legal` is set, `actual` is `expected`. A counterexample shows the `inputs`."""
 
     subject: str
@@ -47,9 +63,14 @@ class Prover:
         self, circuit: Circuit, verilog: str, deadline: Deadline, algebra: bool = True
     ) -> None:
         self._config, self._deadline, self._algebra = circuit.config, deadline, algebra
-        self._netlist = read_netlist(verilog, circuit.module, deadline)
+        self._read = partial(read_netlist, verilog, circuit.module, deadline)
         self._terms, self._lanes = Terms(algebra), circuit.config.lanes or 1
-        self._mode = constant(ROUNDING_MODES.index(circuit.config.requantizer.rounding))
+        rounding = getattr(circuit.config, "requantizer", circuit.config).rounding
+        self._mode = constant(ROUNDING_MODES.index(rounding))
+
+    @cached_property
+    def _netlist(self) -> Netlist:
+        return self._read()
 
     def mac_step(self) -> Counterexample | None:
         """A tile's products join any partial sum, in each mix of signs, and in both tile orders.
@@ -57,18 +78,30 @@ class Prover:
         Then whole sums of two tiles show that a partial sum is kept, which a job of one row does
         in another way than a longer one, and that a sum wraps at any width that a job asks for.
         """
+        return self._steps_and_sums(Operands, list(product((True, False), repeat=2)), wraps=True)
+
+    def split_step(self) -> Counterexample | None:
+        """The same for unsigned activations of twice the multipliers' width, in two passes."""
+        return self._steps_and_sums(Split, [(False, False), (False, True)])
+
+    def scaled_step(self) -> Counterexample | None:
+        """The same for signed weights with any block scales, and activations with any exponents."""
+        self._netlist = self._read(shifts=True)
+        return self._steps_and_sums(Scaled, [(True, True), (False, True)])
+
+    def _steps_and_sums(
+        self, kind: type[Operands], mixes: Sequence[Any], wraps: bool = False
+    ) -> Counterexample | None:
+        """A step in each of the `mixes` of signs, and whole sums in the first."""
         columns, lanes = self._config.columns, self._lanes
-        steps = [
-            {"signs": signs, "rows": 2, "outputs": columns, "step": True, "wraps": False}
-            for signs in product((True, False), repeat=2)
-        ]
-        sums = [
-            {"signs": (True, True), "rows": rows, "outputs": lanes, "step": False, "wraps": False}
-            for rows in (1, 2)
-        ]
-        for job in (*steps, *sums, {**steps[0], "outputs": lanes, "wraps": True}):
+        jobs = [(signs, 2, columns, True, False) for signs in mixes]
+        jobs += [(mixes[0], rows, lanes, False, False) for rows in (1, 2)]
+        if wraps:
+            jobs.append((mixes[0], 2, lanes, True, True))
+        for signs, rows, outputs, step, wrapping in jobs:
             self._terms = Terms(self._algebra)
-            if counterexample := self._refute(self._products(**job)):
+            operands = kind(self._config, self._terms, signs, rows)
+            if counterexample := self._refute(self._products(operands, outputs, step, wrapping)):
                 return counterexample
         return None
 
@@ -78,37 +111,37 @@ class Prover:
     def adder(self) -> Counterexample | None:
         return self._in_each_lane(self._added)
 
-    def _in_each_lane(self, claim: Callable[[int], _Claim]) -> Counterexample | None:
+    def _in_each_lane(self, claim: Callable[[int], Claim]) -> Counterexample | None:
         for lane in range(self._lanes):
             self._terms = Terms(self._algebra)
             if counterexample := self._refute([claim(lane)]):
                 return counterexample
         return None
 
-    def _requantized(self, lane: int) -> _Claim:
+    def _requantized(self, lane: int) -> Claim:
         """Products of zero are added to any partial sum, so that any value gets requantized."""
         c, simulation = self._config, self._simulation()
         value = self._free_partial_sums(simulation, self._lanes)[lane]
-        out = {key: self._unknown(f"job_{key}", key == "out_zero") for key in _OUT}
+        out = {key: self._unknown(f"job_{key}", key == "out_zero") for key in OUT}
         # The second result only gives the pipeline something else to mix up with the first.
         scales = [{key: self._unknown(f"scales_{key}") for key in _SCALE} for _ in "12"]
         job = {"rows": 2, "outputs": self._lanes, "tiles": 2, "transposed": 0, **out}
         job |= {"activation_signed": 1, "weight_signed": 1, "accumulator_bits": c.accumulator_bits}
         job |= {"activation_zero": 0, "weight_zero": 0} if c.zero_points else {}
         zeros = {"weights": [{"codes": 0}] * 2 * c.tile_beats, "activations": [{"codes": 0}] * 4}
-        constants = {key: self._unknown_lanes(f"scales_{key}", key == "bias") for key in _CONSTANTS}
+        constants = {key: self._unknown_lanes(f"scales_{key}", key == "bias") for key in CONSTANTS}
         own = {key: words[lane] for key, words in constants.items()}
         inputs = {"value": value, **scales[0], **own, **out}
         scales[0] |= self._side_by_side("scales", constants)
         cycle, _ = self._play(simulation, {"job": [job], **zeros, "scales": scales}, 2)
         expected, legal = self._specified("requantize", **inputs, mode=self._mode)
         actual = self._code(simulation, cycle, lane)
-        return _Claim(self._name("the code", lane), {**inputs}, legal, expected, actual)
+        return Claim(self._name("the code", lane), {**inputs}, legal, expected, actual)
 
-    def _added(self, lane: int) -> _Claim:
+    def _added(self, lane: int) -> Claim:
         simulation = self._simulation()
         job = {key: self._unknown(f"job_{key}") for key in ("left_shift", "right_shift", "shift")}
-        job |= {key: self._unknown(f"job_{key}", key == "out_zero") for key in _OUT}
+        job |= {key: self._unknown(f"job_{key}", key == "out_zero") for key in OUT}
         zeros = {key: self._unknown(f"job_{key}", True) for key in ("zero", "second_zero")}
         codes = [
             {key: self._unknown_lanes(f"elements_{key}", True) for key in ("code", "second")}
@@ -121,34 +154,22 @@ class Prover:
         inputs |= {"b": codes[0]["second"][lane], "b_zero": zeros["second_zero"], **job}
         expected, legal = self._specified("add", **inputs, mode=self._mode)
         actual = self._code(simulation, cycle, lane)
-        return _Claim(self._name("the code", lane), {**inputs}, legal, expected, actual)
+        return Claim(self._name("the code", lane), {**inputs}, legal, expected, actual)
 
-    def _products(
-        self, signs: tuple[bool, bool], rows: int, outputs: int, step: bool, wraps: bool
-    ) -> list[_Claim]:
+    def _products(self, operands: Operands, outputs: int, step: bool, wraps: bool) -> list[Claim]:
         """A job of two tiles. For a `step`, the first one's sum is replaced by an unknown."""
         c, terms, simulation = self._config, self._terms, self._simulation()
-
-        def codes(side: int, count: int) -> list[Word]:
-            bits = (c.activation_bits, c.weight_bits)[side]
-            return [terms.unknown(bits, signs[side]) for _ in range(count)]
-
-        x = [codes(0, 2 * c.rows) for _ in range(rows)]
-        weights = [codes(1, 2 * c.rows) for _ in range(c.columns)]
-        x_zero, weight_zero = (codes(side, 1)[0] if c.zero_points else _ZERO for side in (0, 1))
-        starts = self._free_partial_sums(simulation, outputs) if step else [_ZERO] * outputs
+        rows = len(operands.x)
+        starts = self._free_partial_sums(simulation, outputs) if step else [ZERO] * outputs
         bits, fits = constant(c.accumulator_bits), TRUE
         if wraps:
             bits = self._unknown("job_accumulator_bits")
             fits = terms.compute(constant(c.accumulator_bits), "-", bits)[-1] ^ 1
-        zeros = {"x_zero": x_zero, "weight_zero": weight_zero}
 
         def wanted(i: int, j: int) -> tuple[dict[str, Any], Word, Bit]:
-            first, total = c.rows if step else 0, starts[j]
-            for code, weight in zip(x[i][first:], weights[j][first:], strict=True):
-                total, _ = self._specified("mac_step", sum=total, x=code, weight=weight, **zeros)
-            inputs = {"partial_sum": starts[j], "x": x[i][first:], "weight": weights[j][first:]}
-            inputs |= {**zeros, "accumulator_bits": bits}
+            span = range(c.rows if step else 0, 2 * c.rows)
+            total, shown = operands.add(self._specified, starts[j], i, j, span)
+            inputs = {"partial_sum": starts[j], **shown, "accumulator_bits": bits}
             return inputs, *self._specified("wrap", x=total, bits=bits)
 
         # Rows take the same path, so after a step each column shows only one of them.
@@ -160,46 +181,35 @@ class Prover:
             for at, (_, word, _) in sums.items()
             if len(word) > LOGIT_BITS
         }
-        biases = {at: terms.compute(_ZERO, "-", word) for at, word in high.items()}
+        for at in high:
+            # Once the algebra has met the bits below those, it knows them for what is left.
+            terms.compute(as_word(sums[at][1][: LOGIT_BITS - 1], signed=False), "+", ZERO)
+        biases = {at: terms.compute(ZERO, "-", word) for at, word in high.items()}
 
         lanes = self._lanes
         beats = [(i, j) for i, j in order if j % lanes == 0]
 
         def unscaled(i: int, first: int) -> Transfer:
-            bias = [biases.get((i, first + lane), _ZERO) for lane in range(lanes)]
+            bias = [biases.get((i, first + lane), ZERO) for lane in range(lanes)]
             constants = {"bias": bias, "multiplier": [constant(1)] * lanes}
             return {**_UNSCALED, **self._side_by_side("scales", constants)}
 
-        transposed = signs[0] != signs[1]
-        job: dict[str, Word | int] = {"rows": rows, "outputs": outputs, "tiles": 2}
-        job |= {"transposed": transposed, **_AS_LOGITS}
-        job |= {"activation_signed": signs[0], "weight_signed": signs[1], "accumulator_bits": bits}
-        if c.zero_points:
-            job |= {"activation_zero": x_zero, "weight_zero": weight_zero}
-        halves = (slice(c.rows), slice(c.rows, None))
-        tiles = [[column[half] for column in weights] for half in halves]
-        if transposed:
-            tiles = [list(map(list, zip(*tile, strict=True))) for tile in tiles]
-        lines = [line for tile in tiles for line in tile]
-        streams: dict[str, list[Transfer]] = {
-            "job": [job],
-            "weights": _packed([w for line in lines for w in line], c.weight_lanes, c.weight_bits),
-            "activations": _packed(
-                [code for half in halves for row in x for code in row[half]],
-                c.rows,
-                c.activation_bits,
-            ),
+        job = {"rows": rows, "outputs": outputs, "tiles": 2, "accumulator_bits": bits, **AS_LOGITS}
+        streams: dict[str, list[Any]] = {
+            "job": [job | operands.job()],
+            "weights": operands.weight_transfers(),
+            "activations": operands.activation_transfers(),
             "scales": [unscaled(*beat) for beat in beats],
         }
         cycles = dict(zip(beats, self._play(simulation, streams, len(beats)), strict=True))
 
         def actual(i: int, j: int) -> Word:
             code = self._code(simulation, cycles[i, j - j % lanes], j % lanes)
-            return terms.compute(code, "+", high.get((i, j), _ZERO))
+            return terms.compute(code, "+", high.get((i, j), ZERO))
 
-        kinds = " by ".join("signed" if signed else "unsigned" for signed in signs)
+        kinds = " by ".join("signed" if signed else "unsigned" for signed in operands.signs)
         return [
-            _Claim(
+            Claim(
                 f"the sum in row {i}, column {j} of a {kinds} product",
                 inputs,
                 terms.both(legal, fits),
@@ -232,7 +242,7 @@ class Prover:
     ) -> list[int]:
         completed = {}
         for name, transfers in streams.items():
-            fields = _WITH_LANES.get(name, {}).items()
+            fields = _OPTIONAL.get(name, {}).items()
             defaults = {key: v for key, v in fields if f"{name}_{key}" in self._netlist.ports}
             completed[name] = [defaults | transfer for transfer in transfers]
         return simulation.play(completed, results)
@@ -259,7 +269,7 @@ class Prover:
     def _specified(self, function: str, **inputs: Word) -> tuple[Word, Bit]:
         return specified(function, inputs, self._terms, self._deadline)
 
-    def _refute(self, claims: Sequence[_Claim]) -> Counterexample | None:
+    def _refute(self, claims: Sequence[Claim]) -> Counterexample | None:
         terms = self._terms
         wrong = [terms.both(c.legal, terms.differ(c.expected, c.actual)) for c in claims]
         if not can_be_set(terms, terms.any(wrong), self._deadline):
@@ -278,20 +288,13 @@ class Prover:
         return None
 
 
-def _packed(codes: Sequence[Word], lanes: int, bits: int) -> list[Transfer]:
-    """Transfers of `lanes` codes each, with the first in the lowest bits."""
-    flat = [bit for code in codes for bit in resized(code, bits)]
-    size = lanes * bits
-    return [{"codes": tuple(flat[at : at + size])} for at in range(0, len(flat), size)]
-
-
 def specified(
     function: str, inputs: dict[str, Word], terms: Terms, deadline: Deadline
 ) -> tuple[Word, Bit]:
     """The value of a module of specification.v, and whether its inputs are legal."""
     if function not in _netlists:
         text = files(__package__).joinpath("specification.v").read_text(encoding="utf-8")
-        _netlists[function] = read_netlist(text, function, deadline)
+        _netlists[function] = read_netlist(text, function, deadline, function == "scaled_step")
     netlist = _netlists[function]
     simulation = Simulation(netlist, terms, deadline)
     simulation.drive(inputs)

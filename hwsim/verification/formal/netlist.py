@@ -11,6 +11,7 @@ from hwsim.verification.formal.outcome import Deadline, Undecided
 Net = int | str
 
 _WORD_CELLS = ("$add", "$sub", "$mul", "$neg", "$mux", "$dff")
+LEFT_SHIFTS = ("$shl", "$sshl")
 _GATES = ("$_AND_", "$_OR_", "$_XOR_", "$_NOT_", "$_MUX_")
 
 
@@ -29,8 +30,10 @@ class Netlist:
         return self.ports[name]["bits"]
 
 
-def read_netlist(verilog: str, top: str, deadline: Deadline) -> Netlist:
-    others = " ".join(f"t:{kind} %d" for kind in _WORD_CELLS)
+def read_netlist(verilog: str, top: str, deadline: Deadline, shifts: bool = False) -> Netlist:
+    """With `shifts`, left shifts stay whole, for the algebra. Otherwise they become gates."""
+    whole = _WORD_CELLS + LEFT_SHIFTS if shifts else _WORD_CELLS
+    others = " ".join(f"t:{kind} %d" for kind in whole)
     script = f"""
         read_verilog design.v
         hierarchy -check -top {top}
@@ -45,7 +48,7 @@ def read_netlist(verilog: str, top: str, deadline: Deadline) -> Netlist:
     drivers: dict[Net, tuple[int, int]] = {}
     for number, cell in enumerate(cells):
         kind, pins = cell["type"], cell["connections"]
-        if kind not in _WORD_CELLS + _GATES:
+        if kind not in whole + _GATES:
             raise Undecided(f"the Verilog has a {kind} cell, which the proofs cannot model")
         if kind == "$dff" and not _on_rising_clock(cell, module["ports"]):
             raise Undecided("the Verilog has a register that the rise of clk does not clock")

@@ -97,7 +97,9 @@ def _smallest_with_rounding(array: Circuit, rounding: str) -> Circuit:
     requantizer = replace(array.config.requantizer, rounding=rounding)
     lanes = array.config.lanes and min(array.config.lanes, 2)
     shape = {"rows": 1, "columns": lanes or 1, "block_rows": 2, "weight_lanes": 1, "lanes": lanes}
-    return replace(array, config=replace(array.config, requantizer=requantizer, **shape))
+    return replace(
+        array, config=replace(array.config, requantizer=requantizer, blocks=None, **shape)
+    )
 
 
 def _of_unit(circuit: Circuit, text: str, depth: int | None) -> Iterator[tuple[str, _Attempt]]:
@@ -108,6 +110,12 @@ def _of_unit(circuit: Circuit, text: str, depth: int | None) -> Iterator[tuple[s
             f"{c.weight_bits} bits, {c.accumulator_bits}-bit sums{_in_lanes(c)}"
         )
         yield "MAC step", partial(_arithmetic, Prover.mac_step, circuit, text, scope)
+        if c.passes:
+            halves = f"{scope}, activations of {2 * c.activation_bits} bits"
+            yield "two passes", partial(_arithmetic, Prover.split_step, circuit, text, halves)
+        if c.blocks:
+            blocks = f"{scope}, any {c.blocks.scaling} for each {c.segment} inputs"
+            yield "block scales", partial(_arithmetic, Prover.scaled_step, circuit, text, blocks)
         yield _requantizer(circuit, text)
     if circuit.top == "elementwise":
         scope = f"all inputs: {c.code_bits}-bit codes, {c.requantizer.rounding}{_in_lanes(c)}"

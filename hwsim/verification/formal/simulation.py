@@ -3,7 +3,7 @@
 from collections.abc import Generator, Mapping, Sequence
 from typing import Any
 
-from hwsim.verification.formal.netlist import Net, Netlist
+from hwsim.verification.formal.netlist import LEFT_SHIFTS, Net, Netlist
 from hwsim.verification.formal.outcome import Deadline, Undecided
 from hwsim.verification.formal.terms import (
     FALSE,
@@ -23,6 +23,8 @@ Transfer = Mapping[str, Word | int]
 _Work = Generator[tuple[int, int], None, Sequence[Bit]]
 
 _SYMBOLS = {"$add": "+", "$sub": "-", "$mul": "*"}
+# Six bits and a sign.
+_SHIFT_WORD_BITS = 7
 _NO_STALLS = Stalls()
 
 
@@ -128,6 +130,11 @@ class Simulation:
             negated = terms.compute(constant(0), "-", as_word(a, cell["parameters"]["A_SIGNED"]))
             return resized(negated, len(pins["Y"]))
         b = yield from self._gather(pins["B"], cycle)
+        if kind in LEFT_SHIFTS:
+            if len(amount := as_word(b, signed=False)) > _SHIFT_WORD_BITS:
+                raise Undecided("the Verilog has a left shift that is too long for the algebra")
+            shifted = as_word(a, cell["parameters"]["A_SIGNED"])
+            return resized(terms.compute(shifted, "*", terms.power_of_two(amount)), len(pins["Y"]))
         if kind in _SYMBOLS:
             self._deadline.left()
             signed = cell["parameters"]["A_SIGNED"] and cell["parameters"]["B_SIGNED"]

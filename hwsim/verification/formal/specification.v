@@ -43,6 +43,12 @@ module mac_step (input `INTEGER sum, x, x_zero, weight, weight_zero, output `INT
   assign y = sum + (x - x_zero) * (weight - weight_zero);
 endmodule
 
+// Several more terms, whose operands share their blocks and whose codes give the sum `part`. A scale
+// that the format lacks is a multiplier of 1, or an exponent of 0.
+module scaled_step (input `INTEGER sum, part, x_exponent, multiplier, exponent, output `INTEGER y);
+  assign y = sum + (part * multiplier <<< x_exponent + exponent);
+endmodule
+
 module wrap (input `INTEGER x, bits, output `INTEGER y, output legal);
   wire `INTEGER high_bits = -128'sd1 << bits;
   assign y = x & (128'sd1 << bits - 1) ? x | high_bits : x & ~high_bits;

@@ -129,6 +129,14 @@ class Terms:
             self._results[key] = self._compute(symbol, self._integer(key[1]), self._integer(key[2]))
         return self._results[key]
 
+    def power_of_two(self, exponent: Word) -> Word:
+        """`2^exponent`, for a short exponent that is never negative. A shift multiplies by it."""
+        highest = self._integer(as_word(exponent, True)).highest
+        word = as_word([self.differ(exponent, constant(n)) ^ 1 for n in range(highest + 1)], False)
+        if word not in self._integers and value_of(word) is None:
+            self._remember(_Integer(word, self._polynomial(word), 1, 1 << highest))
+        return word
+
     def _new(self, node: And | BitOf | None) -> Bit:
         self.nodes.append(node)
         return 2 * (len(self.nodes) - 1)

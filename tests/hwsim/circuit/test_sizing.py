@@ -25,6 +25,17 @@ def test_the_accumulator_holds_the_longest_sum_and_no_more():
     assert config(accumulator_bits=16).accumulator_bits == 16
 
 
+def test_scales_and_passes_widen_the_accumulator_but_not_the_multipliers():
+    # 4096 * 255 * -8 * 16, then 4096 * (-128 * 128)^2, and 16384 * 32767 * 255.
+    blocks, mx = config(bits="w4a8", kv_bits=4, weight_block=32), config(bits="mxint8")
+    passes = config(probability_passes=2, max_dot_length=16384)
+    widths = [(c.activation_bits, c.weight_bits, c.accumulator_bits) for c in (blocks, mx, passes)]
+    assert widths == [(8, 4, 28), (8, 8, 42), (8, 8, 38)]
+    assert (config().blocks, config().passes, config(bits=13, weight_block=32).blocks) == (
+        None,
+    ) * 3
+
+
 def test_a_checkpoint_widens_the_bias():
     checkpoint = tiny_checkpoint("marian")
     bias = np.array([-(2**44) - 1])

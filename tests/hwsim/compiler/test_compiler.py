@@ -58,6 +58,26 @@ def test_a_matrix_is_packed_tile_by_tile_at_its_true_width():
     assert np.frombuffer(packed, "<u4").tolist() == [0o0403_6721, 0o0001_0030]
 
 
+def test_a_block_scale_is_packed_once_before_its_first_code():
+    settings = {"array": "2x1", "bus_bits": 32, "bits": 4, "weight_block": 4}
+    config = accelerator_config(Design().with_settings(settings))
+    matrix = Matrix(np.array([[1, 2, 3, -1, 5]]), Format(4), np.array([[16, 8]]), 4, "multiplier")
+    # Last code first. A multiplier is stored less one, and the last tile is padded.
+    assert np.frombuffer(packing.pack_matrix(matrix, config), "<u4").tolist() == [0x057F_321F]
+
+
+def test_block_scales_cost_only_their_bytes():
+    """512 by 2048 at 4 bits is 32,768 words, and their scales are 1,024 more."""
+    config = accelerator_config(Design().with_settings({"bits": "w4a8", "weight_block": 32}))
+    fields = {"columns": 2048, "inputs": 512, "bits": 4}
+    [plain], [scaled] = (
+        timing.work(config, "matmul", fields | {"block_scaled": flag}, keep_logits=False).values()
+        for flag in (0, 1)
+    )
+    assert scaled.counts["read_bytes"] == (32768 + 1024) * 16
+    assert scaled.cycles - plain.cycles == 1024
+
+
 def test_one_token_through_a_layer_by_hand():
     """512 by 2048 at 6 bits is 49,152 words, and the bus sets the pace."""
     config = accelerator_config(Design().with_settings({"bits": 6}))
