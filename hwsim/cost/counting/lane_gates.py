@@ -42,7 +42,7 @@ def elementwise(c: units.ElementwiseConfig) -> float:
 
 def activation(c: units.ActivationConfig) -> float:
     interpolation = (c.code_bits + c.knot_bits) * (3 * _STAGE + SHIFTER)
-    lane = interpolation + 6 * _constant_bits(c.requantizer) * REGISTER
+    lane: float = interpolation + 6 * _constant_bits(c.requantizer) * REGISTER
     if c.height_bits:
         lane += 2 * c.height_bits * MUX + c.requantizer.bias_bits * ADDER / 2
     return (c.lanes or 1) * (lane + c.requantizer.bias_bits * ADDER) + 80 * _STAGE

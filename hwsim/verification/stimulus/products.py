@@ -178,7 +178,7 @@ def scale_words(
         of_segment = np.arange(size[1]) * segment // blocks.size
         scales[: len(stored)] = stored.take(of_segment, axis=1, mode="clip")
     tiled = scales.reshape(strips, config.columns, tiles, -1).swapaxes(1, 2)
-    found = {}
+    found: dict[tuple[int, ...], list[dict[str, Any]]] = {}
     for strip, tile in np.ndindex(strips, tiles):
         has_scales = block_scales is not None and tile % blocks.period(rows) == 0
         shown = tiled[strip, tile] if has_scales else ~tiled[strip, tile]
