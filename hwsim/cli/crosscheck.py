@@ -2,6 +2,7 @@
 
 import hwsim
 from hwsim.cli import exit_status, options
+from hwsim.defaults import TRACED_NEW_TOKENS
 
 
 def register(commands: options.Commands) -> None:
@@ -19,7 +20,13 @@ def register(commands: options.Commands) -> None:
         nargs="?",
     )
     parser.add(
-        "--text SENTENCE", "the sentence to translate; a checkpoint needs one, and has no default"
+        "--text TEXT",
+        "the sentence to translate, the prompt to continue, or the text to classify, with a tab "
+        "between the two of a pair; a checkpoint needs one, and has no default",
+    )
+    parser.count(
+        "--max-new-tokens N",
+        f"the most tokens that a language model adds to the prompt (default: {TRACED_NEW_TOKENS})",
     )
     parser.add(
         "--op NAME",
@@ -76,7 +83,7 @@ def register(commands: options.Commands) -> None:
 def run_vectors(arguments: options.Arguments) -> int:
     checkpoint = options.checkpoint_from(arguments)
     design = options.design_from(arguments, checkpoint)
-    chosen = options.picked(arguments, "out", "text", "seed")
+    chosen = options.picked(arguments, "out", "text", "max_new_tokens", "seed")
     print(hwsim.write_vectors(checkpoint or design, ops=arguments.op, **chosen))
     return exit_status.DONE
 

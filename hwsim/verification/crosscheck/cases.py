@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import assert_never
 
+import numpy as np
+
 from hwsim.design.numerics import Rounding
 from hwsim.ir import graph as g
 from hwsim.ir.formats import Format, Tensor
@@ -13,13 +15,17 @@ INDICES = Format(32, signed=False)
 
 @dataclass(frozen=True, eq=False)
 class Case:
-    """A matrix product also has its `accumulators`. A `raw` case stops at them."""
+    """A matrix product also has its `accumulators`. A `raw` case stops at them.
+
+    If its input or its result has exponents, `exponent_block` channels share each.
+    """
 
     op: g.Op
     inputs: tuple[Tensor, ...]
     rounding: Rounding
     expected: Tensor
     accumulators: g.Array | None = None
+    exponent_block: int | None = None
     raw: bool = False
 
     @property
@@ -40,11 +46,18 @@ class Case:
         return ", ".join(f"{axis} {n}" for axis, n in zip(self.axes, index, strict=True))
 
 
+def spread(by_block: g.Array, block: int, columns: int) -> g.Array:
+    """Each block's scale or exponent, repeated for each of its columns."""
+    return by_block[:, np.arange(columns) // block]
+
+
 def operand_names(op: g.Op) -> tuple[str, ...]:
     """What docs/numerics.md calls the inputs of `op`."""
     match op:
         case g.Gather():
             return ("indices",)
+        case g.Rotary():
+            return ("x", "positions")
         case g.Scores():
             return ("q", "k")
         case g.Softmax():
@@ -55,7 +68,7 @@ def operand_names(op: g.Op) -> tuple[str, ...]:
             return ("a", "b")
         case g.Rescale() | g.Linear() | g.Append() | g.Norm() | g.Activation():
             return ("x",)
-        case g.Hadamard() | g.TokenRange():
+        case g.First() | g.Hadamard() | g.TokenRange() | g.BlockRange():
             return ("x",)
         case _:
             assert_never(op)

@@ -4,7 +4,7 @@ Neither `rounding` nor `accumulator_bits` changes an operand or a constant here.
 one of those settings explains passes against vectors that are written again with it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from math import ceil
 
@@ -12,12 +12,16 @@ import numpy as np
 
 from hwsim.circuit import sizing
 from hwsim.design import Design, Numerics
+from hwsim.design.blocks import MX_BLOCK, Blocks
 from hwsim.ir import graph as g
 from hwsim.ir.formats import LOGIT_BITS, MAX_SHIFT, Format, Tensor, dot_product_bits
+from hwsim.ir.matrix import Matrix
 from hwsim.ir.validity import INTERMEDIATE_LIMIT
-from hwsim.verification.crosscheck.cases import Case
+from hwsim.tasks.tracing import input_names
+from hwsim.verification.crosscheck.cases import INDICES, Case, spread
 from hwsim.verification.crosscheck.golden import solved
-from hwsim.verification.stimulus.rows import ROW_UNITS
+from hwsim.verification.stimulus.row_jobs import Row
+from hwsim.verification.stimulus.rows import ROW_UNITS, activation_rows, rotary_rows
 from hwsim.verification.stimulus.vectors import random_codes
 
 Rng = np.random.Generator
@@ -45,7 +49,8 @@ class Envelope:
 def design_cases(design: Design, seed: int) -> list[Case]:
     """Products in each mix of formats that the design uses, and rows for every other unit."""
     rng, numerics, machine = np.random.default_rng(seed), design.numerics, design.machine
-    x, weight = Format(numerics.activation_bits), Format(numerics.weight_bits)
+    # Under MX, only attention multiplies codes that have no blocks, and it has its own widths.
+    weight, x = map(Format, numerics.attention_widths)
     signed = Envelope(
         x=x,
         weight=weight,
@@ -56,7 +61,7 @@ def design_cases(design: Design, seed: int) -> list[Case]:
         max_inputs=machine.dot_length,
         multiplier_bits=numerics.multiplier_bits,
     )
-    unsigned = Format(numerics.probability_bits or x.bits, signed=False)
+    unsigned = Format(numerics.probability_width(x.bits), signed=False)
     envelopes = {
         "signed": signed,
         "unsigned": replace(signed, x=unsigned, out=Format(x.bits, signed=False)),
@@ -70,7 +75,28 @@ def design_cases(design: Design, seed: int) -> list[Case]:
         for name, envelope in envelopes.items()
         for case in product_cases(f"linear.{name}.", envelope, numerics, rng)
     ]
-    return cases + list(_row_cases(design, rng))
+    config = sizing.accelerator_config(design)
+    for unit, (rows, _) in ROW_UNITS.items():
+        if unit_config := getattr(config, unit):
+            cases += _row_cases(rows(unit_config, rng), numerics)
+    weight_bits, activation_bits = min(numerics.linear_widths)
+    if blocks := numerics.weight_blocks(weight_bits):
+        x = Format(activation_bits)
+        limits = replace(signed, x=x, weight=Format(weight_bits), out=x)
+        cases += _block_cases(blocks, limits, numerics, rng)
+    return cases
+
+
+def model_unit_cases(design: Design, seed: int) -> list[Case]:
+    """Rows for rotary positions and tanh, which an accelerator has only if its model needs them."""
+    rng, numerics = np.random.default_rng(seed), design.numerics
+    config = sizing.with_rotary(sizing.accelerator_config(design))
+    rows = activation_rows(replace(config.activation, height_bits=numerics.residual_bits), rng)
+    tanh = [row for row in rows if "height" in row.op.constants]
+    return [
+        *_row_cases(rotary_rows(config.rotary, rng), numerics),
+        *_row_cases(tanh, numerics, "tanh"),
+    ]
 
 
 def with_zero_point(plain: Format, rng: Rng) -> Format:
@@ -134,6 +160,57 @@ def product_cases(prefix: str, limits: Envelope, numerics: Numerics, rng: Rng) -
         yield case(f"sum_of_{length}", np.full((1, length), farthest), codes.repeat(length, axis=1))
 
 
+def _block_cases(blocks: Blocks, limits: Envelope, numerics: Numerics, rng: Rng) -> Iterator[Case]:
+    """Products and a gather whose matrices have block scales. Under MX, `x` has exponents too."""
+    size, scales = blocks.size, np.array(blocks.scales)
+    exponents = np.arange(1 << sizing.EXPONENT_BITS) if numerics.microscaling else None
+
+    def matrix(codes: g.Array, choices: g.Array) -> Matrix:
+        by_block = _each_in_turn(choices, (len(codes), blocks.per_row(codes.shape[1])), rng)
+        return Matrix(codes, limits.weight, by_block, *blocks)
+
+    def product(name: str, x: g.Array, weight: g.Array, gain: int, largest: bool = False) -> Case:
+        choices = slice(-1 if largest else 0, None)
+        w, operand, x_format = matrix(weight, scales[choices]), Tensor(x, limits.x), limits.x
+        if exponents is not None:
+            by_block = _each_in_turn(exponents[choices], (len(x), blocks.per_row(x.shape[1])), rng)
+            operand = replace(operand, exponents=spread(by_block, MX_BLOCK, x.shape[1]))
+            x_format = Format(x_format.bits + int(exponents[-1]))
+        enough = dot_product_bits(x_format, w.scaled_format, limits.max_inputs)
+        bias, multiplier, shift = _constants(operand.centred @ w.integers().T, limits, gain, rng)
+        stored = weight, w.format, numerics.accumulator_bits or enough, w.block_scales, *blocks
+        op = g.Linear(f"linear.blocks.{name}", ("x",), limits.out, bias, multiplier, shift, *stored)
+        return solved(op, [operand], numerics.rounding, None if exponents is None else MX_BLOCK)
+
+    def random(name: str, inputs: int, rows: int, outputs: int, gain: int = 0) -> Case:
+        inputs = min(inputs, limits.max_inputs)
+        x = random_codes(rng, limits.x, (rows, inputs))
+        return product(name, x, random_codes(rng, limits.weight, (outputs, inputs)), gain)
+
+    rows, outputs = limits.rows, limits.outputs
+    yield random("every_scale", size, 1 << sizing.EXPONENT_BITS, len(scales))
+    yield random("part_block", size - 1, rows, outputs)
+    yield random("block_and_one", size + 1, rows, outputs)
+    yield random("several_blocks", 3 * max(size, limits.tile_inputs) + 2, rows, outputs)
+    yield random("saturation", 2 * size, rows, outputs, gain=3)
+    length, ends = limits.max_inputs, np.array([[limits.weight.lowest], [limits.weight.highest]])
+    x = np.full((1, length), limits.x.lowest)
+    yield product(f"sum_of_{length}", x, ends.repeat(length, axis=1), gain=-1, largest=True)
+
+    table = matrix(random_codes(rng, limits.weight, (len(scales), 2 * size + 1)), scales)
+    to_stream = replace(limits, out=Format(numerics.residual_bits))
+    _, multiplier, shift = _constants(table.integers().T, to_stream, 0, rng)
+    stored = table.codes, table.format, multiplier, shift, table.block_scales, *blocks
+    op = g.Gather("gather.blocks", (g.TOKENS,), to_stream.out, *stored)
+    yield solved(op, [Tensor(rng.permutation(len(scales)), INDICES)], numerics.rounding)
+
+
+def _each_in_turn(choices: g.Array, shape: tuple[int, int], rng: Rng) -> g.Array:
+    """In random order, and all about equally often."""
+    repeated = np.resize(rng.permutation(choices), shape[0] * shape[1])
+    return rng.permutation(repeated).reshape(shape)
+
+
 def _constants(
     sums: g.Array, limits: Envelope, gain: int | None, rng: Rng
 ) -> tuple[g.Array, g.Array, g.Array]:
@@ -161,16 +238,16 @@ def _constants(
     return bias, multiplier, shift
 
 
-def _row_cases(design: Design, rng: Rng) -> Iterator[Case]:
-    config = sizing.accelerator_config(design)
-    for unit, (rows, _) in ROW_UNITS.items():
-        if (unit_config := getattr(config, unit)) is None:
-            continue
-        counts: dict[str, int] = {}
-        for row in rows(unit_config, rng):
-            kind = row.op.kind
-            counts[kind] = counts.get(kind, -1) + 1
-            op = replace(row.op, name=f"{kind}.{counts[kind]}", inputs=("x",) * len(row.inputs))
-            shape = (1, 1, -1) if isinstance(op, g.Softmax) else (1, -1)
-            inputs = [Tensor(np.reshape(codes, shape), of) for codes, of in row.inputs]
-            yield solved(op, inputs, design.numerics.rounding)
+def _row_cases(rows: Iterable[Row], numerics: Numerics, name: str | None = None) -> Iterator[Case]:
+    """They are numbered, under `name` or else under their kind."""
+    counts: dict[str, int] = {}
+    for row in rows:
+        kind = name or row.op.kind
+        counts[kind] = counts.get(kind, -1) + 1
+        op = replace(row.op, name=f"{kind}.{counts[kind]}", inputs=("x",) * len(row.inputs))
+        shape = (1, 1, -1) if isinstance(op, g.Softmax) else (1, -1)
+        inputs = [Tensor(np.reshape(codes, shape), of) for codes, of in row.inputs]
+        if isinstance(op, g.Rotary):
+            op = replace(op, inputs=input_names(op))
+            inputs.append(Tensor(np.array([row.position]), INDICES))
+        yield solved(op, inputs, numerics.rounding)

@@ -79,7 +79,7 @@ class Diagnosis:
         if self.settings:
             options = " ".join(f"--set {setting}" for setting in self.settings)
             yield f"reproduced exactly by: {options}"
-            yield "  to measure what that costs in BLEU, add it to hwsim sweep"
+            yield "  to measure what that costs in quality, add it to hwsim sweep"
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from hwsim.backends.reference import operations
 from hwsim.backends.reference.arithmetic import exact_product, round_shift, saturate, wide, wrap
 from hwsim.design.numerics import ROUNDING_MODES, Rounding
 from hwsim.ir import graph as g
-from hwsim.ir.formats import MAX_INTERMEDIATE_BITS, Format, Tensor, signed_bits
-from hwsim.verification.crosscheck.cases import Case, operand_names
+from hwsim.ir.formats import MAX_INTERMEDIATE_BITS, Format, Tensor, peak_of, signed_bits
+from hwsim.verification.crosscheck.cases import Case, operand_names, spread
 
 ACCUMULATOR_BITS = range(4, 49)
 _UNLIMITED = Format(MAX_INTERMEDIATE_BITS)
@@ -23,6 +23,16 @@ _ROUNDINGS = {
     "half_away": "results round to nearest, with ties away from zero",
     "half_down": "results round to nearest, with ties downwards",
     "half_toward_zero": "results round to nearest, with ties towards zero",
+}
+_BLOCK_SCALES = {
+    "ignored": "the blocks' scales are not applied",
+    "first": "the scale of a row's first block serves the whole row",
+    "one more": "each block's scale is taken as one more than it is",
+    "one less": "each block's multiplier is taken as one less than it is",
+}
+_TURNS = {
+    "sign": "each pair is turned the other way",
+    "halves": "channel m of a head is paired with m + width / 2, not with its neighbour",
 }
 
 
@@ -83,7 +93,7 @@ class Datapath:
         def add(stage: str, value: Any, kind: str, description: str) -> None:
             found.append(Fault(stage, value, Cause(kind, description)))
 
-        if not case.raw and not isinstance(op, g.Softmax | g.TokenRange | g.Append):
+        if not case.raw and not isinstance(op, g.Softmax | g.TokenRange | g.Append | g.First):
             add(
                 "limit", "wrap", "wrapping", f"results wrap at {out.bits} bits, and do not saturate"
             )
@@ -116,6 +126,18 @@ class Datapath:
                 description = "each product is extended with zeros before it is added"
                 add("signs", ((), wraps), "sign extension", description)
             add("weights", True, "transposition", "weight is read as [inputs, outputs]")
+        if op.matrix and op.matrix.blocks:
+            for value, description in _BLOCK_SCALES.items():
+                if value != "one less" or op.matrix.block_scaling == "multiplier":
+                    add("scales", value, "block scales", description)
+        if case.inputs[0].exponents is not None:
+            add("exponents", True, "missing exponents", "the exponents of x are not applied")
+        if isinstance(op, g.Rotary):
+            for value, description in _TURNS.items():
+                add("turn", value, "rotary", description)
+        if isinstance(op, g.HeadProduct) and 1 < op.group < op.heads:
+            shared = f"h mod {op.kv_heads}, not floor(h / {op.group})"
+            add("group", True, "head grouping", f"query head h reads the shared head {shared}")
         if any(x.format.zero for x in operands.values()):
             add("zeros", True, "missing zero point", "the operands' zero points are not subtracted")
         if out.zero:
@@ -131,18 +153,20 @@ class Datapath:
         at = {fault.stage: fault.value for fault in faults}
         mode = at.get("rounding", case.rounding)
         inner = mode if mode in ROUNDING_MODES else case.rounding
-        if isinstance(op, g.Append):
-            result = case.inputs[0]
+        if isinstance(op, g.Append | g.First):
+            result = operations.evaluate(op, case.inputs, inner)
         elif isinstance(op, g.Softmax | g.TokenRange):
             result = operations.evaluate(op, [*self._read(at).values()], inner)
         elif case.raw:
             result = Tensor(self._accumulators(at), out)
         else:
-            rounded = _round(*self._unrounded(at, inner), mode)
+            unrounded, shift = self._unrounded(at, inner)
+            rounded = _round(unrounded, shift, mode)
             if "shift" in at:
                 rounded = np.where(rounded < 0, rounded + (1 << 61), rounded)
             zero = 0 if "out_zero" in at else out.zero
-            result = Tensor(_limit(rounded + zero, out, at), out)
+            exponents = shift if isinstance(op, g.BlockRange) else None
+            result = Tensor(_limit(rounded + zero, out, at), out, exponents=exponents)
         return replace(result, codes=_other_sign(result.codes, out)) if "result" in at else result
 
     def _operands(self) -> dict[str, Tensor]:
@@ -150,6 +174,7 @@ class Datapath:
         if isinstance(op, g.Gather):
             return {"table": Tensor(op.table[self.case.inputs[0].codes], op.table_format)}
         operands = dict(zip(operand_names(op), self.case.inputs, strict=True))
+        operands.pop("positions", None)
         if isinstance(op, g.Linear):
             operands["weight"] = Tensor(op.weight, op.weight_format)
         return operands
@@ -162,24 +187,49 @@ class Datapath:
                 x = replace(x, codes=_other_sign(x.codes, x.format))
             if name == "weight" and "weights" in at:
                 x = replace(x, codes=x.codes.reshape(x.codes.shape[::-1]).T)
+            if "exponents" in at:
+                x = replace(x, exponents=None)
             operands[name] = replace(x, format=replace(x.format, zero=0)) if "zeros" in at else x
         return operands
 
+    def _with_block_scales(self, values: g.Array, at: Mapping[str, Any]) -> g.Array:
+        """The weights, or the gathered rows of a table, times their blocks' factors."""
+        op, fault = self.case.op, at.get("scales")
+        matrix = op.matrix
+        if not matrix or not matrix.blocks or matrix.block_scales is None or fault == "ignored":
+            return values
+        rows = self.case.inputs[0].codes if isinstance(op, g.Gather) else slice(None)
+        scales = wide(matrix.block_scales[rows]) + {"one more": 1, "one less": -1}.get(
+            fault or "", 0
+        )
+        factors = scales if matrix.blocks.scaling == "multiplier" else 1 << scales
+        if fault == "first":
+            return values * factors[:, :1]
+        return values * spread(factors, matrix.blocks.size, values.shape[1])
+
     def _products(self, at: Mapping[str, Any]) -> g.Array:
         op, misread = self.case.op, at.get("signs", [None])[0]
-        key = misread, "weights" in at, "zeros" in at
+        key = (
+            misread,
+            *(at.get(stage) for stage in ("weights", "zeros", "scales", "exponents", "group")),
+        )
         if key not in self._sums:
             left, right = self._read(at).values()
+            if isinstance(op, g.HeadProduct) and "group" in at:
+                op, right = (
+                    replace(op, group=1),
+                    replace(right, codes=np.tile(right.codes, op.group)),
+                )
             if isinstance(op, g.Scores):
                 sums = operations.score_sums(op, left, right)
             elif isinstance(op, g.Context):
                 sums = operations.context_sums(op, left, right)
             else:
-                x, w, bits = left.centred, right.centred.T, left.format.bits + right.format.bits
-                sums = exact_product(x, w, 4 << bits)
+                x, w = left.centred, self._with_block_scales(right.centred, at).T
+                sums = exact_product(x, w, max(peak_of(x) * peak_of(w), 1))
                 if misread == ():
                     negatives = exact_product(x < 0, w > 0, 1) + exact_product(x > 0, w < 0, 1)
-                    sums += negatives << bits
+                    sums += negatives << left.format.bits + right.format.bits
             self._sums[key] = sums
         return self._sums[key]
 
@@ -212,10 +262,31 @@ class Datapath:
                 wide(np.broadcast_to(by_row, len(op.table))[x.codes, None])
                 for by_row in (op.multiplier, op.shift)
             )
-            return operands["table"].centred * multiplier, shift
+            return self._with_block_scales(operands["table"].centred, at) * multiplier, shift
+        if isinstance(op, g.BlockRange):
+            return operands["x"].centred, operations.block_range(
+                op, operands["x"], rounding
+            ).exponents
+        if isinstance(op, g.Rotary):
+            turned = _turned(op, operands["x"], self.case.inputs[1].codes, at.get("turn"))
+            return (turned + bias) * wide(op.multiplier), op.shift
         changes: Any = {"bias": bias} if hasattr(op, "bias") else {}
         unshifted = replace(op, out=_UNLIMITED, shift=0, **changes)
         return operations.evaluate(unshifted, [*operands.values()], rounding).codes, op.shift
+
+
+def _turned(op: g.Rotary, x: Tensor, positions: g.Array, fault: str | None) -> g.Array:
+    """What a rotary hands to its requantizer."""
+    table, order = wide(op.table), np.arange(x.codes.shape[1])
+    if fault == "sign":
+        table = table * np.resize([1, -1], table.shape[1])
+    if fault == "halves":
+        order = order.reshape(-1, 2, table.shape[1] // 2).swapaxes(1, 2).ravel()
+    plain = replace(
+        op, out=_UNLIMITED, bias=wide(0), multiplier=wide(1), shift=wide(0), table=table
+    )
+    turned = operations.rotary(plain, replace(x, codes=x.codes[:, order]), positions, "floor")
+    return turned.codes[:, np.argsort(order)]
 
 
 def _round(value: g.Array, shift: Any, mode: Any) -> g.Array:

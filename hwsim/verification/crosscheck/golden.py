@@ -1,6 +1,7 @@
-"""Cases whose answers come from the golden model: a real sentence, or operands of our choosing."""
+"""Cases whose answers come from the golden model: a real text, or operands of our choosing."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,61 +12,82 @@ from hwsim.design.numerics import Rounding
 from hwsim.ir import graph as g
 from hwsim.ir.checkpoint import Checkpoint
 from hwsim.ir.formats import Format, Tensor
-from hwsim.verification.crosscheck.cases import INDICES, Case
+from hwsim.tasks.tracing import TextRun, input_names
+from hwsim.verification.crosscheck.cases import INDICES, Case, spread
 from hwsim.verification.stimulus.real_tensors import golden_model
 from hwsim.verification.stimulus.vectors import golden_format, golden_function
 
 
-def sentence_cases(
-    checkpoint: Checkpoint, source: Sequence[int], output: Sequence[int], ops: Sequence[g.Op]
-) -> list[Case]:
-    """`ops` as they translate `source` into `output`. A decoder row is one step."""
-    graph, model = checkpoint.graph, golden_model(checkpoint)
-    read = checkpoint.generation.decoder_input(source, output)
-    scales = model.row_scales(list(source), read)
-    results = {
-        name: _tensor(codes, graph.ops[name].out, scales.get(name))
-        for name, codes in model.trace(list(source), read).items()
-    }
-    cases = []
+def text_cases(checkpoint: Checkpoint, text_run: TextRun, ops: Sequence[g.Op]) -> list[Case]:
+    """`ops` on all the tokens of the run at once, a row for each."""
+    graph, model, tokens = checkpoint.graph, golden_model(checkpoint), text_run.read.values()
+    blocks = {name: result.block for name, result in graph.results.items() if result.block}
+    scales, exponents = model.row_scales(*tokens), model.exponents(*tokens) if blocks else {}
+    results = {}
+    for name, codes in model.trace(*tokens).items():
+        results[name] = _tensor(codes, graph.ops[name].out, scales.get(name))
+        if name in blocks:
+            results[name] = _with_exponents(results[name], exponents[name], blocks[name])
+    indices, cases = text_run.indices(graph), []
     for op in ops:
-        tokens = source if op in graph.entry_points[g.ENCODE].ops else read
-        indices = {g.TOKENS: np.array(tokens), g.POSITIONS: np.arange(len(tokens))}
-        inputs = tuple(results.get(name) or Tensor(indices[name], INDICES) for name in op.inputs)
-        cases.append(Case(op, inputs, graph.rounding, results[op.name], _accumulators(op, inputs)))
+        if isinstance(op, g.Rotary):
+            op = replace(op, inputs=input_names(op), table=op.table[: len(indices[op.name])])
+        inputs = tuple(results.get(name) or Tensor(indices[op.name], INDICES) for name in op.inputs)
+        block = blocks.get(op.name) or blocks.get(op.inputs[0])
+        sums = _accumulators(op, inputs, block)
+        cases.append(Case(op, inputs, graph.rounding, results[op.name], sums, block))
     return cases
 
 
-def solved(op: g.Op, inputs: Sequence[Tensor], rounding: Rounding) -> Case:
-    """Any operation but a gather, an append or a context, on these operands."""
+def solved(
+    op: g.Op, inputs: Sequence[Tensor], rounding: Rounding, exponent_block: int | None = None
+) -> Case:
+    """Any operation but an append, a first or a context, on these operands."""
     constants = {key: _golden(value) for key, value in {**op.constants, "out": op.out}.items()}
     operands = [_golden(part) for x in inputs for part in (x.codes, x.format)]
-    if isinstance(op, g.Softmax):
-        del operands[1]
+    if isinstance(op, g.Softmax | g.Gather | g.Rotary):
+        del operands[-1]  # The golden model takes no format for scores or indices.
     if row_scale := inputs[0].row_scale:
         constants["row_scale"] = tuple(_golden(part[..., 0]) for part in row_scale)
+    constants |= _exponents_of(inputs[0], exponent_block)
     answer = golden_function(op)(*operands, **constants, rounding=rounding)
-    codes, scale = answer if isinstance(answer, tuple) else (answer, None)
-    expected = _tensor(codes, op.out, scale)
-    return Case(op, tuple(inputs), rounding, expected, _accumulators(op, inputs))
+    codes, more = answer if isinstance(answer, tuple) else (answer, None)
+    if isinstance(op, g.BlockRange):
+        expected = _with_exponents(_tensor(codes, op.out, None), more, op.block)
+        return Case(op, tuple(inputs), rounding, expected, exponent_block=op.block)
+    sums = _accumulators(op, inputs, exponent_block)
+    return Case(op, tuple(inputs), rounding, _tensor(codes, op.out, more), sums, exponent_block)
 
 
-def _accumulators(op: g.Op, inputs: Sequence[Tensor]) -> g.Array | None:
+def _accumulators(op: g.Op, inputs: Sequence[Tensor], exponent_block: int | None) -> g.Array | None:
     if not isinstance(op, g.Linear | g.HeadProduct):
         return None
     x, *others = inputs
     w = Tensor(op.weight, op.weight_format) if isinstance(op, g.Linear) else others[0]
 
-    def sums(left: g.Array, right: g.Array) -> g.Array:
-        operands = map(_golden, (left, x.format, right, w.format))
-        return hwsim_golden.accumulators(*operands, op.accumulator_bits).numpy()  # type: ignore[call-arg]
+    def sums(left: g.Array, right: g.Array, **blocks: Any) -> g.Array:
+        operands = map(_golden, (left, x.format, right, w.format, op.accumulator_bits))
+        return hwsim_golden.accumulators(*operands, **blocks).numpy()
 
     if isinstance(op, g.Linear):
-        return sums(x.codes, w.codes)
-    heads = np.split(w.codes, op.heads, axis=1)
+        scales = {k: _golden(getattr(op, k)) for k in ("block_scales", "block", "block_scaling")}
+        return sums(x.codes, w.codes, **scales, **_exponents_of(x, exponent_block))
+    shared = np.split(w.codes, op.kv_heads, axis=1)
+    heads = [shared[head // op.group] for head in range(op.heads)]
     if isinstance(op, g.Scores):
         return np.stack(list(map(sums, np.split(x.codes, op.heads, axis=1), heads)))
     return np.hstack([sums(p, v.T) for p, v in zip(x.codes, heads, strict=True)])
+
+
+def _exponents_of(x: Tensor, block: int | None) -> dict[str, Any]:
+    """As the golden model takes them: one for each block."""
+    if x.exponents is None:
+        return {}
+    return {"exponents": _golden(x.exponents[:, ::block]), "exponent_block": block}
+
+
+def _with_exponents(x: Tensor, by_block: Any, block: int) -> Tensor:
+    return replace(x, exponents=spread(by_block.numpy(), block, x.codes.shape[1]))
 
 
 def _golden(value: Any) -> Any:

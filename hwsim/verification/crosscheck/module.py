@@ -152,6 +152,8 @@ def _check_array(
         f"{ports.rows}x{ports.columns}, {x} activations by {weight} weights, sums of up to "
         f"{limits.max_inputs} products, {'raw' if ports.is_raw else result} results"
     )
+    if design.numerics.weight_block or design.numerics.microscaling:
+        scope += "; not on block scales, which a port map has no ports for: use hwsim vectors"
     counts = report["compared"], report["mismatches"]
     check = ModuleCheck(bench.module, scope, bench.simulator, *counts, Mismatch.first_of(report))
     if not (first := report["first_mismatch"]):

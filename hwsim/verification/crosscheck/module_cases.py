@@ -14,6 +14,7 @@ from hwsim.ir.formats import MAX_INTERMEDIATE_BITS, MAX_SHIFT, Format, dot_produ
 from hwsim.ir.graph import Array
 from hwsim.verification.crosscheck.cases import Case
 from hwsim.verification.crosscheck.corners import Envelope, Rng, product_case, product_cases
+from hwsim.verification.stimulus.products import Product
 from hwsim.verification.stimulus.real_tensors import golden_trace, real_products
 from hwsim_rtl.benches.portmap import PortMap
 
@@ -75,13 +76,23 @@ def module_cases(
 def _real_cases(
     limits: Envelope, design: Design, checkpoint: Checkpoint, rng: Rng
 ) -> Iterator[Case]:
-    """Operands of a real sentence, with constants that suit the array's ports."""
+    """Codes of a real text, without block scales, and constants that suit the array's ports."""
     config = sizing.array_config(design)
     for product in real_products(golden_trace(checkpoint), config, rng):
-        x = _on_lanes(product.x, product.x_format, limits.x)
         weight = _on_lanes(product.weight, product.weight_format, limits.weight)
-        x, weight = x[: limits.rows, : limits.max_inputs], weight[:, : limits.max_inputs]
-        yield product_case(product.name, x, weight, limits, design.numerics, rng)
+        weight = weight[:, : limits.max_inputs]
+        for name, codes, of in _passes(product, config.activation_bits):
+            x = _on_lanes(codes, of, limits.x)[: limits.rows, : limits.max_inputs]
+            yield product_case(name, x, weight, limits, design.numerics, rng)
+
+
+def _passes(product: Product, bits: int) -> list[tuple[str, Array, Format]]:
+    """The activations as multipliers of `bits` take them: whole, or probabilities in two halves."""
+    if product.x_format.bits <= bits:
+        return [(product.name, product.x, product.x_format)]
+    high, low = np.divmod(product.x, 1 << bits)
+    half = Format(bits, signed=False)
+    return [(f"{product.name}, low half", low, half), (f"{product.name}, high half", high, half)]
 
 
 def _on_lanes(codes: Array, of: Format, lanes: Format) -> Array:

@@ -5,7 +5,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from functools import cache
 from pathlib import Path
 from tokenize import TokenError
@@ -19,14 +19,19 @@ from hwsim.files import OutputFolder, check_format, prefix_errors, read_json
 from hwsim.files.templates import templates
 from hwsim.ir import graph as g
 from hwsim.ir.formats import Format, Tensor
-from hwsim.verification.crosscheck.cases import Case, operand_names
+from hwsim.verification.crosscheck.cases import Case, operand_names, spread
 
-FORMAT = 1
+FORMAT = 2
+# The operations, tensors and constants that a reader of format 1 would refuse or overlook.
+_SINCE_FORMAT_2 = frozenset(
+    {"first", "rotary", "block_range", "block_scales", "exponents", "group", "height", "step_bits"}
+)
 MANIFEST, ARRAYS, BENCH = "manifest.json", "vectors.npz", "bench.sv"
 _MARK = "hwsim vectors"
 # Constants take the same width in every operation, because $readmemh does not extend a sign.
 _WORD, _WIDE = Format(32), Format(64)
-_STORED_AS = {"bias": _WIDE, "multiplier": Format(32, False), "shift": Format(8, False)}
+_BYTE = Format(8, False)
+_STORED_AS = {"bias": _WIDE, "multiplier": Format(32, False), "shift": _BYTE, "block_scales": _BYTE}
 _ROW_SCALE = {"row_multiplier": _STORED_AS["multiplier"], "row_shift": _STORED_AS["shift"]}
 _DIGITS = np.frombuffer(b"0123456789abcdef", np.uint8)
 _CHUNK = 1 << 18
@@ -49,7 +54,7 @@ def write_folder(
 
     def describe(case: Case, role: str, codes: g.Array, of: Format, result: str) -> dict[str, Any]:
         key = f"{case.name}/{role}"
-        if role in ("weight", "table"):  # a tied embedding is written once
+        if role in ("weight", "table", "block_scales"):  # a tied embedding is written once
             key = stored.setdefault(id(codes), key)
         arrays[key] = codes
         entry = {"file": f"{key}.hex", "array": key, "shape": list(codes.shape), **asdict(of)}
@@ -66,8 +71,12 @@ def write_folder(
         if not re.fullmatch(r"\w[\w.]*", case.name, re.ASCII):
             raise InputError(f"{case.name!r} cannot name a folder: quantize the model again")
         tensors = {tensor[0]: describe(case, *tensor) for tensor in _tensors(case)}
-        operations.append({**_heading(case.op), "tensors": tensors})
-    manifest = {"format": FORMAT, "written_by": _MARK, **about, "operations": operations}
+        operations.append({**_heading(case), "tensors": tensors})
+    used = {
+        key for each in operations for key in (each["op"], *each["constants"], *each["tensors"])
+    }
+    number = FORMAT if used & _SINCE_FORMAT_2 else 1
+    manifest = {"format": number, "written_by": _MARK, **about, "operations": operations}
 
     # A tied embedding is named by several operations, and written once.
     tensors = {t["file"]: t for operation in operations for t in operation["tensors"].values()}
@@ -93,7 +102,8 @@ def read_folder(folder: Path) -> list[Case]:
     if not isinstance(manifest, dict) or "operations" not in manifest:
         raise InputError(f"{folder} has no {MANIFEST} of ours: give the --out of hwsim vectors")
     with prefix_errors(folder / MANIFEST):
-        check_format(manifest.get("format"), FORMAT, "vectors")
+        found = manifest.get("format")
+        check_format(found, 1 if found == 1 else FORMAT, "vectors")
     try:
         with np.load(folder / ARRAYS) as file:
             # We store the arrays as they are, so they take no more memory than their file.
@@ -108,8 +118,13 @@ def read_folder(folder: Path) -> list[Case]:
         ) from error
 
 
-def _heading(op: g.Op) -> dict[str, Any]:
-    constants = {key: value for key, value in op.constants.items() if isinstance(value, int)}
+def _heading(case: Case) -> dict[str, Any]:
+    op = case.op
+    constants = {key: value for key, value in op.constants.items() if isinstance(value, int | str)}
+    if isinstance(op, g.Gather) and op.separator is not None:
+        constants["separator"] = op.separator
+    if isinstance(op, g.Linear) and case.exponent_block:
+        constants["exponent_block"] = case.exponent_block
     return {"name": op.name, "op": op.kind, "inputs": op.inputs, "constants": constants}
 
 
@@ -121,6 +136,8 @@ def _tensors(case: Case) -> Iterator[tuple[str, g.Array, Format, str]]:
     for prefix, x in (("", case.inputs[0]), ("expected_", case.expected)):
         for (role, of), part in zip(_ROW_SCALE.items(), x.row_scale or (), strict=False):
             yield prefix + role, part[..., 0], of, ""
+        if x.exponents is not None:
+            yield f"{prefix}exponents", x.exponents[:, :: case.exponent_block], _BYTE, ""
     columns = len(codes) if isinstance(op, g.Scores) else codes.shape[-1]
     for role, value in op.constants.items():
         if isinstance(value, np.ndarray):
@@ -138,11 +155,18 @@ def _case(entry: Mapping[str, Any], array: Any, rounding: Any) -> Case:
     codes = {role: array(tensor["array"]) for role, tensor in tensors.items()}
     formats = {role: Format(t["bits"], t["signed"], t["zero"]) for role, t in tensors.items()}
 
-    def tensor(role: str, scale: str | None) -> Tensor:
-        if f"{scale}row_shift" not in codes:
-            return Tensor(codes[role], formats[role])
-        r, e = (codes[f"{scale}{part}"][..., None] for part in _ROW_SCALE)
-        return Tensor(codes[role], formats[role], (r, e))
+    constants = entry["constants"]
+    exponent_block = constants.get("block" if op_class is g.BlockRange else "exponent_block")
+
+    def tensor(role: str, prefix: str | None) -> Tensor:
+        """With the row scale or the exponents whose roles begin with `prefix`."""
+        x = Tensor(codes[role], formats[role])
+        if f"{prefix}row_shift" in codes:
+            r, e = (codes[f"{prefix}{part}"][..., None] for part in _ROW_SCALE)
+            return replace(x, row_scale=(r, e))
+        if (by_block := codes.get(f"{prefix}exponents")) is not None:
+            return replace(x, exponents=spread(by_block, exponent_block, x.codes.shape[1]))
+        return x
 
     known = {
         "name": entry["name"],
@@ -151,11 +175,12 @@ def _case(entry: Mapping[str, Any], array: Any, rounding: Any) -> Case:
         "position_bias": None,
         **codes,
         **{f"{role}_format": of for role, of in formats.items()},
-        **entry["constants"],
+        **constants,
     }
     op = op_class(**{f.name: known[f.name] for f in fields(op_class) if f.name in known})
     inputs = tuple(tensor(role, None if n else "") for n, role in enumerate(operand_names(op)))
-    return Case(op, inputs, rounding, tensor("expected", "expected_"), codes.get("accumulators"))
+    expected = tensor("expected", "expected_")
+    return Case(op, inputs, rounding, expected, codes.get("accumulators"), exponent_block)
 
 
 def _write_hex(path: Path, codes: g.Array, bits: int) -> None:

@@ -130,6 +130,6 @@ def test_other_files_are_kept_and_a_newer_format_is_refused(tmp_path):
     manifest = write_vectors(Design(), tmp_path, ops="add.0")
     names = {path.name for path in tmp_path.glob("[!.]*")}
     assert names == {"add.0", "manifest.json", "notes.txt", "vectors.npz"}
-    manifest.write_text(manifest.read_text().replace('"format": 1', '"format": 2'))
-    with pytest.raises(InputError, match="format 2 is newer"):
+    manifest.write_text(manifest.read_text().replace('"format": 1', '"format": 3'))
+    with pytest.raises(InputError, match="format 3 is newer"):
         compare(manifest.parent, [0])
