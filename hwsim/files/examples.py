@@ -28,8 +28,9 @@ _PAIRS = (
     ("text a", "text b"),
     ("text1", "text2"),
 )
+_HALF_OF_A_PAIR = re.compile(r"(sentence|question|text)[12]|premise|hypothesis")
 # A field as a spreadsheet writes it: wholly in quotes, with those inside doubled, or with none.
-_QUOTED_TSV = re.compile(r'(?:(?: *+"(?:[^"\t]++|"")*+" *+|[^"\t\r\n]*+)(?:[\t\r\n]|\Z))*+')
+_QUOTED_TSV = re.compile(r'(?:(?: *+"(?:[^"\t]++|"")*+"|[^"\t\r\n]*+)(?:[\t\r\n]|\Z))*+')
 
 
 class LabelledText(NamedTuple):
@@ -84,15 +85,14 @@ def _rows(text: str, path: FilePath) -> list[_Row] | None:
     lines = io.StringIO(text, newline="")
     for above, line in enumerate(islice(lines, _MOST_LINES_ABOVE + 1)):
         for separator in "\t,;":
-            header = [_column_name(cell) for cell in line[:MAX_LINE_CHARACTERS].split(separator)]
+            cells = csv.reader(
+                [line[:MAX_LINE_CHARACTERS]], delimiter=separator, skipinitialspace=True
+            )
+            header = [" ".join(cell.replace("_", " ").lower().split()) for cell in next(cells)]
             if _LABEL in header and len(header) > 1:
-                cells = _cells(lines.read(), separator, len(header), above + 1, path)
-                return _labelled(header, cells, path)
+                body = _cells(lines.read(), separator, len(header), above + 1, path)
+                return _labelled(header, body, path)
     return None
-
-
-def _column_name(cell: str) -> str:
-    return " ".join(re.sub(r'["_]', " ", cell).lower().split())
 
 
 def _cells(
@@ -102,10 +102,11 @@ def _cells(
     # GLUE's TSV files quote nothing, so a quotation mark there is part of the text.
     is_bare = separator == "\t" and not _QUOTED_TSV.fullmatch(body)
     reader = csv.reader(
-        io.StringIO(body, newline=""),
+        (line.rstrip(" \r\n") + "\n" for line in io.StringIO(body, newline="")),
         delimiter=separator,
         quoting=csv.QUOTE_NONE if is_bare else csv.QUOTE_MINIMAL,
         skipinitialspace=True,
+        strict=True,  # A quote that is left open would swallow the rows after it.
     )
     rows, line = {}, above + 1
     try:
@@ -120,7 +121,10 @@ def _cells(
                 rows[line] = cells + [""] * (columns - len(cells))
             line = above + reader.line_num + 1
     except csv.Error as error:
-        raise InputError(f"line {line} of {path} cannot be read ({error}): shorten it") from error
+        raise InputError(
+            f"line {line} of {path} cannot be read ({error}): put a text that holds a quotation "
+            "mark in double quotes, and double the mark"
+        ) from error
     if not rows:
         raise InputError(f"{path} has a header and no examples: add one on each line")
     return rows
@@ -150,6 +154,8 @@ def _text_columns(header: list[str], rows: list[list[str]], path: FilePath) -> l
     names = [header[n] for n in columns]
     if not columns:
         raise InputError(f"{path} has no column of text beside its {_LABEL}: add a sentence column")
+    if len(names) == 1 and _HALF_OF_A_PAIR.fullmatch(names[0]):
+        raise InputError(f"{path} has {names[0]} alone: add the pair's other text, or name it text")
     # Beside a column that is plainly the text, another may as well be a remark as a second text.
     if len(columns) > 2 or (len(columns) == 2 and {"sentence", "text"} & set(names)):
         raise InputError(

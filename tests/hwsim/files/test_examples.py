@@ -55,6 +55,8 @@ def test_labels_whose_names_are_numerals_go_by_name(tmp_path):
         ("text,label\na,2", "line 2 .* '2'"),
         ("text,label\na, b,1", "line 2 .* 3 cells"),
         ("text,label\na,1\n,1", "line 3 .* no text"),
+        ('label,text\n1,"a\n0,b', "line 2 .* cannot be read"),
+        ("sentence2,label\na,1", "sentence2 alone"),
         ("idx,label\n1,1", "no column of text"),
         ("sentence,label,notes\na,1,check", "not clear .*sentence, notes"),
         ("text,label\n" + "a" * 200_000 + ",1", "line 2 .* cannot be read"),
