@@ -204,7 +204,7 @@ def test_calibrating_on_the_test_set_is_warned_of(sweep, command, tmp_path, caps
     sweep("--bits=3")
     assert "warning" not in capsys.readouterr().err
     sweep("--bits=3", command[3].replace("--source", "--calibration"))
-    assert "3 of the 3 test sentences are also in" in capsys.readouterr().err
+    assert "3 of the 3 lines of the test set are also in" in capsys.readouterr().err
 
 
 def test_bad_data_is_warned_of_in_the_results(sweep, command, tmp_path, capsys):

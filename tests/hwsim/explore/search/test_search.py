@@ -191,7 +191,7 @@ def test_the_built_in_sample_gives_no_recommendation(finished, data, tmp_path, m
         ("--source=test.en --reference=test.de", "never chooses on the test set; add --devset"),
         (
             "--dev-source=dev.en --dev-reference=dev.de --source=dev.en --reference=dev.de",
-            "3 of the 3 test sentences are also in the development set",
+            "3 of the 3 lines of the test set are also in the development set",
         ),
     ],
 )
