@@ -109,7 +109,7 @@ class Layout:
     def macs(self, op: g.Product, steps: Steps) -> g.Array:
         """The useful multiply-accumulates of `op` in each step."""
         times = self.pairs(op, steps) if isinstance(op, g.HeadProduct) else self.rows(op, steps)
-        return times * op.macs(self.graph.operands(op))
+        return np.asarray(times * op.macs(self.graph.operands(op)))
 
     def keys(self, op: g.HeadProduct, steps: Steps) -> g.Array:
         """How many elements of keys or values `op` reads in each step."""

@@ -71,3 +71,10 @@ def test_blocks_cost_the_bits_of_their_scales():
 def test_lengths_that_the_task_cannot_have_are_refused(family, options, message):
     with pytest.raises(InputError, match=message):
         planned(family, **options)
+
+
+def test_an_image_beyond_the_addresses_is_costed_with_a_warning():
+    record = estimates.joined([planned("gpt2").record()])
+    assert "over 4 GiB" not in estimates.as_text(record)
+    large = estimates.joined([record.replace(image_bytes=2**32 + 1)])
+    assert "over 4 GiB at w8a8" in estimates.as_text(large)
