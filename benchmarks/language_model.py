@@ -51,21 +51,23 @@ class Job:
 
 @dataclass(frozen=True)
 class Engine:
-    """hwsim runs a `checkpoint`. llama.cpp may use a BLAS library, and flash attention."""
+    """hwsim runs a `checkpoint`. llama.cpp may use a BLAS library for its products."""
 
     name: str
     precision: str
     checkpoint: Path | None = None
     blas: bool = False
-    flash: bool = False
 
     def __str__(self) -> str:
-        words = {self.name: True, self.precision: True, "BLAS": self.blas, "flash": self.flash}
-        return ", ".join(word for word, applies in words.items() if applies)
+        return f"{self.name}, {self.precision}{', with BLAS' if self.blas else ''}"
 
 
-def prepare(options: argparse.Namespace, folder: Path) -> tuple[Job, list[Engine], list[list[int]]]:
-    """Write each engine's model into `folder`. Returns hwsim's engines too, and the windows."""
+# The arrangements of an engine that compete for one line of the table.
+Entry = list[Engine]
+
+
+def prepare(options: argparse.Namespace, folder: Path) -> tuple[Job, list[Entry], list[list[int]]]:
+    """Write each engine's model into `folder`. Returns the table's lines too, and the windows."""
     import hwsim
 
     model = hwsim.load_model(options.model)
@@ -84,15 +86,22 @@ def prepare(options: argparse.Namespace, folder: Path) -> tuple[Job, list[Engine
     if not options.checkpoint:
         for path, design in zip(paths, DESIGNS, strict=True):
             hwsim.quantize(model, hwsim.Numerics(**design)).save(path)
-    ours = [Engine("hwsim", _precision(path), path) for path in paths]
+    entries = [[Engine("transformers", "float32")]]
+    entries += [[Engine("hwsim", _precision(path, model.name), path)] for path in paths]
+    if options.llama_cpp:
+        precision = llama_cpp.precision(folder)
+        entries.append([Engine("llama.cpp", precision, blas=blas) for blas in (False, True)])
     timing = options.context, options.threads, options.processor_time
-    return Job(options.model, folder, model.module.config.vocab_size, *timing), ours, windows
+    return Job(options.model, folder, model.module.config.vocab_size, *timing), entries, windows
 
 
-def _precision(path: Path) -> str:
+def _precision(path: Path, model: str) -> str:
     from hwsim import load_checkpoint
 
-    numerics = load_checkpoint(path).numerics
+    checkpoint = load_checkpoint(path)
+    if checkpoint.origin["model"] != model:
+        raise InputError(f"{path} is of {checkpoint.origin['model']}: give that as --model")
+    numerics = checkpoint.numerics
     widths = f"w{numerics.weight_bits}a{numerics.activation_bits}"
     blocks = numerics.weight_blocks(numerics.weight_bits)
     if not blocks:
@@ -147,7 +156,7 @@ def _transformers(job: Job, engine: Engine) -> Scorer:
 
 
 def _llama_cpp(job: Job, engine: Engine) -> Scorer:
-    context = llama_cpp.Context(job.folder, job.context, job.threads, engine.blas, engine.flash)
+    context = llama_cpp.Context(job.folder, job.context, job.threads, engine.blas)
 
     def score(window: list[int]) -> float:
         losses = []
@@ -162,7 +171,7 @@ def _llama_cpp(job: Job, engine: Engine) -> Scorer:
 Results = dict[Engine, list[tuple[float, Usage]]]
 
 
-def run(job: Job, entries: list[list[Engine]], windows: Sequence[list[int]]) -> Results:
+def run(job: Job, entries: list[Entry], windows: Sequence[list[int]]) -> Results:
     """Of the arrangements in one entry, the first window picks the quickest."""
     results: Results = {engine: [] for entry in entries for engine in entry}
     with ExitStack() as stack:
@@ -209,11 +218,7 @@ def main() -> None:
     show_setting(f"{options.windows} windows of {options.text.name}", PACKAGES)
     with tempfile.TemporaryDirectory(prefix="hwsim-benchmark-") as scratch:
         with new_process() as process:
-            job, ours, windows = process.submit(prepare, options, Path(scratch)).result()
-        entries = [[Engine("transformers", "float32")], *([engine] for engine in ours)]
-        if options.llama_cpp:
-            switches = [(blas, flash) for blas in (False, True) for flash in (True, False)]
-            entries.append([Engine("llama.cpp", "Q8_0", None, *each) for each in switches])
+            job, entries, windows = process.submit(prepare, options, Path(scratch)).result()
         show(job, run(job, entries, windows))
 
 

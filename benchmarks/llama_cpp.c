@@ -1,5 +1,6 @@
 /* The few calls into llama.cpp that the benchmark needs. Its own programs leave out some logits. */
 #include <stdio.h>
+#include <string.h>
 
 #include "llama.h"
 
@@ -7,9 +8,18 @@ static void show_errors(enum ggml_log_level level, const char *text, void *unuse
     if (level == GGML_LOG_LEVEL_ERROR) fputs(text, stderr);
 }
 
-struct llama_context *open_model(const char *path, int tokens, int threads, int blas, int flash) {
+static void start(void) {
     llama_log_set(show_errors, NULL);
     ggml_backend_load_all();
+}
+
+int uses_avx2(void) {
+    start();
+    return strstr(llama_print_system_info(), "AVX2 = 1") != NULL;
+}
+
+struct llama_context *open_model(const char *path, int tokens, int threads, int blas) {
+    start();
     ggml_backend_reg_t library = ggml_backend_reg_by_name("BLAS");
     if (library && !blas) ggml_backend_unload(library);
 
@@ -20,8 +30,7 @@ struct llama_context *open_model(const char *path, int tokens, int threads, int 
     settings.n_ctx = settings.n_batch = tokens;
     settings.n_threads = settings.n_threads_batch = threads;
     settings.op_offload = false;
-    settings.flash_attn_type =
-        flash ? LLAMA_FLASH_ATTN_TYPE_ENABLED : LLAMA_FLASH_ATTN_TYPE_DISABLED;
+    settings.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_ENABLED;
     return model ? llama_init_from_model(model, settings) : NULL;
 }
 

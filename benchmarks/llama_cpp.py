@@ -1,6 +1,7 @@
 """llama.cpp as a peer: a model as a GGUF file in Q8_0, and the logits that its library gives."""
 
 import ctypes
+import platform
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ import numpy as np
 from hwsim.errors import InputError
 
 _MODEL, _LIBRARY = "model.gguf", "llama_cpp.so"
+_BLOCK = 32
 
 
 def prepare(folder: Path, module: Any, prefix: Path) -> None:
@@ -24,12 +26,20 @@ def prepare(folder: Path, module: Any, prefix: Path) -> None:
     subprocess.run([*map(str, command), "-lllama", "-lggml"], check=True)
 
 
+def precision(folder: Path) -> str:
+    """With a warning if llama.cpp was built for any x86-64 processor, which slows it."""
+    is_plain = (
+        platform.machine() == "x86_64" and not ctypes.CDLL(str(folder / _LIBRARY)).uses_avx2()
+    )
+    return "Q8_0, built without AVX2" if is_plain else "Q8_0"
+
+
 class Context:
-    def __init__(self, folder: Path, tokens: int, threads: int, blas: bool, flash: bool) -> None:
+    def __init__(self, folder: Path, tokens: int, threads: int, blas: bool) -> None:
         self._library = ctypes.CDLL(str(folder / _LIBRARY))
         self._library.open_model.restype = ctypes.c_void_p
         self._library.all_logits.restype = ctypes.POINTER(ctypes.c_float)
-        address = self._library.open_model(bytes(folder / _MODEL), tokens, threads, blas, flash)
+        address = self._library.open_model(bytes(folder / _MODEL), tokens, threads, blas)
         if not address:
             raise RuntimeError("llama.cpp could not open the model")
         self._context = ctypes.c_void_p(address)
@@ -74,7 +84,7 @@ def _write_gguf(path: Path, module: Any) -> None:
     names = gguf.get_tensor_name_map(architecture, config.num_hidden_layers)
     for name, parameter in module.named_parameters():
         values = _arranged(name, parameter.detach().float().numpy(), config)
-        is_matrix = values.ndim == 2 and ".wpe." not in name
+        is_matrix = values.ndim == 2 and values.shape[1] % _BLOCK == 0 and ".wpe." not in name
         kind = gguf.GGMLQuantizationType.Q8_0 if is_matrix else gguf.GGMLQuantizationType.F32
         own_name = names.get_name(name, try_suffixes=(".weight", ".bias"))
         writer.add_tensor(own_name, gguf.quants.quantize(values, kind), raw_dtype=kind)
