@@ -83,9 +83,8 @@ class Forcer:
             memory = np.empty(rows * columns, np.int32)
         spare = self._spare
         lease = ffi.gc(pointer(memory), lambda _: spare.append(memory))
-        return np.frombuffer(ffi.buffer(lease, memory.nbytes), np.int32, rows * columns).reshape(
-            rows, -1
-        )
+        words = np.frombuffer(ffi.buffer(lease, memory.nbytes), np.int32)
+        return words[: rows * columns].reshape(rows, columns)
 
 
 def _chunks(rows: int, threads: int) -> list[slice]:
