@@ -96,6 +96,7 @@ def check_streams(
             flags=flags,
             counts=_COUNTS,
             block_rows=getattr(circuit.config, "block_rows", None),
+            in_pairs=circuit.top == "rotary",
             rules=rules,
         )
     )

@@ -31,9 +31,11 @@ from hwsim.verification.formal.outcome import (
     Status,
     Undecided,
 )
+from hwsim.verification.formal.row_unit_proofs import MOST_ROUNDS, RowUnitProver
 
 # Gives what was covered, and a counterexample if there is one.
 _Attempt = Callable[[Deadline], tuple[str, Counterexample | None]]
+_Proof = Callable[[RowUnitProver], Counterexample | None]
 
 
 def prove(
@@ -48,7 +50,7 @@ def prove(
     """Prove the arithmetic for all inputs, and the handshakes for `depth` cycles after a reset.
 
     The array brings the MAC step, the requantizer in every rounding mode, and the saturating adder.
-    The accelerator adds the streams of each of its units, but not its AXI ports. Any other unit,
+    The accelerator adds the proofs of each of its units, but not its AXI ports. Any other unit,
     and a unit's `verilog` file from `generate`, gets only the proofs of its own logic. The default
     `depth` lets the outputs stall.
     A proof that takes over `seconds` is unproved, and then the check has not passed.
@@ -120,10 +122,33 @@ def _of_unit(circuit: Circuit, text: str, depth: int | None) -> Iterator[tuple[s
     if circuit.top == "elementwise":
         scope = f"all inputs: {c.code_bits}-bit codes, {c.requantizer.rounding}{_in_lanes(c)}"
         yield "saturating adder", partial(_arithmetic, Prover.adder, circuit, text, scope)
+    for name, proof, covered in _row_unit_proofs(circuit.top, c):
+        scope = f"all inputs: {c.code_bits}-bit codes, {covered}{_in_lanes(c)}"
+        yield name, partial(_arithmetic, proof, circuit, text, scope)
     offers = offer_rules(circuit)
     yield f"handshakes of {circuit.top}", partial(_streams, circuit, text, offers, depth)
     if rules := result_rules(circuit):
         yield f"result count of {circuit.top}", partial(_streams, circuit, text, rules, depth)
+
+
+def _row_unit_proofs(top: str, c: Any) -> Iterator[tuple[str, _Proof, str]]:
+    """Each one's name, and what it covers."""
+    if top == "rotary":
+        yield "rotary", RowUnitProver.rotary, f"any angle, {c.requantizer.rounding}"
+    if top == "hadamard":
+        covered = f"blocks of 1 to {1 << min(c.max_rounds, MOST_ROUNDS)}, {c.requantizer.rounding}"
+        yield "Hadamard transform", RowUnitProver.hadamard, covered
+    if top == "block_range":
+        yield (
+            "block range",
+            RowUnitProver.block_range,
+            f"blocks of {c.block} and of 2, {c.rounding}",
+        )
+    if top == "activation" and c.height_bits:
+        yield "odd function", RowUnitProver.odd_function, "at the knots, unscaled"
+    if top == "token_range" and c.max_step_bits:
+        covered = f"steps of 8 to {c.max_step_bits} bits, with a multiplier of 1"
+        yield "token step", RowUnitProver.token_step, covered
 
 
 def _requantizer(array: Circuit, text: str) -> tuple[str, _Attempt]:
@@ -141,13 +166,13 @@ def _in_lanes(config: Any) -> str:
 
 
 def _arithmetic(
-    proof: Callable[[Prover], Counterexample | None],
+    proof: _Proof,
     circuit: Circuit,
     text: str,
     scope: str,
     deadline: Deadline,
 ) -> tuple[str, Counterexample | None]:
-    return scope, proof(Prover(circuit, text, deadline))
+    return scope, proof(RowUnitProver(circuit, text, deadline))
 
 
 def _streams(

@@ -52,7 +52,13 @@ class Simulation:
 
     def read(self, port: str, cycle: int | None = None, part: slice = slice(None)) -> Word:
         """The port's bits, or `part` of them, as a signed number, now or in an earlier cycle."""
-        work = self._gather(self.netlist.port(port)[part], self.cycle if cycle is None else cycle)
+        return self._read(self.netlist.port(port)[part], self.cycle if cycle is None else cycle)
+
+    def read_wire(self, name: str, cycle: int) -> Word:
+        return self._read(self.netlist.names[name]["bits"], cycle)
+
+    def _read(self, nets: Sequence[Net], cycle: int) -> Word:
+        work = self._gather(nets, cycle)
         # A stack of its own, since a value's history is deeper than Python's.
         stack: list[tuple[Any, _Work]] = [(None, work)]
         while True:

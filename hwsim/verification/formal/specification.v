@@ -88,3 +88,59 @@ module add (
   into_format saturation (rounded, out_bits, out_signed, out_zero, y, conditions[3]);
   assign legal = &conditions;
 endmodule
+
+// One of the two values `w` of `rotary`, for the pair of channels that holds `even` and `odd`.
+module rotary (input `INTEGER even, odd, zero, cos, sin, is_odd, output `INTEGER y);
+  assign y = is_odd[0] ? (even - zero) * sin + (odd - zero) * cos
+    : (even - zero) * cos - (odd - zero) * sin;
+endmodule
+
+// The sum in `rotate`, split by the highest bit of `n`. `lower` and `upper` are the same sum over
+// each half of the block, and `m_bit` is that bit of `m`.
+module hadamard_halves (input `INTEGER lower, upper, m_bit, output `INTEGER y);
+  assign y = m_bit[0] ? lower - upper : lower + upper;
+endmodule
+
+// `activation` with a height, up to its multiplier, where `x` lies on a knot.
+module odd_function (input `INTEGER x, zero, segments, knot, height, output `INTEGER y);
+  wire `INTEGER centred = x - zero;
+  wire `INTEGER bump = (centred < 0 ? -centred : centred) >= segments ? 0 : knot;
+  assign y = centred >= 0 ? height - bump : bump - height;
+endmodule
+
+// The `peak` of `token_range` and of `block_range`, with one more element.
+module peak_step (input `INTEGER peak, x, output `INTEGER y);
+  wire `INTEGER magnitude = x < 0 ? -x : x;
+  assign y = magnitude > peak ? magnitude : peak;
+endmodule
+
+module token_step (
+  input `INTEGER peak, multiplier, shift, step_bits, output `INTEGER y, output legal
+);
+  wire `INTEGER wanted = (peak * multiplier >>> shift) + 1;
+  wire `INTEGER largest = (128'sd1 << step_bits) - 1;
+  assign y = wanted < largest ? wanted : largest;
+  assign legal = step_bits >= 8 && step_bits <= 12;
+endmodule
+
+// For the magnitude of a code, which has at most 32 digits.
+module bit_length (input `INTEGER x, output reg `INTEGER y);
+  integer n;
+  always @* begin
+    y = 0;
+    for (n = 0; n < 32; n = n + 1) if (x[n]) y = n + 1;
+  end
+endmodule
+
+module block_exponent (input `INTEGER peak, highest, out_bits, output `INTEGER y);
+  wire `INTEGER of_peak, of_highest;
+  bit_length peak_length (peak, of_peak), highest_length (highest, of_highest);
+  wire `INTEGER excess = (of_peak < of_highest ? of_peak : of_highest) - (out_bits - 1);
+  assign y = excess > 0 ? excess : 0;
+endmodule
+
+module block_code (input `INTEGER x, exponent, out_bits, mode, output `INTEGER y, output legal);
+  wire `INTEGER rounded;
+  round_shift rounding (x, exponent, mode, rounded);
+  into_format saturation (rounded, out_bits, 128'sd1, 128'sd0, y, legal);
+endmodule

@@ -12,6 +12,7 @@ from hwsim.design.numerics import ROUNDING_MODES
 from hwsim.verification.formal import polynomials
 from hwsim.verification.formal.arithmetic_proofs import specified
 from hwsim.verification.formal.outcome import Deadline
+from hwsim.verification.formal.row_unit_proofs import hadamard_sums
 from hwsim.verification.formal.solver import can_be_set, evaluate, find
 from hwsim.verification.formal.terms import FALSE, Terms, as_word, constant, resized, value_of
 
@@ -174,3 +175,44 @@ def test_the_specification_breaks_ties_as_the_golden_model_does(mode):
 )
 def test_only_an_intermediate_of_over_63_bits_is_left_out_of_a_proof(value, legal):
     assert specification("requantize", value=value, **UNSCALED, **out_ports(BYTE, 0))[1] == legal
+
+
+WIDE = golden.Format(24, True, 0)
+AS_IT_IS = {"multiplier": 1, "shift": 0, "out": golden.Format(32, True, 0), "rounding": "half_up"}
+
+
+def test_the_specification_turns_a_row_as_the_golden_model_does():
+    x, of = [901, -77, 5, 0, -3000, 41, 12, 263], golden.Format(24, True, -9)
+    pair = {"even": x[0], "odd": x[1], "zero": of.zero, "cos": -1234, "sin": 567}
+    turned = golden.rotary([x[:2]], of, [0], table=[[-1234, 567]], **AS_IT_IS)
+    assert [[specification("rotary", **pair, is_odd=n)[0] for n in (0, 1)]] == turned.tolist()
+
+    def on_constants(function, **inputs):
+        return specified(function, inputs, Terms(), Deadline(600))
+
+    sums = map(value_of, hadamard_sums([constant(code) for code in x], on_constants))
+    assert [list(sums)] == golden.rotate([x], WIDE, block=8, **AS_IT_IS).tolist()
+
+
+@pytest.mark.parametrize("x", [[0, 0], [7, -8], [-9, 3], [15, 1], [-128, 100], [127, -1]])
+def test_the_specification_ranges_a_row_as_the_golden_model_does(x):
+    peak = 0
+    for code in x:
+        peak, _ = specification("peak_step", peak=peak, x=code)
+    out = {"out": golden.Format(4, True, 0), "rounding": "half_up"}
+    codes, exponents = golden.block_range([x], BYTE, block=2, **out)
+    exponent, _ = specification("block_exponent", peak=peak, highest=BYTE.highest, out_bits=4)
+    own = [specification("block_code", x=n, exponent=exponent, out_bits=4, mode=0)[0] for n in x]
+    assert ([own], [[exponent]]) == (codes.tolist(), exponents.tolist())
+
+    factor = {"multiplier": 9, "shift": 1, "step_bits": 9}
+    _, (step, _) = golden.token_range([x], BYTE, **factor, code_shift=0, reciprocal_bits=8, **out)
+    assert specification("token_step", peak=peak, **factor) == (step.item(), True)
+
+
+def test_the_specification_of_an_odd_function_is_the_golden_models():
+    x, table = range(-4, 5), [40, 17, 6, 0]
+    odd = golden.activation([list(x)], BYTE, table=table, segment_shift=0, height=50, **AS_IT_IS)
+    settings = {"zero": 0, "segments": 3, "height": 50}
+    own = [specification("odd_function", x=n, knot=table[abs(n) % 3], **settings)[0] for n in x]
+    assert [own] == odd.tolist()
