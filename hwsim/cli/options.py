@@ -199,8 +199,8 @@ def add_circuit_options(parser: Options, checkpoint_help: str) -> None:
     parser.add(
         "--top NAME",
         "the top module: array (the matrix multiplier), accelerator (the whole design), "
-        "or one unit: softmax, norm, activation, elementwise, token_range, gather, append or "
-        "argmax (default: array)",
+        "or one unit: softmax, norm, activation, elementwise, token_range, block_range, "
+        "hadamard, rotary, gather, append or argmax (default: array)",
         default="array",
     )
     parser.path("--checkpoint CHECKPOINT", f"{checkpoint_help} (default: none)")

@@ -19,7 +19,7 @@ from typing import Any
 from tabulate import tabulate
 
 from hwsim import Design, generate, progress, prove, verify
-from hwsim.circuit.top_level import UNITS
+from hwsim.circuit.top_level import OPTIONAL_UNITS, UNITS
 from hwsim.design.numerics import ROUNDING_MODES
 from hwsim.eda.simulators import require_simulator, verilator_version
 from hwsim_rtl.verilog import RESETS
@@ -42,6 +42,13 @@ class Case:
     checker: str = "icarus"
 
 
+def _bringing(top: str) -> dict[str, Any]:
+    """The settings with which a design has this unit. An MX element has at most 8 bits."""
+    if top == "block_range":
+        return {"bits": "mxint8"}
+    return {OPTIONAL_UNITS.get(top, "token_ranges"): True}
+
+
 def cases() -> Iterator[Case]:
     roundings, resets, shapes = cycle(ROUNDING_MODES), cycle(RESETS), cycle(_SHAPES)
     yield Case("array")
@@ -57,10 +64,10 @@ def cases() -> Iterator[Case]:
 
     for top in UNITS:
         for widths in (_NARROW, _WIDE):
-            settings = widths | {"rounding": next(roundings), "token_ranges": True}
+            settings = widths | {"rounding": next(roundings)} | _bringing(top)
             yield Case(top, settings, next(resets))
     for top in ("array", *(unit for unit in UNITS if unit != "append")):
-        yield Case(top, {"array": "8x24", "lanes": 8, "token_ranges": True, "max_dot_length": 512})
+        yield Case(top, {"array": "8x24", "lanes": 8, "max_dot_length": 512} | _bringing(top))
 
     yield Case("accelerator", {"bits": 6, "array": "3x2", "bus_bits": 64, **_SMALL}, "async_low")
 

@@ -22,7 +22,7 @@ from tabulate import tabulate
 
 from hwsim import progress
 from hwsim.cache import cached_json, fingerprint
-from hwsim.circuit.top_level import UNITS, Circuit, make_circuit
+from hwsim.circuit.top_level import UNITS, Circuit, make_circuit, with_unit
 from hwsim.design import Design
 from hwsim.eda.simulators import Bench, require_simulator
 from hwsim.eda.sources import Sources
@@ -32,7 +32,7 @@ from hwsim_rtl.arithmetic import ceil_div
 FORMAT = 1
 TARGET = 0.95
 # Every unit at its default widths, in a small shape. Of the rounding modes, this has most logic.
-SETTINGS = {"array": "6x3", "block_rows": 8, "rounding": "half_even", "token_ranges": True}
+SETTINGS = {"array": "6x3", "block_rows": 8, "rounding": "half_even"}
 SETTINGS |= {"table_index_bits": 4, "activation_table_bits": 4, "max_dot_length": 512}
 SETTINGS |= {"bus_bits": 64, "sram_kib": 8, "dram_latency_cycles": 3}
 OUTCOMES = ("caught", "proved equivalent", "argued equivalent", "missed")
@@ -51,7 +51,7 @@ class Trial:
 
 @cache
 def circuit_of(top: str) -> Circuit:
-    return make_circuit(Design().with_settings(SETTINGS), top)
+    return make_circuit(with_unit(Design().with_settings(SETTINGS), top), top)
 
 
 def sample(seed: int, in_units: int) -> Iterator[tuple[str, Fault]]:

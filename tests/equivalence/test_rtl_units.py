@@ -2,17 +2,21 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from hwsim.circuit.top_level import make_circuit, with_unit
 from hwsim.design import Design, Numerics
+from hwsim.design.limits import MAX_CONTEXT
 from hwsim.design.numerics import ROUNDING_MODES
 from hwsim.eda.simulators import Bench
 from hwsim.eda.sources import Sources
 from hwsim.export.generate import generate
 from hwsim.verification.check import verify
-from hwsim.verification.stimulus.bench_vectors import make_vectors
-from hwsim.verification.stimulus.rows import ROW_UNITS
+from hwsim.verification.stimulus import vectors
+from hwsim.verification.stimulus.bench_vectors import make_vectors, vector_file
+from hwsim.verification.stimulus.row_jobs import Row, row_job, table_transfers
+from hwsim.verification.stimulus.rows import ROW_UNITS, softmax_rows
 from tests.tiny_models import tiny_checkpoint
 
 # With each rounding mode, in turn: the defaults, the narrowest widths, the widest, and two between.
@@ -52,12 +56,9 @@ def test_a_unit_that_breaks_ties_the_wrong_way_fails(top):
 @pytest.mark.parametrize(
     ("top", "shape"),
     [
-        ("activation", {"height_bits": 27}),
         ("activation", {"height_bits": 9, "lanes": 2, "block_rows": 3}),
-        ("token_range", {"max_step_bits": 12}),
-        ("token_range", {"max_step_bits": 10, "takes_peaks": True, "lanes": 4, "block_rows": 5}),
+        ("token_range", {"max_step_bits": 12, "takes_peaks": True, "lanes": 4, "block_rows": 5}),
         ("token_range", {"takes_peaks": True, "lanes": 1, "block_rows": 3}),
-        ("softmax", {"probability_bits": 15, "lanes": 2, "block_rows": 2}),
         ("hadamard", {"lanes": 16, "block_rows": 2, "max_rounds": 3}),
         ("rotary", {"lanes": 1, "block_rows": 3}),
         ("block_range", {"lanes": 32, "block_rows": 2, "code_bits": 9}),
@@ -74,9 +75,33 @@ def test_modes_and_shapes_that_a_default_design_lacks(top, shape):
     assert report["compared"] > 100
 
 
-@pytest.mark.parametrize("top", [top for top in ROW_UNITS if top not in ("rotary", "block_range")])
-def test_rows_of_a_real_sentence(top):
-    checkpoint = tiny_checkpoint("t5-gated", Numerics(token_ranges=True, runtime_rotation=True))
+def test_a_softmax_of_the_most_keys():
+    circuit = make_circuit(Design().with_settings({"probability_passes": 2, "lanes": 8}), "softmax")
+    rng = np.random.default_rng(0)
+    [row] = (row for row in softmax_rows(circuit.config, rng) if row.op.name == "ties")
+    op = replace(row.op, fraction_bits=8, sum_bits=row.op.out.bits + 14)
+    scores = rng.integers(3, size=MAX_CONTEXT), row.inputs[0][1]
+    job = row_job(Row(op, [scores]), circuit.config, rng)
+    runs = [vectors.table_run(table_transfers(op), job), *vectors.runs([], [job], 0)]
+    report = Bench("icarus", Sources(circuit.text), circuit.module).run(vector_file(circuit, runs))
+    assert (op.out.bits, report["mismatches"]) == (15, 0)
+    assert report["compared"] > MAX_CONTEXT // 8
+
+
+@pytest.mark.parametrize(
+    ("top", "family", "settings"),
+    [
+        *((top, "t5-gated", {"token_ranges": True}) for top in list(ROW_UNITS)[:5]),
+        ("activation", "bert", {}),
+        ("hadamard", "llama", {}),
+        ("rotary", "llama", {}),
+        ("block_range", "llama", {"microscaling": True}),
+    ],
+    ids=str,
+)
+def test_rows_of_a_real_sentence(top, family, settings):
+    checkpoint = tiny_checkpoint(family, Numerics(**settings))
+    assert any(isinstance(op, ROW_UNITS[top][1]) for op in checkpoint.graph.ops.values())
     assert verify(Design(), top=top, checkpoint=checkpoint).passed
 
 

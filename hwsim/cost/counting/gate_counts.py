@@ -199,7 +199,24 @@ def _engine_gates(c: AcceleratorConfig) -> float:
     packing = (sum(c.load_widths) + sum(c.store_widths)) * MUX / 2
     bus_lane = packing + CODE_BITS * (2 * REGISTER + 4 * MUX)
     lanes = c.lanes * (read + exchanges + written) + c.bus_lanes * bus_lane
-    return jobs + weights + activations + lanes
+    return jobs + weights + activations + lanes + _optional_engine_gates(c)
+
+
+def _optional_engine_gates(c: AcceleratorConfig) -> float:
+    """What the vector engine needs in order to serve the units that only some designs have."""
+    stage, x, gates = REGISTER + ADDER, c.code_bits, 0
+    if c.token_range and c.token_range.takes_peaks:
+        tree = c.lanes * x * ADDER + (c.lanes - 1) * x * (stage + MUX)
+        gates += tree + x * (4 * REGISTER + 2 * (ADDER + MUX)) + 50 * stage
+    if c.hadamard:
+        gates += c.lanes * c.vector_params_bits * REGISTER + 40 * stage
+    if c.rotary:
+        gates += 70 * stage
+    if c.block_range:
+        gates += c.lanes * x * MUX
+    if c.splits_probabilities:
+        gates += 24 * stage
+    return gates
 
 
 class ArrayUse(NamedTuple):

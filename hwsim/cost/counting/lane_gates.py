@@ -78,9 +78,9 @@ def token_range(c: units.TokenRangeConfig, alone: bool = False) -> float:
 
 def block_range(c: units.BlockRangeConfig) -> float:
     x, waiting = c.code_bits, c.block_beats + 2
-    lane = x * (waiting * REGISTER + 2 * _STAGE + SHIFTER) + x * (REGISTER + MUX)
+    lane = x * (waiting * REGISTER + 2 * _STAGE + (c.exponent_bits + 2) * MUX)
     block = x * _STAGE + (c.exponent_bits + 3) * waiting * (REGISTER + MUX)
-    return (c.lanes or 1) * lane + c.beat_blocks * block + 60 * _STAGE
+    return (c.lanes or 1) * lane + c.beat_blocks * block + 30 * _STAGE
 
 
 def hadamard(c: units.HadamardConfig) -> float:

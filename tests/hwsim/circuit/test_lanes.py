@@ -9,11 +9,12 @@ import numpy as np
 import pytest
 
 from hwsim import Design, InputError, Machine
-from hwsim.circuit.top_level import make_circuit
+from hwsim.circuit.top_level import make_circuit, with_unit
 from hwsim.export.deliverables import render
 
-SMALL = Design().with_settings({"array": "6x4", "bits": 4, "bus_bits": 32, "token_ranges": True})
-ROW_UNITS = ("softmax", "norm", "activation", "elementwise", "token_range")
+SMALL = Design().with_settings({"array": "6x4", "bits": 4, "bus_bits": 32})
+ROW_UNITS = ("softmax", "norm", "activation", "elementwise", "token_range", "block_range")
+ROW_UNITS += ("hadamard", "rotary")
 
 
 @pytest.mark.parametrize(
@@ -89,19 +90,28 @@ def test_the_arrays_readme_gives_its_cycles(settings):
 @pytest.mark.parametrize("lanes", [None, 2])
 @pytest.mark.parametrize("top", [*ROW_UNITS, "gather"])
 def test_a_units_readme_gives_its_cycles(top, lanes):
-    circuit = make_circuit(SMALL.with_settings({"lanes": lanes} if lanes else {}), top)
+    circuit = make_circuit(
+        with_unit(SMALL.with_settings({"lanes": lanes} if lanes else {}), top), top
+    )
     written = readme_cycles(circuit)
     for columns, rows, centred in itertools.product((1, 7, 99), (1, 5 if lanes else 1), (0, 1)):
-        sizes = {"columns": columns, "rows": rows, "centred": centred}
-        needed = {"gather": ["columns"], "norm": sizes}.get(top, ["columns", "rows"])
+        sizes = {"columns": columns, "rows": rows, "centred": centred, "rounds": 3 * centred}
+        more = {"gather": [], "norm": ["rows", "centred"], "hadamard": ["rows", "rounds"]}
+        needed = ["columns", *more.get(top, ["rows"])]
         assert written(**sizes) == circuit.config.cycles(**{key: sizes[key] for key in needed})
 
 
 def test_the_manual_gives_each_units_cycles():
     manual = (Path(__file__).parents[3] / "docs" / "hardware.md").read_text(encoding="utf-8")
     formulas = re.findall(r"(?m)^\|.*\| \d \| `(.*)` \|$", manual)
-    softmax, norm, *others = (make_circuit(SMALL, top).config for top in ROW_UNITS)
+    configs = (make_circuit(with_unit(SMALL, top), top).config for top in ROW_UNITS)
+    softmax, norm, *others, hadamard, rotary = configs
     values = {"n": 100, "norm_bits": norm.norm_bits, "reciprocal_bits": softmax.reciprocal_bits}
+    values |= {"block": 4, "max_rounds": hadamard.max_rounds}
     written = [eval(re.sub(r"(\d) ?([a-z])", r"\1 * \2", each), values) for each in formulas]
     norms = [norm.cycles(100, centred) for centred in (0, 1)]
-    assert written == [softmax.cycles(100), *norms, *(unit.cycles(100) for unit in others)]
+    plain, turning = (
+        [unit.cycles(100) for unit in others],
+        [hadamard.cycles(100, 2), rotary.cycles(100)],
+    )
+    assert written == [softmax.cycles(100), *norms, *plain, *turning]

@@ -1,6 +1,7 @@
 import pytest
 import tomli_w
 
+from hwsim.cost.counting.gate_counts import UNMEASURED_UNITS
 from hwsim.cost.technologies.loading import DEFAULT_FILE, SHIPPED, load_technology
 from hwsim.errors import InputError
 
@@ -92,3 +93,12 @@ def test_a_characterized_file_reads_the_same_however_it_is_saved(name, tmp_path)
 def test_a_fault_in_a_characterized_file_is_named(old, new, message, tmp_path):
     with pytest.raises(InputError, match=message):
         load(tmp_path, SHIPPED["sky130"].read_text(encoding="utf-8").replace(old, new))
+
+
+@pytest.mark.parametrize("unit", UNMEASURED_UNITS)
+def test_a_unit_that_no_file_lists_takes_the_prices_of_the_norm(unit):
+    sky130 = load_technology("sky130")
+    assert sky130.logic_um2(unit, {"gates": 10}) == sky130.logic_um2("norm", {"gates": 10}) > 0
+    idle, busy = (sky130.cycle_pj(each, {"norm": 2}) for each in ("sequencer", "norm"))
+    assert [sky130.cycle_pj(each, {unit: 2}) for each in ("norm", unit)] == [idle, busy]
+    assert idle < busy
