@@ -44,7 +44,7 @@ def activation(c: units.ActivationConfig) -> float:
     interpolation = (c.code_bits + c.knot_bits) * (3 * _STAGE + SHIFTER)
     lane: float = interpolation + 6 * _constant_bits(c.requantizer) * REGISTER
     if c.height_bits:
-        lane += 2 * c.height_bits * MUX + c.requantizer.bias_bits * ADDER / 2
+        lane += 2 * c.height_bits * MUX + c.requantizer.bias_bits * ADDER // 2
     return (c.lanes or 1) * (lane + c.requantizer.bias_bits * ADDER) + 80 * _STAGE
 
 

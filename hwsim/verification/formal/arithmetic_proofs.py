@@ -40,7 +40,7 @@ _OPTIONAL = {
     "activations": {"exponents": 0},
     "elements": {"subtract": 0},
 }
-ZERO = constant(0)
+ZERO: Word = constant(0)
 # Yosys takes seconds over each module of specification.v, and several proofs share one.
 _netlists: dict[str, Netlist] = {}
 

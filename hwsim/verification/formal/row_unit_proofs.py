@@ -77,7 +77,7 @@ class RowUnitProver(Prover):
         zero = self._unknown("job_zero", True)
         fields = self._unknown_columns("elements", columns, "code")
         scales = self._unknown_columns("scales", columns, *CONSTANTS)
-        job = {"zero": zero, "rounds": rounds}
+        job: Transfer = {"zero": zero, "rounds": rounds}
         self._results(job, columns, simulation, elements=fields, scales=scales)
         cycles = _cycles_with(simulation, "scales_ready")
         wires = [self._wire(f"distance_1_{lane}") for lane in range(lanes)]
@@ -120,7 +120,7 @@ class RowUnitProver(Prover):
         out = {key: constant(value) for key, value in AS_LOGITS.items()}
         fields = self._unknown_columns("elements", columns, "code", "bias")
         fields |= {"multiplier": [constant(1)] * columns, "shift": [ZERO] * columns}
-        settings = {**job, **out, "odd": 1, "segment_shift": 0}
+        settings: Transfer = {**job, **out, "odd": 1, "segment_shift": 0}
         codes = self._results(settings, columns, simulation, elements=fields)
         inputs = {"x": fields["code"][column], "knot": knots[0], **job}
         value, _ = self._specified("odd_function", **inputs)
@@ -134,8 +134,7 @@ class RowUnitProver(Prover):
         job["multiplier"] = constant(1)
         fields = self._unknown_columns("elements", 2, "code")
         beats = self._beats("elements", fields)
-        streams = {"job": [{"columns": 2, **job}], "elements": 2 * beats}
-        self._play(simulation, streams, len(beats))
+        self._play(simulation, {"job": [{"columns": 2, **job}], "elements": 2 * beats}, len(beats))
         cycle, *_ = _cycles_with(simulation, "row_scales_valid")
         step = as_word(
             resized(simulation.read("row_scales_multiplier", cycle), self._config.step_bits), False

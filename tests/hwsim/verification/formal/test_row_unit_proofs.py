@@ -21,7 +21,12 @@ CASES = {
     "hadamard": ("hadamard", {"max_rounds": 2, **LANES}, r"(?<=_delay_0\[8:0\]\)) - ", " + "),
     "block_range": ("block_range", {"block": 4, **LANES}, r"closed_3 \?", "1'h1 ?"),
     "odd_function": ("activation", {"height_bits": 7}, r" & negative_\d", " & 1'h0"),
-    "token_step": ("token_range", {"max_step_bits": 10, "code_bits": 12}, r" >= (?=_\d+_\[9:0\])", " > "),
+    "token_step": (
+        "token_range",
+        {"max_step_bits": 10, "code_bits": 12},
+        r" >= (?=_\d+_\[9:0\])",
+        " > ",
+    ),
 }
 
 
