@@ -52,7 +52,7 @@ class Matrix:
 
     def problem(self) -> str | None:
         """What makes it invalid, if anything."""
-        lowest, highest = int(self.codes.min()), int(self.codes.max())
+        lowest, highest = _extremes(self.codes)
         if lowest < self.format.lowest or highest > self.format.highest:
             return "weights outside their format"
         if self.block_scales is None:
@@ -63,8 +63,14 @@ class Matrix:
             return "block scales but no blocks"
         if self.block_scales.shape != (rows, blocks.per_row(columns)):
             return "block scales of the wrong shape"
-        if not {int(self.block_scales.min()), int(self.block_scales.max())} <= set(blocks.scales):
+        if not set(_extremes(self.block_scales)) <= set(blocks.scales):
             return "block scales outside their range"
         if self.format != Format(self.format.bits) or self.scaled_format.bits > SCALED_CODE_BITS:
             return "weights of a format that cannot have block scales"
         return None
+
+
+def _extremes(matrix: Array) -> tuple[int, int]:
+    # A stand-in for billions of weights repeats one row, which is then all that needs reading.
+    rows = matrix[:1] if matrix.strides[0] == 0 else matrix
+    return int(rows.min()), int(rows.max())

@@ -110,7 +110,8 @@ def _zero_codes(
 
 def _statistics(network: n.Network, generator: torch.Generator) -> Statistics:
     def summary(channels: int) -> Summary:
-        x = torch.randn(4, channels, generator=generator) * 2
+        # Few distinct values make short histograms.
+        x = (torch.randn(4, channels, generator=generator) * 8).round() / 4
         rows = torch.tensor(len(x))
         moments = (x.mean(0), x.var(0), x.amin(0), x.amax(0), torch.empty(0))
         return Summary(rows, *moments, x, torch.ones(len(x)), torch.ones(channels))
