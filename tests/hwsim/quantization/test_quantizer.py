@@ -15,12 +15,15 @@ from hwsim.quantization.calibration.examples import calibration_examples
 from hwsim.quantization.calibration.ranges import choose_encodings
 from hwsim.quantization.fixed_point import multiplier_and_shift
 from hwsim.quantization.gptq import round_with_compensation
+from hwsim.quantization.recipes import for_model
 from hwsim.quantization.shape_only import shape_only_graph
+from tests.hwsim.quantization.integer_kl import integer_kl
 from tests.tiny_models import (
     FAMILIES,
     SENTENCES,
     tiny_calibration,
     tiny_checkpoint,
+    tiny_example,
     tiny_folder,
     tiny_model,
 )
@@ -54,11 +57,12 @@ def test_uniform_has_one_range_a_tensor():
         assert not isinstance(op, g.Linear) or len(op.multiplier) == len(op.shift) == 1
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [*FAMILIES, "gpt2", "llama", "qwen2", "bert", "distilbert"])
 def test_rearranging_the_network_changes_no_probability(family):
     model = tiny_model(family)
     examples = calibration_examples(model, tiny_calibration())
-    network, _ = prepare(model, Numerics(runtime_rotation=True, token_ranges=True), examples)
+    numerics = for_model(Numerics(runtime_rotation=True, token_ranges=True), model)
+    network, _ = prepare(model, numerics, examples)
     before, after = (Forward(n).logits(examples[:4]).softmax(-1) for n in (model.network, network))
     torch.testing.assert_close(after, before, atol=1e-4, rtol=0)
 
@@ -84,6 +88,25 @@ def test_two_more_bits_cut_the_divergence_severalfold():
 )
 def test_each_option_is_lowered_faithfully(family, settings):
     assert kl(family, both(12, **settings)) < 1e-3
+
+
+@pytest.mark.parametrize("family", ["llama", "bert"])
+@pytest.mark.parametrize(
+    "settings", [{}, {"multiplier_bits": 1}, {"multiplier_bits": 1, "scheme": "uniform"}], ids=str
+)
+def test_rotary_positions_groups_segments_and_tanh_are_lowered_faithfully(family, settings):
+    model, checkpoint = tiny_model(family), tiny_checkpoint(family, both(12, **settings))
+    examples = calibration_examples(model, tiny_calibration())[:2]
+    assert integer_kl(model, checkpoint, examples) < 3e-4
+    assert integer_kl(model, checkpoint, [tiny_example(family)]) < 1e-3
+
+
+def test_hidden_rotation_turns_the_output_of_relu_into_signed_codes():
+    model = tiny_model("distilbert")
+    checkpoint = tiny_checkpoint("distilbert", both(12))
+    stages = ("pooler.dense", "pooler.dense_rotate", "pooler.dense_range")
+    assert [checkpoint.graph.ops[name].out.signed for name in stages] == [False, True, True]
+    assert integer_kl(model, checkpoint, [tiny_example("distilbert")]) < 1e-4
 
 
 def test_power_of_two_scales_need_no_multiplier():
@@ -126,13 +149,24 @@ def test_quantizing_is_repeatable(tmp_path, monkeypatch):
     assert quantize(tiny_model(), Numerics(), calibration=tiny_calibration()).digest == first.digest
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-def test_an_outline_has_the_shapes_and_widths_of_the_real_graph(family):
+@pytest.mark.parametrize(
+    ("family", "settings"),
+    [
+        *((family, {}) for family in (*FAMILIES, "gpt2", "llama", "bert")),
+        ("llama", {"weight_bits": 4, "weight_block": 8}),
+        ("llama", {"microscaling": True}),
+    ],
+    ids=str,
+)
+def test_an_outline_has_the_shapes_and_widths_of_the_real_graph(family, settings):
     def summary(graph):
-        return [(op.name, op.out.bits, graph.channels[op.name]) for op in graph.ops.values()]
+        return [
+            (op.name, op.out.bits, graph.channels[op.name], op.matrix and op.matrix.packed_bits)
+            for op in graph.ops.values()
+        ]
 
-    bare = shape_only_graph(tiny_folder(family), Numerics())
-    assert summary(bare) == summary(tiny_checkpoint(family).graph)
+    bare = shape_only_graph(tiny_folder(family), Numerics(**settings))
+    assert summary(bare) == summary(tiny_checkpoint(family, Numerics(**settings)).graph)
 
 
 def test_a_pattern_that_matches_nothing_is_refused():
@@ -158,7 +192,7 @@ def test_compensation_beats_the_nearest_code_on_correlated_inputs():
 
 
 def test_at_16_bits_a_neuron_that_calibration_never_stirred_may_be_as_loud_as_any():
-    model, name = tiny_model("bart"), "encoder.0.ffn.act"
+    model, name = tiny_model("marian-swish"), "encoder.0.ffn.act"
     examples = calibration_examples(model, tiny_calibration())
     network, statistics = prepare(model, both(16), examples)
     seen = statistics[name]
