@@ -18,7 +18,7 @@ from hwsim.design.numerics import Rounding
 from hwsim.ir.graph import LOGITS
 from hwsim.models import network as n
 from hwsim.models.forward import Example, Forward, Rows
-from hwsim.quantization.calibration.statistics import in_batches
+from hwsim.quantization.calibration.batches import in_batches
 from hwsim.quantization.layers import Layer
 from hwsim.quantization.plan import Plan
 from hwsim.quantization.qat.quantizers import operand_quantizer

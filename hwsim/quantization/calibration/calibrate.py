@@ -41,8 +41,8 @@ def prepare(
     statistics = observed(network, "plain", costs=not tuned)
     if tuned:
         network = centre_vocabulary(balance_heads(network, statistics), banned)
-    # Balancing moves what is to be rotated only by float32's rounding, so a pass can be saved.
-    # That would change the bits of checkpoints that have no hidden rotation.
+    # The first statistics can choose the rotations, as balancing moves their inputs only by
+    # float32's rounding. Without hidden rotation, checkpoints' bits depend on that rounding.
     if tuned and not numerics.hidden_rotation:
         statistics = observed(network, "balanced")
     rotations = bool(numerics.runtime_rotation), bool(numerics.hidden_rotation)

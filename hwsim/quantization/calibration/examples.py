@@ -11,6 +11,7 @@ from hwsim.files.examples import read_texts
 from hwsim.models.baseline import float_examples
 from hwsim.models.forward import Example
 from hwsim.models.loading import Model
+from hwsim.quantization.calibration.batches import leading
 from hwsim.quantization.calibration.text import calibration_text, default_text
 
 CALIBRATION_SENTENCES = 256
@@ -74,12 +75,6 @@ def classifier_sequences(model: Model, path: FilePath | None, count: int) -> lis
     # A text that is too long for the model is cut, but keeps the token that closes it.
     room = model.generation.max_length - 1
     return [([*tokens[:-1][:room], tokens[-1]],) for tokens in sequences]
-
-
-def leading(examples: Sequence[Example], tokens: int) -> list[Example]:
-    """The first sequences, up to the one that reaches this many tokens in all."""
-    before = accumulate((len(sequence) for (sequence,) in examples), initial=0)
-    return [example for example, seen in zip(examples, before, strict=False) if seen < tokens]
 
 
 def _built_in_texts() -> list[tuple[str, ...]]:

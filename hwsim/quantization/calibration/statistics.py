@@ -1,7 +1,7 @@
 """What the float network's tensors look like on calibration text."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -9,12 +9,16 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from hwsim import progress
 from hwsim.cache import cached_file
 from hwsim.ir.graph import LOGITS
 from hwsim.models import network as n
 from hwsim.models.forward import Example, Forward
-from hwsim.quantization.calibration.examples import leading
+from hwsim.quantization.calibration.batches import (
+    at_all_positions,
+    in_batches,
+    is_translation,
+    leading,
+)
 from hwsim.quantization.calibration.fisher import probe, sample
 from hwsim.quantization.widths import heads_of
 
@@ -108,39 +112,6 @@ def observe(
     return {name: Summary(**summary) for name, summary in parts.items()}
 
 
-def in_batches(examples: Sequence[Example], sequences: int, tokens: int) -> list[list[Example]]:
-    """Runs of at most this many sequences and, unless they are translations, padded tokens."""
-    batches: list[list[Example]] = []
-    for example in examples:
-        joined = [*batches[-1], example] if batches else [example]
-        padded = len(joined) * max(len(each[0]) for each in joined)
-        if batches and len(joined) <= sequences and (_is_pair(example) or padded <= tokens):
-            batches[-1] = joined
-        else:
-            batches.append([example])
-    return batches
-
-
-def _is_pair(example: Example) -> bool:
-    """Whether it is a sentence with its translation."""
-    return len(example) == 2
-
-
-def _at_all_positions(
-    network: n.Network, batches: list[list[Example]], positions: int, task: str
-) -> Iterator[tuple[n.Network, list[Example]]]:
-    """Each batch, with a network whose rotary positions start later than for the batch before.
-
-    Attention depends only on the distance between positions, so this changes nothing but the
-    angles of the queries and keys. Short windows then show the ranges of a whole context.
-    """
-    for number, batch in enumerate(progress.track(batches, task, "batch")):
-        spare = max(positions - max(len(example[0]) for example in batch), 0)
-        start = spare * number // max(len(batches) - 1, 1)
-        tables = {node.name: {"table": node.table[start:]} for node in network.of_kind(n.Rotary)}
-        yield network.changed(tables) if tables else network, batch
-
-
 def _with_samples(
     statistics: Statistics,
     network: n.Network,
@@ -150,12 +121,12 @@ def _with_samples(
     costs: bool,
 ) -> Statistics:
     generator, probed = torch.Generator().manual_seed(0), examples[:_PROBED_SENTENCES]
-    if not _is_pair(probed[0]):
+    if not is_translation(probed[0]):
         probed = leading(probed, _PROBED_TOKENS if costs else _PROBED_TOKENS_PER_BATCH)
     groups = in_batches(probed, _PROBED_PER_BATCH, _PROBED_TOKENS_PER_BATCH)
     batches = [
         probe(moved, group, banned, generator) if costs else sample(moved, group)
-        for moved, group in _at_all_positions(network, groups, positions, "probing")
+        for moved, group in at_all_positions(network, groups, positions, "probing")
     ]
     return statistics | {
         name: replace(
@@ -183,7 +154,7 @@ def _summarize(
     batches = in_batches(ordered, _SENTENCES_PER_BATCH, _TOKENS_PER_BATCH)
     (last,) = network.nodes[LOGITS].inputs
     tallies: dict[str, _Tally] = {}
-    for moved, batch in _at_all_positions(network, batches, positions, "calibrating"):
+    for moved, batch in at_all_positions(network, batches, positions, "calibrating"):
         for node, x in Forward(moved).results(batch):
             if isinstance(node, n.Softmax | n.Append):
                 continue
