@@ -8,8 +8,6 @@ from hwsim.models.loading import Model
 
 # Static ranges suit these. The others have outliers, in a few channels and in a few tokens.
 _WITHOUT_OUTLIERS = ("t5", "marian")
-# These attend mostly to one token, beside which the many others' probabilities would round to 0.
-_FAINT_ATTENTION = ("bart", "llama", "qwen2", "mistral")
 # From this width on, one pass gives the probabilities all the precision that they need.
 _ONE_PASS_BITS = 12
 _TOKEN_STEP_BITS = 12
@@ -32,8 +30,9 @@ def for_model(numerics: Numerics, model: Model) -> Numerics:
         return numerics
     if numerics.scheme == "tuned":
         numerics = _against_outliers(numerics)
+        # Decoders attend mostly to one token, beside which many others' probabilities round to 0.
         is_narrow = numerics.attention_widths[1] < _ONE_PASS_BITS
-        if family in _FAINT_ATTENTION and is_narrow and not numerics.probability_bits:
+        if model.architecture.decoder_layers and is_narrow and not numerics.probability_bits:
             numerics = numerics.with_defaults(probability_passes=2)
     return numerics.with_defaults(**FAMILY_SETTINGS)
 

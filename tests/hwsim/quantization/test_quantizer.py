@@ -37,7 +37,7 @@ def kl(family, numerics):
     return divergence(tiny_model(family), tiny_checkpoint(family, numerics), SENTENCES)
 
 
-@pytest.mark.parametrize("family", ["t5", "marian", "gpt2", "bert"])
+@pytest.mark.parametrize("family", ["t5", "marian", "bert"])
 @pytest.mark.parametrize("scheme", ["tuned", "uniform"])
 def test_every_operand_has_the_stated_width(family, scheme):
     graph = tiny_checkpoint(family, Numerics(weight_bits=5, activation_bits=7, scheme=scheme)).graph

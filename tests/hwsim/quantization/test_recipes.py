@@ -13,7 +13,7 @@ PASSES = {"probability_passes"}
 @pytest.mark.parametrize(
     ("family", "given", "turned_on"),
     [
-        ("gpt2", {}, OUTLIER_STAGES),
+        ("gpt2", {}, OUTLIER_STAGES | PASSES),
         ("bert", {}, OUTLIER_STAGES),
         ("llama", {}, OUTLIER_STAGES | PASSES),
         ("bart", {}, OUTLIER_STAGES | PASSES),
@@ -21,8 +21,8 @@ PASSES = {"probability_passes"}
         ("bart", {"probability_bits": 16}, OUTLIER_STAGES),
         ("llama", {"activation_bits": 12}, OUTLIER_STAGES),
         ("llama", {"microscaling": True}, PASSES),
-        ("gpt2", {"runtime_rotation": False}, {"token_ranges", "token_step_bits"}),
-        ("gpt2", {"token_ranges": False}, {"runtime_rotation", "hidden_rotation"}),
+        ("bert", {"runtime_rotation": False}, {"token_ranges", "token_step_bits"}),
+        ("bert", {"token_ranges": False}, {"runtime_rotation", "hidden_rotation"}),
     ],
 )
 def test_a_family_fills_in_only_what_is_left_open(family, given, turned_on):
