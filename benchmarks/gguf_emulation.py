@@ -18,11 +18,14 @@ _FLOAT_BITS = 32
 
 @torch.no_grad()
 def with_gguf(original: Any, layers: str, vocabulary: str) -> tuple[Any, float]:
-    """A copy with weights of these types, and all its stored bits per entry of its matrices."""
+    """A copy with weights of these types, and all its stored bits per entry of its matrices.
+
+    `vocabulary` is the type of the output matrix, and so of an embedding that is tied to it.
+    """
     module = deepcopy(original)
-    tables = module.get_input_embeddings(), module.get_output_embeddings()
+    embedding, output = module.get_input_embeddings(), module.get_output_embeddings()
     bits = {id(tensor): _FLOAT_BITS * tensor.numel() for tensor in module.parameters()}
-    holders = {id(table.weight): (table, vocabulary) for table in tables}
+    holders = {id(embedding.weight): (embedding, layers), id(output.weight): (output, vocabulary)}
     for layer in module.modules():
         if isinstance(layer, nn.Linear | Conv1D):
             holders.setdefault(id(layer.weight), (layer, layers))
