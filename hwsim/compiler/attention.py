@@ -198,14 +198,15 @@ class _Steps:
         families = (heads[first : first + self.family] for first in heads[:: self.family])
         steps = [each[n : n + together] for each in families for n in range(0, len(each), together)]
         with e.segments(most=self.rows, positions=positions) as segment:
-            # A context follows its own softmax, or if there is a second buffer the next one.
-            lag = len(self.weights) - 1
-            for n in range(len(steps) + lag):
-                if n < len(steps):
-                    self._scores(segment, n, steps[n])
-                    self._softmax(segment, n, steps[n])
-                if n >= lag:
-                    self._context(segment, n - lag, steps[n - lag])
+            # The context of the step before comes as late as the second buffers let it.
+            order = [self._scores, self._softmax]
+            place = 2 if len(self.weights) > 1 else len(self.scores) - 1
+            order.insert(place, self._context)
+            for turn in range(len(steps) + 1):
+                for part, write in enumerate(order):
+                    n = turn - 1 if part == place else turn
+                    if n in range(len(steps)):
+                        write(segment, n, steps[n])
 
     def _rows(self, segment: Segment, heads: range) -> Fields:
         return {"rows": len(heads), "heads": 1} if self.by_heads else {"rows": segment.rows}

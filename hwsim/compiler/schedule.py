@@ -132,6 +132,7 @@ class Schedule:
                 g.Activation() as act,
                 g.Linear() as gate,
                 g.Multiply() as both,
+                *_,
             ] if feeds(up, act) and feeds(act, both) and feeds(gate, both):
                 length = 4
             case [g.Linear() as up, g.Activation() as act, *_] if feeds(up, act):

@@ -16,7 +16,6 @@ from hwsim.compiler.assembler import (
     Place,
     Value,
 )
-from hwsim.compiler.buffers import Buffer
 from hwsim.compiler.emitter import Emitter, destination, source
 from hwsim.compiler.memory_map import Kind
 from hwsim.compiler.schedule import Chain
@@ -149,6 +148,8 @@ class _Stage:
         if isinstance(last, g.Linear) and last.name == g.LOGITS:
             return operations.logits(e, last)
         space, columns = self._space_for(last.name), e.graph.channels[last.name]
+        if len(chain) > 1:
+            return _lower_in_pieces(e, chain, space)
         if isinstance(last, _IN_PLACE) and last.inputs[0] in dying and space is Space.VECTORS:
             e.held[last.name] = e.held[last.inputs[0]]
         else:
@@ -156,10 +157,7 @@ class _Stage:
             # own input, so that it can be added or stored while those are read.
             from_top = isinstance(last, g.Linear) or last.name in e.caches
             e.held[last.name] = e.buffers.take(space, columns, from_top)
-        if len(chain) == 1:
-            _lower(e, last, range(columns))
-        else:
-            _lower_in_pieces(e, chain, columns)
+        _lower(e, last, range(columns))
 
     def _space_for(self, name: str) -> Space:
         e = self.e
@@ -236,38 +234,43 @@ class _Stage:
         e.a.label = label
 
 
-def _lower_in_pieces(e: Emitter, chain: Chain, columns: int) -> None:
+def _lower_in_pieces(e: Emitter, chain: Chain, space: Space) -> None:
     """Only the chain's last result is ever whole. Successive pieces take turns in two buffers.
 
-    If that result is in the vectors, the vector engine writes only there, and the array only at the
-    other end, so that they need not share a bank's port.
+    If that result is in the vectors, the vector engine writes at the bottom and the array at the
+    top, so that they need not share a bank's port.
     """
-    buffers, out = e.buffers, e.held[chain[-1].name]
+    buffers, columns = e.buffers, e.graph.channels[chain[-1].name]
     blocks = (op.block for op in chain if isinstance(op, g.Hadamard | g.BlockRange))
     strip = math.lcm(e.config.array.columns, *blocks)
+    strips = ceil_div(columns, _CHAIN_PIECES * strip)
     products = [op.name for op in chain if isinstance(op, g.Linear)]
+    # An activation that is to meet its gate needs the gate's pitch, which the whole result has not.
+    has_own_buffer = space is Space.VECTORS and len(products) > 1
+    activated = [buffers.take(Space.VECTORS, strips * strip)] if has_own_buffer else []
+    e.held[chain[-1].name] = out = buffers.take(space, columns)
+
     count, strip_words = 2 * len(products), buffers.row_words(Space.VECTORS, strip)
     room = buffers.room(Space.VECTORS, count * strip_words)
-    share = len(room) // count
-    size = strip * min(
-        share // buffers.rows // strip_words, ceil_div(columns, _CHAIN_PIECES * strip)
-    )
-    if out.space is Space.VECTORS:
-        share = buffers.rows * size // strip * strip_words
+    strips = min(strips, len(room) // count // buffers.rows // strip_words)
+    size, share = strips * strip, len(room) // count
+    if space is Space.VECTORS:
+        share = buffers.rows * strips * strip_words
         room = room[-count * share :]
-    spares = [
-        buffers.lay_out(Space.VECTORS, room[n * share], buffers.rows, size) for n in range(count)
-    ]
+    starts = [*room[::share][:count], *(each.words.start for each in activated)]
+    spares = [buffers.lay_out(Space.VECTORS, start, buffers.rows, size) for start in starts]
     for n, start in enumerate(range(0, columns, size)):
         for op in chain:
             if op.name in products:
-                spare: Buffer = spares[2 * products.index(op.name) + n % 2]
-                e.held[op.name] = spare.from_column(start)
+                e.held[op.name] = spares[2 * products.index(op.name) + n % 2].from_column(start)
+            elif has_own_buffer and isinstance(op, g.Activation):
+                e.held[op.name] = spares[-1].from_column(start)
             elif op is not chain[-1]:
-                e.held[op.name] = out if out.space is Space.VECTORS else e.held[op.inputs[0]]
+                e.held[op.name] = out if space is Space.VECTORS else e.held[op.inputs[0]]
             _lower(e, op, range(start, min(start + size, columns)))
     for op in chain[:-1]:
         del e.held[op.name]
+    buffers.free(*activated)
 
 
 def _lower(e: Emitter, op: g.Op, columns: range) -> None:

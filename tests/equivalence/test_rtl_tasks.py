@@ -21,7 +21,6 @@ from hwsim_rtl.benches.files import Scoreboard
 from tests.equivalence.c_drivers import driver_in_the_manual, running, words
 from tests.tiny_models import (
     CLASSIFIERS,
-    FAMILIES,
     LANGUAGE_MODELS,
     tiny_checkpoint,
     tiny_example,
@@ -145,9 +144,9 @@ def test_the_miniatures_have_the_designs_block_format(name):
 def test_block_formats_give_the_golden_bits_and_the_predicted_counters(family, name):
     circuit = circuit_for(FORMATS[name])
     checkpoint, source = tiny_checkpoint(family, FORMATS[name]), tiny_example(family)[0][:18]
-    if family in FAMILIES:
-        checkpoint = replace(checkpoint, generation=replace(checkpoint.generation, max_length=4))
+    # A model with random weights never ends a translation by itself.
+    checkpoint = replace(checkpoint, generation=replace(checkpoint.generation, max_length=18))
     sources = [source[:2], source]
     room = {"banned": checkpoint.generation.banned, "batch": 2, "config": circuit.config}
-    executable = compile_graph(checkpoint.graph, circuit.design, **room)
+    executable = compile_graph(checkpoint.graph, circuit.design, source_tokens=18, **room)
     play(circuit, [task_script(checkpoint, executable, circuit.configuration, sources)])
