@@ -212,7 +212,7 @@ class _Lowering:
         )
 
     def _context(self, node: n.Context, head: Head, values: Encoding) -> g.Context:
-        sizing = {"passes": self.numerics.passes, "max_keys": self.keys}
+        sizing: Any = {"passes": self.numerics.passes, "max_keys": self.keys}
         context = g.Context(
             *head, node.heads, _UNSET, _UNSET, _UNSET, node.group, cross=node.cross, **sizing
         )
