@@ -81,8 +81,7 @@ def _keep(e: Emitter, name: str) -> None:
             e.emit("store", **rows | fields, target=target)
         return
     with e.segments() as segment:
-        slots = ceil_div(e.most_rows, next(iter(e.caches.values())).layout.tokens)
-        target, fields = _kept_place(e, name, slots, segment.slot())
+        target, fields = _kept_place(e, name, 1, segment.slot())
         fields["rows"] = a.linear(1, (a.minimum(segment.position(), 1), -1))
         fields["source"] = buffer.at(0, a.linear(0, (segment.row, buffer.pitch)))
         a.emit("store", **rows | fields, target=target)
