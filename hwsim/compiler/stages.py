@@ -27,6 +27,8 @@ from hwsim_rtl.isa import ENTRY_BYTES, Space
 
 # A chain is cut into at least this many pieces, so that its products hide its activations.
 _CHAIN_PIECES = 4
+# Rows wider than this go in so many pieces, whatever the room, or their programs would be huge.
+_WIDE_COLUMNS, _WIDE_PIECES = 4096, 16
 # These read an element before they write it, so their result can take their input's place.
 _IN_PLACE = g.Rescale | g.Add | g.Multiply | g.Activation | g.Norm | g.Hadamard | g.Rotary | g.First
 
@@ -242,7 +244,8 @@ def _lower_in_pieces(e: Emitter, chain: Chain, space: Space) -> None:
     buffers, columns = e.buffers, e.graph.channels[chain[-1].name]
     blocks = (op.block for op in chain if isinstance(op, g.Hadamard | g.BlockRange))
     strip = math.lcm(e.config.array.columns, *blocks)
-    strips = ceil_div(columns, _CHAIN_PIECES * strip)
+    is_wide = columns > _WIDE_COLUMNS
+    strips = ceil_div(columns, (_WIDE_PIECES if is_wide else _CHAIN_PIECES) * strip)
     products = [op.name for op in chain if isinstance(op, g.Linear)]
     # An activation that is to meet its gate needs the gate's pitch, which the whole result has not.
     has_own_buffer = space is Space.VECTORS and len(products) > 1
@@ -250,7 +253,7 @@ def _lower_in_pieces(e: Emitter, chain: Chain, space: Space) -> None:
     e.held[chain[-1].name] = out = buffers.take(space, columns)
 
     count, strip_words = 2 * len(products), buffers.row_words(Space.VECTORS, strip)
-    room = buffers.room(Space.VECTORS, count * strip_words)
+    room = buffers.room(Space.VECTORS, count * strip_words * (strips if is_wide else 1))
     strips = min(strips, len(room) // count // buffers.rows // strip_words)
     size, share = strips * strip, len(room) // count
     if space is Space.VECTORS:

@@ -113,7 +113,7 @@ def test_the_widest_rows_and_the_longest_prompt_fit(machine, tmp_path):
     executable = compile_graph(graph, design)
     counts = programs.total([programs.count_runs(executable, "prefill", np.array([[4096, 0]]))])
     assert counts["array_results"] > 4096 * 2 * 14336
-    assert executable.code
+    assert len(executable.programs["prefill"].instructions) < 1000 and executable.code
     with pytest.raises(InputError, match="add --set max_dot_length=14336"):
         accelerator_config(replace(design, machine=Machine(max_dot_length=4096)), graph)
 
