@@ -244,7 +244,7 @@ def _lower_in_pieces(e: Emitter, chain: Chain, space: Space) -> None:
     buffers, columns = e.buffers, e.graph.channels[chain[-1].name]
     blocks = (op.block for op in chain if isinstance(op, g.Hadamard | g.BlockRange))
     strip = math.lcm(e.config.array.columns, *blocks)
-    is_wide = columns > _WIDE_COLUMNS
+    is_wide = e.reordered and columns > _WIDE_COLUMNS
     strips = ceil_div(columns, (_WIDE_PIECES if is_wide else _CHAIN_PIECES) * strip)
     products = [op.name for op in chain if isinstance(op, g.Linear)]
     # An activation that is to meet its gate needs the gate's pitch, which the whole result has not.
