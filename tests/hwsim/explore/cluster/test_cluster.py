@@ -84,12 +84,13 @@ def empty(tmp_path, stack, monkeypatch):
 
 
 @pytest.fixture
-def wait_for_note(capsys):
+def wait_for_note(monkeypatch):
+    # Another thread writes the notes, and capsys can lose what arrives while it is being read.
     said = []
+    monkeypatch.setattr(connection.progress, "note", said.append)
 
     def is_said(pattern):
-        said.append(capsys.readouterr().err)
-        return re.search(pattern, "".join(said))
+        return re.search(pattern, "\n".join(said), re.DOTALL)
 
     return lambda pattern: wait_until(partial(is_said, pattern), seconds=120)
 
@@ -283,7 +284,7 @@ def test_a_run_says_what_it_waits_for_and_ends_with_its_scheduler(
         runner._connection._monitor.check(now=True)
         only.kill()
         results = start_translating(runner)
-        wait_for_note(r"The worker tcp\S+ has gone.*\n.*has no worker")
+        wait_for_note(r"The worker tcp\S+ has gone.*has no worker")
         monkeypatch.setattr(connection, "CONNECT_SECONDS", 0.5)
         os.kill(empty.scheduler.pid, signal.SIGSTOP)
         wait_for_note("does not answer")
