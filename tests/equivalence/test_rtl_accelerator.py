@@ -86,7 +86,7 @@ def assert_exact(family, numerics, machine, batch, beam):
         sources, beam=beam, hash_logits=True
     )
 
-    design, banned = Design(numerics, machine), checkpoint.generation.banned
+    design, banned = Design(checkpoint.numerics, machine), checkpoint.generation.banned
     executable = compile_graph(checkpoint.graph, design, banned=banned, batch=batch, beam=beam)
     workload = schedule(list(map(Decoded.of, map(len, sources), outputs)), batch)
     encoder, decoder = count_workload(executable, workload, keep_logits=True).values()
