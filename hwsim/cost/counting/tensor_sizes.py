@@ -83,7 +83,7 @@ class Layout:
             op = self.graph.ops.get(op.inputs[0])
         return frozenset(names)
 
-    def rows(self, op: g.Op, steps: Steps) -> g.Array:
+    def rows(self, op: g.Operation, steps: Steps) -> g.Array:
         """The rows that `op` must compute in each step."""
         return steps.output_rows if op.name in self._output_layer else steps.rows
 
@@ -109,7 +109,7 @@ class Layout:
     def macs(self, op: g.Product, steps: Steps) -> g.Array:
         """The useful multiply-accumulates of `op` in each step."""
         times = self.pairs(op, steps) if isinstance(op, g.HeadProduct) else self.rows(op, steps)
-        return np.asarray(times * op.macs(self.graph.operands(op)))
+        return times * op.macs(self.graph.operands(op))
 
     def keys(self, op: g.HeadProduct, steps: Steps) -> g.Array:
         """How many elements of keys or values `op` reads in each step."""
