@@ -11,7 +11,6 @@ Array = NDArray[Any]
 # NumPy and PyTorch wrap silently at 64 bits, and rounding needs one bit of room.
 MAX_INTERMEDIATE_BITS = 63
 MAX_SHIFT = 63
-MAX_TOKEN_STEP = 255
 LOGIT_BITS = 32
 
 

@@ -34,13 +34,6 @@ class Matrix:
         """A bound on the magnitude of `integers`."""
         return self.scaled_format.peak
 
-    @property
-    def packed_bits(self) -> int:
-        """Its codes and its blocks' scales together."""
-        rows, columns = self.codes.shape
-        scale_bits = self.blocks.per_row(columns) * self.blocks.scale_bits if self.blocks else 0
-        return int(rows * (columns * self.format.bits + scale_bits))
-
     def integers(self, rows: Array | slice = slice(None)) -> Array:
         """The specification's `matrix'`, or some of its rows, as int32."""
         values = self.codes[rows].astype(np.int32) - self.format.zero

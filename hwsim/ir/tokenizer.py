@@ -73,9 +73,6 @@ class Tokenizer:
         """A language model's tokens for a whole text, with its white space as it stands."""
         return self._pipeline.encode_verbatim(text)
 
-    def encode_prompts(self, prompts: Sequence[str], limit: int) -> list[list[int]]:
-        return self.encode_lines(prompts, limit, numbered=True, task="language_model")
-
     def encode_pairs(self, examples: Sequence[Sequence[str]], limit: int) -> list[list[int]]:
         """A classifier's input for each example, which is a list of one text or two.
 

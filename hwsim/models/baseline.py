@@ -81,27 +81,6 @@ def float_class_logits(model: Model, sequences: Sequence[Sequence[int]]) -> Tens
     return logits
 
 
-@torch.inference_mode()
-def continue_float(
-    model: Model, prompts: Sequence[Sequence[int]], max_new_tokens: int
-) -> list[list[int]]:
-    """The tokens that greedy search adds to each prompt. An empty prompt gets none."""
-    outputs = []
-    for prompt in progress.track(prompts, "float32", "prompt"):
-        steps = model.generation.step_limit(len(prompt), max_new_tokens)
-        output: list[int] = []
-        unread, cache = list(prompt), None
-        while unread and len(output) < steps:
-            step = model.module(
-                input_ids=torch.tensor([unread]), cache=cache, use_cache=True, logits_to_keep=1
-            )
-            token, cache = int(step.logits[0, -1].argmax()), step.cache
-            output.append(token)
-            unread = [] if token in model.generation.ends else [token]
-        outputs.append(output)
-    return outputs
-
-
 def _batches(sources: Sequence[Sequence[int]], beam: int) -> list[list[int]]:
     """Indices of sources of like length."""
     batches: list[list[int]] = [[]]

@@ -10,12 +10,12 @@ CODES = np.array([[1, -8, 7, 2, 3]], np.int8)
 BLOCKED = Matrix(CODES, Format(4), np.array([[16, 1, 3]], np.int8), 2, "multiplier")
 
 
-def test_a_blocks_scale_is_part_of_its_weights_and_of_their_size():
+def test_a_blocks_scale_is_part_of_its_weights():
     assert BLOCKED.integers().tolist() == [[16, -128, 7, 2, 9]]
-    assert (BLOCKED.packed_bits, BLOCKED.peak, BLOCKED.problem()) == (5 * 4 + 3 * 4, 128, None)
+    assert (BLOCKED.peak, BLOCKED.problem()) == (128, None)
     shifted = replace(BLOCKED, block_scales=np.array([[7, 0, 3]]), block_scaling="exponent")
     assert shifted.integers().tolist() == [[128, -1024, 7, 2, 24]]
-    assert (shifted.packed_bits, shifted.peak, shifted.problem()) == (5 * 4 + 3 * 3, 1024, None)
+    assert (shifted.peak, shifted.problem()) == (1024, None)
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,10 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
-from hwsim import InputError, load_model
+from hwsim import InputError, Numerics, load_model, quantize
+from hwsim.backends import open_backend
 from hwsim.models import network as n
-from hwsim.models.baseline import continue_float, float_class_logits, float_logits
+from hwsim.models.baseline import float_class_logits, float_logits
 from hwsim.models.config import TASKS, model_task
 from hwsim.models.families import FAMILIES
 from hwsim.models.forward import Forward
@@ -21,6 +22,7 @@ from tests.tiny_models import (
     SENTENCES,
     altered_folder,
     random_module,
+    tiny_calibration,
     tiny_example,
     tiny_folder,
     tiny_model,
@@ -317,10 +319,16 @@ def test_eight_billion_parameters_need_no_memory(tmp_path):
     assert model.network.nodes["decoder.31.self.k_rotary"].table.shape == (16384, 128)
 
 
+def continued(model, prompts):
+    wide = Numerics(weight_bits=16, activation_bits=16)
+    backend = open_backend(quantize(model, wide, calibration=tiny_calibration()))
+    return [output.tokens for output in backend.continue_prompts(prompts, max_new_tokens=6)]
+
+
 @pytest.mark.parametrize("family", ["gpt2", "mistral"])
 def test_a_continuation_equals_generate_and_stops_at_any_end_token(family, tmp_path):
     (prompt,), model = tiny_example(family), tiny_model(family)
-    (free,) = continue_float(model, [prompt], 6)
+    (free,) = continued(model, [prompt])
     expected = model.module.generate(torch.tensor([prompt]), max_new_tokens=6, do_sample=False)
     assert free == expected[0, len(prompt) :].tolist()
 
@@ -328,8 +336,8 @@ def test_a_continuation_equals_generate_and_stops_at_any_end_token(family, tmp_p
     model = load_model(altered_folder(family, tmp_path, generation_config=settings))
     assert (model.generation.banned, model.generation.ignored) == ((), ("suppress_tokens=[5]",))
     full = [7] * model.generation.max_length
-    stopped, empty, last = continue_float(model, [prompt, [], full], 6)
-    assert (stopped, empty, len(last)) == (free[: free.index(free[2]) + 1], [], 1)
+    stopped, last = continued(model, [prompt, full])
+    assert (stopped, len(last)) == (free[: free.index(free[2]) + 1], 1)
 
 
 def test_gradients_through_attention_equal_those_of_transformers():

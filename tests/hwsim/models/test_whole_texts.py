@@ -99,7 +99,7 @@ def test_a_prompt_keeps_its_white_space_and_has_a_limit():
     assert model.tokenize(["a  b ", " "]) == [theirs.encode("a  b "), []]
     assert theirs.encode("a")[0] == theirs.bos_token_id
     with pytest.raises(InputError, match=r"line 2 has 65 tokens, .* at most 64: shorten it"):
-        model.tokenizer.encode_prompts(["a", "a" * 63], 64)
+        model.tokenizer.encode_lines(["a", "a" * 63], 64, numbered=True, task="language_model")
 
 
 def test_a_folder_with_only_vocab_txt(tmp_path):

@@ -159,9 +159,12 @@ def test_quantizing_is_repeatable(tmp_path, monkeypatch):
     ids=str,
 )
 def test_an_outline_has_the_shapes_and_widths_of_the_real_graph(family, settings):
+    def layout(matrix):
+        return matrix and (matrix.codes.shape, matrix.format.bits, matrix.blocks)
+
     def summary(graph):
         return [
-            (op.name, op.out.bits, graph.channels[op.name], op.matrix and op.matrix.packed_bits)
+            (op.name, op.out.bits, graph.channels[op.name], layout(op.matrix))
             for op in graph.ops.values()
         ]
 

@@ -4,11 +4,12 @@ import sys
 from dataclasses import replace
 
 import pytest
+import torch
 
 import hwsim
 from hwsim.cli import main
 from hwsim.ir.tokenizer import Tokenizer
-from hwsim.models.baseline import continue_float, float_class_logits
+from hwsim.models.baseline import float_class_logits
 from hwsim.tasks.language_model.task import LanguageModelTask
 from hwsim.tasks.language_model.windows import load_windows
 from tests.tiny_models import tiny_checkpoint, tiny_model
@@ -31,7 +32,12 @@ def command(tmp_path, monkeypatch, capsys):
 def test_a_prompt_is_continued_as_the_float_model_would(command):
     model = tiny_model("gpt2")
     printed = json.loads(command("run", "gpt2", "--max-new-tokens=4", "--json")[1])
-    assert printed["tokens"] == continue_float(model, model.tokenize(LINES), 4)
+
+    def generated(prompt):
+        whole = model.module.generate(torch.tensor([prompt]), max_new_tokens=4, do_sample=False)
+        return whole[0, len(prompt) :].tolist()
+
+    assert printed["tokens"] == [prompt and generated(prompt) for prompt in model.tokenize(LINES)]
     assert printed["outputs"] == list(map(model.tokenizer.decode_text, printed["tokens"]))
 
 
