@@ -327,10 +327,9 @@ def estimate_config(
     filled = replace(design, numerics=for_model(numerics, bare))
     graph = stand_in_graph(bare, filled.numerics)
     float_graph = stand_in_graph(bare, replace(FLOAT_NUMERICS, max_context=numerics.max_context))
-    name = design.numerics.name_beside(for_model(Numerics(), bare))
     return replace(
         integer_cost(graph, filled, workload, prices),
-        name="-".join(filter(None, (name, design.machine.name))),
+        name=design.name_beside(for_model(Numerics(), bare)),
         basis=cycle_model.STAND_IN_BASIS,
         model=Path(model).resolve().name if Path(model).exists() else str(model),
         float32=float32_cost(float_graph, design.machine, workload, prices),

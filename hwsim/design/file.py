@@ -38,7 +38,11 @@ class Design:
 
     @property
     def name(self) -> str:
-        return "-".join(filter(None, (self.numerics.name, self.machine.name)))
+        return self.name_beside(Numerics())
+
+    def name_beside(self, family: Numerics) -> str:
+        """`name`, which also shows each of this family's defaults that is turned off."""
+        return "-".join(filter(None, (self.numerics.name_beside(family), self.machine.name)))
 
     def with_settings(self, settings: Mapping[str, Any]) -> "Design":
         """A copy with these keys changed. Values may be text, as typed after `--set KEY=`.

@@ -180,7 +180,7 @@ def _point_name(design: Design, model: Model, learning: Learning | None) -> str:
 
     unset: dict[str, Any] = dict.fromkeys(FAMILY_SETTINGS)
     family = for_model(replace(design.numerics, **unset), model)
-    name = "-".join(filter(None, (design.numerics.name_beside(family), design.machine.name)))
+    name = design.name_beside(family)
     return name + (learning.suffix if learning else "")
 
 
