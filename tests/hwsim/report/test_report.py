@@ -127,7 +127,8 @@ def test_published_results_load_and_hold_no_sentence(path):
     results = load_results(path)
     assert results == stored(path)
     assert all(point.get("changed_sentences") is None for point in results["points"])
-    assert f"{results['float']['bleu']:.2f}" in results._repr_markdown_()
+    record = results.record
+    assert record.metric.text(record.float32.score) in results._repr_markdown_()
 
 
 def test_unknown_keys_are_kept_at_every_depth(tmp_path):
