@@ -166,7 +166,7 @@ def describe(mapped: MappedCircuit, run: Run) -> AsicSynthesis:
             "words": memory.depth,
             "bits": memory.width,
             "copies": copies,
-            **table.macro(memory.depth, memory.width)._asdict(),
+            **table.memory(memory.depth, memory.width)._asdict(),
         }
         for (unit, memory), copies in Counter((s.unit, s.memory) for s in n.srams).items()
     ]

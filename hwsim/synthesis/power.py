@@ -50,7 +50,7 @@ class PowerModel:
 
     def __init__(self, timing: Timing, srams: SramTable) -> None:
         self._netlist = n = timing.netlist
-        self._macros = [srams.macro(sram.memory.depth, sram.memory.width) for sram in n.srams]
+        self._macros = [srams.memory(sram.memory.depth, sram.memory.width) for sram in n.srams]
         # Charging and discharging a pin takes CV^2 from the supply: half of that a toggle.
         self._pin_pj = pin_capacitances(n).mean(axis=2) * n.library.volts**2 / 2
         slew_ns, load_pf = timing.slew_ns.mean(axis=1), timing.load_pf.mean(axis=1)

@@ -57,7 +57,7 @@ class Timing:
         self._end_ns = self._arrival_ns[self._ends] + self._setup_ns
 
     def access_ns(self, sram: Sram) -> float:
-        return self._srams.macro(sram.memory.depth, sram.memory.width).access_ns
+        return self._srams.memory(sram.memory.depth, sram.memory.width).access_ns
 
     @property
     def period_ns(self) -> float:

@@ -26,8 +26,9 @@ class CyclesAndTraffic(Additive):
     """What depends on how the work is scheduled on a machine."""
 
     cycles: int
-    sram_read_bytes: int
-    sram_write_bytes: int
+    # By the names of `main_memories`.
+    sram_read_bits: Counter[str]
+    sram_write_bits: Counter[str]
     dram_bytes: int
     array_weights: int = 0
     array_results: int = 0

@@ -14,7 +14,6 @@ from hwsim.ir.graph import CLASSIFY, ENCODE, Array
 from hwsim.tasks.task import Decoded
 from hwsim_rtl import isa
 from hwsim_rtl.accelerator import AcceleratorConfig
-from hwsim_rtl.arithmetic import ceil_div
 
 BASIS = "exact for the compiled program on fixed-latency memory"
 STAND_IN_BASIS = "counted from a program with stand-in constants, on fixed-latency memory"
@@ -127,13 +126,13 @@ def movement_of(counts: ProgramCounts, c: AcceleratorConfig) -> CyclesAndTraffic
         "weight_sram": 8,
     }
 
-    def sram_bytes(access: str) -> int:
-        return ceil_div(sum(counts[f"{name}_{access}"] * bits for name, bits in widths.items()), 8)
+    def sram_bits(access: str) -> Counter[str]:
+        return Counter({name: counts[f"{name}_{access}"] * bits for name, bits in widths.items()})
 
     return CyclesAndTraffic(
         cycles=counts["cycles"],
-        sram_read_bytes=sram_bytes("reads"),
-        sram_write_bytes=sram_bytes("writes"),
+        sram_read_bits=sram_bits("reads"),
+        sram_write_bits=sram_bits("writes"),
         dram_bytes=counts["read_bytes"] + counts["written_bytes"],
         array_weights=counts["array_weights"],
         array_results=counts["array_results"],

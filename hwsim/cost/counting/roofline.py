@@ -1,5 +1,7 @@
 """Counts cycles and traffic as if loads and arithmetic overlapped perfectly: a lower bound."""
 
+from collections import Counter
+
 import numpy as np
 
 from hwsim.cost.counting.activity import CyclesAndTraffic, Timing
@@ -45,13 +47,19 @@ def _movement(
         _bus_cycles(loaded + stored, machine),
     ]
     operand_bytes, result_bytes = _activation_traffic(layout, ops, steps, machine.columns)
+    # As on the accelerator, what is not resident streams past the SRAM into the array.
+    read = constant_bytes + operand_bytes + stored - compulsory
+    resident = np.maximum(constant_bytes - compulsory, 0)
     return CyclesAndTraffic(
         cycles=int(np.max(roofs, axis=0).sum()),
-        # As on the accelerator, what is not resident streams past the SRAM into the array.
-        sram_read_bytes=int((constant_bytes + operand_bytes + stored - compulsory).sum()),
-        sram_write_bytes=int((result_bytes + loaded - compulsory).sum()),
+        sram_read_bits=_bits(weight_sram=resident, operands=read - resident),
+        sram_write_bits=_bits(weight_sram=loaded - compulsory, vectors=result_bytes),
         dram_bytes=int((loaded + stored).sum()),
     )
+
+
+def _bits(**bytes_by_step: g.Array) -> Counter[str]:
+    return Counter({memory: 8 * int(each.sum()) for memory, each in bytes_by_step.items()})
 
 
 def _computing_cycles(

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from hwsim.circuit.sizing import accelerator_config
 from hwsim.cost.counting import gate_counts
+from hwsim.cost.pricing import memories
 from hwsim.cost.technologies.characterized import Characterized
 from hwsim.cost.technologies.loading import Technology
 from hwsim.cost.technologies.sram import NAND2_45NM_UM2, cacti_table
@@ -57,8 +58,6 @@ def size_chip(design: Design, technology: Technology, graph: Graph | None = None
     else:
         logic_um2 = {unit: sum(terms.values()) * NAND2_45NM_UM2 for unit, terms in gates.items()}
         sram, area_basis = cacti_table(), "estimated for 45 nm, from gate counts and CACTI"
-    sram_mm2: dict[str, float] = {}
-    for unit, words, bits, copies in gate_counts.memories(config):
-        sram_mm2[unit] = sram_mm2.get(unit, 0) + copies * sram.macro(words, bits).area_um2 / 1e6
+    sram_mm2 = memories.area_mm2(config, sram)
     logic_mm2 = {unit: um2 / 1e6 for unit, um2 in logic_um2.items()}
     return Chip(config, logic_mm2, sram_mm2, clock_mhz, area_basis, clock_basis)

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from hwsim.cost.counting import gate_counts
-from hwsim.cost.counting.activity import Activity, CyclesAndTraffic
+from hwsim.cost.counting.activity import Activity
+from hwsim.cost.pricing import memories
 from hwsim.cost.pricing.chip import Chip
 from hwsim.cost.technologies.characterized import Characterized
 from hwsim.cost.technologies.loading import OperationTable, Technology
@@ -44,7 +45,8 @@ def price(activity: Activity, technology: OperationTable, machine: Machine) -> E
         reads = read_bytes / 8 * technology.sram_read_64_bits.pj_at(kib)
         return reads + written_bytes / 8 * technology.sram_write_64_bits.pj_at(kib)
 
-    main_pj = sram_pj(machine.sram_kib, movement.sram_read_bytes, movement.sram_write_bytes)
+    read_bits, written_bits = movement.sram_read_bits.total(), movement.sram_write_bits.total()
+    main_pj = sram_pj(machine.sram_kib, read_bits // 8, written_bits // 8)
     # What streams over the bus passes through the DMA's small queue, and not through the SRAM.
     queue_kib = queue_words(machine.dram_latency_cycles) * machine.bus_bits / 8 / 1024
     queue_pj = sram_pj(queue_kib, movement.dram_bytes, movement.dram_bytes)
@@ -80,32 +82,13 @@ def price_on_chip(activity: Activity, technology: Characterized, chip: Chip) -> 
         cycles * max(technology.cycle_pj(unit, others_mm2) - idle_pj, 0)
         for unit, cycles in busy_cycles.items()
     )
+    sram_leakage_pj = memories.leakage_mw(chip.config, technology.sram) * movement.cycles * clock_ns
     return Energy(
         mac_pj=technology.array_pj(array, use, clock_ns) + _float_pj(work.array, technology),
         logic_pj=units_pj + _float_pj(work.logic, technology),
-        sram_pj=technology.array_sram_pj(array, use) + _macros_pj(movement, technology, chip),
+        sram_pj=memories.access_pj(chip.config, technology.sram, movement, use) + sram_leakage_pj,
         dram_pj=movement.dram_bytes * 8 * technology.dram_bit.pj,
     )
-
-
-def _macros_pj(movement: CyclesAndTraffic, technology: Characterized, chip: Chip) -> float:
-    def traffic_pj(memory: gate_counts.Memory, read_bytes: int, written_bytes: int) -> float:
-        macro = technology.sram.macro(memory.words, memory.bits)
-        return 8 * (read_bytes * macro.read_pj + written_bytes * macro.write_pj) / memory.bits
-
-    # Traffic is counted for the main memories together, and shared out by their sizes.
-    main = gate_counts.main_memories(chip.config)
-    main_pj = sum(
-        m.total_bits * traffic_pj(m, movement.sram_read_bytes, movement.sram_write_bytes)
-        for m in main
-    ) / sum(m.total_bits for m in main)
-    queue = gate_counts.read_queue(chip.config)
-    leakage_mw = sum(
-        m.copies * technology.sram.macro(m.words, m.bits).leakage_mw
-        for m in gate_counts.memories(chip.config)
-    )
-    leakage_pj = leakage_mw * movement.cycles * 1e3 / chip.clock_mhz
-    return main_pj + traffic_pj(queue, movement.dram_bytes, movement.dram_bytes) + leakage_pj
 
 
 def _float_pj(work: Arithmetic, technology: Characterized) -> float:

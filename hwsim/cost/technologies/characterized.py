@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from pydantic import ConfigDict, with_config
 
-from hwsim.cost.counting import gate_counts
+from hwsim.cost.counting import gate_counts, memories
 from hwsim.cost.counting.gate_counts import ArrayUse, Terms
 from hwsim.cost.technologies.figures import Amount, Amounts, Prices, Words
 from hwsim.cost.technologies.sram import SramTable
@@ -54,7 +54,7 @@ class Characterized:
 
     def to_dict(self) -> dict[str, Any]:
         """The content of its file."""
-        return {"format": FORMAT, **asdict(self)}
+        return {"format": FORMAT, **asdict(self), "sram": self.sram.to_dict()}
 
     def logic_um2(self, unit: str, gates: Terms) -> float:
         measured = _STAND_IN if unit in gate_counts.UNMEASURED_UNITS else unit
@@ -72,7 +72,7 @@ class Characterized:
         """The shortest clock period that the logic and the slowest SRAM allow."""
         logic, a = self.logic, config.array
         bits = (a.activation_bits + a.weight_bits) / 2
-        macros = (self.sram.macro(m.words, m.bits) for m in gate_counts.main_memories(config))
+        macros = (self.sram.memory(m.words, m.bits) for m in memories.memories(config))
         return max(
             float(np.interp(bits, logic.bits, logic.array_path_ns)),
             logic.other_path_ns,
@@ -87,8 +87,8 @@ class Characterized:
 
     def array_sram_pj(self, config: ArrayConfig, use: ArrayUse) -> float:
         """The accesses to the array's own memories."""
-        memory = gate_counts.sum_memory(config)
-        macro = self.sram.macro(memory.words, memory.bits)
+        memory = memories.sum_memory(config)
+        macro = self.sram.memory(memory.words, memory.bits)
         return gate_counts.sum_accesses(config, use) * (macro.read_pj + macro.write_pj)
 
 

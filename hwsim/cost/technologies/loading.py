@@ -1,20 +1,18 @@
 """Technology files, which users can replace. docs/cost.md gives both formats."""
 
-import math
 from collections.abc import Collection
 from dataclasses import asdict, dataclass
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from pydantic import ConfigDict, with_config
 
 from hwsim.cost.counting import gate_counts
 from hwsim.cost.technologies import characterized
 from hwsim.cost.technologies.characterized import Characterized, Entry
-from hwsim.cost.technologies.figures import Amounts, Words
-from hwsim.cost.technologies.sram import Macro
+from hwsim.cost.technologies.figures import Words
+from hwsim.cost.technologies.sram import Macro, SramEntry
 from hwsim.errors import InputError
 from hwsim.files import check_format, prefix_errors, read_toml, unknown_key, validated
 from hwsim_rtl.accelerator import AcceleratorConfig
@@ -28,21 +26,6 @@ SHIPPED = {
     "asap7": Path(__file__).with_name("asap7.toml"),
 }
 _NO_DEFAULT = "add it, since no entry has a default"
-
-
-@dataclass(frozen=True)
-class SramEntry:
-    """The energy of one access, for each of several sizes of SRAM."""
-
-    kib: Amounts
-    pj: Amounts
-    source: Words
-
-    def pj_at(self, kib: float) -> float:
-        """A power law joins the listed sizes. Beyond them, energy goes as the root of the size."""
-        inside = min(max(kib, self.kib[0]), self.kib[-1])
-        log_pj = np.interp(math.log(inside), np.log(self.kib), np.log(self.pj))
-        return math.exp(log_pj) * math.sqrt(kib / inside)
 
 
 @with_config(ConfigDict(extra="forbid"))

@@ -2,10 +2,10 @@
 
 import math
 import tomllib
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -50,6 +50,21 @@ class Scaling(NamedTuple):
 
 
 @dataclass(frozen=True)
+class SramEntry:
+    """The energy of one access, for each of several sizes of SRAM."""
+
+    kib: Amounts
+    pj: Amounts
+    source: Words
+
+    def pj_at(self, kib: float) -> float:
+        """A power law joins the listed sizes. Beyond them, energy goes as the root of the size."""
+        inside = min(max(kib, self.kib[0]), self.kib[-1])
+        log_pj = np.interp(math.log(inside), np.log(self.kib), np.log(self.pj))
+        return math.exp(log_pj) * math.sqrt(kib / inside)
+
+
+@dataclass(frozen=True)
 class SramTable:
     """Each grid has a row for each of `words`, and a column for each of `port_bits`."""
 
@@ -63,6 +78,9 @@ class SramTable:
     leakage_mw: Grid
     area_um2: Grid
     access_ns: Grid
+    # If stated, these are the energies of whole memories, and replace the table's.
+    read_64_bits: SramEntry | None = None
+    write_64_bits: SramEntry | None = None
 
     def macro(self, words: int, bits: int) -> Macro:
         """Power laws join the listed points, and go on beyond the depths.
@@ -74,6 +92,19 @@ class SramTable:
         logs = np.log([getattr(self, name) for name in Macro._fields])
         *amounts, access_ns = np.exp(down @ logs @ across).tolist()
         return Macro._make([*(amount * bits / listed_bits for amount in amounts), access_ns])
+
+    def memory(self, words: int, bits: int) -> Macro:
+        """A whole memory."""
+        macro, kib = self.macro(words, bits), words * bits / 8 / 1024
+        if self.read_64_bits:
+            macro = macro._replace(read_pj=self.read_64_bits.pj_at(kib) * bits / 64)
+        if self.write_64_bits:
+            macro = macro._replace(write_pj=self.write_64_bits.pj_at(kib) * bits / 64)
+        return macro
+
+    def to_dict(self) -> dict[str, Any]:
+        """Its table in a technology file."""
+        return {key: value for key, value in asdict(self).items() if value is not None}
 
     def scaled(self, by: Scaling) -> "SramTable":
         def times(grid: Grid, factor: float) -> Grid:

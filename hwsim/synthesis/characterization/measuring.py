@@ -11,7 +11,7 @@ import numpy as np
 
 from hwsim.cache import cached_json, fingerprint
 from hwsim.circuit.top_level import Circuit, make_circuit
-from hwsim.cost.counting import gate_counts
+from hwsim.cost.counting.memories import main_memories
 from hwsim.design import Design, Numerics
 from hwsim.eda.yosys import require_yosys
 from hwsim.errors import AcceleratorError
@@ -130,7 +130,7 @@ class Measurer:
                 unit: (mapped.energies(part).dynamic_logic / part.cycles).tolist()
                 for unit, part in run.by_busy_unit.items()
             }
-            sizes = {(m.words, m.bits) for m in gate_counts.main_memories(circuit.config)}
+            sizes = {(m.words, m.bits) for m in main_memories(circuit.config).values()}
             main = [sram for sram in n.srams if (sram.memory.depth, sram.memory.width) in sizes]
             other_ns, after_ns = mapped.timing.around(main, ignored_unit="array")
             return run, {

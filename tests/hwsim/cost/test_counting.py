@@ -1,5 +1,6 @@
 """A graph small enough to cost by hand: 32 channels, 64 tokens, and one cross-attention."""
 
+from collections import Counter
 from dataclasses import fields, replace
 
 import numpy as np
@@ -94,8 +95,10 @@ def test_one_token_decoding_by_hand():
     streamed = constants + 192 - 1024
     assert roofline.timing(layout, ONE_TOKEN, SMALL_SRAM).totals[g.DECODE_STEP] == CyclesAndTraffic(
         cycles=2240 // 16,
-        sram_read_bytes=constants + operands - streamed,
-        sram_write_bytes=constants + 32 + 12 + 6 + 32 - streamed,
+        sram_read_bits=Counter(weight_sram=8 * (constants - streamed), operands=8 * operands),
+        sram_write_bits=Counter(
+            weight_sram=8 * (constants - streamed), vectors=8 * (32 + 12 + 6 + 32)
+        ),
         dram_bytes=constants,
     )
     # 2,071 bytes of constants and 192 of cache, less 1,024 of SRAM, at 16 bytes a cycle.
