@@ -2,12 +2,13 @@
 
 import tomllib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
 import tomli_w
 
+from hwsim.design.dram import chosen_dram
 from hwsim.design.machine import Machine, parse_array
 from hwsim.design.numerics import Numerics, parse_bits
 from hwsim.errors import InputError, suggestion
@@ -53,9 +54,12 @@ class Design:
         return Design(*_configurations(self, settings))
 
     def to_dict(self) -> dict[str, Any]:
-        """The content of the design file. Derived settings are left out."""
+        """The content of the design file. Derived settings are left out.
+
+        A user's own DRAM part is written out whole, so that the design needs no other file.
+        """
         numerics, machine = (
-            {key: value for key, value in vars(config).items() if value is not None}
+            {key: value for key, value in asdict(config).items() if value is not None}
             for config in (self.numerics, self.machine)
         )
         numerics["widths"] = dict(self.numerics.widths)
@@ -89,6 +93,9 @@ def read_settings(path: str | Path) -> dict[str, Any]:
     content = read_toml(path, "design")
     with prefix_errors(path):
         settings = flatten(content)
+        for key in settings:
+            if setting_name(key) == "dram":
+                settings[key] = chosen_dram(settings[key], Path(path).expanduser().parent)
         _configurations(Design(), settings)
         _check_stated_once(settings)
     return settings
@@ -100,7 +107,7 @@ def flatten(content: Mapping[str, Any]) -> dict[str, Any]:
     check_format(settings.pop("format", FORMAT), FORMAT, "design")
     flat: dict[str, Any] = {}
     for key, value in settings.items():
-        if isinstance(value, Mapping) and key != "widths":
+        if isinstance(value, Mapping) and key not in ("widths", "dram"):
             flat.update({f"{key}.{inner}": item for inner, item in value.items()})
         else:
             flat[key] = value
@@ -120,7 +127,7 @@ def merge_settings(*layers: Mapping[str, Any]) -> dict[str, Any]:
 def stated_fields(settings: Mapping[str, Any]) -> dict[str, Any]:
     """The value that the settings give to each field that they name, with short forms spelt out."""
     numerics, machine = _configurations(Design(), settings)
-    values = {**vars(numerics), "widths": dict(numerics.widths), **vars(machine)}
+    values = {**vars(numerics), "widths": dict(numerics.widths), **asdict(machine)}
     keys = (_locate(typed_key)[1] for typed_key in settings)
     named = {field for key in keys for field in _SHORT_FORMS.get(key, (key,))}
     return {key: value for key, value in values.items() if key in named and value != {}}
@@ -156,6 +163,8 @@ def _configurations(design: Design, settings: Mapping[str, Any]) -> tuple[Numeri
         elif key == "array":
             pair = parse_array(str(value))
             changes[section].update(rows=pair[0], columns=pair[1])
+        elif key == "dram":
+            changes[section][key] = value
         else:
             changes[section][key] = _parse_value(value)
     return (

@@ -4,6 +4,7 @@ import math
 import re
 from dataclasses import dataclass, replace
 
+from hwsim.design.dram import DramPart, chosen_dram, shipped_part
 from hwsim.design.numerics import MAX_OPERAND_BITS, MIN_OPERAND_BITS, Numerics
 from hwsim.design.settings import bounded, check_settings, non_default_tags, tagged
 from hwsim.errors import InputError
@@ -36,11 +37,15 @@ class Machine:
     zero_points: bool = tagged(True, "nozero")
     sram_kib: int = bounded(256, 1, 1 << 20, "sram")
     bus_bits: int = bounded(128, 32, 1024, "bus")
+    # A shipped part's name, or a part. A file's path is replaced by the part that the file holds.
+    dram: str | DramPart = "lpddr4"
+    dram_channels: int | None = bounded(None, 1, 1024, "channels")
     dram_latency_cycles: int = bounded(20, 1, 1000, "latency")
     clock_mhz: float = bounded(500.0, 1, 10000, "mhz")
 
     def __post_init__(self) -> None:
         check_settings(self)
+        object.__setattr__(self, "dram", chosen_dram(self.dram))
         if self.bus_bits & (self.bus_bits - 1):
             raise InputError(f"bus_bits cannot be {self.bus_bits}: give a power of two")
         if self.lanes is not None and self._most_lanes % self.lanes:
@@ -64,6 +69,34 @@ class Machine:
     def dot_length(self) -> int:
         """`max_dot_length`, or else what it is without a model."""
         return self.max_dot_length or DEFAULT_DOT_LENGTH
+
+    @property
+    def dram_part(self) -> DramPart:
+        return shipped_part(self.dram) if isinstance(self.dram, str) else self.dram
+
+    @property
+    def _channel_bytes_per_cycle(self) -> float:
+        return 1e3 * self.dram_part.sustained_gb_per_second / self.clock_mhz
+
+    @property
+    def full_rate_channels(self) -> int:
+        """The fewest channels that keep the bus fed."""
+        return math.ceil(self.bus_bits / 8 / self._channel_bytes_per_cycle)
+
+    @property
+    def channels(self) -> int:
+        return self.dram_channels or self.full_rate_channels
+
+    @property
+    def dram_throttles(self) -> bool:
+        return self.channels < self.full_rate_channels
+
+    @property
+    def dram_bytes_per_cycle(self) -> float:
+        """What main memory sustains, which is at most the width of the bus."""
+        if self.dram_throttles:
+            return self.channels * self._channel_bytes_per_cycle
+        return self.bus_bits / 8
 
     def fitted(self, numerics: Numerics, longest_dot: int = 0) -> "Machine":
         """This machine with its widths filled in. Refuses numerics that do not fit it.
@@ -100,4 +133,7 @@ class Machine:
         skip = ["rows", "columns"]
         if self.max_dot_length == DEFAULT_DOT_LENGTH:
             skip.append("max_dot_length")
-        return "-".join(shape + non_default_tags(self, skip))
+        words = shape + non_default_tags(self, skip)
+        if self.dram != Machine.dram:
+            words.append(self.dram if isinstance(self.dram, str) else self.dram.tag)
+        return "-".join(words)
