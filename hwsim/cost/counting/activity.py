@@ -30,6 +30,9 @@ class CyclesAndTraffic(Additive):
     sram_read_bits: Counter[str]
     sram_write_bits: Counter[str]
     dram_bytes: int
+    # Those of `dram_bytes` that are written, and the runs of successive bytes in which all lie.
+    dram_written_bytes: int = 0
+    dram_runs: int = 0
     array_weights: int = 0
     array_results: int = 0
     # The cycles in which each unit works, where there is a program to count. They overlap.

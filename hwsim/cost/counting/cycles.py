@@ -134,6 +134,8 @@ def movement_of(counts: ProgramCounts, c: AcceleratorConfig) -> CyclesAndTraffic
         sram_read_bits=sram_bits("reads"),
         sram_write_bits=sram_bits("writes"),
         dram_bytes=counts["read_bytes"] + counts["written_bytes"],
+        dram_written_bytes=counts["written_bytes"],
+        dram_runs=counts["dram_runs"],
         array_weights=counts["array_weights"],
         array_results=counts["array_results"],
         busy_cycles=Counter({unit: counts[f"{unit}_busy"] for unit in isa.UNITS}),

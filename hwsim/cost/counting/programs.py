@@ -24,7 +24,7 @@ from hwsim_rtl.arithmetic import ceil_div
 from hwsim_rtl.isa import Engine
 
 # By the names of `registers.COUNTERS`. Beside those, `array_weights` counts each weight each time
-# that it is loaded, without padding, and `array_results` each result.
+# that it is loaded, without padding, and `array_results` each result. `Work` has `dram_runs`.
 ProgramCounts = Counter[str]
 # By the name of an operation, and a unit. A cycle goes to what the sequencer is waiting for in it.
 Breakdown = dict[tuple[str, str], ProgramCounts]

@@ -20,12 +20,17 @@ class DramEnergy:
 
 def dram_energy(movement: CyclesAndTraffic, machine: Machine) -> DramEnergy:
     """`machine` has the clock that the chip really runs at."""
-    part = machine.dram_part
-    read_pj = 1e3 * part.burst.read_nj / part.burst.bytes + 8 * part.io.read_pj_per_bit
+    part, written = machine.dram_part, movement.dram_written_bytes
+    read = movement.dram_bytes - written
+    # A run may begin anywhere, so it takes one page and one burst more than its bytes would fill.
+    pages = movement.dram_bytes / part.activation.page_bytes + movement.dram_runs
+    bursts_nj = (read * part.burst.read_nj + written * part.burst.write_nj) / part.burst.bytes
+    bursts_nj += movement.dram_runs * part.burst.read_nj
+    io_pj = 8 * (read * part.io.read_pj_per_bit + written * part.io.write_pj_per_bit)
     channel_us = machine.channels * movement.cycles / machine.clock_mhz
     return DramEnergy(
-        activation_pj=1e3 * part.activation.nj * movement.dram_bytes / part.activation.page_bytes,
-        transfer_pj=read_pj * movement.dram_bytes,
+        activation_pj=1e3 * part.activation.nj * pages,
+        transfer_pj=1e3 * bursts_nj + io_pj,
         refresh_pj=1e3 * part.refresh.nj * channel_us / part.refresh.interval_us,
         standby_pj=1e3 * part.standby.mw * channel_us,
     )

@@ -44,11 +44,13 @@ def first_word_cycles(config: AcceleratorConfig, from_sram: bool = False) -> int
 
 
 def read_counts(
-    config: AcceleratorConfig, read_bytes: Any, from_sram: bool = False
+    config: AcceleratorConfig, read_bytes: Any, from_sram: bool = False, runs: Any = 1
 ) -> dict[str, Any]:
-    """What one read adds to the counters."""
+    """What one read, of so many `runs` of successive bytes, adds to the counts."""
     stalls = first_word_cycles(config, from_sram) - 1
-    return {"stalls": stalls, "weight_sram_reads" if from_sram else "read_bytes": read_bytes}
+    if from_sram:
+        return {"stalls": stalls, "weight_sram_reads": read_bytes}
+    return {"stalls": stalls, "read_bytes": read_bytes, "dram_runs": runs}
 
 
 class Dma(wiring.Component):

@@ -29,7 +29,8 @@ class Work(NamedTuple):
     """An engine's busy cycles for one instruction, and what it adds to `registers.COUNTERS`.
 
     Both are exact with memory of a fixed latency, and depend neither on data nor on an address.
-    They are NumPy arrays if the instruction's sizes are.
+    They are NumPy arrays if the instruction's sizes are. The counts also have `dram_runs`, the runs
+    of successive bytes that it moves over the bus, for which the RTL has no counter.
     """
 
     cycles: Any

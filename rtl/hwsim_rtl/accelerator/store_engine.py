@@ -49,8 +49,12 @@ def work(c: AcceleratorConfig, name: str, i: Any, keep_logits: bool) -> Work:
                     groups * beats * c.lanes * (BANKS if name == "logits" else 1)
                 )
     if name != "logits" or keep_logits:
-        written = groups * (beats // run) * ceil_div(run * beat_bits, 8)
-        counts["weight_sram_writes" if i.to_sram else "written_bytes"] = written
+        runs = groups * (beats // run)
+        written = runs * ceil_div(run * beat_bits, 8)
+        if i.to_sram:
+            counts["weight_sram_writes"] = written
+        else:
+            counts |= {"written_bytes": written, "dram_runs": runs}
     cycles = first_beat - 2 + c.append.cycles(groups, beats, run) + flush_cycles(c, i.to_sram)
     return Work(busy_cycles(SETUP, cycles), counts)
 

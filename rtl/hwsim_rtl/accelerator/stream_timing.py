@@ -21,9 +21,10 @@ def first_beat_cycles(c: AcceleratorConfig, i: Any) -> int:
 
 def work(c: AcceleratorConfig, name: str, i: Any) -> Work:
     """The cost of an instruction with the fields `i`. For a copy, that of reading alone."""
+    runs = 1
     match name:
         case "matmul":
-            cycles, read_bytes, counts = _matmul_work(c, i)
+            cycles, read_bytes, runs, counts = _matmul_work(c, i)
         case "gather":
             tiles = ceil_div(i.columns, c.array.rows)
             if i.block_scaled:
@@ -38,9 +39,9 @@ def work(c: AcceleratorConfig, name: str, i: Any) -> Work:
             cycles, read_bytes = (i.rows * each for each in _segment(c, i, beats, lanes))
             counts = write_counts(i.space, i.rows * beats * (c.lanes if i.broadcast else lanes))
         case _:
-            cycles, read_bytes, counts = 0, i.rows * i.columns * c.bus_bytes, {}
+            cycles, read_bytes, runs, counts = 0, i.rows * i.columns * c.bus_bytes, i.rows, {}
     cycles = busy_cycles(SETUP, first_beat_cycles(c, i) - 1 + cycles)
-    return Work(cycles, counts | read_counts(c, read_bytes, i.from_sram))
+    return Work(cycles, counts | read_counts(c, read_bytes, i.from_sram, runs))
 
 
 def _segment(c: AcceleratorConfig, i: Any, beats: Any, lanes: int) -> tuple[Any, Any]:
@@ -67,7 +68,8 @@ def _scaled_strip(
     return cycles, cycles - larger(leading, least) + leading, words * word_bytes
 
 
-def _matmul_work(c: AcceleratorConfig, i: Any) -> tuple[Any, Any, dict[str, Any]]:
+def _matmul_work(c: AcceleratorConfig, i: Any) -> tuple[Any, Any, Any, dict[str, Any]]:
+    """Its cycles, the bytes that it reads, the runs in which they lie, and its other counts."""
     a = c.array
     rows, groups = (1, i.rows) if i.heads and not i.shared else (i.rows, 1)
     passes = 2 if i.split else 1
@@ -101,4 +103,7 @@ def _matmul_work(c: AcceleratorConfig, i: Any) -> tuple[Any, Any, dict[str, Any]
         "requant_params_reads": (i.rows if i.heads else 1) * outputs,
         **write_counts(i.space, i.rows * outputs),
     }
-    return a.cycles(rows, i.columns, tiles, groups, feed, passes), groups * read_bytes, counts
+    # Weights lie together. Keys and values lie in a plane for each tile's worth of channels.
+    runs = tiles if i.tile_stride else strips if i.transposed else 1
+    cycles = a.cycles(rows, i.columns, tiles, groups, feed, passes)
+    return cycles, groups * read_bytes, groups * runs, counts
