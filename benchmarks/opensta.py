@@ -21,7 +21,7 @@ import numpy as np
 from hwsim.circuit.top_level import make_circuit
 from hwsim.design import Design
 from hwsim.synthesis import exports
-from hwsim.synthesis.asic import scaled_srams
+from hwsim.synthesis.asic import srams_for
 from hwsim.synthesis.cells import Cell
 from hwsim.synthesis.gate_level import close_timing
 from hwsim.synthesis.liberty_syntax import parse
@@ -111,7 +111,7 @@ def our_power(timing: Timing, activity: float) -> dict[str, float]:
     toggles, duty = np.full(netlist.nets, activity), np.full(netlist.nets, 0.5)
     toggles[netlist.clock_nets], toggles[[LOW, HIGH]], duty[[LOW, HIGH]] = 2, 0, (0, 1)
     accesses = np.zeros(len(netlist.srams))
-    model = PowerModel(timing, scaled_srams(netlist.library))
+    model = PowerModel(timing, srams_for(netlist.library))
     energies = model.energies(Switching(1, toggles, duty, accesses, accesses), PERIOD_NS)
     # OpenSTA's switching power is that of the nets that cells drive.
     driven = np.concatenate([netlist.output, *(sram.outputs for sram in netlist.srams)])
@@ -145,7 +145,7 @@ def main() -> None:
     texts = [read_liberty(file).decode("utf-8", "replace") for file in arguments.liberty]
     for top in arguments.top:
         verilog = make_circuit(design, top).verilog
-        timing = close_timing(verilog, library, scaled_srams(library), arguments.clock_ns, 1)
+        timing = close_timing(verilog, library, srams_for(library), arguments.clock_ns, 1)
         found = {"library": library.name, "top": top, "cells": len(timing.netlist.cell)}
         found |= compare_paths(timing, texts)
         if arguments.power is not None:

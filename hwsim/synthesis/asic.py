@@ -10,7 +10,8 @@ import numpy as np
 
 from hwsim import __version__, progress
 from hwsim.circuit.top_level import Circuit
-from hwsim.cost.technologies.sram import Scaling, SramTable, cacti_table
+from hwsim.cost.technologies.sram import Scaling, SramTable
+from hwsim.cost.technologies.sram_fit import published_macros, sram_table
 from hwsim.eda.yosys import require_yosys
 from hwsim.errors import InputError
 from hwsim.files import OutputFolder
@@ -51,8 +52,17 @@ def scaling_to(library: Library) -> Scaling:
     return Scaling.to_library(library.nand.area_um2, library.volts)
 
 
-def scaled_srams(library: Library) -> SramTable:
-    return cacti_table().scaled(scaling_to(library))
+def srams_for(library: Library, stated: SramTable | None = None) -> SramTable:
+    """A technology file's `stated` table, or else one from the best macros that there are."""
+    if stated:
+        if library.macros:
+            progress.note("the SRAM macros are not used, since --technology gives the SRAMs")
+        return stated
+    if library.macros:
+        return sram_table(scaling_to(library), library.macros, "given")
+    return sram_table(
+        scaling_to(library), published_macros(library.name, library.volts), "published"
+    )
 
 
 def synthesize_asic(

@@ -108,8 +108,8 @@ def _role(group: Group, pins: dict[str, Group]) -> _Role | None:
     function = pins[outputs[0]].text("function")
     if len(outputs) > 1 or not function or any(map(group.groups, ("latch", "statetable"))):
         return None
-    levels = _levels(inputs)
-    levels[outputs[0]] = _evaluate(function, levels)
+    levels = every_state(inputs)
+    levels[outputs[0]] = evaluate(function, levels)
     truth = sum(int(level) << state for state, level in enumerate(levels[outputs[0]]))
     return _Role(GATE, inputs, outputs[0], levels, truth)
 
@@ -123,7 +123,7 @@ def _clock_gate(pins: dict[str, Group], inputs: list[str], outputs: list[str]) -
         return None
     rest = [name for name in inputs if name not in marked]
     ordered = [*marked[:2], *rest]
-    levels = _levels([*ordered, marked[2]])
+    levels = every_state([*ordered, marked[2]])
     # The latch inside follows the enable.
     levels |= {name: levels[marked[1]] for name in pins if name not in levels}
     return _Role(CLOCK_GATE, ordered, marked[2], levels, tied=(0,) * len(rest))
@@ -137,13 +137,13 @@ def _flop(ff: Group, pins: dict[str, Group], inputs: list[str], outputs: list[st
     if not ff.names:
         raise ValueError("its ff group names no state")
     stored, *complement = ff.names
-    levels = _levels([*ordered, stored])
+    levels = every_state([*ordered, stored])
     levels |= dict.fromkeys(complement, ~levels[stored])
-    levels |= {name: _evaluate(pins[name].text("function"), levels) for name in outputs}
-    stores_complement = _evaluate(ff.text("next_state"), levels)[0]
+    levels |= {name: evaluate(pins[name].text("function"), levels) for name in outputs}
+    stores_complement = evaluate(ff.text("next_state"), levels)[0]
     output = min(outputs, key=lambda name: levels[name][0] ^ stores_complement)
     inverted = bool(levels[output][0] ^ stores_complement)
-    forced = _evaluate(f"({ff.text('clear') or 0}) | ({ff.text('preset') or 0})", levels)
+    forced = evaluate(f"({ff.text('clear') or 0}) | ({ff.text('preset') or 0})", levels)
     at_rest = int(np.argmin(forced))
     # A state's last bit is the output, which may be the complement of what is stored.
     order = np.arange(len(forced)) ^ int(levels[output][0]) << len(ordered)
@@ -152,11 +152,11 @@ def _flop(ff: Group, pins: dict[str, Group], inputs: list[str], outputs: list[st
     return _Role(FLOP, ordered, output, levels, int(inverted), tied)
 
 
-def _levels(names: list[str]) -> Levels:
+def every_state(names: list[str]) -> Levels:
     return {name: np.arange(1 << len(names)) >> n & 1 == 1 for n, name in enumerate(names)}
 
 
-def _evaluate(function: str, levels: Levels) -> np.ndarray:
+def evaluate(function: str, levels: Levels) -> np.ndarray:
     states = len(next(iter(levels.values())))
     stack: list[np.ndarray] = []
     for token in postfix(function):
@@ -215,7 +215,7 @@ def _setups(data: Group, header: Header) -> Iterator[Setup]:
 def _shares(groups: list[Group], levels: Levels) -> np.ndarray:
     """For groups on one rail: each one's share of each state. Those without a `when` fill gaps."""
     conditions = [group.text("when") for group in groups]
-    holds = np.array([_evaluate(when or "0", levels) for when in conditions])
+    holds = np.array([evaluate(when or "0", levels) for when in conditions])
     holds[[not when for when in conditions]] = ~holds.any(axis=0)
     return np.asarray(holds / np.maximum(holds.sum(axis=0), 1))
 
@@ -252,12 +252,12 @@ def _powers(pins: dict[str, Group], role: _Role, cell: Cell, header: Header) -> 
         for group, share in zip(groups, shares, strict=True):
             if not share.any():
                 continue
-            for table in _energies(group, header):
+            for table in edge_energies(group, header):
                 # Half of the toggles rise, and half fall.
                 yield Power(pin, at_output, name == role.output, (share / 2).tolist(), table)
 
 
-def _energies(group: Group, header: Header) -> list[Table]:
+def edge_energies(group: Group, header: Header) -> list[Table]:
     either = header.table(group, "power", header.pj)
     tables = (header.table(group, f"{edge}_power", header.pj) or either for edge in _EDGES)
     return [table for table in tables if table and np.any(table.values)]

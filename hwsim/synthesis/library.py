@@ -12,10 +12,12 @@ import numpy as np
 
 from hwsim import progress
 from hwsim.cache import cached_json, fingerprint
+from hwsim.cost.technologies.sram_fit import RealMacro
 from hwsim.errors import InputError
 from hwsim.files import MIB, read_text
 from hwsim.synthesis.cells import CLOCK_GATE, FLOP, GATE, Cell, Tables
 from hwsim.synthesis.liberty_cells import read_cell
+from hwsim.synthesis.liberty_macros import read_macro
 from hwsim.synthesis.liberty_syntax import Group, parse
 from hwsim.synthesis.liberty_units import Header
 
@@ -29,16 +31,17 @@ NAND, _NOR, _AND, _OR = 0b0111, 0b0001, 0b1000, 0b1110
 
 @dataclass(frozen=True)
 class Library:
-    """The cells that the mapper may use, smallest first."""
+    """The cells that the mapper may use, smallest first, and the SRAM macros."""
 
     name: str
     volts: float
-    # The first file's units, in which a timing tool reads constraints.
+    # The units of the first file of cells, in which a timing tool reads constraints.
     time_unit_ns: float
     load_unit_pf: float
     # Where on an edge it measures delays and slews, by Liberty's names.
     thresholds: dict[str, float] = field(repr=False)
     cells: list[Cell] = field(repr=False)
+    macros: list[RealMacro] = field(repr=False)
 
     def gates(self, inputs: int, truth: int) -> list[Cell]:
         return [cell for cell in self.cells if cell.computes(inputs, truth)]
@@ -95,21 +98,31 @@ def load_library(paths: Paths, dont_use: Sequence[str] = ()) -> Library:
             lambda: _parse(file, content),  # noqa: B023
         )
     ]
-    cells = _joined(parts)
+    _check_one_voltage(parts)
+    cells = [Cell.from_json(stored) for stored in _joined(parts, "cells")]
+    macros = [RealMacro(**stored) for stored in _joined(parts, "macros")]
     for pattern in [dont_use] if isinstance(dont_use, str) else dont_use:
         if not any(fnmatchcase(name, pattern) for part in parts for name in part["names"]):
             raise InputError(f"no cell is named {pattern}: give a name, or a pattern with * and ?")
         cells = [cell for cell in cells if not fnmatchcase(cell.name, pattern)]
-    names = [part["name"] for part in parts]
+        macros = [macro for macro in macros if not fnmatchcase(macro.name, pattern)]
+    logic = [part for part in parts if part["cells"]] or parts
     library = Library(
-        _shared_name(names),
-        parts[0]["volts"],
-        parts[0]["time_unit_ns"],
-        parts[0]["load_unit_pf"],
-        parts[0]["thresholds"],
+        _shared_name([part["name"] for part in logic]),
+        logic[0]["volts"],
+        logic[0]["time_unit_ns"],
+        logic[0]["load_unit_pf"],
+        logic[0]["thresholds"],
         sorted(cells, key=lambda cell: (cell.area_um2, cell.name)),
+        sorted(macros, key=lambda macro: macro.name),
     )
     _check_complete(library, ", ".join(map(str, contents)))
+    for part in parts:
+        if not part["cells"] and not part["macros"]:
+            progress.note(
+                f"nothing in {part['name']} is used: it has no gate or flip-flop, and no clocked "
+                "SRAM with the groups memory, memory_read and memory_write"
+            )
     return library
 
 
@@ -137,12 +150,14 @@ def _parse(file: Path, content: bytes) -> list[dict[str, Any]]:
 
 
 def _read_library(file: Path, group: Group) -> dict[str, Any]:
-    place, cells = "", []
+    place, cells, macros = "", [], []
     try:
         header = Header(group)
         for cell_group in progress.track(group.groups("cell"), f"reading {file.name}", " cells"):
             place = f" in the cell {cell_group.name}"
-            if cell := read_cell(cell_group, header):
+            if macro := read_macro(cell_group, header):
+                macros.append(macro._asdict())
+            elif cell := read_cell(cell_group, header):
                 cells.append(vars(cell))
     except ValueError as error:
         raise InputError(f"{file} is broken{place}: {error}") from error
@@ -154,25 +169,30 @@ def _read_library(file: Path, group: Group) -> dict[str, Any]:
         "thresholds": header.thresholds,
         "names": [cell_group.name for cell_group in group.groups("cell")],
         "cells": cells,
+        "macros": macros,
     }
 
 
-def _joined(parts: list[dict[str, Any]]) -> list[Cell]:
+def _check_one_voltage(parts: list[dict[str, Any]]) -> None:
     first = parts[0]
-    cells: dict[str, dict[str, Any]] = {}
     for part in parts:
         if not np.isclose(part["volts"], first["volts"]):
             raise InputError(
                 f"{first['name']} is for {first['volts']:g} V and {part['name']} for "
                 f"{part['volts']:g} V: give the files of one corner"
             )
-        for stored in part["cells"]:
+
+
+def _joined(parts: list[dict[str, Any]], kind: str) -> list[dict[str, Any]]:
+    cells: dict[str, dict[str, Any]] = {}
+    for part in parts:
+        for stored in part[kind]:
             if cells.setdefault(stored["name"], stored) != stored:
                 raise InputError(
                     f"the cell {stored['name']} is defined twice, and differently in "
                     f"{part['name']}: give the files of one corner"
                 )
-    return [Cell.from_json(stored) for stored in cells.values()]
+    return list(cells.values())
 
 
 def _check_complete(library: Library, files: str) -> None:

@@ -72,7 +72,7 @@ def synthesize(
         # The golden model needs PyTorch, which a bad file or an FPGA should not wait for.
         from hwsim.synthesis import asic
 
-        target = asic.Target(library, srams or asic.scaled_srams(library), clock_ns, threads)
+        target = asic.Target(library, asic.srams_for(library, srams), clock_ns, threads)
         return asic.synthesize_asic(circuit, target, checkpoint, folder, vcd)
 
 

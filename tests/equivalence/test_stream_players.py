@@ -4,7 +4,7 @@ import pytest
 
 from hwsim import Design
 from hwsim.circuit.top_level import make_circuit
-from hwsim.synthesis.asic import scaled_srams
+from hwsim.synthesis.asic import srams_for
 from hwsim.synthesis.gate_level import MappedCircuit, Target
 from hwsim.synthesis.library import load_library
 from hwsim.verification.check import replay
@@ -24,7 +24,7 @@ def mapped(tmp_path_factory):
     library = load_library(path)
     design = Design().with_settings({"bits": 3, "array": "2x2", "multiplier_bits": 2})
     circuit = make_circuit(design, "elementwise")
-    return MappedCircuit(circuit, Target(library, scaled_srams(library), threads=1))
+    return MappedCircuit(circuit, Target(library, srams_for(library), threads=1))
 
 
 def test_the_three_players_stall_alike(mapped):

@@ -1,15 +1,16 @@
-"""SRAM macros, costed from a table over depth and port width."""
+"""A table of SRAM macros, and memories of any size as banks of them. docs/sram.md is the model."""
 
 import math
 import tomllib
-from dataclasses import asdict, dataclass, replace
-from functools import cache
+from dataclasses import asdict, dataclass
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hwsim.cost.technologies.figures import Amount, Amounts, Words
+from hwsim.files import validated
 
 CACTI_FILE = Path(__file__).with_name("cacti-45nm.toml")
 # The smallest two-input NAND at 45 nm: NAND2_X1 of the Nangate open cell library.
@@ -19,7 +20,7 @@ Grid = list[Amounts]
 
 
 class Macro(NamedTuple):
-    """The energies are those of a whole word."""
+    """The figures of a macro, or of a whole memory. The energies are those of a whole word."""
 
     read_pj: float
     write_pj: float
@@ -44,9 +45,19 @@ class Scaling(NamedTuple):
 
     def __str__(self) -> str:
         return (
-            f"scaled from 45 nm to the logic by the size of its NAND2 and its voltage: area by "
-            f"{self.length**2:.3g}, time by {self.length:.3g} and energy by {self.energy:.3g}"
+            "scaled from 45 nm to the logic by the size of its NAND2 and its voltage: "
+            f"energy by {self.energy:.3g}"
         )
+
+
+@dataclass(frozen=True)
+class Banking:
+    """What joins macros into a memory: one repeated wire, and one two-way multiplexer."""
+
+    wire_pj_per_mm: Amount = 0.445
+    wire_ns_per_mm: Amount = 0.179
+    mux_ns: Amount = 0.04
+    mux_um2: Amount = 1.9
 
 
 @dataclass(frozen=True)
@@ -64,11 +75,14 @@ class SramEntry:
         return math.exp(log_pj) * math.sqrt(kib / inside)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class SramTable:
-    """Each grid has a row for each of `words`, and a column for each of `port_bits`."""
+    """Macros with a read port and a write port. The largest that it lists is the largest there is.
 
-    node_nm: Amount
+    Each grid has a row for each of `words`, and a column for each of `port_bits`.
+    """
+
+    node_nm: Amount | None = None
     volts: Amount
     source: Words
     words: Amounts
@@ -78,52 +92,77 @@ class SramTable:
     leakage_mw: Grid
     area_um2: Grid
     access_ns: Grid
+    banking: Banking = Banking()
     # If stated, these are the energies of whole memories, and replace the table's.
     read_64_bits: SramEntry | None = None
     write_64_bits: SramEntry | None = None
 
-    def macro(self, words: int, bits: int) -> Macro:
-        """Power laws join the listed points, and go on beyond the depths.
+    def macro(self, words: float, bits: float) -> Macro:
+        """Power laws join the listed points, and go on below the least depth.
 
-        A port beyond the listed widths is part of a macro, or several side by side.
+        A port below the least width is that share of the narrowest macro.
         """
-        listed_bits = min(max(bits, self.port_bits[0]), self.port_bits[-1])
+        listed_bits = max(bits, self.port_bits[0])
         down, across = _shares(self.words, words), _shares(self.port_bits, listed_bits)
-        logs = np.log([getattr(self, name) for name in Macro._fields])
-        *amounts, access_ns = np.exp(down @ logs @ across).tolist()
+        *amounts, access_ns = np.exp(down @ self._logs @ across).tolist()
         return Macro._make([*(amount * bits / listed_bits for amount in amounts), access_ns])
 
     def memory(self, words: int, bits: int) -> Macro:
-        """A whole memory."""
-        macro, kib = self.macro(words, bits), words * bits / 8 / 1024
-        if self.read_64_bits:
-            macro = macro._replace(read_pj=self.read_64_bits.pj_at(kib) * bits / 64)
-        if self.write_64_bits:
-            macro = macro._replace(write_pj=self.write_64_bits.pj_at(kib) * bits / 64)
-        return macro
+        """A whole memory: its macros, and what joins them."""
+        if (words, bits) not in self._memories:
+            self._memories[words, bits] = self._stated(self._banked(words, bits), words, bits)
+        return self._memories[words, bits]
 
     def to_dict(self) -> dict[str, Any]:
         """Its table in a technology file."""
         return {key: value for key, value in asdict(self).items() if value is not None}
 
-    def scaled(self, by: Scaling) -> "SramTable":
-        def times(grid: Grid, factor: float) -> Grid:
-            return [[float(f"{value * factor:.4g}") for value in row] for row in grid]
+    @cached_property
+    def _logs(self) -> np.ndarray:
+        return np.log([getattr(self, name) for name in Macro._fields])
 
-        return replace(
-            self,
-            source=f"{self.source}; {by}",
-            read_pj=times(self.read_pj, by.energy),
-            write_pj=times(self.write_pj, by.energy),
-            leakage_mw=times(self.leakage_mw, by.volts),
-            area_um2=times(self.area_um2, by.length**2),
-            access_ns=times(self.access_ns, by.length),
+    @cached_property
+    def _memories(self) -> dict[tuple[int, int], Macro]:
+        """A search prices the same few sizes again and again."""
+        return {}
+
+    def _banked(self, words: int, bits: int) -> Macro:
+        """A bank is a row of macros as wide as the word. An access works one bank of full depth."""
+        depths, widths = _pieces(words, self.words[-1]), _pieces(bits, self.port_bits[-1])
+        every = [(m * n, self.macro(depth, width)) for m, depth in depths for n, width in widths]
+        bank = [(n, self.macro(depths[0][1], width)) for n, width in widths]
+        banks, largest = sum(count for count, _ in depths), bank[0][1]
+        macros_um2 = sum(count * macro.area_um2 for count, macro in every)
+        # The macros make a square. The address goes in, and the word comes back, over its side.
+        wire_mm = (math.sqrt(macros_um2) - math.sqrt(largest.area_um2)) / 1e3
+        wires_pj = (bits + math.log2(words)) * wire_mm * self.banking.wire_pj_per_mm
+        wires_ns = 2 * wire_mm * self.banking.wire_ns_per_mm
+        return Macro(
+            read_pj=sum(count * macro.read_pj for count, macro in bank) + wires_pj,
+            write_pj=sum(count * macro.write_pj for count, macro in bank) + wires_pj,
+            leakage_mw=sum(count * macro.leakage_mw for count, macro in every),
+            area_um2=macros_um2 + (banks - 1) * bits * self.banking.mux_um2,
+            access_ns=largest.access_ns + wires_ns + math.log2(banks) * self.banking.mux_ns,
         )
+
+    def _stated(self, memory: Macro, words: int, bits: int) -> Macro:
+        kib = words * bits / 8 / 1024
+        if self.read_64_bits:
+            memory = memory._replace(read_pj=self.read_64_bits.pj_at(kib) * bits / 64)
+        if self.write_64_bits:
+            memory = memory._replace(write_pj=self.write_64_bits.pj_at(kib) * bits / 64)
+        return memory
 
 
 @cache
 def cacti_table() -> SramTable:
-    return SramTable(**tomllib.loads(CACTI_FILE.read_text(encoding="utf-8")))
+    return validated(SramTable, tomllib.loads(CACTI_FILE.read_text(encoding="utf-8")))
+
+
+def _pieces(total: int, most: float) -> list[tuple[int, float]]:
+    """How many pieces of which size make up `total`: whole ones, and then one for the rest."""
+    whole, rest = divmod(total, most)
+    return [(count, size) for count, size in ((int(whole), most), (1, rest)) if count and size]
 
 
 def _shares(listed: list[float], value: float) -> np.ndarray:

@@ -60,10 +60,10 @@ def characterise(
         library = load_library(liberty, dont_use)
         # These need PyTorch, which a bad file should not wait for.
         from hwsim.models.loading import load_model
-        from hwsim.synthesis.asic import Target, scaled_srams
+        from hwsim.synthesis.asic import Target, srams_for
         from hwsim.synthesis.characterization import fitting, measuring, page
 
-        target = Target(library, scaled_srams(library), clock_ns, threads)
+        target = Target(library, srams_for(library), clock_ns, threads)
         measurer = measuring.Measurer(target, load_model(model, pair), calibration)
         measured = measurer.measure(arrays, accelerators)
         technology = fitting.fit(measured, target, node_nm)

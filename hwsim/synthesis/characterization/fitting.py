@@ -55,11 +55,11 @@ def fit(measured: Measured, target: Target, node_nm: float) -> Characterized:
     )
 
     def scaled(entry: Entry) -> Entry:
-        return Entry(_short(entry.pj * scaling.energy), f"{entry.source}, scaled as the SRAMs are")
+        return Entry(_short(entry.pj * scaling.energy), f"{entry.source}, scaled to the logic")
 
     return Characterized(
         name=f"{library.name} ({node_nm:g} nm), LPDDR4",
-        note=f"The logic is fitted to synthesis at {node_nm:g} nm. The SRAMs and the float units "
+        note=f"The logic is fitted to synthesis at {node_nm:g} nm. The float units "
         f"are {scaling}. {CAVEAT}",
         logic=logic,
         sram=target.srams,

@@ -77,7 +77,7 @@ def test_a_characterized_file_reads_the_same_however_it_is_saved(name, tmp_path)
     text = SHIPPED[name].read_text(encoding="utf-8")
     assert load(tmp_path, "\ufeff" + text.replace("\n", "\r\n")) == shipped
     assert load(tmp_path, tomli_w.dumps(shipped.to_dict())) == shipped
-    assert shipped.sram.node_nm == 45 and "scaled from 45 nm" in shipped.note
+    assert "published macros" in shipped.sram.source and "scaled from 45 nm" in shipped.note
 
 
 @pytest.mark.parametrize(
@@ -87,7 +87,7 @@ def test_a_characterized_file_reads_the_same_however_it_is_saved(name, tmp_path)
         ("\nmultipliers = ", "\nmultiplier = ", "did you mean multipliers"),
         ("other_path_ns = ", "other_path_ns = -", "logic.other_path_ns cannot be"),
         ("\nbits = [\n    4,", "\nbits = [", "one array_path_ns for each"),
-        ("\nwords = [\n    32,", "\nwords = [", "one row of read_pj for each"),
+        ("\nwords = [\n    4.0,", "\nwords = [", "one row of read_pj for each"),
     ],
 )
 def test_a_fault_in_a_characterized_file_is_named(old, new, message, tmp_path):

@@ -38,7 +38,7 @@ def cells(tmp_path_factory):
 @pytest.fixture(scope="module")
 def target(cells):
     library = load_library(cells)
-    return gate_level.Target(library, asic.scaled_srams(library), threads=1)
+    return gate_level.Target(library, asic.srams_for(library), threads=1)
 
 
 def test_the_command_and_its_files(cells, tmp_path, capsys):
