@@ -26,8 +26,8 @@ def register(commands: options.Commands) -> None:
     group = _add_library_options(parser, required=False)
     group.path(
         "--technology FILE",
-        "a technology file with your SRAMs' figures (default: those of the CACTI memory "
-        "model, scaled to the library)",
+        "a technology file with your SRAMs' figures (default: a fit to the macros in "
+        "--liberty, or else an estimate)",
     )
     group.add("--vcd", "also write a VCD waveform in --out")
     group = parser.group("FPGA")

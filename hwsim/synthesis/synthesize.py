@@ -40,7 +40,7 @@ def synthesize(
 
     With cells, the netlist is checked against the golden model, and its energy is simulated on a
     `checkpoint`'s tensors or on a default stimulus. A checkpoint's numerics replace the design's.
-    `dont_use` has patterns of cells to avoid, and a `technology` file's SRAMs replace CACTI's.
+    `dont_use` has patterns of cells to avoid, and a `technology` file's SRAMs replace the fit.
     The folder `out` gets the netlist and its activity, and with `vcd` a waveform too.
 
     An ECP5 design is also placed and routed, unless `route` is false.
