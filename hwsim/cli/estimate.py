@@ -10,7 +10,7 @@ from hwsim.cli import exit_status, options
 from hwsim.errors import InputError
 
 if TYPE_CHECKING:
-    from hwsim.cost.estimate import Estimate
+    from hwsim.cost.result import Estimate
 
 
 def register(commands: options.Commands) -> None:

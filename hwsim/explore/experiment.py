@@ -10,7 +10,9 @@ from hwsim import progress
 from hwsim.cache import cached_json, fingerprint
 from hwsim.circuit.sizing import longest_dot_product
 from hwsim.cost.counting.workload import Workload
-from hwsim.cost.estimate import FLOAT_NUMERICS, Estimate, float32_cost, integer_cost
+from hwsim.cost.estimate import FLOAT_NUMERICS, float32_cost, integer_cost
+from hwsim.cost.pricing.chip import Chip
+from hwsim.cost.result import Estimate
 from hwsim.design import Design, Machine
 from hwsim.explore.study import Study
 from hwsim.ir.checkpoint import Checkpoint
@@ -138,7 +140,7 @@ class Experiment:
         }
         study.out.replace_all(contents, under=f"{own}/")
 
-        float32 = self._float_costs(design.machine)
+        float32 = self._float_costs(design.machine, estimate.chip)
         beside = float32.model_dump(include={*records.FloatCosts.model_fields})
         return Point(
             **trial.stated(),
@@ -174,10 +176,12 @@ class Experiment:
     def _float_scores(self) -> tuple[Statistics, dict[str, float]]:
         return self.study.task.score(self.data, self._float_run.outputs)
 
-    def _float_costs(self, machine: Machine) -> Costs:
+    def _float_costs(self, machine: Machine, beside: Chip | None = None) -> Costs:
         graph, study = self.study.graph_of(FLOAT_NUMERICS), self.study
         workload, parameters = self.float_workload, study.setup.parameters
-        return float32_cost(graph, machine, workload, study.technology, parameters).figures()
+        return float32_cost(
+            graph, machine, workload, study.technology, parameters, beside
+        ).figures()
 
 
 def _as_lines(outputs: Sequence[Any]) -> str:

@@ -58,6 +58,9 @@ class Phase(Part):
     # The same figure, under the key that every file has.
     utilisation: float
     energy_pj: float
+    power_w: float | None = None
+    onchip_power_w: float | None = None
+    dram_gb_per_second: float | None = None
 
 
 class PhaseParts(Record):
@@ -92,6 +95,7 @@ class Costs(Record):
     lanes: int | None = None
     cycles_per_token: float
     tokens_per_second: float
+    roofline_tokens_per_second: float | None = None
     clock_mhz: float | None = None
     clock_basis: str | None = None
     latency_ms: float | None = None
@@ -101,7 +105,14 @@ class Costs(Record):
     sram_area_mm2: float | None = None
     area_basis: str | None = None
     area_by_unit_mm2: dict[str, float] | None = None
+    dram_interface_mm2: float | None = None
     dram_bytes: int
+    dram: str | None = None
+    dram_channels: int | None = None
+    dram_bytes_per_cycle: float | None = None
+    dram_gb_per_second: float | None = None
+    power_w: float | None = None
+    onchip_power_w: float | None = None
     energy_pj: float
     onchip_energy_pj: float
     energy_pj_per_token: float
@@ -110,6 +121,9 @@ class Costs(Record):
     logic_energy_pj_per_token: float
     sram_energy_pj_per_token: float
     dram_energy_pj_per_token: float
+    dram_pj_per_token_by_kind: dict[str, float] | None = None
+    idle_energy_pj_per_token: float | None = None
+    roofline_energy_pj_per_token: float | None = None
     joules_per_token: float | None = None
     tops_per_watt: float | None = None
     onchip_tops_per_watt: float | None = None
@@ -117,6 +131,7 @@ class Costs(Record):
     prefill: Phase | None = None
     decoder: Phase | None = None
     classifier: Phase | None = None
+    notes: list[str] = Field(default_factory=list)
 
     @property
     def phases(self) -> dict[str, Phase]:

@@ -6,9 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hwsim.circuit.top_level import make_circuit
-from hwsim.cost.technologies.characterized import Characterized
 from hwsim.cost.technologies.loading import load_technology
-from hwsim.cost.technologies.sram import SramTable
 from hwsim.design import Design
 from hwsim.eda.yosys import require_yosys
 from hwsim.errors import InputError
@@ -67,7 +65,7 @@ def synthesize(
             return synthesize_fpga(
                 circuit, str(fpga), clock_ns=clock_ns, route=route, folder=folder
             )
-        srams = None if technology is None else _srams_of(technology)
+        srams = None if technology is None else load_technology(technology).sram
         library = load_library(liberty, dont_use)
         # The golden model needs PyTorch, which a bad file or an FPGA should not wait for.
         from hwsim.synthesis import asic
@@ -79,10 +77,3 @@ def synthesize(
 def check_clock(clock_ns: float | None) -> None:
     if clock_ns is not None and not 0 < clock_ns < float("inf"):
         raise InputError(f"the clock's period must be a positive number of ns, not {clock_ns:g}")
-
-
-def _srams_of(source: str | Path) -> SramTable:
-    technology = load_technology(source)
-    if not isinstance(technology, Characterized):
-        raise InputError(f"{source} has no table of SRAMs: give a file of hwsim characterise")
-    return technology.sram

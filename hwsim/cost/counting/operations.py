@@ -5,7 +5,6 @@ from hwsim.cost.counting.gate_counts import is_rectified
 from hwsim.cost.counting.tensor_sizes import Layout
 from hwsim.cost.counting.workload import Steps
 from hwsim.ir import graph as g
-from hwsim.ir.formats import dot_product_bits
 from hwsim.ir.ops.counts import Arithmetic, addition, multiplication
 
 
@@ -28,18 +27,9 @@ def count_work(layout: Layout, ops: tuple[g.Op, ...], steps: Steps) -> Operation
 def _macs(layout: Layout, op: g.Product, macs: int) -> Arithmetic:
     if layout.numerics is None:
         return Arithmetic(float_multiplies=1, float_adds=1) * macs
-    x = layout.graph.operands(op)
-    left, right = op.operand_formats(x)
-    products = multiplication(left.bits, right.bits)
-    if not (op.matrix and (blocks := op.matrix.blocks)):
-        passes = op.passes if isinstance(op, g.Context) else 1
-        return (products + addition(op.accumulator_bits) * passes) * macs
-    # The products are added as they would be without blocks, and each block's sum is then scaled.
-    # A shifter counts as a multiplier that has a row for each bit of its amount.
-    unscaled_bits = dot_product_bits(left, right, op.dot_length(x, 0))
-    scale_bits = blocks.scale_bits + x[0].max_exponent.bit_length()
-    scaling = multiplication(unscaled_bits, scale_bits) + addition(op.accumulator_bits)
-    return (products + addition(unscaled_bits)) * macs + scaling * (macs // blocks.size)
+    # The additions are as wide as the array that makes them, so pricing counts those.
+    left, right = op.operand_formats(layout.graph.operands(op))
+    return multiplication(left.bits, right.bits) * macs
 
 
 def _logic(layout: Layout, op: g.Op, steps: Steps) -> Arithmetic:

@@ -6,15 +6,18 @@ import numpy as np
 
 from hwsim.cost.counting.activity import CyclesAndTraffic, Timing
 from hwsim.cost.counting.tensor_sizes import Layout
-from hwsim.cost.counting.workload import Steps, Workload
+from hwsim.cost.counting.workload import PREFILL, Steps, Workload
 from hwsim.design import Machine
 from hwsim.ir import graph as g
 from hwsim_rtl.arithmetic import ceil_div
 
 
 def timing(layout: Layout, workload: Workload, machine: Machine) -> Timing:
+    """An ideal program, which stores no activation in DRAM and never waits for a unit."""
+    has_prefill = PREFILL in workload.steps
     totals = {
-        phase: _movement(layout, layout.ops(steps), steps, machine)
+        # A language model decodes with the constants that its prefill brought.
+        phase: _movement(layout, steps, machine, cold=phase == PREFILL or not has_prefill)
         for phase, steps in workload.steps.items()
     }
     return Timing("roofline estimate", totals)
@@ -27,34 +30,30 @@ def roofline_cycles(layout: Layout, ops: tuple[g.Op, ...], steps: Steps, machine
     return int(np.maximum(computing, _bus_cycles(compulsory, machine)).sum())
 
 
-def _movement(
-    layout: Layout, ops: tuple[g.Op, ...], steps: Steps, machine: Machine
-) -> CyclesAndTraffic:
+def _movement(layout: Layout, steps: Steps, machine: Machine, cold: bool) -> CyclesAndTraffic:
+    """If the phase starts `cold`, none of its constants is on the chip."""
+    ops = layout.ops(steps)
     constant_bytes = _constant_bytes(layout, ops, steps)
     compulsory = _compulsory_bytes(layout, ops, steps, machine)
-    spilled = _spilled_bytes(layout, ops, steps, machine.sram_kib * 1024)
     loaded = compulsory.copy()
-    loaded[0] = max(loaded[0], constant_bytes[0])  # nothing is resident before the first step
-    loaded += spilled
-    # New cache entries go out only if the step does not fit on the chip.
-    cache_writers = (op for op in ops if op.name in layout.caches)
-    new_entries = _bytes(sum(layout.elements(op, steps) * op.out.bits for op in cache_writers))
-    stored = np.minimum(new_entries, compulsory) + spilled
+    if cold:
+        loaded[0] = max(loaded[0], constant_bytes[0])
+    computing = _computing_cycles(layout, ops, steps, machine)
+    cycles = int(np.maximum(computing, _bus_cycles(loaded, machine)).sum())
 
-    roofs = [
-        _computing_cycles(layout, ops, steps, machine),
-        _intake_cycles(layout, ops, steps, machine),
-        _bus_cycles(loaded + stored, machine),
-    ]
     operand_bytes, result_bytes = _activation_traffic(layout, ops, steps, machine.columns)
     # As on the accelerator, what is not resident streams past the SRAM into the array.
-    read = constant_bytes + operand_bytes + stored - compulsory
     resident = np.maximum(constant_bytes - compulsory, 0)
+    read = constant_bytes + operand_bytes - compulsory
+    products = [op for op in ops if isinstance(op, g.Product)]
     return CyclesAndTraffic(
-        cycles=int(np.max(roofs, axis=0).sum()),
+        cycles=cycles,
         sram_read_bits=_bits(weight_sram=resident, operands=read - resident),
         sram_write_bits=_bits(weight_sram=loaded - compulsory, vectors=result_bytes),
-        dram_bytes=int((loaded + stored).sum()),
+        dram_bytes=int(loaded.sum()),
+        array_weights=sum(_array_weights(layout, op, steps) for op in products),
+        array_results=sum(int(layout.elements(op, steps).sum()) for op in products),
+        busy_cycles=Counter(array=cycles),
     )
 
 
@@ -69,28 +68,15 @@ def _computing_cycles(
     return np.asarray(ceil_div(macs, machine.rows * machine.columns))
 
 
-def _intake_cycles(
-    layout: Layout, ops: tuple[g.Op, ...], steps: Steps, machine: Machine
-) -> g.Array:
-    """The time to bring each weight, key and value into the array once.
-
-    The array takes them just fast enough to keep up with the bus, even from SRAM. This is why a
-    product of one row cannot keep it busy.
-    """
-    linears = [op for op in ops if isinstance(op, g.Linear)]
-    values = np.full_like(steps.rows, sum(op.weight.size for op in linears))
-    values += sum(layout.keys(op, steps) for op in ops if isinstance(op, g.HeadProduct))
-    everywhere = (op for op in layout.graph.ops.values() if isinstance(op, g.Linear))
-    narrowest, tile = (
-        min(op.weight_format.bits for op in everywhere),
-        machine.rows * machine.columns,
-    )
-    fast_enough = range(ceil_div(machine.bus_bits, narrowest), tile)
-    return ceil_div(values, next((lanes for lanes in fast_enough if tile % lanes == 0), tile))
+def _array_weights(layout: Layout, op: g.Product, steps: Steps) -> int:
+    """Each weight, key and value enters the array once in each step."""
+    if isinstance(op, g.HeadProduct):
+        return int(layout.keys(op, steps).sum())
+    return op.macs(layout.graph.operands(op)) * len(steps.rows)
 
 
 def _bus_cycles(dram_bytes: g.Array, machine: Machine) -> g.Array:
-    return ceil_div(dram_bytes * 8, machine.bus_bits)
+    return np.ceil(dram_bytes / machine.dram_bytes_per_cycle).astype(np.int64)
 
 
 def _compulsory_bytes(
@@ -114,15 +100,6 @@ def _constant_bytes(layout: Layout, ops: tuple[g.Op, ...], steps: Steps) -> g.Ar
                 whole[constant.key] = constant.packed_bytes
     apart = (bits for key, bits in looked_up_bits.items() if key not in whole)
     return sum(whole.values()) + _bytes(sum(apart, np.zeros_like(steps.rows)))
-
-
-def _spilled_bytes(layout: Layout, ops: tuple[g.Op, ...], steps: Steps, capacity: int) -> g.Array:
-    """The part of each result that finds the SRAM full of other activations."""
-    excesses = (
-        np.clip(alive_bits - 8 * capacity, 0, result_bits)
-        for result_bits, alive_bits in layout.occupancy(ops, steps)
-    )
-    return _bytes(sum(excesses))
 
 
 def _activation_traffic(

@@ -1,28 +1,38 @@
 """The area and the clock rate of a design, in closed form."""
 
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass, replace
 
 from hwsim.circuit.sizing import accelerator_config
-from hwsim.cost.counting import gate_counts
 from hwsim.cost.pricing import memories
-from hwsim.cost.technologies.characterized import Characterized
 from hwsim.cost.technologies.loading import Technology
-from hwsim.cost.technologies.sram import NAND2_45NM_UM2, cacti_table
-from hwsim.design import Design
+from hwsim.design import Design, Machine
 from hwsim.ir.graph import Graph
 from hwsim_rtl.accelerator import AcceleratorConfig
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Chip:
     """Cells and macros, before placement. Each dictionary is by unit."""
 
-    config: AcceleratorConfig = field(repr=False)
-    logic_mm2: dict[str, float] = field(repr=False)
-    sram_mm2: dict[str, float] = field(repr=False)
-    clock_mhz: float
-    area_basis: str
-    clock_basis: str
+    technology: Technology
+    config: AcceleratorConfig
+    # It has the clock that the chip reaches. Channels, cycles and seconds all follow from that.
+    machine: Machine
+    # What holds the clock below the one that was asked for, if anything does.
+    clock_limit: str | None
+    logic_mm2: dict[str, float]
+    sram_mm2: dict[str, float]
+
+    @property
+    def clock_mhz(self) -> float:
+        return self.machine.clock_mhz
+
+    @property
+    def clock_basis(self) -> str:
+        if self.clock_limit:
+            return f"the most that {self.clock_limit} allows, before placement"
+        return "the machine's clock_mhz, which the logic and the SRAM reach before placement"
 
     @property
     def logic_area_mm2(self) -> float:
@@ -43,21 +53,18 @@ class Chip:
 
 def size_chip(design: Design, technology: Technology, graph: Graph | None = None) -> Chip:
     """The accelerator that `generate` would write for `design`, in `technology`."""
-    config, clock_mhz = accelerator_config(design, graph), design.machine.clock_mhz
-    gates, clock_basis = gate_counts.unit_gates(config), "assumed: the machine's clock_mhz"
-    if isinstance(technology, Characterized):
-        logic_um2 = {unit: technology.logic_um2(unit, terms) for unit, terms in gates.items()}
-        sram, area_basis = technology.sram, "fitted to synthesis, before placement"
-        limit_mhz = 1e3 / technology.period_ns(config)
-        clock_basis = (
-            "the machine's clock_mhz, which synthesis meets before placement"
-            if clock_mhz <= limit_mhz
-            else "the most that the synthesized logic and the SRAM allow, before placement"
-        )
-        clock_mhz = min(clock_mhz, limit_mhz)
-    else:
-        logic_um2 = {unit: sum(terms.values()) * NAND2_45NM_UM2 for unit, terms in gates.items()}
-        sram, area_basis = cacti_table(), "estimated for 45 nm, from gate counts and CACTI"
-    sram_mm2 = memories.area_mm2(config, sram)
-    logic_mm2 = {unit: um2 / 1e6 for unit, um2 in logic_um2.items()}
-    return Chip(config, logic_mm2, sram_mm2, clock_mhz, area_basis, clock_basis)
+    config, machine = accelerator_config(design, graph), design.machine
+    sram_ns = memories.access_ns(config, technology.sram) + technology.logic.after_sram_ns
+    period_ns, slowest = max(
+        (technology.path_ns(config), "the logic"), (sram_ns, "the slowest SRAM")
+    )
+    # Rounded down to a figure that can be typed back in as clock_mhz.
+    limit_mhz = math.floor(1e4 / period_ns) / 10
+    return Chip(
+        technology=technology,
+        config=config,
+        machine=replace(machine, clock_mhz=min(machine.clock_mhz, limit_mhz)),
+        clock_limit=slowest if limit_mhz < machine.clock_mhz else None,
+        logic_mm2={unit: um2 / 1e6 for unit, um2 in technology.areas_um2(config).items()},
+        sram_mm2=memories.area_mm2(config, technology.sram),
+    )

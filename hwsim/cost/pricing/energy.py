@@ -1,16 +1,14 @@
-"""Prices an activity with a technology."""
+"""Prices an activity on a chip."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from hwsim.cost.counting import gate_counts
-from hwsim.cost.counting.activity import Activity
+from hwsim.cost.counting.activity import Activity, CyclesAndTraffic
+from hwsim.cost.counting.gate_counts import ArrayUse
 from hwsim.cost.pricing import memories
 from hwsim.cost.pricing.chip import Chip
-from hwsim.cost.technologies.characterized import Characterized
-from hwsim.cost.technologies.loading import OperationTable, Technology
-from hwsim.design import Machine
+from hwsim.cost.pricing.dram import DramEnergy, dram_energy
+from hwsim.cost.technologies.loading import Technology
 from hwsim.ir.ops.counts import Arithmetic
-from hwsim_rtl.accelerator.config import queue_words
 
 
 @dataclass(frozen=True)
@@ -18,7 +16,13 @@ class Energy:
     mac_pj: float
     logic_pj: float
     sram_pj: float
-    dram_pj: float
+    dram: DramEnergy
+    # How much of the first three the clock and leakage would spend even if nothing were computed.
+    idle_pj: float
+
+    @property
+    def dram_pj(self) -> float:
+        return self.dram.total_pj
 
     @property
     def onchip_pj(self) -> float:
@@ -29,77 +33,46 @@ class Energy:
         return self.onchip_pj + self.dram_pj
 
 
-def price_activity(
-    activity: Activity, technology: Technology, machine: Machine, chip: Chip
-) -> Energy:
-    if isinstance(technology, Characterized):
-        return price_on_chip(activity, technology, chip)
-    return price(activity, technology, machine)
+def price_activity(activity: Activity, chip: Chip) -> Energy:
+    technology, config = chip.technology, chip.config
+    work, movement, use = activity.work, activity.movement, _array_use(activity, chip)
+    nanoseconds = 1e3 * movement.cycles / chip.clock_mhz
+    leakage_pj_per_mm2 = technology.logic.leakage_mw_per_mm2 * nanoseconds
+    array_leakage_pj = leakage_pj_per_mm2 * chip.logic_mm2["array"]
+    other_leakage_pj = leakage_pj_per_mm2 * chip.logic_area_mm2 - array_leakage_pj
+    sram_leakage_pj = memories.leakage_mw(config, technology.sram) * nanoseconds
+    clock_pj = technology.idle_pj(config) * movement.cycles
+    array_pj = technology.array_dynamic_pj(config, use) + _float_pj(work.array, technology)
+    other_pj = technology.units_dynamic_pj(config, activity) + _float_pj(work.logic, technology)
+    return Energy(
+        mac_pj=array_pj + array_leakage_pj,
+        logic_pj=other_pj + other_leakage_pj,
+        sram_pj=memories.access_pj(config, technology.sram, movement, use) + sram_leakage_pj,
+        dram=_dram(movement, chip),
+        idle_pj=clock_pj + array_leakage_pj + other_leakage_pj + sram_leakage_pj,
+    )
 
 
-def price(activity: Activity, technology: OperationTable, machine: Machine) -> Energy:
-    """From the published energy of each operation."""
+def _array_use(activity: Activity, chip: Chip) -> ArrayUse:
     work, movement = activity.work, activity.movement
-
-    def sram_pj(kib: float, read_bytes: int, written_bytes: int) -> float:
-        reads = read_bytes / 8 * technology.sram_read_64_bits.pj_at(kib)
-        return reads + written_bytes / 8 * technology.sram_write_64_bits.pj_at(kib)
-
-    read_bits, written_bits = movement.sram_read_bits.total(), movement.sram_write_bits.total()
-    main_pj = sram_pj(machine.sram_kib, read_bits // 8, written_bits // 8)
-    # What streams over the bus passes through the DMA's small queue, and not through the SRAM.
-    queue_kib = queue_words(machine.dram_latency_cycles) * machine.bus_bits / 8 / 1024
-    queue_pj = sram_pj(queue_kib, movement.dram_bytes, movement.dram_bytes)
-    return Energy(
-        mac_pj=_arithmetic_pj(work.array, technology),
-        logic_pj=_arithmetic_pj(work.logic, technology),
-        sram_pj=main_pj + queue_pj,
-        dram_pj=movement.dram_bytes * 8 * technology.dram_bit.pj,
-    )
-
-
-def price_on_chip(activity: Activity, technology: Characterized, chip: Chip) -> Energy:
-    """From a characterization, with the clock pins and the leakage of every cycle."""
-    work, movement, logic = activity.work, activity.movement, technology.logic
-    array, clock_ns = chip.config.array, 1e3 / chip.clock_mhz
-    # Float products do not use the integer multipliers, but the array's clock runs all the same.
-    use = gate_counts.ArrayUse(
-        cycles=movement.cycles,
-        macs=work.macs if work.array.partial_products else 0,
+    use = ArrayUse(movement.cycles, weights=movement.array_weights, results=movement.array_results)
+    if work.array.float_multiplies:  # They do not use the integer multipliers.
+        return use
+    return use._replace(
+        macs=work.macs,
         partial_products=work.array.partial_products,
-        rectified_macs=work.rectified_macs if work.array.partial_products else 0,
-        split_macs=work.split_macs if array.passes else 0,
-        weights=movement.array_weights,
-        results=movement.array_results,
-    )
-    # The float model has no program, and is taken to multiply all the time.
-    busy_cycles = movement.busy_cycles or {"array": movement.cycles}
-    others_mm2 = {unit: mm2 for unit, mm2 in chip.logic_mm2.items() if unit != "array"}
-    leakage_mw = logic.leakage_mw_per_mm2 * sum(others_mm2.values())
-    # Every cycle costs as much as one in which only the sequencer works. Each busy unit adds to it.
-    idle_pj = technology.cycle_pj("sequencer", others_mm2)
-    units_pj = (leakage_mw * clock_ns + idle_pj) * movement.cycles + sum(
-        cycles * max(technology.cycle_pj(unit, others_mm2) - idle_pj, 0)
-        for unit, cycles in busy_cycles.items()
-    )
-    sram_leakage_pj = memories.leakage_mw(chip.config, technology.sram) * movement.cycles * clock_ns
-    return Energy(
-        mac_pj=technology.array_pj(array, use, clock_ns) + _float_pj(work.array, technology),
-        logic_pj=units_pj + _float_pj(work.logic, technology),
-        sram_pj=memories.access_pj(chip.config, technology.sram, movement, use) + sram_leakage_pj,
-        dram_pj=movement.dram_bytes * 8 * technology.dram_bit.pj,
+        rectified_macs=work.rectified_macs,
+        split_macs=work.split_macs if chip.config.array.passes else 0,
     )
 
 
-def _float_pj(work: Arithmetic, technology: Characterized) -> float:
+def _float_pj(work: Arithmetic, technology: Technology) -> float:
     multiplies_pj = work.float_multiplies * technology.float32_multiply.pj
     return multiplies_pj + work.float_adds * technology.float32_add.pj
 
 
-def _arithmetic_pj(work: Arithmetic, technology: OperationTable) -> float:
-    return (
-        work.partial_products / (8 * 8) * technology.int8_multiply.pj
-        + work.adder_bits / 32 * technology.int32_add.pj
-        + work.float_multiplies * technology.float32_multiply.pj
-        + work.float_adds * technology.float32_add.pj
-    )
+def _dram(movement: CyclesAndTraffic, chip: Chip) -> DramEnergy:
+    energy = dram_energy(movement, chip.machine)
+    if bit := chip.technology.dram_bit:
+        return replace(energy, activation_pj=0, transfer_pj=8 * movement.dram_bytes * bit.pj)
+    return energy

@@ -1,14 +1,15 @@
 """A technology that `hwsim characterise` measured from a cell library: format 2."""
 
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import asdict, dataclass, field
+from typing import Any, ClassVar
 
 import numpy as np
 from pydantic import ConfigDict, with_config
 
 from hwsim.cost.counting import gate_counts, memories
+from hwsim.cost.counting.activity import Activity
 from hwsim.cost.counting.gate_counts import ArrayUse, Terms
-from hwsim.cost.technologies.figures import Amount, Amounts, Prices, Words
+from hwsim.cost.technologies.figures import Amount, Amounts, Entry, Prices, Words, stated
 from hwsim.cost.technologies.sram import SramTable
 from hwsim_rtl import ArrayConfig
 from hwsim_rtl.accelerator import AcceleratorConfig
@@ -19,14 +20,8 @@ _STAND_IN = "norm"
 
 
 @dataclass(frozen=True)
-class Entry:
-    pj: Amount
-    source: Words
-
-
-@dataclass(frozen=True)
 class Logic:
-    """docs/cost.md says what each figure is."""
+    """docs/technology.md says what each figure is."""
 
     node_nm: Amount
     source: Words
@@ -42,19 +37,22 @@ class Logic:
 
 
 @with_config(ConfigDict(extra="forbid"))
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Characterized:
+    area_basis: ClassVar[str] = "fitted to synthesis, before placement"
+
     name: Words
     note: Words
+    borrowed: list[Words] = field(default_factory=list)
     logic: Logic
     sram: SramTable
     float32_multiply: Entry
     float32_add: Entry
-    dram_bit: Entry
+    dram_bit: Entry | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """The content of its file."""
-        return {"format": FORMAT, **asdict(self), "sram": self.sram.to_dict()}
+        return {"format": FORMAT, **stated(asdict(self)), "sram": self.sram.to_dict()}
 
     def logic_um2(self, unit: str, gates: Terms) -> float:
         measured = _STAND_IN if unit in gate_counts.UNMEASURED_UNITS else unit
@@ -68,16 +66,36 @@ class Characterized:
             prices[unit] = table[_STAND_IN if unit == busy else "sequencer"][_STAND_IN]
         return priced(areas_mm2, prices)
 
-    def period_ns(self, config: AcceleratorConfig) -> float:
-        """The shortest clock period that the logic and the slowest SRAM allow."""
+    def areas_um2(self, config: AcceleratorConfig) -> Terms:
+        """The logic of each unit."""
+        gates = gate_counts.unit_gates(config)
+        return {unit: self.logic_um2(unit, terms) for unit, terms in gates.items()}
+
+    def path_ns(self, config: AcceleratorConfig) -> float:
+        """The longest path that does not start at an SRAM."""
         logic, a = self.logic, config.array
         bits = (a.activation_bits + a.weight_bits) / 2
-        macros = (self.sram.memory(m.words, m.bits) for m in memories.memories(config))
-        return max(
-            float(np.interp(bits, logic.bits, logic.array_path_ns)),
-            logic.other_path_ns,
-            max(macro.access_ns for macro in macros) + logic.after_sram_ns,
+        return max(float(np.interp(bits, logic.bits, logic.array_path_ns)), logic.other_path_ns)
+
+    def idle_pj(self, config: AcceleratorConfig) -> float:
+        """What the clock spends in every cycle. The two dynamic energies include it."""
+        others_pj = self.cycle_pj("sequencer", self._others_mm2(config))
+        return self.array_dynamic_pj(config, ArrayUse(cycles=1)) + others_pj
+
+    def array_dynamic_pj(self, config: AcceleratorConfig, use: ArrayUse) -> float:
+        return priced(gate_counts.array_events(config.array, use), self.logic.array_pj)
+
+    def units_dynamic_pj(self, config: AcceleratorConfig, activity: Activity) -> float:
+        """Every cycle costs as much as one in which only the sequencer works. Busy units add."""
+        movement, others_mm2 = activity.movement, self._others_mm2(config)
+        idle_pj = self.cycle_pj("sequencer", others_mm2)
+        return idle_pj * movement.cycles + sum(
+            cycles * max(self.cycle_pj(unit, others_mm2) - idle_pj, 0)
+            for unit, cycles in movement.busy_cycles.items()
         )
+
+    def _others_mm2(self, config: AcceleratorConfig) -> Terms:
+        return {unit: um2 / 1e6 for unit, um2 in self.areas_um2(config).items() if unit != "array"}
 
     def array_pj(self, config: ArrayConfig, use: ArrayUse, clock_ns: float) -> float:
         """The array's logic, with its clock pins and leakage."""

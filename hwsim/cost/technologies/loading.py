@@ -1,69 +1,43 @@
-"""Technology files, which users can replace. docs/cost.md gives both formats."""
+"""Technology files, which users can replace. docs/technology.md gives both formats."""
 
 from collections.abc import Collection
-from dataclasses import asdict, dataclass
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from pydantic import ConfigDict, with_config
-
 from hwsim.cost.counting import gate_counts
-from hwsim.cost.technologies import characterized
-from hwsim.cost.technologies.characterized import Characterized, Entry
-from hwsim.cost.technologies.figures import Words
-from hwsim.cost.technologies.sram import Macro, SramEntry
+from hwsim.cost.technologies import borrowing, characterized, operation_table
+from hwsim.cost.technologies.borrowing import NO_DEFAULT, SHIPPED
+from hwsim.cost.technologies.characterized import Characterized
+from hwsim.cost.technologies.operation_table import OperationTable
+from hwsim.cost.technologies.sram import Macro
 from hwsim.errors import InputError
-from hwsim.files import check_format, prefix_errors, read_toml, unknown_key, validated
+from hwsim.files import check_format, prefix_errors, read_toml, unknown_key
 from hwsim_rtl.accelerator import AcceleratorConfig
 from hwsim_rtl.units import TokenRangeConfig
 
-FORMAT = 1
-DEFAULT_FILE = Path(__file__).with_name("45nm-lpddr4.toml")
-SHIPPED = {
-    "45nm": DEFAULT_FILE,
-    "sky130": Path(__file__).with_name("sky130.toml"),
-    "asap7": Path(__file__).with_name("asap7.toml"),
-}
-_NO_DEFAULT = "add it, since no entry has a default"
-
-
-@with_config(ConfigDict(extra="forbid"))
-@dataclass(frozen=True)
-class OperationTable:
-    """Published energies of single operations: format 1."""
-
-    name: Words
-    int8_multiply: Entry
-    int32_add: Entry
-    float32_multiply: Entry
-    float32_add: Entry
-    sram_read_64_bits: SramEntry
-    sram_write_64_bits: SramEntry
-    dram_bit: Entry
-
-    def to_dict(self) -> dict[str, Any]:
-        """The content of its file."""
-        return {"format": FORMAT, **asdict(self)}
-
-
+# The two kinds have the same methods, through which pricing sees either.
 Technology = OperationTable | Characterized
+DEFAULT_FILE = SHIPPED["45nm"]
 
 
 def load_technology(source: str | Path | None = None) -> Technology:
-    """Read a technology file, a shipped one by its name, or the default. No entry has a default."""
-    path = _locate(source)
+    """Read a technology file, a shipped one by its name, or the default."""
+    if (path := _locate(source)) == DEFAULT_FILE:
+        return borrowing.default_table()
     content = read_toml(path, "technology")
     with prefix_errors(path):
-        found = content.pop("format", characterized.FORMAT if "logic" in content else FORMAT)
+        is_table = "int8_multiply" in content or "logic" not in content
+        found = content.pop("format", operation_table.FORMAT if is_table else characterized.FORMAT)
+        technology: Technology
         if type(found) is int and found == characterized.FORMAT:
-            return _checked(validated(Characterized, content, missing=_NO_DEFAULT))
-        check_format(found, FORMAT, "technology")
-        table = validated(OperationTable, content, missing=_NO_DEFAULT)
-        for name in ("sram_read_64_bits", "sram_write_64_bits"):
-            entry = getattr(table, name)
-            _check_axis(entry.kib, entry.pj, f"{name} is uneven: give rising sizes in kib", "pj")
-        return table
+            technology = borrowing.characterized(content)
+            _check_terms(technology)
+        else:
+            check_format(found, operation_table.FORMAT, "technology")
+            technology = borrowing.operation_table(content)
+        _check_tables(technology)
+        return technology
 
 
 def _locate(source: str | Path | None) -> Path:
@@ -78,7 +52,7 @@ def _locate(source: str | Path | None) -> Path:
     return Path(source)
 
 
-def _checked(technology: Characterized) -> Characterized:
+def _check_tables(technology: Technology) -> None:
     logic, sram = technology.logic, technology.sram
     problem = "logic is uneven: give rising widths in bits"
     _check_axis(logic.bits, logic.array_path_ns, problem, "array_path_ns")
@@ -89,7 +63,14 @@ def _checked(technology: Characterized) -> Characterized:
         _check_axis(sram.words, grid, "sram is uneven: give rising words", f"row of {name}")
         for row in grid:
             _check_axis(sram.port_bits, row, "sram is uneven: give rising port_bits", name)
+    for name in ("read_64_bits", "write_64_bits"):
+        if entry := getattr(sram, name):
+            problem = f"sram_{name} is uneven: give rising sizes in kib"
+            _check_axis(entry.kib, entry.pj, problem, "pj")
 
+
+def _check_terms(technology: Characterized) -> None:
+    logic = technology.logic
     config = AcceleratorConfig(token_range=TokenRangeConfig())
     gates = gate_counts.unit_gates(config)
     _check_keys(logic.um2_per_gate, gates, "logic.um2_per_gate.")
@@ -100,7 +81,6 @@ def _checked(technology: Characterized) -> Characterized:
     _check_keys(logic.cycle_pj_per_mm2, gate_counts.BUSY_UNITS, "logic.cycle_pj_per_mm2.")
     for working, prices in logic.cycle_pj_per_mm2.items():
         _check_keys(prices, gate_counts.OTHER_UNITS, f"logic.cycle_pj_per_mm2.{working}.")
-    return technology
 
 
 def _check_keys(table: dict[str, Any], known: Collection[str], prefix: str) -> None:
@@ -109,7 +89,7 @@ def _check_keys(table: dict[str, Any], known: Collection[str], prefix: str) -> N
             raise unknown_key(prefix + key, known)
     for key in known:
         if key not in table:
-            raise InputError(f"{prefix}{key} is missing: {_NO_DEFAULT}")
+            raise InputError(f"{prefix}{key} is missing: {NO_DEFAULT}")
 
 
 def _check_axis(axis: list[float], values: list[Any], problem: str, each: str) -> None:

@@ -79,7 +79,9 @@ def _energy_by_operation(
     graph: g.Graph, design: Design, workload: Workload, technology: Technology
 ) -> dict[str, Energy]:
     """As `estimate` counts and prices the whole, less the fetching of instructions."""
-    executable = compile_graph(graph, design, batch=workload.batch, beam=workload.beam)
+    layout, chip = Layout(graph, design.numerics), size_chip(design, technology, graph)
+    clocked = Design(design.numerics, chip.machine)
+    executable = compile_graph(graph, clocked, batch=workload.batch, beam=workload.beam)
     runs = count_workload(executable, workload, keep_logits=workload.beam > 1)
     counts: dict[str, ProgramCounts] = defaultdict(ProgramCounts)
     for breakdown in chain(*runs.values()):
@@ -87,13 +89,12 @@ def _energy_by_operation(
             # A refill of the instruction window falls on whichever operation is at its end.
             if unit != "sequencer":
                 counts[name].update(part)
-    layout, chip = Layout(graph, design.numerics), size_chip(design, technology, graph)
 
     def energy(op: g.Op, entry_point: str) -> Energy:
         phases = (steps for steps in workload.steps.values() if steps.entry_point == entry_point)
         work = reduce(add, (count_work(layout, (op,), steps) for steps in phases))
         activity = Activity(work, movement_of(counts[op.name], executable.config), 0)
-        return price_activity(activity, technology, design.machine, chip)
+        return price_activity(activity, chip)
 
     entries = graph.entry_points.items()
     return {op.name: energy(op, name) for name, e in entries for op in e.ops}

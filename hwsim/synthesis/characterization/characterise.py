@@ -17,7 +17,7 @@ from hwsim.files import output_folder
 from hwsim.synthesis.library import Paths, load_library
 from hwsim.synthesis.synthesize import check_clock
 
-_HEADER = "# Written by hwsim characterise. docs/cost.md says what each figure is.\n"
+_HEADER = "# Written by hwsim characterise. docs/technology.md says what each figure is.\n"
 
 
 def characterise(

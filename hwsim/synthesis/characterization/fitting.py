@@ -9,7 +9,8 @@ from scipy.optimize import nnls
 
 from hwsim.cost.counting import gate_counts, lane_gates
 from hwsim.cost.counting.gate_counts import ArrayUse, Terms
-from hwsim.cost.technologies.characterized import Characterized, Entry, Logic
+from hwsim.cost.technologies.characterized import Characterized, Logic
+from hwsim.cost.technologies.figures import Entry
 from hwsim.cost.technologies.loading import load_technology
 from hwsim.synthesis.asic import scaling_to
 from hwsim.synthesis.characterization.measuring import Measured, Point, Record
@@ -58,14 +59,13 @@ def fit(measured: Measured, target: Target, node_nm: float) -> Characterized:
         return Entry(_short(entry.pj * scaling.energy), f"{entry.source}, scaled to the logic")
 
     return Characterized(
-        name=f"{library.name} ({node_nm:g} nm), LPDDR4",
+        name=f"{library.name} ({node_nm:g} nm)",
         note=f"The logic is fitted to synthesis at {node_nm:g} nm. The float units "
         f"are {scaling}. {CAVEAT}",
         logic=logic,
         sram=target.srams,
         float32_multiply=scaled(published.float32_multiply),
         float32_add=scaled(published.float32_add),
-        dram_bit=published.dram_bit,
     )
 
 

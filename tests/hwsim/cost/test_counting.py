@@ -1,18 +1,15 @@
 """A graph small enough to cost by hand: 32 channels, 64 tokens, and one cross-attention."""
 
 from collections import Counter
-from dataclasses import fields, replace
 
 import numpy as np
 import pytest
 
 from hwsim.cost.counting import roofline
-from hwsim.cost.counting.activity import Activity, CyclesAndTraffic
+from hwsim.cost.counting.activity import CyclesAndTraffic
 from hwsim.cost.counting.operations import count_work
 from hwsim.cost.counting.tensor_sizes import Layout, float32_layout, footprint_of
 from hwsim.cost.counting.workload import schedule
-from hwsim.cost.pricing.energy import price
-from hwsim.cost.technologies.loading import OperationTable, load_technology
 from hwsim.design import Machine, Numerics
 from hwsim.errors import InputError
 from hwsim.ir import graph as g
@@ -61,11 +58,6 @@ def decoder_work(layout, workload=ONE_TOKEN):
     )
 
 
-def decoder_activity(layout):
-    movement = roofline.timing(layout, ONE_TOKEN, SMALL_SRAM).totals[g.DECODE_STEP]
-    return Activity(decoder_work(layout), movement, roofline_cycles=0)
-
-
 @pytest.mark.parametrize(("bits", "matrix_bytes"), [(8, 4096), (6, 3072), (5, 2560), (2, 1024)])
 def test_the_size_is_that_of_the_packed_arrays(bits, matrix_bytes):
     footprint = footprint_of(small_layout(bits), ONE_TOKEN)
@@ -94,12 +86,15 @@ def test_one_token_decoding_by_hand():
     operands = (32 + 96) + 12 + (6 + 96) + 4 * 32
     streamed = constants + 192 - 1024
     assert roofline.timing(layout, ONE_TOKEN, SMALL_SRAM).totals[g.DECODE_STEP] == CyclesAndTraffic(
-        cycles=2240 // 16,
+        cycles=130,
         sram_read_bits=Counter(weight_sram=8 * (constants - streamed), operands=8 * operands),
         sram_write_bits=Counter(
             weight_sram=8 * (constants - streamed), vectors=8 * (32 + 12 + 6 + 32)
         ),
         dram_bytes=constants,
+        array_weights=96 + 96 + 2048,
+        array_results=6 + 32 + 64,
+        busy_cycles=Counter(array=130),
     )
     # 2,071 bytes of constants and 192 of cache, less 1,024 of SRAM, at 16 bytes a cycle.
     steps = layout.graph.entry_points[g.DECODE_STEP].ops, ONE_TOKEN.steps[g.DECODE_STEP]
@@ -113,24 +108,13 @@ def test_the_encoder_is_counted_apart():
         == 3 * 2 * 32 * 32
     )
     encoder = roofline.timing(layout, ONE_TOKEN, SMALL_SRAM).totals[g.ENCODE]
-    # Two matrices with their scales and three rows of the table come in; keys and values go out.
-    assert encoder.dram_bytes == 2 * (1024 + 6) + (96 + 3) + 192 == 2351
-    assert encoder.cycles == 147
+    # Two matrices with their scales and three rows of the table come in.
+    assert encoder.dram_bytes == 2 * (1024 + 6) + (96 + 3) == 2159
+    assert encoder.cycles == 135
 
 
-@pytest.mark.parametrize(
-    ("rows", "columns", "cycles"),
-    [
-        (16, 16, 140),
-        (64, 64, 140),
-        (8, 4, 140),
-        (4, 8, 140),
-        (3, 5, 150),
-        (2, 4, 280),
-        (1, 1, 2240),
-    ],
-)
-def test_one_row_cannot_fill_the_array_even_from_sram(rows, columns, cycles):
+@pytest.mark.parametrize(("rows", "columns", "cycles"), [(16, 16, 9), (3, 5, 150), (1, 1, 2240)])
+def test_only_the_multipliers_bound_a_model_that_is_on_the_chip(rows, columns, cycles):
     machine = Machine(rows=rows, columns=columns, sram_kib=1024)
     one, two = (
         roofline.timing(small_layout(), schedule([Decoded.from_lengths(3, n)], 1), machine).totals[
@@ -142,6 +126,13 @@ def test_one_row_cannot_fill_the_array_even_from_sram(rows, columns, cycles):
     assert two.cycles - one.cycles == cycles
 
 
+def test_the_roofline_has_the_bandwidth_that_the_dram_sustains():
+    layout, machine = small_layout(), Machine(sram_kib=1, dram_channels=1)
+    steps = layout.graph.entry_points[g.DECODE_STEP].ops, ONE_TOKEN.steps[g.DECODE_STEP]
+    # 1,239 bytes, of which one channel's 5.9 GB/s bring 11.8 per cycle.
+    assert roofline.roofline_cycles(layout, *steps, machine) == 106
+
+
 def test_traffic_never_rises_with_sram_and_reaches_each_constant_once():
     layout, workload = small_layout(), schedule([Decoded.from_lengths(40, 9)] * 6, batch=2)
     timings = [roofline.timing(layout, workload, Machine(sram_kib=kib)) for kib in range(1, 17)]
@@ -150,7 +141,7 @@ def test_traffic_never_rises_with_sram_and_reaches_each_constant_once():
         for timing in timings
     ]
     assert traffic == sorted(traffic, reverse=True)
-    assert traffic[0] > 10 * traffic[-1]
+    assert traffic[0] > 5 * traffic[-1]
     assert traffic[-1] == (2 * (1024 + 6) + 2048 + 3) + 2071
 
 
@@ -184,62 +175,22 @@ def test_steps_follow_the_beams_and_lengths_that_were_decoded():
 
 def test_wider_probabilities_are_paid_for_in_the_array():
     narrow, wide = (decoder_work(small_layout(4, bits)).array for bits in (4, 8))
-    assert narrow == Arithmetic(partial_products=2240 * 4 * 4, adder_bits=2240 * 20)
+    assert narrow == Arithmetic(partial_products=2240 * 4 * 4)
     assert wide.partial_products - narrow.partial_products == 3 * 32 * (8 - 4) * 4
 
 
-# The SRAM, and the DMA's queue of 1 KiB, which is an eighth of the smallest size in the table.
-SRAM_READS_PJ = 1202 / 8 * 44.7 + 2071 / 8 * 6.1 / 8**0.5
-SRAM_WRITES_PJ = 914 / 8 * 38.5 + 2071 / 8 * 7.9 / 8**0.5
-
-
-def test_energy_by_hand():
-    energy = price(decoder_activity(small_layout()), load_technology(), Machine())
-    assert energy.mac_pj == pytest.approx(2240 * (0.2 + 0.1 * 20 / 32))
-    assert energy.sram_pj == pytest.approx(SRAM_READS_PJ + SRAM_WRITES_PJ)
-    assert energy.dram_pj == 2071 * 8 * 8.0
+def test_the_arithmetic_outside_the_array_by_hand():
     # Each requantized value is a multiplication by the 16-bit scale and a rounding addition.
     products = 32 * 8 * 16 + 6 * 20 * 16 + 32 * (20 * 12 + 32 * 16) + 64 * 20 * 16
     adders = 32 * 24 + 6 * 36 + 32 * 48 + 64 * (20 + 36 + 32)
     softmax_adders = 6 * (16 + 16 + 16 + 18) + 2 * 12 * 18
-    assert energy.logic_pj == pytest.approx(
-        products / 64 * 0.2 + (adders + softmax_adders) / 32 * 0.1
-    )
-    assert energy.total_pj - energy.onchip_pj == pytest.approx(energy.dram_pj)
+    assert decoder_work(small_layout()).logic == Arithmetic(products, adders + softmax_adders)
 
 
 def test_float32_by_hand():
     layout = float32_layout(small_layout().graph)
     assert footprint_of(layout, ONE_TOKEN).weight_bytes == 4 * 4096
-    energy = price(decoder_activity(layout), load_technology(), Machine())
-    assert energy.mac_pj == pytest.approx(2240 * (3.7 + 0.9))
-
-
-# What each entry prices in one decoder step: a term of the energy, and its share of it in pJ.
-PRICED = {
-    "int8_multiply": ("mac_pj", 2240 * 0.2),
-    "int32_add": ("mac_pj", 2240 * 0.1 * 20 / 32),
-    "float32_multiply": ("mac_pj", 2240 * 3.7),
-    "float32_add": ("mac_pj", 2240 * 0.9),
-    "sram_read_64_bits": ("sram_pj", SRAM_READS_PJ),
-    "sram_write_64_bits": ("sram_pj", SRAM_WRITES_PJ),
-    "dram_bit": ("dram_pj", 2071 * 8 * 8.0),
-}
-
-
-@pytest.mark.parametrize("entry", [entry.name for entry in fields(OperationTable)[1:]])
-def test_doubling_one_entry_doubles_its_term_alone(entry):
-    technology, (term, share) = load_technology(), PRICED[entry]
-    old = getattr(technology, entry)
-    doubled = replace(technology, **{entry: replace(old, pj=np.multiply(old.pj, 2).tolist())})
-    layout = float32_layout(small_layout().graph) if "float" in entry else small_layout()
-    before, after = (
-        vars(price(decoder_activity(layout), t, Machine())) for t in (technology, doubled)
-    )
-    assert after.pop(term) - before.pop(term) == pytest.approx(share)
-    if term == "mac_pj":  # the other logic is made of the same multipliers and adders
-        assert after.pop("logic_pj") > before.pop("logic_pj")
-    assert after == before
+    assert decoder_work(layout).array == Arithmetic(float_multiplies=2240, float_adds=2240)
 
 
 def test_a_prompt_is_one_causal_run_and_each_further_token_a_step():

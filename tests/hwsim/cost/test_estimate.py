@@ -15,7 +15,7 @@ def t5_small_config(tmp_path_factory):
 
 
 def tiny_estimate(**settings):
-    design = Design().with_settings(settings)
+    design = Design().with_settings({"clock_mhz": 200, **settings})
     return hwsim.estimate_config(tiny_folder("t5"), design, source_tokens=5, output_tokens=1)
 
 

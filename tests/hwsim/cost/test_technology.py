@@ -4,9 +4,11 @@ import tomli_w
 from hwsim.cost.counting.gate_counts import UNMEASURED_UNITS
 from hwsim.cost.technologies.loading import DEFAULT_FILE, SHIPPED, load_technology
 from hwsim.errors import InputError
+from tests.released.frozen import RELEASED
 
 TEXT = DEFAULT_FILE.read_text(encoding="utf-8")
-ENTRIES = [key for key in load_technology().to_dict() if key != "format"]
+RELEASED_TEXT = (RELEASED / "technology-1.toml").read_text(encoding="utf-8")
+ENTRIES = ["name", "int8_multiply", "int32_add", "float32_multiply", "float32_add"]
 
 
 def load(tmp_path, content):
@@ -18,19 +20,18 @@ def load(tmp_path, content):
 def test_the_default_holds_the_published_figures():
     technology = load_technology()
     assert (technology.int8_multiply.pj, technology.float32_multiply.pj) == (0.2, 3.7)
-    assert technology.sram_read_64_bits.pj_at(32) == pytest.approx(17.0)
     assert "Horowitz" in technology.int32_add.source
 
 
-def test_sram_sizes_between_and_beyond_those_listed():
-    reads = load_technology().sram_read_64_bits
+def test_sram_sizes_between_and_beyond_those_listed(tmp_path):
+    reads = load(tmp_path, RELEASED_TEXT).sram.read_64_bits
     assert reads.pj_at(16) == pytest.approx((6.1 * 17.0) ** 0.5)
     assert reads.pj_at(4096) == pytest.approx(2 * 93.5)
     assert reads.pj_at(2) == pytest.approx(6.1 / 2)
 
 
 def test_a_file_saved_on_windows_reads_the_same(tmp_path):
-    assert load(tmp_path, "\ufeff" + TEXT.replace("\n", "\r\n")) == load_technology()
+    assert load(tmp_path, "\ufeff" + TEXT.replace("\n", "\r\n")) == load(tmp_path, TEXT)
 
 
 def test_the_record_in_the_results_is_a_valid_file(tmp_path):
@@ -63,7 +64,7 @@ def test_a_missing_entry_is_an_error(entry, tmp_path):
 )
 def test_a_fault_is_named(old, new, message, tmp_path):
     with pytest.raises(InputError, match=message):
-        load(tmp_path, TEXT.replace(old, new))
+        load(tmp_path, RELEASED_TEXT.replace(old, new))
 
 
 def test_utf_16_is_refused_with_the_cure(tmp_path):

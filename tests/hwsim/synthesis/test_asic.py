@@ -143,7 +143,6 @@ def test_a_unit_is_sped_up_for_a_clock_and_a_miss_is_reported(cells):
         ({"liberty": "a.lib", "clock_ns": float("nan")}, "positive number of ns"),
         ({"liberty": "a.lib", "vcd": True}, "add --out"),
         ({"liberty": "a.lib", "route": False}, "--no-route has no effect"),
-        ({"liberty": "a.lib", "technology": "45nm"}, "no table of SRAMs"),
         ({"fpga": "ecp5", "dont_use": ["X"]}, "--dont-use has no effect"),
         ({"fpga": "virtex"}, "no FPGA family"),
     ],
