@@ -69,7 +69,8 @@ def _add_library_options(parser: options.Options, required: bool) -> options.Opt
     group = parser.group("cell library")
     group.path(
         "--liberty FILE",
-        "the standard cells' Liberty (.lib) files, plain or gzipped; there is no default library",
+        "the Liberty (.lib) files of the standard cells and of any SRAM macros, plain or "
+        "gzipped; there is no default library",
         nargs="+",
         action="extend",
         required=required,

@@ -25,7 +25,11 @@ _LENT = {
 
 def characterized(content: dict[str, Any]) -> Characterized:
     """The technology in a file of format 2."""
-    return validated(Characterized, content, missing=NO_DEFAULT)
+    sram = content.get("sram")
+    if not isinstance(sram, dict) or "banking" in sram:
+        return validated(Characterized, content, missing=NO_DEFAULT)
+    content = content | {"sram": sram | {"banking": cacti_table().banking}}
+    return _with_nearest_banking(validated(Characterized, content, missing=NO_DEFAULT))
 
 
 def default_table() -> OperationTable:
@@ -56,6 +60,20 @@ def operation_table(content: dict[str, Any]) -> OperationTable:
         write_64_bits=table.sram_write_64_bits or table.sram.write_64_bits,
     )
     return replace(table, sram=sram)
+
+
+def _with_nearest_banking(technology: Characterized) -> Characterized:
+    lenders = {"45nm": (45.0, cacti_table())}
+    for name in SHIPPED.keys() - lenders:
+        library = characterized(_shipped(name))
+        lenders[name] = library.logic.node_nm, library.sram
+    name = min(lenders, key=lambda each: abs(math.log(lenders[each][0] / technology.logic.node_nm)))
+    note = (
+        f"The technology file lacks the wires between banks of SRAM. They come from {name}, the "
+        "shipped technology of the nearest node: add [sram.banking] to give your own."
+    )
+    sram = replace(technology.sram, banking=lenders[name][1].banking)
+    return replace(technology, sram=sram, borrowed=[*technology.borrowed, note])
 
 
 def _nearest(table: OperationTable, default: OperationTable) -> tuple[str, OperationTable]:

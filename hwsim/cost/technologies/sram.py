@@ -54,10 +54,10 @@ class Scaling(NamedTuple):
 class Banking:
     """What joins macros into a memory: one repeated wire, and one two-way multiplexer."""
 
-    wire_pj_per_mm: Amount = 0.445
-    wire_ns_per_mm: Amount = 0.179
-    mux_ns: Amount = 0.04
-    mux_um2: Amount = 1.9
+    wire_pj_per_mm: Amount
+    wire_ns_per_mm: Amount
+    mux_ns: Amount
+    mux_um2: Amount
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class SramTable:
     leakage_mw: Grid
     area_um2: Grid
     access_ns: Grid
-    banking: Banking = Banking()
+    banking: Banking
     # If stated, these are the energies of whole memories, and replace the table's.
     read_64_bits: SramEntry | None = None
     write_64_bits: SramEntry | None = None

@@ -1,12 +1,15 @@
 """Banks of macros against calculations by hand, and the tables against published macros."""
 
 import math
+import tomllib
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 from statistics import geometric_mean, median
 
 import numpy as np
 import pytest
+import tomli_w
 
 from hwsim.circuit.sizing import accelerator_config
 from hwsim.cost.counting.activity import CyclesAndTraffic
@@ -125,6 +128,19 @@ def test_a_shipped_table_is_the_fit_to_the_published_macros(name):
     assert (shipped.source, shipped.banking) == (TABLES[name].source, TABLES[name].banking)
     for figure in Macro._fields:
         assert np.allclose(getattr(shipped, figure), getattr(TABLES[name], figure), 2e-3, 0)
+
+
+@pytest.mark.parametrize(("node_nm", "lender"), [(5, "asap7"), (40, "45nm"), (180, "sky130")])
+def test_a_released_table_keeps_its_figures_and_borrows_its_wires(node_nm, lender, tmp_path):
+    released = Path(__file__).parents[2] / "released" / "technology-2.toml"
+    content = tomllib.loads(released.read_text(encoding="utf-8"))
+    content["logic"]["node_nm"] = node_nm
+    (path := tmp_path / "old.toml").write_text(tomli_w.dumps(content), encoding="utf-8")
+    technology, stated = load_technology(path), content["sram"]
+    largest = technology.sram.memory(stated["words"][-1], stated["port_bits"][-1])
+    assert largest == pytest.approx([stated[name][-1][-1] for name in Macro._fields])
+    assert technology.sram.banking == TABLES[lender].banking
+    assert any(f"banks of SRAM. They come from {lender}" in note for note in technology.borrowed)
 
 
 def test_sky130_has_the_area_of_openrams_2_kib_macro():
