@@ -92,6 +92,19 @@ def test_utilization_is_useful_macs_over_multipliers_and_cycles():
         assert 0 < half["mac_utilisation"] == half["macs"] / (32 * half["cycles"]) < 1
 
 
+def test_a_language_model_has_a_power_for_each_phase_and_a_mean():
+    cost = hwsim.estimate_config(tiny_folder("gpt2"), source_tokens=9, output_tokens=3)
+    found, float32 = cost.figures(), cost.float32.figures()
+    seconds = found.cycles / (found.clock_mhz * 1e6)
+    assert found.power_w == pytest.approx(found.energy_pj / 1e12 / seconds)
+    assert found.dram_gb_per_second == pytest.approx(found.dram_bytes / 1e9 / seconds)
+    lower, higher = sorted(phase.power_w for phase in found.phases.values())
+    assert lower < found.power_w < higher
+    pace = found.roofline_tokens_per_second / found.tokens_per_second
+    assert pace == pytest.approx(found.decoder.cycles / found.decoder.roofline_cycles)
+    assert float32.decoder.cycles == float32.decoder.roofline_cycles
+
+
 def test_exposed_cycles_add_up_and_busy_ones_overlap():
     found = tiny_estimate().record()
     for name, parts in found.breakdown.items():

@@ -1,8 +1,12 @@
+import tomllib
+
 import pytest
 import tomli_w
 
+from hwsim.circuit.sizing import accelerator_config
 from hwsim.cost.counting.gate_counts import UNMEASURED_UNITS
 from hwsim.cost.technologies.loading import DEFAULT_FILE, SHIPPED, load_technology
+from hwsim.design import Design
 from hwsim.errors import InputError
 from tests.released.frozen import RELEASED
 
@@ -36,6 +40,29 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
 
 def test_the_record_in_the_results_is_a_valid_file(tmp_path):
     assert load(tmp_path, tomli_w.dumps(load_technology().to_dict())) == load_technology()
+
+
+@pytest.mark.parametrize(("scale", "lender"), [(0.1, "asap7"), (0.5, "45nm"), (6, "sky130")])
+def test_a_released_file_borrows_from_the_technology_of_its_own_energies(scale, lender, tmp_path):
+    content = tomllib.loads(RELEASED_TEXT)
+    for entry in ("int8_multiply", "int32_add"):
+        content[entry]["pj"] *= scale
+    mine, theirs = load(tmp_path, tomli_w.dumps(content)), load_technology(lender)
+    config = accelerator_config(Design())
+    assert mine.int8_multiply.pj == 0.2 * scale
+    assert mine.sram.memory(4096, 64).read_pj == pytest.approx(17.0)
+    assert mine.sram.area_um2 == theirs.sram.area_um2
+    assert mine.logic.leakage_mw_per_mm2 == theirs.logic.leakage_mw_per_mm2
+    assert mine.path_ns(config) == pytest.approx(theirs.path_ns(config), rel=0.01)
+    assert mine.idle_pj(config) == pytest.approx(theirs.idle_pj(config), rel=0.15)
+    [note] = mine.borrowed
+    assert f"come from {lender}" in note
+    assert load(tmp_path, tomli_w.dumps(mine.to_dict())) == mine
+
+
+def test_a_table_that_is_given_must_be_whole(tmp_path):
+    with pytest.raises(InputError, match=r"logic\.gate_um2 is missing"):
+        load(tmp_path, TEXT.replace("gate_um2 = 0.798", ""))
 
 
 @pytest.mark.parametrize("entry", ENTRIES)
