@@ -11,6 +11,7 @@ from hwsim.models.loading import Model
 from hwsim.models.network import Network
 from hwsim.quantization.calibration.alignment import align_steps
 from hwsim.quantization.calibration.ranges import choose_encodings
+from hwsim.quantization.calibration.sinks import weigh_sinks
 from hwsim.quantization.calibration.statistics import Statistics, observe
 from hwsim.quantization.plan import Plan
 from hwsim.quantization.transforms.heads import balance_heads
@@ -50,7 +51,10 @@ def prepare(
         network = add_rotations(network, statistics, numerics)
         statistics = observed(network, "rotated", rotations)
     network = add_ranges(network, numerics)
-    return network, statistics | {r.name: statistics[r.inputs[0]] for r in run_time_ranges(network)}
+    statistics |= {r.name: statistics[r.inputs[0]] for r in run_time_ranges(network)}
+    if tuned and model.architecture.family == "bart":
+        statistics = weigh_sinks(network, statistics)
+    return network, statistics
 
 
 @torch.no_grad()

@@ -21,10 +21,11 @@ def activation_histogram(
     sample = (summary.sample[:, part].float() - offset[part]) / shape[part]
     ends = (extremes[:, part] - offset[part]) / shape[part]
     values = torch.cat([sample, *(ends * stretch for stretch, _ in _UNSEEN)])
+    unseen = torch.tensor([share for _, share in _UNSEEN]).repeat_interleave(2)
     rows_each = torch.cat(
         [
             summary.row_costs * summary.rows / len(sample),
-            torch.tensor([share for _, share in _UNSEEN]).repeat_interleave(2),
+            summary.extreme_cost * unseen,
         ]
     )
     return histogram(values, rows_each[:, None] * (shape.square() * summary.channel_costs)[part])

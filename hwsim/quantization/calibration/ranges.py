@@ -118,7 +118,7 @@ def _channels(
         # ReLU's zeros must stay exact, and a context has no bias; its values are centred instead.
         if signed and not isinstance(made_by, n.Context) and not summary.has_zero_row():
             if isinstance(node, RunTimeRange):
-                offset = summary.mean
+                offset = summary.centre if len(summary.centre) else summary.mean
             else:
                 offset = (summary.lowest + summary.highest) / 2
         shape = equalization(network, node.name, summary, offset, numerics)

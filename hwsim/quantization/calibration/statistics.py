@@ -32,6 +32,7 @@ _PROBED_TOKENS = 512
 _PROBED_TOKENS_PER_BATCH = 128
 _ZERO_ROW_SHARE = 1e-3
 _PRUNED_VARIANCE_SHARE = 1e-6
+_LEAST_COST = 0.1
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,14 @@ class Summary:
     sample: Tensor = field(default_factory=lambda: torch.empty(0))
     row_costs: Tensor = field(default_factory=lambda: torch.empty(0))
     channel_costs: Tensor = field(default_factory=lambda: torch.empty(0))
+    # The cost of the rows that hold the extremes.
+    extreme_cost: Tensor = field(default_factory=lambda: torch.ones(()))
+    # What a run-time range is centred on, if not on the mean.
+    centre: Tensor = field(default_factory=lambda: torch.empty(0))
+
+    def measured_row_costs(self) -> Tensor:
+        """The rows' costs as the gradients gave them, so that some may be next to nothing."""
+        return ((self.row_costs - _LEAST_COST) / (1 - _LEAST_COST)).clamp(min=0)
 
     def peak(self, centre: Tensor | float = 0.0) -> Tensor:
         """Each channel's greatest distance from `centre`."""
@@ -143,7 +152,7 @@ def _with_samples(
 
 def _relative(costs: Tensor) -> Tensor:
     """Gradients from so little text are noisy, so nothing is taken to be free."""
-    return torch.lerp(costs / costs.mean().clamp(min=1e-30), torch.ones(1), 0.1)
+    return torch.lerp(costs / costs.mean().clamp(min=1e-30), torch.ones(1), _LEAST_COST)
 
 
 @torch.no_grad()
