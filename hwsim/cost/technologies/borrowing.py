@@ -2,7 +2,9 @@
 
 import math
 import tomllib
+from collections.abc import Callable
 from dataclasses import asdict, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -39,20 +41,22 @@ def default_table() -> OperationTable:
 def operation_table(content: dict[str, Any]) -> OperationTable:
     """The technology in a file of format 1.
 
-    Such a file names no node, so the shipped technology whose MAC costs most nearly the same lends
-    it the tables that it lacks.
+    The nearest shipped technology lends it the tables that it lacks. A file without `logic` names
+    no node, so its energies say which one that is.
     """
     default = default_table()
     lent = {key: getattr(default, key) for key in _LENT if key not in content}
     table = validated(OperationTable, lent | content, missing=NO_DEFAULT)
     if lent:
-        name, lender = _nearest(table, default)
-        what = ", and ".join(_LENT[key] for key in lent)
+        name = _nearest_in_energy(table) if "logic" in lent else _nearest_node(table.logic.node_nm)
+        lender = _shipped_technologies()[name]
+        cells = _cells(lender, default.logic) if isinstance(lender, Characterized) else lender.logic
+        tables: dict[str, Any] = {key: cells if key == "logic" else lender.sram for key in lent}
         note = (
-            f"The technology file lacks {what}. They come from {name}, the shipped technology "
-            f"that is nearest in energy: add [{'] and ['.join(lent)}] to give your own."
+            f"The technology file lacks {', and '.join(_LENT[key] for key in lent)}. Those figures "
+            f"come from {name}, the nearest shipped technology: add [{'] and ['.join(lent)}] to "
+            "give your own."
         )
-        tables = {key: getattr(lender, key) for key in lent}
         table = replace(table, **tables, borrowed=[*table.borrowed, note])
     sram = replace(
         table.sram,
@@ -63,32 +67,37 @@ def operation_table(content: dict[str, Any]) -> OperationTable:
 
 
 def _with_nearest_banking(technology: Characterized) -> Characterized:
-    lenders = {"45nm": (45.0, cacti_table())}
-    for name in SHIPPED.keys() - lenders:
-        library = characterized(_shipped(name))
-        lenders[name] = library.logic.node_nm, library.sram
-    name = min(lenders, key=lambda each: abs(math.log(lenders[each][0] / technology.logic.node_nm)))
+    name = _nearest_node(technology.logic.node_nm)
     note = (
         f"The technology file lacks the wires between banks of SRAM. They come from {name}, the "
         "shipped technology of the nearest node: add [sram.banking] to give your own."
     )
-    sram = replace(technology.sram, banking=lenders[name][1].banking)
+    sram = replace(technology.sram, banking=_shipped_technologies()[name].sram.banking)
     return replace(technology, sram=sram, borrowed=[*technology.borrowed, note])
 
 
-def _nearest(table: OperationTable, default: OperationTable) -> tuple[str, OperationTable]:
-    def mac_pj(each: OperationTable) -> float:
-        return each.int8_multiply.pj + each.int32_add.pj
+def _nearest_node(node_nm: float) -> str:
+    return _nearest(node_nm, lambda shipped: shipped.logic.node_nm)
 
-    libraries = {name: characterized(_shipped(name)) for name in SHIPPED if name != "45nm"}
+
+def _nearest_in_energy(table: OperationTable) -> str:
+    default = default_table()
+    mac_pj, default_pj = (each.int8_multiply.pj + each.int32_add.pj for each in (table, default))
     # A library's float units are the default ones, scaled to it.
-    scales = {n: t.float32_add.pj / default.float32_add.pj for n, t in libraries.items()}
-    scales["45nm"] = 1
-    wanted = mac_pj(table) / mac_pj(default)
-    name = min(scales, key=lambda each: abs(math.log(scales[each] / wanted)))
-    if library := libraries.get(name):
-        return name, replace(default, logic=_cells(library, default.logic), sram=library.sram)
-    return name, default
+    return _nearest(
+        mac_pj / default_pj, lambda shipped: shipped.float32_add.pj / default.float32_add.pj
+    )
+
+
+def _nearest(wanted: float, figure: Callable[[OperationTable | Characterized], float]) -> str:
+    shipped = _shipped_technologies()
+    return min(shipped, key=lambda name: abs(math.log(figure(shipped[name]) / wanted)))
+
+
+@cache
+def _shipped_technologies() -> dict[str, OperationTable | Characterized]:
+    libraries = {name: characterized(_shipped(name)) for name in SHIPPED if name != "45nm"}
+    return {"45nm": default_table(), **libraries}
 
 
 def _cells(library: Characterized, default: Cells) -> Cells:

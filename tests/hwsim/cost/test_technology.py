@@ -60,6 +60,12 @@ def test_a_released_file_borrows_from_the_technology_of_its_own_energies(scale, 
     assert load(tmp_path, tomli_w.dumps(mine.to_dict())) == mine
 
 
+def test_a_file_that_names_its_node_borrows_the_srams_of_that_node(tmp_path):
+    mine = load(tmp_path, TEXT.replace("node_nm = 45", "node_nm = 12"))
+    assert mine.sram == load_technology("asap7").sram
+    assert mine.logic.gate_um2 == 0.798
+
+
 def test_a_table_that_is_given_must_be_whole(tmp_path):
     with pytest.raises(InputError, match=r"logic\.gate_um2 is missing"):
         load(tmp_path, TEXT.replace("gate_um2 = 0.798", ""))
