@@ -1,11 +1,12 @@
 """Finds what limits a machine, by counting a typical batch again with one setting changed."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from hwsim.cost.counting.activity import Activity
 from hwsim.cost.counting.workload import Workload, schedule
-from hwsim.design import Design
+from hwsim.design import Design, Machine
 from hwsim.errors import InputError
 from hwsim.results.costs import Bottleneck
 
@@ -23,6 +24,7 @@ _ROW_UNITS: tuple[str, ...] = (
 _ROW_UNITS += ("hadamard", "rotary", "block_range")
 _SUBJECTS = {
     "bus": "The DRAM bus limits",
+    "dram": "The DRAM's bandwidth limits",
     "multipliers": "The array of multipliers limits",
     "lanes": "The number of lanes limits",
     "sram": "The size of the SRAM limits",
@@ -57,7 +59,7 @@ def find_bottleneck(
                     schedule(sample.sentences * 2, int(change.value), sample.task),
                 )
             else:
-                changed, work = design.with_settings({change.setting: change.value}), sample
+                changed, work = design.with_settings(_settings(change)), sample
             return change._replace(saving=1 - cycles_of(changed, work) / work.tokens / before)
         except InputError:  # There is no such machine, or the model does not fit it.
             return change._replace(saving=0)
@@ -72,38 +74,56 @@ def find_bottleneck(
     if best.saving < _TELLING_SAVING:
         # The limit may be a setting that can grow no further. A batch shares most limits out.
         best = max(best, counted(larger_batch), key=_saving)
-    return _described(best)
+    return _described(best, design.machine)
 
 
 def _shares(design: Design, total: Activity, exposed_cycles: Mapping[str, int]) -> dict[str, float]:
     """Roughly the share of the cycles that each limit accounts for. They overlap."""
     machine, movement = design.machine, total.movement
-    bus = movement.dram_bytes * 8 / machine.bus_bits / movement.cycles
+    memory = movement.dram_bytes / machine.dram_bytes_per_cycle / movement.cycles
     multipliers = total.work.macs / (machine.rows * machine.columns) / movement.cycles
     row_cycles = sum(exposed_cycles.get(unit, 0) for unit in _ROW_UNITS)
     lanes = (row_cycles + movement.array_results / machine.accelerator_lanes) / movement.cycles
-    fixed = 1 - max(bus, multipliers) - lanes
-    return {"bus": bus, "multipliers": multipliers, "lanes": lanes, "fixed": fixed}
+    fixed = 1 - max(memory, multipliers) - lanes
+    shares = {"multipliers": multipliers, "lanes": lanes, "fixed": fixed}
+    return {_memory_limit(machine): memory, **shares}
+
+
+def _memory_limit(machine: Machine) -> str:
+    """Channels that nearly feed the bus leave little to gain without a wider one."""
+    fed = machine.dram_bytes_per_cycle / (machine.bus_bits / 8)
+    return "dram" if fed < 1 - _TELLING_SAVING else "bus"
 
 
 def _changes(design: Design, shares: Mapping[str, float]) -> list[_Change]:
     m = design.machine
     array = f"{2 * m.rows}x{m.columns}" if m.rows <= m.columns else f"{m.rows}x{2 * m.columns}"
+    if (limit := _memory_limit(m)) == "dram":
+        setting, value = "dram_channels", min(2 * m.channels, m.full_rate_channels)
+    else:
+        setting, value = "bus_bits", 2 * m.bus_bits
     return [
-        _Change("bus", "bus_bits", 2 * m.bus_bits, shares["bus"] / 2),
+        _Change(limit, setting, value, shares[limit] / 2),
         _Change("multipliers", "array", array, shares["multipliers"] / 2),
         _Change("lanes", "lanes", 2 * m.accelerator_lanes, shares["lanes"] / 2),
         # It may hold the weights, or let more rows share them, and so save nearly all the traffic.
-        _Change("sram", "sram_kib", 2 * m.sram_kib, shares["bus"]),
+        _Change("sram", "sram_kib", 2 * m.sram_kib, shares[limit]),
         _Change("fixed", "dram_latency_cycles", m.dram_latency_cycles // 2, shares["fixed"] / 2),
     ]
+
+
+def _settings(change: _Change) -> dict[str, int | str | None]:
+    """A wider bus brings the channels that feed it."""
+    if change.setting == "bus_bits":
+        return {"bus_bits": change.value, "dram_channels": None}
+    return {change.setting: change.value}
 
 
 def _saving(change: _Change) -> float:
     return change.saving
 
 
-def _described(change: _Change) -> Bottleneck:
+def _described(change: _Change, machine: Machine) -> Bottleneck:
     limit, setting, value, saving = change
     opening = f"{_SUBJECTS[limit]} this machine"
     if saving < _SMALL_SAVING:
@@ -112,4 +132,8 @@ def _described(change: _Change) -> Bottleneck:
     speedup = 1 / (1 - saving)
     cure = f"a batch of {value}" if setting == "batch" else f"{setting}={value}"
     sentence = f"{opening}, and {cure} would make it about {speedup:.2f} times as fast."
+    if setting == "bus_bits":
+        channels = replace(machine, bus_bits=int(value)).full_rate_channels
+        if channels > machine.channels:
+            sentence += f" That bus needs {channels} DRAM channels, not {machine.channels}."
     return Bottleneck(limit=limit, setting=setting, value=value, speedup=speedup, sentence=sentence)

@@ -33,6 +33,7 @@ def cost(tmp_path_factory):
     ("limit", "setting", "machine", "work"),
     [
         ("bus", "bus_bits", "bus_bits=64", (8, 16, 1)),
+        ("dram", "dram_channels", "dram=ddr3l dram_channels=1", (8, 16, 1)),
         ("multipliers", "array", "array=4x4", (16, 8, 8)),
         ("lanes", "lanes", "array=64x64 lanes=1 sram_kib=1024 bus_bits=512", (128, 1, 1)),
         ("sram", "sram_kib", "sram_kib=20", (16, 8, 16)),
@@ -47,6 +48,14 @@ def test_the_limit_is_named_and_its_setting_helps(cost, limit, setting, machine,
     after = cost(f"{machine} {setting}={found.value}", *work)
     assert before.cycles / after.cycles == pytest.approx(found.speedup)
     assert found.speedup > 1.3
+
+
+def test_a_wider_bus_brings_its_channels(cost):
+    before = cost("bus_bits=64 dram_channels=1", 8, 16, 1)
+    found, after = before.bottleneck, cost("bus_bits=128 dram_channels=2", 8, 16, 1)
+    assert (found.setting, found.value) == ("bus_bits", 128)
+    assert found.sentence.endswith("That bus needs 2 DRAM channels, not 1.")
+    assert before.cycles / after.cycles == pytest.approx(found.speedup)
 
 
 def test_a_bus_that_cannot_grow_is_shared_by_a_larger_batch(cost):
