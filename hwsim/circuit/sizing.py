@@ -18,6 +18,7 @@ from hwsim.ir.formats import (
 )
 from hwsim_rtl import ArrayConfig, BlockConfig, RequantizerConfig, units
 from hwsim_rtl.accelerator.config import BANKS, AcceleratorConfig
+from hwsim_rtl.accelerator.throttle import Throttle
 from hwsim_rtl.arithmetic import ceil_div
 from hwsim_rtl.units.token_range import STEP_BITS
 
@@ -180,6 +181,13 @@ def accelerator_config(design: Design, graph: g.Graph | None = None) -> Accelera
     if any(isinstance(op, g.Rotary) for op in ops):
         config = with_rotary(config)
     return with_sram(config, design, design.machine.sram_kib, graph)
+
+
+def throttle_of(machine: Machine, beam: int) -> Throttle | None:
+    """The limit of its main memory, which is no part of the hardware. None if the bus is fed."""
+    if not machine.dram_throttles:
+        return None
+    return Throttle(int(machine.dram_bytes_per_cycle * 10**6), needs_logits=beam > 1)
 
 
 def _optional_stages(

@@ -20,6 +20,7 @@ from hwsim.ir import graph as g
 from hwsim.ir.generation import MAX_STEPS
 from hwsim_rtl import isa
 from hwsim_rtl.accelerator import AcceleratorConfig, axi
+from hwsim_rtl.accelerator.throttle import Throttle
 from hwsim_rtl.units.argmax import TOKEN_BITS
 
 _SRAM_KIB = range(1, (1 << 20) + 1)
@@ -37,6 +38,8 @@ class Executable:
     block_rows: dict[str, int]
     programs: dict[str, Program]
     memory: MemoryMap
+    # It changes the time that the programs take, and nothing in them.
+    throttle: Throttle | None
 
     def address_of(self, host_region: str) -> int:
         """Where the host finds `entries`, `argmax_out` or `logits`."""
@@ -147,8 +150,9 @@ def compile_graph(
         name: each.block_rows(config, needs[name]) for name, each in writer.passes.items()
     }
     programs = writer.write(block_rows)
+    throttle = sizing.throttle_of(design.machine, beam)
     return Executable(
-        config, capacity, graph.channels[g.LOGITS], block_rows, programs, writer.memory
+        config, capacity, graph.channels[g.LOGITS], block_rows, programs, writer.memory, throttle
     )
 
 

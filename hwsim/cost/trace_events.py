@@ -108,7 +108,7 @@ def _slices(
 ) -> Iterator[dict[str, Any]]:
     config, program = executable.config, executable.programs[run.program]
     steps = executable.follow(run.program, run.arguments, run.entries)
-    for span in spans(config, steps, keep_logits):
+    for span in spans(config, steps, keep_logits, executable.throttle):
         if span.engine != "sequencer":
             number = (span.address - program.address) // config.instruction_bytes
             name = f"{span.name} {program.instructions[number].label}"

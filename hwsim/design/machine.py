@@ -81,7 +81,8 @@ class Machine:
     @property
     def full_rate_channels(self) -> int:
         """The fewest channels that keep the bus fed."""
-        return math.ceil(self.bus_bits / 8 / self._channel_bytes_per_cycle)
+        # An exact match must not get one more for a floating-point error.
+        return math.ceil(round(self.bus_bits / 8 / self._channel_bytes_per_cycle, 9)) or 1
 
     @property
     def channels(self) -> int:

@@ -209,14 +209,15 @@ def test_random_programs_do_not_race_and_take_the_predicted_cycles(design):
         assert run_on(device, program, Engine(0)) != run_on(device, program)
 
 
-def test_translate_and_estimate_agree_on_the_command_line(tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize("dram", [{}, {"dram": "ddr3l", "dram_channels": 1}], ids=["fed", "slow"])
+def test_translate_and_estimate_agree_on_the_command_line(dram, tmp_path, monkeypatch, capsys):
     tiny_checkpoint("marian").save(tmp_path / "tiny.safetensors")
 
     def ask(command, *more):
         monkeypatch.setattr(
             "sys.stdin", io.TextIOWrapper(io.BytesIO(f"{SENTENCES[1]}\n\n".encode()))
         )
-        settings = [f"--set={key}={value}" for key, value in SETTINGS.items()]
+        settings = [f"--set={key}={value}" for key, value in (SETTINGS | dram).items()]
         assert main([command, str(tmp_path / "tiny.safetensors"), "--json", *settings, *more]) == 0
         return json.loads(capsys.readouterr().out)
 

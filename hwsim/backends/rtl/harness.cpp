@@ -5,6 +5,9 @@
 //   r OFFSET 0        reads a register
 //   t LIMIT 0         runs until the interrupt, or for LIMIT cycles, and gives the cycles
 //   s PERCENT SEED    from now on, stalls each channel of both buses this often, at random
+//   d RATE 0          from now on, throttles the memory to so many bytes per million cycles
+//   u ADDRESS BYTES   from now on, writes to these bytes of the file take none of that rate
+//   p RATE 0          from now on, paces the memory's words at such a rate instead
 //   b ADDRESS 0       from now on, the file begins at this bus address
 //   x CYCLES 0        resets the accelerator and the memory, after so many cycles
 // If the accelerator breaks a rule of AXI, the answer is that rule, and the harness ends.
@@ -20,8 +23,10 @@
 #include <deque>
 #include <optional>
 #include <random>
+#include <utility>
 
 #include "Vaccelerator.h"
+#include "throttle.h"
 
 namespace {
 
@@ -79,14 +84,37 @@ struct Harness {
     unsigned stall_percent = 0;
     std::mt19937 random{};
     bool stalled[5] = {};
+    Throttle throttle{};
+    Pace pace{};
+    Users users{};
+    unsigned were_working = 0;
+    uint64_t unmetered_address = 0, unmetered_bytes = 0;
+    // Only in the copy that looks ahead, which counts bytes and must leave the file alone.
+    std::optional<Transfer> ahead{};
 
     // A stall lasts for some cycles, so that queues fill up.
     void choose_stalls() {
         for (bool& channel : stalled)
             if (random() % 8 == 0) channel = random() % 100 < stall_percent;
+    }
+
+    void open_channels() {
         top->m_axi_arready = !stalled[0];
         top->m_axi_awready = !stalled[1];
-        top->m_axi_wready = !stalled[2];
+        top->m_axi_wready = !stalled[2] && pace.allows();
+    }
+
+    // Gives an instruction that starts in this cycle its turn.
+    void watch_users() {
+        const unsigned started = users.working() & ~were_working;
+        were_working = users.working();
+        if (!started) return;
+        const Transfer transfer = look_ahead([&] {
+            for (ahead = Transfer{}; (users.working() & started) == started;) tick();
+            return Transfer{started == STORE ? 0 : ahead->read_bytes,
+                            started & STORE ? ahead->written_bytes : 0, cycle};
+        });
+        throttle.take_turn(transfer, cycle, latency);
     }
 
     Burst burst_of(const Request& r) {
@@ -107,12 +135,22 @@ struct Harness {
         Beat beat{{}, {}, t.m_axi_wlast};
         std::memcpy(beat.data, &t.m_axi_wdata, sizeof beat.data);
         std::memcpy(beat.strobes, &t.m_axi_wstrb, sizeof beat.strobes);
-        if (read_offer.moves(t.m_axi_arvalid, t.m_axi_arready, read))
+        if (read_offer.moves(t.m_axi_arvalid, t.m_axi_arready, read)) {
             reads.push_back(burst_of(read));
+            reads.back().due += std::exchange(throttle.read_delay, 0);
+        }
         if (write_offer.moves(t.m_axi_awvalid, t.m_axi_awready, write))
             writes.push_back(burst_of(write));
         if (beat_offer.moves(t.m_axi_wvalid, t.m_axi_wready, beat)) beats.push_back(beat);
         for (; !writes.empty() && !beats.empty(); beats.pop_front()) write_beat();
+    }
+
+    void write_byte(uint64_t address, uint8_t value) {
+        pace.spend(1);
+        if (!ahead)
+            memory[address] = value;
+        else if (address - unmetered_address >= unmetered_bytes)
+            ++ahead->written_bytes;
     }
 
     void write_beat() {
@@ -121,7 +159,7 @@ struct Harness {
         require(beat.last == (burst.words == 1), "wlast must mark a burst's last word");
         if (burst.address + WORD_BYTES > size) write_code = DECODE_ERROR;
         for (unsigned n = 0; write_code == OKAY && n < WORD_BYTES; ++n)
-            if (beat.strobes[n / 8] >> n % 8 & 1) memory[burst.address + n] = beat.data[n];
+            if (beat.strobes[n / 8] >> n % 8 & 1) write_byte(burst.address + n, beat.data[n]);
         burst.address += WORD_BYTES;
         if (--burst.words > 0) return;
         responses.push_back({cycle + latency, write_code});
@@ -133,8 +171,11 @@ struct Harness {
     void give_answers() {
         require(top->m_axi_rready && top->m_axi_bready, "answers must always be taken");
         top->m_axi_rresp = top->m_axi_bresp = cycle % 4;
-        top->m_axi_rvalid = !stalled[3] && !reads.empty() && reads.front().due <= cycle;
+        top->m_axi_rvalid =
+            !stalled[3] && pace.allows() && !reads.empty() && reads.front().due <= cycle;
         if (top->m_axi_rvalid) {
+            pace.spend(WORD_BYTES);
+            if (ahead) ahead->read_bytes += WORD_BYTES;
             Burst& burst = reads.front();
             const bool mapped = burst.address + WORD_BYTES <= size;
             void* data = &top->m_axi_rdata;
@@ -144,7 +185,9 @@ struct Harness {
             burst.address += WORD_BYTES;
             if (--burst.words == 0) reads.pop_front();
         }
-        top->m_axi_bvalid = !stalled[4] && !responses.empty() && responses.front().due <= cycle;
+        const unsigned kept_back = cycle < throttle.last_response ? 1 : 0;
+        top->m_axi_bvalid =
+            !stalled[4] && responses.size() > kept_back && responses.front().due <= cycle;
         if (top->m_axi_bvalid) {
             top->m_axi_bresp = responses.front().code;
             responses.pop_front();
@@ -153,7 +196,10 @@ struct Harness {
 
     // No output depends combinationally on an input, so outputs can be read before the inputs move.
     void tick() {
+        if (throttle.rate && !ahead) watch_users();
         if (stall_percent) choose_stalls();
+        pace.tick();
+        open_channels();
         take_requests();
         give_answers();
         clock();
@@ -163,8 +209,17 @@ struct Harness {
         stall_percent = percent;
         random.seed(seed);
         std::fill(std::begin(stalled), std::end(stalled), false);
-        top->m_axi_arready = top->m_axi_awready = top->m_axi_wready = 1;
         return percent;
+    }
+
+    unsigned throttle_to(unsigned rate) {
+        require(users.find(*top->contextp()), "the sequencer must have `busy` and `has_bus`");
+        return throttle.rate = rate;
+    }
+
+    unsigned leave_unmetered(unsigned address, unsigned bytes) {
+        unmetered_address = address;
+        return unmetered_bytes = bytes;
     }
 
     void clock() {
@@ -178,7 +233,7 @@ struct Harness {
     unsigned reset(unsigned cycles) {
         for (unsigned n = 0; n < cycles; ++n) tick();
         reads = writes = {}, beats = {}, responses = {}, write_code = OKAY;
-        read_offer = write_offer = {}, beat_offer = {};
+        read_offer = write_offer = {}, beat_offer = {}, throttle = {throttle.rate};
         top->s_axil_awvalid = top->s_axil_wvalid = top->s_axil_arvalid = 0;
         top->m_axi_rid = top->m_axi_bid = 0;
         top->m_axi_rvalid = top->m_axi_bvalid = 0;
@@ -264,6 +319,9 @@ int main(int argc, char** argv) {
         const unsigned answer = command == 'w'   ? h.write(first, second)
                                 : command == 'r' ? h.read(first)
                                 : command == 's' ? h.stall(first, second)
+                                : command == 'd' ? h.throttle_to(first)
+                                : command == 'u' ? h.leave_unmetered(first, second)
+                                : command == 'p' ? h.pace.rate = first
                                 : command == 'b' ? h.base = first
                                 : command == 'x' ? h.reset(first)
                                                  : h.wait(first);

@@ -23,7 +23,7 @@ from hwsim_rtl.accelerator import registers
 from hwsim_rtl.benches.files import Scoreboard, compare_words
 
 OLDEST_VERILATOR = "5.006"
-_SOURCE = Path(__file__).with_name("harness.cpp")
+_SOURCES = [Path(__file__).with_name(n) for n in ("harness.cpp", "throttle.h", "throttle.vlt")]
 _OPTIONS = (
     *("--cc", "--exe", "--build", "--prefix", "Vaccelerator", "-o", "harness"),
     *("-O3", "--x-assign", "fast", "-Wno-fatal", "-Wno-lint", "--output-split-cfuncs", "500"),
@@ -54,17 +54,18 @@ def build_harness(verilog: str, module: str, threads: int | None = None) -> Path
         progress.note("building the accelerator with Verilator, once for this design")
         with tempfile.TemporaryDirectory(prefix="hwsim-") as work:
             Path(work, "design.v").write_text(verilog, encoding="utf-8")
-            shutil.copy(_SOURCE, work)
+            for source in _SOURCES:
+                shutil.copy(source, work)
             jobs = str(threads or os.cpu_count() or 1)
             command = ["verilator", *_OPTIONS, "-j", jobs, "--top-module", module]
-            command += [*polarity, *ANY_FOLDER, "design.v", _SOURCE.name]
+            command += [*polarity, *ANY_FOLDER, "throttle.vlt", "design.v", "harness.cpp"]
             run = subprocess.run(command, cwd=work, capture_output=True, text=True)
             if run.returncode:
                 reason = (run.stderr.strip().splitlines() or ["no output"])[0]
                 raise MissingProgramError(f"Verilator could not build the harness: {reason}")
             shutil.copy(Path(work, "obj_dir", "harness"), path)
 
-    key = fingerprint(verilog, _SOURCE.read_bytes(), _OPTIONS, version)
+    key = fingerprint(verilog, *map(Path.read_bytes, _SOURCES), _OPTIONS, version)
     return cached_file("harness", key, ".bin", write)
 
 
@@ -83,6 +84,10 @@ def simulated_device(
         shown.unit_scale = True
         device.programs, device.on_cycles = executable.programs, shown.update
         device.write(0, executable.image())
+        if throttle := executable.throttle:
+            logits = executable.memory.regions["logits"]
+            unmetered = (0, 0) if throttle.needs_logits else (logits.address, logits.size)
+            device.throttle(throttle.bytes_per_million_cycles, *unmetered)
         yield device
 
 
@@ -126,6 +131,15 @@ class SimulatedDevice:
     def stall(self, percent: int, seed: int = 0) -> None:
         """From now on, each channel of both buses stalls at random for this share of the time."""
         self.stalls = bool(self._ask("s", percent, seed))
+
+    def throttle(self, rate: int, unmetered_address: int = 0, unmetered_bytes: int = 0) -> None:
+        """From now on, the memory sustains `rate` bytes per million cycles, or with 0 any."""
+        self._ask("d", rate)
+        self._ask("u", unmetered_address, unmetered_bytes)
+
+    def pace(self, rate: int) -> None:
+        """The same word by word, which no model predicts. It shows how true the throttle is."""
+        self._ask("p", rate)
 
     def move(self, base: int) -> None:
         """Put the memory at another bus address, and tell the accelerator."""

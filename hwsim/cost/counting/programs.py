@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from hwsim.ir.graph import Array
 from hwsim_rtl import isa
 from hwsim_rtl.accelerator import registers, sequencer, timing
 from hwsim_rtl.accelerator.config import WINDOW_INSTRUCTIONS
+from hwsim_rtl.accelerator.throttle import Transfer, transfer_of
 from hwsim_rtl.arithmetic import ceil_div
 from hwsim_rtl.isa import Engine
 
@@ -92,6 +93,8 @@ class _Turns:
     run: Array
     weight: Array
     registers: dict[int, Any]
+    # The cycles for which earlier instructions still have a throttled memory as each one begins.
+    backlog: Array | None = None
 
     def value(self, instruction: Instruction, key: str) -> Any:
         value = instruction.fields.get(key, isa.FIELDS[key].default)
@@ -105,7 +108,8 @@ class _Turns:
 
     def take(self, chosen: Array | slice) -> "_Turns":
         registers = {n: v[chosen] if np.ndim(v) else v for n, v in self.registers.items()}
-        return _Turns(self.run[chosen], self.weight[chosen], registers)
+        backlog = None if self.backlog is None else self.backlog[chosen]
+        return _Turns(self.run[chosen], self.weight[chosen], registers, backlog)
 
     def at(self, loop: Instruction, parent: Array, first: Array) -> "_Turns":
         """The turns of `loop` that begin at the rows `first`, each within its `parent`."""
@@ -116,13 +120,22 @@ class _Turns:
         return turns
 
 
+class _Job(NamedTuple):
+    """Each engine's cycles and the transfer in each turn, and the counts of all turns together."""
+
+    cycles: dict[Engine, Any]
+    transfer: Transfer | None
+    counts: ProgramCounts
+
+
 class _Timeline:
     """A `Clock` that remembers whose instruction each engine has, and the work that it has seen."""
 
     def __init__(self, turns: _Turns) -> None:
-        self.turns, self.clock = turns, timing.Clock()
+        self.turns = turns
+        self.clock = timing.Clock(memory_free=0 if turns.backlog is None else turns.backlog)
         self.owners: dict[Engine, tuple[str, str]] = {}
-        self.known: dict[Any, tuple[Any, ...]] = {}
+        self.known: dict[Any, tuple[_Job, Any]] = {}
         # Its cycles, by the keys of a breakdown.
         self.spent: Counter[tuple[str, str]] = Counter()
 
@@ -145,6 +158,7 @@ class _Counter:
     ) -> None:
         self.config, self.program, self.words = executable.config, program, words
         self.entries, self.keep_logits = executable.address_of("entries"), keep_logits
+        self.throttle = executable.throttle
         self.window = sequencer.Window(self.config)
         self.breakdown: Breakdown = defaultdict(ProgramCounts)
 
@@ -167,26 +181,32 @@ class _Counter:
                 self._issue(each, line)
             elif each.name in _SCALARS:
                 self._run_scalar(each, line.turns)
-            self._spend(each, sequencer.work(self.config, each.name), line)
+            self._spend(each.name, each.label, line)
             n = self._loop(n, line) if each.name == "loop" else n + 1
 
     def _refill(self, n: int, line: _Timeline) -> None:
         if self.window.misses(self.program.address + n * self.config.instruction_bytes):
             self._wait(Engine.STREAM, line)
-            self._spend(self.program.instructions[n], sequencer.work(self.config, None), line)
+            self._spend(None, self.program.instructions[n].label, line)
 
     def _wait(self, engine: Engine, line: _Timeline) -> None:
         if engine in line.owners:
             delay = line.turns.total(line.clock.wait(engine))
             line.spent[line.owners.pop(engine)] += delay
 
-    def _spend(self, each: Instruction, work: timing.Work, line: _Timeline) -> None:
-        """The sequencer's own part of an instruction."""
+    def _spend(self, name: str | None, label: str, line: _Timeline) -> None:
+        """The sequencer's own part of an instruction, or without a name a refill."""
+        work = sequencer.work(self.config, name)
+        times, key = line.turns.total(1), (label, "sequencer")
+        if transfer := transfer_of(self.config, self.throttle, name, [work]):
+            delay = line.clock.take_turn(transfer)
+            line.clock.advance(delay)
+            line.spent[key] += line.turns.total(delay)
+            self.breakdown[key]["stalls"] += line.turns.total(delay)
         line.clock.advance(work.cycles)
-        times, key = line.turns.total(1), (each.label, "sequencer")
         line.spent[key] += times * work.cycles
-        for name, count in work.counts.items():
-            self.breakdown[key][name] += times * count
+        for counter, count in work.counts.items():
+            self.breakdown[key][counter] += times * count
 
     def _issue(self, each: Instruction, line: _Timeline) -> None:
         # Layers and heads differ only in their addresses, so most work has been seen before.
@@ -198,16 +218,22 @@ class _Counter:
         ]
         key = each.name, *sizes, *map(id, held), *map(each.fields.get, timing.MODES)
         if key not in line.known:
-            line.known[key] = *self._work(each, line.turns), held
-        cycles, counts, _ = line.known[key]
-        owner = each.label, isa.OPCODES[each.name].unit
+            line.known[key] = self._job(each, line.turns), held
+        (cycles, transfer, counts), _ = line.known[key]
+        unit = isa.OPCODES[each.name].unit
+        owner = each.label, unit
         self.breakdown[owner].update(counts)
+        if transfer:
+            delay = line.clock.take_turn(transfer)
+            cycles = {engine: busy + delay for engine, busy in cycles.items()}
+            self.breakdown[owner][f"{unit}_busy"] += len(cycles) * line.turns.total(delay)
+            if "read_bytes" in counts:
+                self.breakdown[owner]["stalls"] += line.turns.total(delay)
         for engine, busy in cycles.items():
             line.clock.occupy(engine, busy)
             line.owners[engine] = owner
 
-    def _work(self, each: Instruction, turns: _Turns) -> tuple[dict[Engine, Any], ProgramCounts]:
-        """Each engine's cycles in each turn, and the counts of all turns together."""
+    def _job(self, each: Instruction, turns: _Turns) -> _Job:
         sizes = {key: turns.value(each, key) for key in timing.SIZES}
         runs, sizes["rows"] = sizes["rows"] > 0, np.maximum(sizes["rows"], 1)
         works = timing.work(self.config, each.name, {**each.fields, **sizes}, self.keep_logits)
@@ -223,7 +249,9 @@ class _Counter:
             outputs = sizes["columns"] * runs
             counts["array_weights"] = turns.total(matrices * outputs * sizes["inputs"])
             counts["array_results"] = turns.total(sizes["rows"] * outputs)
-        return {engine: work.cycles * runs for engine, work in works.items()}, counts
+        if transfer := transfer_of(self.config, self.throttle, each.name, works.values()):
+            transfer = transfer._replace(cycles=transfer.cycles * runs)
+        return _Job({engine: w.cycles * runs for engine, w in works.items()}, transfer, counts)
 
     def _run_scalar(self, each: Instruction, turns: _Turns) -> None:
         i = {key: turns.value(each, key) for key in isa.OPCODES[each.name].fields}
@@ -250,7 +278,13 @@ class _Counter:
             numbers = numbers[:-1]
         body = self.program.instructions[numbers.start : numbers.stop]
         parent, first = self._turns_of(loop, body, outer)
-        turns, alike = self._distinct(body, outer.at(loop, parent, first))
+        starts = np.flatnonzero(np.diff(parent, prepend=-1))
+        every = outer.at(loop, parent, first)
+        if self.throttle:
+            # A product that runs beside a loop of stores holds up only the first of them.
+            every.backlog = np.zeros_like(first)
+            every.backlog[starts] = np.maximum(line.clock.memory_free - line.clock.now, 0)
+        turns, alike = self._distinct(body, every)
         inner = _Timeline(turns)
         self._walk(numbers, inner)
 
@@ -266,7 +300,6 @@ class _Counter:
             np.broadcast_to(each, turns.run.shape)[alike]
             for each in (inner.clock.now - head, finished)
         )
-        starts = np.flatnonzero(np.diff(parent, prepend=-1))
         ending = (last - cycles)[np.append(starts[1:], len(first)) - 1]
         inner.spent[loop.label, "sequencer"] += outer.total(ending)
         line.add_loop(inner, np.add.reduceat(cycles, starts) + ending)
@@ -315,6 +348,8 @@ class _Counter:
         if any(each.name == "loop" for each in body):
             return turns, np.arange(len(turns.run))
         sizes = self._sizes_in(body, turns.take(slice(None))) or [np.zeros_like(turns.run)]
+        if turns.backlog is not None:
+            sizes.append(np.unique(turns.backlog, return_inverse=True)[1])
         key = np.ravel_multi_index(sizes, [size.max() + 1 for size in sizes])
         _, chosen, alike = np.unique(key, return_index=True, return_inverse=True)
         distinct = turns.take(chosen)

@@ -9,6 +9,7 @@ from hwsim.compiler.execution import Step
 from hwsim.compiler.segments import Entry
 from hwsim_rtl import isa
 from hwsim_rtl.accelerator import AcceleratorConfig, sequencer, timing
+from hwsim_rtl.accelerator.throttle import Throttle, held_up, transfer_of
 from hwsim_rtl.isa import Engine
 
 
@@ -35,9 +36,8 @@ def timeline(
     keep_logits: bool = False,
 ) -> list[Span]:
     """In the order of their starts. The last is `halt`, whose `end` is the run's cycles."""
-    return list(
-        spans(executable.config, executable.follow(program, arguments, entries), keep_logits)
-    )
+    steps = executable.follow(program, arguments, entries)
+    return list(spans(executable.config, steps, keep_logits, executable.throttle))
 
 
 def counts_of(run: Iterable[Span]) -> Counter[str]:
@@ -49,11 +49,17 @@ def counts_of(run: Iterable[Span]) -> Counter[str]:
     return counts
 
 
-def spans(config: AcceleratorConfig, steps: Iterable[Step], keep_logits: bool) -> Iterator[Span]:
+def spans(
+    config: AcceleratorConfig,
+    steps: Iterable[Step],
+    keep_logits: bool,
+    throttle: Throttle | None = None,
+) -> Iterator[Span]:
     clock = timing.Clock()
 
     def sequence(name: str | None, address: int) -> Span:
         work, start = sequencer.work(config, name), clock.now
+        work = held_up(work, clock.take_turn(transfer_of(config, throttle, name, [work])))
         clock.advance(work.cycles)
         return Span("sequencer", name or "refill", address, start, clock.now, work.counts)
 
@@ -67,12 +73,11 @@ def spans(config: AcceleratorConfig, steps: Iterable[Step], keep_logits: bool) -
         if opcode.unit not in isa.UNITS:
             yield sequence(name, address)
             continue
-        for engine, work in (
-            timing.work(config, name, fields, keep_logits).items() if fields["rows"] else ()
-        ):
-            start, counts = (
-                clock.occupy(engine, work.cycles),
-                work.counts | {f"{opcode.unit}_busy": work.cycles},
-            )
+        works = timing.work(config, name, fields, keep_logits) if fields["rows"] else {}
+        delay = clock.take_turn(transfer_of(config, throttle, name, works.values()))
+        for engine in works:
+            work = held_up(works[engine], delay)
+            start = clock.occupy(engine, work.cycles)
+            counts = work.counts | {f"{opcode.unit}_busy": work.cycles}
             yield Span(str(engine.name).lower(), name, address, start, start + work.cycles, counts)
         sequence(name, address)

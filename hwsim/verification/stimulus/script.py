@@ -5,7 +5,7 @@ docs/accelerator.md lists the actions.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -56,6 +56,8 @@ def task_script(
     faults: bool = False,
 ) -> Script:
     """The checkpoint's task on a batch. With `faults`, each error and a reset come first."""
+    # A script checks the hardware, and every bench's memory keeps up with the bus.
+    executable = replace(executable, throttle=None)
     recorder = _Recorder(checkpoint, executable)
     for register, digits in (("high", configuration[:8]), ("low", configuration[8:])):
         recorder.get(f"configuration_{register}", int(digits, 16))

@@ -23,6 +23,8 @@ from hwsim_rtl.verilog import place
 
 # From one dispatch to the earliest next one, and from a dispatch to its engine's first busy cycle.
 INTERVAL, HANDOVER = 6, 2
+# From the dispatch of a `fetch` or a refill to the start of its read.
+REQUEST = 1
 # From the start of a program to its first dispatch.
 LEAD_CYCLES = INTERVAL - 1
 

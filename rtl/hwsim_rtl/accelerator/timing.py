@@ -1,8 +1,8 @@
 """When instructions start and end, exactly, with memory of a fixed latency.
 
 Such a memory takes a request on each channel in every cycle, answers `latency_cycles` later, and
-then gives a word a cycle. Each engine's own timing stands beside its RTL. Sizes and times may be
-NumPy arrays, with an element for each of many runs.
+then gives a word a cycle. `throttle` has the rule for a slower one. Each engine's own timing stands
+beside its RTL. Sizes and times may be NumPy arrays, with an element for each of many runs.
 """
 
 from collections.abc import Mapping
@@ -15,6 +15,7 @@ from hwsim_rtl.accelerator import store_engine, stream_timing, vector_engine
 from hwsim_rtl.accelerator.config import AcceleratorConfig
 from hwsim_rtl.accelerator.engine import Work
 from hwsim_rtl.accelerator.sequencer import HANDOVER
+from hwsim_rtl.accelerator.throttle import Transfer
 from hwsim_rtl.isa import Engine
 from hwsim_rtl.lanes import larger
 
@@ -51,6 +52,8 @@ class Clock:
 
     now: Any = 0
     idle_from: dict[Engine, Any] = field(default_factory=dict)
+    # When the last turn at a throttled memory ends.
+    memory_free: Any = 0
 
     def wait(self, engine: Engine) -> Any:
         """Hold the dispatch until an engine is idle. Returns the cycles that this takes."""
@@ -62,6 +65,14 @@ class Clock:
         """Give an engine the instruction that is dispatched now. Returns its first busy cycle."""
         self.idle_from[engine] = self.now + HANDOVER + cycles
         return self.now + HANDOVER
+
+    def take_turn(self, transfer: Transfer | None) -> Any:
+        """Queue the instruction that is dispatched now. Returns the cycles that it is held up."""
+        if transfer is None:
+            return 0
+        self.memory_free = larger(self.memory_free, self.now + transfer.start) + transfer.cycles
+        late = self.memory_free - self.now - transfer.deadline
+        return larger(late, 0) * (transfer.cycles > 0)
 
     def advance(self, cycles: Any) -> None:
         self.now = self.now + cycles

@@ -47,7 +47,9 @@ def test_too_little_memory_is_said_in_one_line(tmp_path):
 def test_a_simulation_that_dies_is_no_mismatch():
     memory = SimpleNamespace(memory_bytes=8)
     config = SimpleNamespace(latency_cycles=1)
-    executable = SimpleNamespace(memory=memory, config=config, programs={}, image=bytes)
+    executable = SimpleNamespace(
+        memory=memory, config=config, programs={}, image=bytes, throttle=None
+    )
     with harness.simulated_device("false", executable) as device:
         for _ in range(2):  # The second finds the pipe closed.
             with pytest.raises(CrashError, match="died with status 1"):

@@ -28,6 +28,7 @@ from hwsim.verification.hazards import find_hazards
 from hwsim_rtl.accelerator import timing
 from hwsim_rtl.accelerator.dma import first_word_cycles
 from hwsim_rtl.accelerator.stream_timing import SETUP
+from tests.throttles import throttled
 from tests.tiny_models import FAMILIES, tiny_checkpoint
 
 
@@ -168,9 +169,10 @@ def test_no_program_has_a_hazard_and_both_cycle_models_agree(seed):
     for program, arguments, entries in runs_of(executable):
         steps = executable.follow(program, arguments, entries)
         assert list(find_hazards(executable.config, steps)) == []
-        one_by_one = counts_of(timeline(executable, program, arguments, entries))
-        at_once = programs.count_run(executable, program, arguments, entries)
-        assert programs.counters(at_once) == programs.counters(one_by_one)
+        for each in (executable, throttled(executable, seed)):
+            one_by_one = counts_of(timeline(each, program, arguments, entries))
+            at_once = programs.count_run(each, program, arguments, entries)
+            assert programs.counters(at_once) == programs.counters(one_by_one)
 
 
 def test_t5_small_has_no_hazard(t5_small):

@@ -17,6 +17,7 @@ from hwsim.models.loading import model_without_weights
 from hwsim.quantization.recipes import for_model
 from hwsim.quantization.shape_only import shape_only_graph
 from hwsim.verification.hazards import find_hazards
+from tests.throttles import throttled
 from tests.tiny_models import CLASSIFIERS, LANGUAGE_MODELS, tiny_checkpoint
 
 SMOLLM2_SHAPE = {"hidden_size": 576, "intermediate_size": 1536, "num_hidden_layers": 30}
@@ -67,10 +68,9 @@ def test_no_program_has_a_hazard_and_both_cycle_models_agree(seed):
     executable = compiled(families[seed % len(families)], machine, numerics, batch=3)
     for run in runs_of(executable):
         assert list(find_hazards(executable.config, executable.follow(*run))) == []
-        at_once = programs.count_run(executable, *run)
-        assert programs.counters(at_once) == programs.counters(
-            counts_of(timeline(executable, *run))
-        )
+        for each in (executable, throttled(executable, seed)):
+            at_once, one_by_one = programs.count_run(each, *run), counts_of(timeline(each, *run))
+            assert programs.counters(at_once) == programs.counters(one_by_one)
 
 
 @pytest.mark.parametrize("phase", PHASES[:5], ids=lambda each: f"{each.model} {each.phase}")
