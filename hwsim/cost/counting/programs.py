@@ -121,7 +121,7 @@ class _Turns:
 
 
 class _Job(NamedTuple):
-    """Each engine's cycles and the transfer in each turn, and the counts of all turns together."""
+    """An instruction's cycles and transfer in each turn, and the counts of all turns together."""
 
     cycles: dict[Engine, Any]
     transfer: Transfer | None
@@ -199,7 +199,7 @@ class _Counter:
         work = sequencer.work(self.config, name)
         times, key = line.turns.total(1), (label, "sequencer")
         if transfer := transfer_of(self.config, self.throttle, name, [work]):
-            delay = line.clock.take_turn(transfer)
+            delay = line.clock.reserve_memory(transfer)
             line.clock.advance(delay)
             line.spent[key] += line.turns.total(delay)
             self.breakdown[key]["stalls"] += line.turns.total(delay)
@@ -224,7 +224,7 @@ class _Counter:
         owner = each.label, unit
         self.breakdown[owner].update(counts)
         if transfer:
-            delay = line.clock.take_turn(transfer)
+            delay = line.clock.reserve_memory(transfer)
             cycles = {engine: busy + delay for engine, busy in cycles.items()}
             self.breakdown[owner][f"{unit}_busy"] += len(cycles) * line.turns.total(delay)
             if "read_bytes" in counts:

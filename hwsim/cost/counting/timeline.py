@@ -59,7 +59,7 @@ def spans(
 
     def sequence(name: str | None, address: int) -> Span:
         work, start = sequencer.work(config, name), clock.now
-        work = held_up(work, clock.take_turn(transfer_of(config, throttle, name, [work])))
+        work = held_up(work, clock.reserve_memory(transfer_of(config, throttle, name, [work])))
         clock.advance(work.cycles)
         return Span("sequencer", name or "refill", address, start, clock.now, work.counts)
 
@@ -74,7 +74,7 @@ def spans(
             yield sequence(name, address)
             continue
         works = timing.work(config, name, fields, keep_logits) if fields["rows"] else {}
-        delay = clock.take_turn(transfer_of(config, throttle, name, works.values()))
+        delay = clock.reserve_memory(transfer_of(config, throttle, name, works.values()))
         for engine in works:
             work = held_up(works[engine], delay)
             start = clock.occupy(engine, work.cycles)

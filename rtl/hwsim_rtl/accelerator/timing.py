@@ -66,8 +66,8 @@ class Clock:
         self.idle_from[engine] = self.now + HANDOVER + cycles
         return self.now + HANDOVER
 
-    def take_turn(self, transfer: Transfer | None) -> Any:
-        """Queue the instruction that is dispatched now. Returns the cycles that it is held up."""
+    def reserve_memory(self, transfer: Transfer | None) -> Any:
+        """Give the instruction dispatched now its turn. Returns the cycles that it is held up."""
         if transfer is None:
             return 0
         self.memory_free = larger(self.memory_free, self.now + transfer.start) + transfer.cycles
