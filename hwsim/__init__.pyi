@@ -9,6 +9,8 @@ from .errors import AcceleratorError as AcceleratorError
 from .errors import CrashError as CrashError
 from .errors import InputError as InputError
 from .errors import MissingProgramError as MissingProgramError
+from .explore.estimates import estimate_config_grid as estimate_config_grid
+from .explore.estimates import estimate_grid as estimate_grid
 from .explore.search.search import search as search
 from .explore.sweep import sweep as sweep
 from .export.generate import generate as generate

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
+import hwsim
 from hwsim.cli import exit_status, options
 from hwsim.errors import InputError
 
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def register(commands: options.Commands) -> None:
-    summary = "give the memory, cycles and energy of running a model, for a text or from its sizes"
+    summary = "give the memory, speed and power of running a model, for a text or from its sizes"
     parser = options.add_command(commands, "estimate", summary, run)
     parser.explain(
         "With a checkpoint, it runs the model on the text and counts the accelerator's work. With "
@@ -55,8 +56,7 @@ def run(arguments: options.Arguments) -> int:
     if (arguments.checkpoint is None) == (arguments.model is None):
         raise InputError("give either a CHECKPOINT and text, or --model to cost a config alone")
     with output_folder(arguments.out, "estimate") if arguments.out else nullcontext() as out:
-        # One at a time, since each holds its model's graph.
-        costs = iter([_from_text(arguments)]) if arguments.checkpoint else _from_config(arguments)
+        costs = _from_text(arguments) if arguments.checkpoint else _from_config(arguments)
         first = next(costs)
         record = estimates.joined([first.record(), *(cost.record() for cost in costs)])
         if out:
@@ -68,39 +68,34 @@ def run(arguments: options.Arguments) -> int:
     return exit_status.DONE
 
 
-def _from_text(arguments: options.Arguments) -> Estimate:
-    from hwsim.cost.estimate import estimate
-    from hwsim.ir.checkpoint import load_checkpoint
-
+def _from_text(arguments: options.Arguments) -> Iterator[Estimate]:
     if arguments.source_tokens or arguments.output_tokens:
         raise InputError(
             "a checkpoint takes its lengths from the text: drop the --*-tokens options"
         )
-    arguments.bits = options.grid_from(arguments)["bits"]
-    if arguments.vary or "," in (arguments.bits or ""):
-        raise InputError("a checkpoint is one design: to cost several, give --model in its place")
-    checkpoint = load_checkpoint(arguments.checkpoint)
-    machine = options.design_from(arguments, checkpoint).machine
-    return estimate(
+    grid = options.grid_from(arguments)
+    arguments.bits = grid["bits"]
+    if "," in (arguments.bits or ""):
+        raise InputError(
+            "a checkpoint has the widths of one design: to cost several, give --model in its place"
+        )
+    checkpoint = hwsim.load_checkpoint(arguments.checkpoint)
+    return hwsim.estimate_grid(
         checkpoint,
         options.read_standard_input(checkpoint),
-        machine,
+        settings=options.settings_from(arguments),
+        vary=grid["vary"],
         **options.picked(arguments, "max_new_tokens", "beam", "batch", "technology"),
     )
 
 
 def _from_config(arguments: options.Arguments) -> Iterator[Estimate]:
-    from hwsim import progress
-    from hwsim.cost.estimate import estimate_config
-    from hwsim.explore.grid import design_grid
-
     if arguments.max_new_tokens:
         raise InputError("--max-new-tokens needs a checkpoint: with --model, give --output-tokens")
     lengths = options.picked(arguments, "source_tokens", "output_tokens")
-    for design in progress.track(design_grid(**options.grid_from(arguments)), "costing", "design"):
-        yield estimate_config(
-            arguments.model,
-            design,
-            **{key: tokens for key, tokens in lengths.items() if tokens},
-            **options.picked(arguments, "beam", "batch", "technology"),
-        )
+    return hwsim.estimate_config_grid(
+        arguments.model,
+        **options.grid_from(arguments),
+        **{key: tokens for key, tokens in lengths.items() if tokens},
+        **options.picked(arguments, "beam", "batch", "technology"),
+    )

@@ -57,7 +57,7 @@ def register(commands: options.Commands) -> None:
     group.add(
         "--minimize energy|onchip-energy|memory|area",
         "energy per token, the same without DRAM, the bytes of the weights and key-value "
-        "cache, or the area of logic and SRAM (default: %(default)s)",
+        "cache, or the area of logic, SRAM and DRAM interfaces (default: %(default)s)",
         type=str.lower,
         default="energy",
     )
@@ -69,6 +69,11 @@ def register(commands: options.Commands) -> None:
     group.add(
         "--max-latency-ms TIME",
         "the longest mean time for a batch, in ms (default: that of the 8-bit design)",
+        type=float,
+    )
+    group.add(
+        "--max-power-w POWER",
+        "the most mean power of the chip and its DRAM, in watts (default: none)",
         type=float,
     )
     group = options.add_design_options(parser, searched=True)
@@ -112,8 +117,8 @@ def run_sweep(arguments: options.Arguments) -> int:
 def run_search(arguments: options.Arguments) -> int:
     results = hwsim.search(
         **options.picked(arguments, "max_bleu_loss", "max_perplexity_loss", "max_accuracy_loss"),
-        **options.picked(arguments, "minimize", "max_area_mm2", "max_latency_ms", "design"),
-        **options.picked(arguments, "devset", "dev_source", "dev_text", "dev_examples"),
+        **options.picked(arguments, "minimize", "max_area_mm2", "max_latency_ms", "max_power_w"),
+        **options.picked(arguments, "design", "devset", "dev_source", "dev_text", "dev_examples"),
         settings=options.typed_settings(arguments, ("bits", "scheme", "array")),
         dev_references=arguments.dev_reference,
         **_common_arguments(arguments),

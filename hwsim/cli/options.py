@@ -138,15 +138,15 @@ def add_grid_options(parser: Options) -> None:
     )
     group.add(
         "--vary KEY=A,B,C",
-        "try each value of a setting, as in residual_bits=12,16; repeat it to try every "
-        "combination (default: only the width varies)",
+        "try each value of a setting, or of batch or beam, as in dram_channels=1,2; repeat it "
+        "to try every combination (default: only the width varies)",
         action="append",
         default=[],
     )
 
 
 def grid_from(arguments: Arguments) -> dict[str, Any]:
-    """The options of a grid, as the arguments of `sweep` and `design_grid`."""
+    """The options of a grid, as the arguments of `sweep` and `estimate_config_grid`."""
     axes: dict[str, str] = {}
     for assignment in arguments.vary:
         key, equals, values = (part.strip() for part in assignment.partition("="))
@@ -169,30 +169,24 @@ def typed_settings(arguments: Arguments, short_forms: tuple[str, ...]) -> dict[s
     return merge_settings(short, parse_assignments(arguments.set))
 
 
-def design_from(arguments: Arguments, checkpoint: Checkpoint | None = None) -> hwsim.Design:
-    """The design that the options give. A checkpoint fixes the numerics."""
-    from hwsim.design.file import Design, merge_settings, read_settings
-    from hwsim.design.numerics import FAMILY_SETTINGS
+def settings_from(arguments: Arguments) -> dict[str, Any]:
+    """Those of the design file, and then those on the command line."""
+    from hwsim.design.file import merge_settings, read_settings
 
-    settings = merge_settings(
+    return merge_settings(
         read_settings(arguments.design) if arguments.design else {},
         typed_settings(arguments, ("bits", "scheme", "array")),
     )
+
+
+def design_from(arguments: Arguments, checkpoint: Checkpoint | None = None) -> hwsim.Design:
+    """The design that the options give. A checkpoint fixes the numerics."""
+    settings = settings_from(arguments)
     if checkpoint is None:
-        return Design().with_settings(settings)
-    design = Design(checkpoint.numerics).with_settings(settings)
-    # In a checkpoint, a family's setting that is not stated is off.
-    own, given = (
-        n.with_defaults(**FAMILY_SETTINGS) for n in (checkpoint.numerics, design.numerics)
-    )
-    for key, fixed in vars(own).items():
-        if (asked := getattr(given, key)) != fixed:
-            has, wants = ("auto" if value is None else value for value in (fixed, asked))
-            raise InputError(
-                f"the checkpoint was made with {key}={has}, not {wants}: "
-                "drop that setting, or make another checkpoint with hwsim quantize"
-            )
-    return Design(checkpoint.numerics, design.machine)
+        return hwsim.Design().with_settings(settings)
+    design = hwsim.Design(checkpoint.numerics).with_settings(settings)
+    checkpoint.check_numerics(design.numerics)
+    return hwsim.Design(checkpoint.numerics, design.machine)
 
 
 def add_circuit_options(parser: Options, checkpoint_help: str) -> None:
@@ -326,7 +320,7 @@ def add_cost_options(parser: Options) -> Options:
     group.path(
         "--technology NAME|FILE",
         "the figures for energy and area: 45nm, sky130, asap7, or a technology file such "
-        "as hwsim characterise writes (default: 45nm, with LPDDR4 DRAM)",
+        "as hwsim characterise writes (default: 45nm)",
     )
     return group
 

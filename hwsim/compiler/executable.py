@@ -23,6 +23,7 @@ from hwsim_rtl.accelerator import AcceleratorConfig, axi
 from hwsim_rtl.accelerator.throttle import Throttle
 from hwsim_rtl.units.argmax import TOKEN_BITS
 
+ADDRESSABLE_BYTES = 1 << axi.ADDRESS_BITS
 _SRAM_KIB = range(1, (1 << 20) + 1)
 
 
@@ -53,7 +54,7 @@ class Executable:
     @property
     def addressable(self) -> bool:
         """Whether the accelerator's addresses reach all of it. If not, it can only be counted."""
-        return self.memory.memory_bytes <= 1 << axi.ADDRESS_BITS
+        return self.memory.memory_bytes <= ADDRESSABLE_BYTES
 
     def check_addressable(self) -> None:
         if not self.addressable:

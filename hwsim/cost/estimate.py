@@ -23,7 +23,7 @@ from hwsim.design.limits import check_batch, check_beam
 from hwsim.design.numerics import MAX_OPERAND_BITS
 from hwsim.ir import graph as g
 from hwsim.ir.checkpoint import Checkpoint, as_checkpoint
-from hwsim.tasks.running import run
+from hwsim.tasks.running import Answers, run
 
 # These give the float model's own structure: the uniform scheme neither unties nor adds a matrix.
 FLOAT_NUMERICS = Numerics(scheme="uniform")
@@ -44,6 +44,14 @@ def estimate(
     design = Design(checkpoint.numerics, machine or Machine())
     check_fit(checkpoint.graph, design, batch, beam)
     answers = run(checkpoint, sentences, max_new_tokens=max_new_tokens, beam=beam)
+    return estimate_answers(checkpoint, answers, design.machine, batch, prices)
+
+
+def estimate_answers(
+    checkpoint: Checkpoint, answers: Answers, machine: Machine, batch: int, prices: Technology
+) -> Estimate:
+    """The cost of a run that has been made. No machine or batch changes its answers."""
+    design = Design(checkpoint.numerics, machine)
     workload = schedule(answers.decoded, batch, checkpoint.architecture.task)
     parameters = checkpoint.origin.get("parameters")
     cost = integer_cost(checkpoint.graph, design, workload, prices, checkpoint.generation.banned)
@@ -76,7 +84,7 @@ def estimate_config(
     check_batch(batch)
 
     from hwsim.models.loading import model_without_weights
-    from hwsim.quantization.recipes import for_model
+    from hwsim.quantization.recipes import design_name, for_model
     from hwsim.quantization.shape_only import stand_in_graph
 
     bare = model_without_weights(model)
@@ -88,7 +96,7 @@ def estimate_config(
     cost = integer_cost(graph, filled, workload, prices)
     return replace(
         cost,
-        name=design.name_beside(for_model(Numerics(), bare)),
+        name=design_name(design, bare),
         basis=cycle_model.STAND_IN_BASIS,
         model=Path(model).resolve().name if Path(model).exists() else str(model),
         float32=float32_cost(float_graph, design.machine, workload, prices, beside=cost.chip),

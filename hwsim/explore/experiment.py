@@ -8,12 +8,13 @@ from typing import Any
 
 from hwsim import progress
 from hwsim.cache import cached_json, fingerprint
-from hwsim.circuit.sizing import longest_dot_product
-from hwsim.cost.counting.workload import Workload
+from hwsim.circuit.sizing import array_config, longest_dot_product
+from hwsim.cost.counting.workload import Workload, schedule
 from hwsim.cost.estimate import FLOAT_NUMERICS, float32_cost, integer_cost
-from hwsim.cost.pricing.chip import Chip
+from hwsim.cost.pricing.chip import Chip, size_chip
 from hwsim.cost.result import Estimate
 from hwsim.design import Design, Machine
+from hwsim.explore.grid import Case, Running
 from hwsim.explore.study import Study
 from hwsim.ir.checkpoint import Checkpoint
 from hwsim.results import folder, records
@@ -21,44 +22,62 @@ from hwsim.results.costs import Costs, MachineRecord
 from hwsim.results.records import Point, Role, Scored, Trial
 from hwsim.results.warnings import failure
 from hwsim.tasks.metric import Statistics
-from hwsim.tasks.task import Run, TestSet
+from hwsim.tasks.task import Decoded, Run, Task, TestSet
 
 
 @dataclass(frozen=True, eq=False)
 class Experiment:
-    """Its methods give the rows of results.json. A sweep has one, and a search one for each set."""
+    """Its methods give the rows of results.json.
+
+    A sweep has one for each batch and beam, and a search one for each set.
+    """
 
     study: Study
     data: TestSet
+    # The study's task, with this experiment's beam.
+    task: Task
+    batch: int
     set: records.SetRole = "test"
+
+    def name_of(self, design: Design) -> str:
+        return self.study.name_of(Case(design, Running(self.batch, self.task.beam)))
+
+    def scheduled(self, decoded: list[Decoded]) -> Workload:
+        return schedule(self.task.costed(decoded, self.batch), self.batch, self.task.name)
 
     @property
     def float_score(self) -> float:
-        return self.study.task.metric.score(self._float_scores[0])
+        return self.task.metric.score(self._float_scores[0])
 
     @cached_property
     def float_workload(self) -> Workload:
-        return self.study.workload(self._float_run.decoded)
+        return self.scheduled(self._float_run.decoded)
 
     def check_float(self) -> bool:
         """Say what float32 scores, and whether that is enough to compare designs by."""
-        metric, score, name = self.study.task.metric, self.float_score, self.data.name
+        metric, score, name = self.task.metric, self.float_score, self.data.name
         progress.note(f"float32: {metric.name} {metric.text(score)} on {name}")
         if warning := failure(self.study.setup, score, name):
             progress.note(f"warning: {warning}")
         return warning is None
 
-    def float_row(self, machine: Machine) -> Scored:
+    def float_row(self, design: Design) -> Scored:
+        """On the machine of `design`, and at the clock that it reaches."""
+        study, machine = self.study, design.machine
+        numerics = study.filled(design.numerics)
+        chip = size_chip(Design(numerics, machine), study.technology, study.graph_of(numerics))
         further: dict[str, Any] = self._float_scores[1]
         return Scored(
             set=self.set,
             score=self.float_score,
             examples=len(self.data.sources),
             capped=self._float_run.capped,
+            batch=self.batch,
+            beam=self.task.beam,
             machine=MachineRecord(**asdict(machine)),
             outputs=folder.FLOAT_OUTPUTS,
             **further,
-            **self._float_costs(machine).stated(),
+            **self._float_costs(machine, chip).stated(),
         )
 
     def write_float(self) -> None:
@@ -66,7 +85,7 @@ class Experiment:
 
     def quality(self, checkpoint: Checkpoint) -> dict[str, Any]:
         """The fields of a `Trial` that hold its scores, and their change from float32's."""
-        task, outputs = self.study.task, self._run(checkpoint).outputs
+        task, outputs = self.task, self._run(checkpoint).outputs
 
         def compute() -> dict[str, Any]:
             statistics, further = task.score(self.data, outputs)
@@ -85,7 +104,7 @@ class Experiment:
         return integer_cost(checkpoint.graph, built, workload, self.study.technology, banned)
 
     def workload(self, checkpoint: Checkpoint) -> Workload:
-        return self.study.workload(self._run(checkpoint).decoded)
+        return self.scheduled(self._run(checkpoint).decoded)
 
     def trial(
         self, design: Design, checkpoint: Checkpoint, costs: Costs, kl: float, role: Role | None
@@ -94,14 +113,16 @@ class Experiment:
         numerics, examples = checkpoint.numerics, len(self.data.sources)
         _, longest_dot = longest_dot_product(checkpoint.graph)
         trial = Trial(
-            name=self.study.name_of(design),
+            name=self.name_of(design),
             set=self.set,
             **self.quality(checkpoint),
             capped=self._run(checkpoint).capped,
             examples=examples,
+            batch=self.batch,
+            beam=self.task.beam,
             float_score=self.float_score,
             kl=kl,
-            kl_examples=min(examples, self.study.task.probe.kl_examples),
+            kl_examples=min(examples, self.task.probe.kl_examples),
             **costs.stated(),
             numerics={**asdict(numerics), "widths": dict(numerics.widths)},
             machine=MachineRecord(**asdict(design.machine.fitted(numerics, longest_dot))),
@@ -128,7 +149,7 @@ class Experiment:
         trial = self.trial(design, checkpoint, estimate.figures(), kl, role)
 
         own = folder.point_folder(trial.name)
-        outputs_file = folder.outputs_file(trial.name, study.task)
+        outputs_file = folder.outputs_file(trial.name, self.task)
         checkpoint_file = f"{own}/checkpoint.safetensors"
         timeline_file = f"{own}/{folder.TIMELINE}"
         contents = {
@@ -142,14 +163,17 @@ class Experiment:
 
         float32 = self._float_costs(design.machine, estimate.chip)
         beside = float32.model_dump(include={*records.FloatCosts.model_fields})
+        array = array_config(built, checkpoint.graph)
         return Point(
             **trial.stated(),
             scheme=built.numerics.scheme,
             weight_bits=built.numerics.weight_bits,
             activation_bits=built.numerics.activation_bits,
             residual_bits=built.numerics.residual_bits,
-            accumulator_bits=max(diagnostics.products.accumulator_bits),
-            **study.task.compare(self.data, self._float_run.outputs, run.outputs),
+            accumulator_bits=array.accumulator_bits,
+            image_bytes=estimate.image_bytes,
+            dram_part=design.machine.dram_part.to_dict(),
+            **self.task.compare(self.data, self._float_run.outputs, run.outputs),
             overflows=sum(diagnostics.products.overflows),
             compression=float32.weight_bytes / trial.weight_bytes,
             bottleneck=estimate.bottleneck,
@@ -166,22 +190,21 @@ class Experiment:
         )
 
     def _run(self, checkpoint: Checkpoint) -> Run:
-        return self.study.runner.run(self.study.task, checkpoint, self.data.sources)
+        return self.study.runner.run(self.task, checkpoint, self.data.sources)
 
     @cached_property
     def _float_run(self) -> Run:
-        return self.study.runner.run_float(self.study.task, self.data.sources)
+        return self.study.runner.run_float(self.task, self.data.sources)
 
     @cached_property
     def _float_scores(self) -> tuple[Statistics, dict[str, float]]:
-        return self.study.task.score(self.data, self._float_run.outputs)
+        return self.task.score(self.data, self._float_run.outputs)
 
-    def _float_costs(self, machine: Machine, beside: Chip | None = None) -> Costs:
+    def _float_costs(self, machine: Machine, beside: Chip) -> Costs:
         graph, study = self.study.graph_of(FLOAT_NUMERICS), self.study
         workload, parameters = self.float_workload, study.setup.parameters
-        return float32_cost(
-            graph, machine, workload, study.technology, parameters, beside
-        ).figures()
+        cost = float32_cost(graph, machine, workload, study.technology, parameters, beside)
+        return cost.figures()
 
 
 def _as_lines(outputs: Sequence[Any]) -> str:

@@ -5,7 +5,7 @@ Importing PyTorch takes seconds, so that waits until all that can be refused wit
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
@@ -14,21 +14,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hwsim import progress
-from hwsim.cost.counting.workload import Workload, schedule
 from hwsim.cost.estimate import check_fit
 from hwsim.cost.technologies.loading import Technology, load_technology
-from hwsim.design import Design, Machine, Numerics
+from hwsim.design import Design, Numerics
 from hwsim.design.limits import check_batch
-from hwsim.design.numerics import FAMILY_SETTINGS
 from hwsim.eda.simulators import require_simulator
 from hwsim.explore import provenance
+from hwsim.explore.grid import Case, Running
 from hwsim.files import OutputFolder
 from hwsim.report.recommendation import progress_line
 from hwsim.report.rendering import render
 from hwsim.results import folder
 from hwsim.results.merging import incompatibility, merge, with_warnings
 from hwsim.results.records import FORMAT, Question, Recipe, Results, Role, Setup, TechnologyRecord
-from hwsim.tasks.task import Decoded, Task, TestSet, leaked
+from hwsim.tasks.task import Task, TestSet, leaked
 
 if TYPE_CHECKING:
     from hwsim.explore.experiment import Experiment
@@ -57,9 +56,8 @@ class Study:
     earlier: Results | None
     results: Results = field(init=False)
 
-    def name_of(self, design: Design) -> str:
-        """From the design as the user gave it, so `--bits 8` has one name for every family."""
-        return _point_name(design, self.runner.model, self.runner.learning)
+    def name_of(self, case: Case) -> str:
+        return _point_name(case, self.setup, self.runner.model, self.runner.learning)
 
     def filled(self, numerics: Numerics) -> Numerics:
         return _filled(numerics, self.task, self.runner.model)
@@ -67,14 +65,10 @@ class Study:
     def quantize(self, numerics: Numerics) -> Checkpoint:
         return self.runner.quantize(self.filled(numerics))
 
-    def workload(self, decoded: list[Decoded]) -> Workload:
-        batch = self.setup.batch
-        return schedule(self.task.costed(decoded, batch), batch, self.task.name)
-
-    def begin(self, experiment: Experiment, machine: Machine, **more: Any) -> None:
-        """Start results.json with float32 on `machine`, and with any `more` of its fields."""
+    def begin(self, experiment: Experiment, design: Design, **more: Any) -> None:
+        """Start results.json with float32 beside `design`, and with any `more` of its fields."""
         results = Results(
-            **(self.setup.stated() | more), float32=experiment.float_row(machine), points=[]
+            **(self.setup.stated() | more), float32=experiment.float_row(design), points=[]
         )
         if self.earlier:
             results = merge(self.earlier, results)
@@ -83,12 +77,12 @@ class Study:
         self.save(results)
         experiment.write_float()
 
-    def record(self, experiment: Experiment, roles: Mapping[Design, Role | None]) -> None:
+    def record(self, jobs: Sequence[tuple[Experiment, Design, Role | None]]) -> None:
         """Measure each design in full, and save its point as soon as it is finished."""
-        points = self.runner.map(lambda design: experiment.point(design, roles[design]), roles)
+        points = self.runner.map(lambda job: job[0].point(*job[1:]), jobs)
         for number, point in enumerate(points, start=1):
             self.save(merge(self.results, self.results.replace(points=[point])))
-            progress.note(f"[{number}/{len(roles)}] {progress_line(point, self.results.goal)}")
+            progress.note(f"[{number}/{len(jobs)}] {progress_line(point, self.results.goal)}")
 
     def save(self, results: Results) -> None:
         self.results = with_warnings(results)
@@ -99,7 +93,7 @@ class Study:
 def open_study(
     model: str | Path,
     task: Task,
-    designs: Sequence[Design],
+    cases: Sequence[Case],
     data: TestSet,
     question: Question | None = None,
     *,
@@ -113,7 +107,7 @@ def open_study(
 ) -> Iterator[Study]:
     """Refuse whatever can be refused before the work starts, and write the report when it ends.
 
-    The points are scored on `data`. A search gives its `question`, and some typical `designs`.
+    The points are scored on `data`. A search gives its `question`, and some typical `cases`.
     """
     check_batch(batch)
     prices = load_technology(technology)
@@ -128,8 +122,11 @@ def open_study(
         check_model(model, task.pair)
         progress.note(f"Loading {model}")
         loaded = load_model(model, task.pair)
-        filled = [replace(d, numerics=_filled(d.numerics, task, loaded)) for d in designs]
-        _check_designs(partial(shape_only_graph, model), filled, batch, task.beam)
+        filled = [
+            Case(replace(design, numerics=_filled(design.numerics, task, loaded)), running)
+            for design, running in cases
+        ]
+        _check_cases(partial(shape_only_graph, model), filled)
         task.check_texts(loaded, data, calibration)
         if learning:
             training_sample(loaded, learning, calibration)  # Refuses text that cannot be used.
@@ -148,7 +145,7 @@ def open_study(
             tools=provenance.describe_tools(),
             **task.describe(loaded, data),
         )
-        names = [_point_name(design, loaded, learning) for design in designs]
+        names = [_point_name(case, setup, loaded, learning) for case in cases]
         if question:
             setup.search = question
             # Which points a search will write is not known yet.
@@ -175,13 +172,11 @@ def open_study(
         render(study.results, output)
 
 
-def _point_name(design: Design, model: Model, learning: Learning | None) -> str:
-    from hwsim.quantization.recipes import for_model
+def _point_name(case: Case, setup: Setup, model: Model, learning: Learning | None) -> str:
+    from hwsim.quantization.recipes import design_name
 
-    unset: dict[str, Any] = dict.fromkeys(FAMILY_SETTINGS)
-    family = for_model(replace(design.numerics, **unset), model)
-    name = design.name_beside(family)
-    return name + (learning.suffix if learning else "")
+    name = design_name(case.design, model) + (learning.suffix if learning else "")
+    return name + case.running.suffix(Running(setup.batch, setup.beam))
 
 
 def _filled(numerics: Numerics, task: Task, model: Model) -> Numerics:
@@ -191,15 +186,13 @@ def _filled(numerics: Numerics, task: Task, model: Model) -> Numerics:
     return for_model(task.fitted(numerics), model)
 
 
-def _check_designs(
-    graph_of: Callable[[Numerics], Graph], designs: Sequence[Design], batch: int, beam: int
-) -> None:
+def _check_cases(graph_of: Callable[[Numerics], Graph], cases: Sequence[Case]) -> None:
     """Refuse numerics that cannot be lowered for this model, and a machine that it does not fit."""
-    for numerics in progress.track({d.numerics: None for d in designs}, "checking", "design"):
+    for numerics in progress.track({d.numerics: None for d, _ in cases}, "checking", "design"):
         graph = graph_of(numerics)
-        for design in designs:
+        for design, running in cases:
             if design.numerics == numerics:
-                check_fit(graph, design, batch, beam)
+                check_fit(graph, design, running.batch, running.beam)
 
 
 def _objection(old: Results, setup: Setup, names: Sequence[str], recipe: Recipe) -> str | None:

@@ -7,7 +7,7 @@ from typing import Any
 from hwsim import defaults, progress
 from hwsim.design import Design
 from hwsim.explore.experiment import Experiment
-from hwsim.explore.grid import Values, design_grid
+from hwsim.explore.grid import Running, Values, case_grid
 from hwsim.explore.study import open_study
 from hwsim.quantization.qat.options import Learning
 from hwsim.report.notebook import ResultsDict
@@ -44,8 +44,9 @@ def sweep(
     """Measure each design of a grid, check its RTL, and write the report into `out`.
 
     The grid starts from `design`. Each width in `bits` overrides that, then `settings`, then each
-    combination of the values in `vary`. Points that an earlier sweep of the same model and data
-    left in `out` are kept. A failed RTL check is not raised: see `.mismatched`.
+    combination of the values in `vary`, which also takes `batch` and `beam`. Points that an earlier
+    sweep of the same model and data left in `out` are kept. A failed RTL check is not raised: see
+    `.mismatched`.
 
     The task follows from the model. A translation model takes sacreBLEU's `testset`, or `source`
     and `references`; `pair` is its own by default. A language model takes `text`, in windows of
@@ -55,14 +56,18 @@ def sweep(
     `scheduler` is the address of a Dask scheduler, or a `distributed.Client`, whose workers then
     do the work.
     """
-    designs = design_grid(design, bits, settings or {}, vary or {})
+    cases = case_grid(design, bits, settings or {}, vary or {}, Running(batch, beam))
     options = DataOptions(testset, source, references, text, examples)
-    task = task_of(model, Settings(pair, beam, context, source_tokens, output_tokens), options)
+    task_at = {
+        each: task_of(model, Settings(pair, each, context, source_tokens, output_tokens), options)
+        for each in {beam, *(case.running.beam for case in cases)}
+    }
+    task = task_at[beam]
     data = task.load_data(options, limit)
     with open_study(
         model,
         task,
-        designs,
+        cases,
         data,
         calibration=calibration,
         learning=learning,
@@ -72,12 +77,17 @@ def sweep(
         overwrite=overwrite,
         scheduler=scheduler,
     ) as study:
-        experiment = Experiment(study, data)
-        experiment.check_float()
-        study.begin(experiment, designs[0].machine)
+        experiments = {
+            running: Experiment(study, data, task_at[running.beam], running.batch)
+            for _, running in cases
+        }
+        # A beam changes float32's outputs too, and a batch changes none.
+        for experiment in {running.beam: each for running, each in experiments.items()}.values():
+            experiment.check_float()
+        study.begin(experiments[cases[0].running], cases[0].design)
         # A setting that is stated at this model's default gives the same point as none.
-        swept = {study.name_of(design): design for design in designs}
-        study.record(experiment, dict.fromkeys(swept.values()))
+        swept = {study.name_of(case): case for case in cases}
+        study.record([(experiments[case.running], case.design, None) for case in swept.values()])
     if kept := [point.name for point in study.results.points if point.name not in swept]:
         progress.note(f"Kept from an earlier sweep in this folder: {', '.join(kept)}")
     return ResultsDict.of(study.results)

@@ -14,6 +14,7 @@ from safetensors.numpy import save as serialize
 
 from hwsim.cache import fingerprint
 from hwsim.design import Design, Numerics
+from hwsim.design.numerics import FAMILY_SETTINGS
 from hwsim.errors import InputError
 from hwsim.files import output_file, prefix_errors, validated
 from hwsim.ir.formats import Format
@@ -64,6 +65,17 @@ class Checkpoint:
 
     def __repr__(self) -> str:
         return f"<Checkpoint {self.origin.get('model')} {self.numerics.name}>"
+
+    def check_numerics(self, asked: Numerics) -> None:
+        """Refuse any but its own, in which a family's setting that is not stated is off."""
+        own, given = (n.with_defaults(**FAMILY_SETTINGS) for n in (self.numerics, asked))
+        for key, fixed in vars(own).items():
+            if (other := getattr(given, key)) != fixed:
+                has, wants = ("auto" if value is None else value for value in (fixed, other))
+                raise InputError(
+                    f"the checkpoint was made with {key}={has}, not {wants}: "
+                    "drop that setting, or make another checkpoint with hwsim quantize"
+                )
 
     def tokenize(self, lines: Sequence[str]) -> list[list[int]]:
         limit, task = self.generation.max_length, self.architecture.task

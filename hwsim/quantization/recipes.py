@@ -1,9 +1,11 @@
 """The settings that each family of models gets, unless the user gives others."""
 
 from dataclasses import replace
+from typing import Any
 
-from hwsim.design import Numerics
+from hwsim.design import Design, Numerics
 from hwsim.design.numerics import FAMILY_SETTINGS
+from hwsim.errors import InputError
 from hwsim.models.loading import Model
 
 # Static ranges suit these. The others have outliers, in a few channels and in a few tokens.
@@ -19,7 +21,11 @@ def for_model(numerics: Numerics, model: Model) -> Numerics:
     """`numerics` with each setting that depends on the model filled in."""
     family = model.architecture.family
     if model.task == "translation":
-        numerics = replace(numerics, max_context=None)
+        if numerics.max_context:
+            raise InputError(
+                f"max_context is for a language model or a classifier, and {model.name} "
+                "translates: drop it"
+            )
     else:
         if numerics.max_context:
             model.check_context(numerics.max_context)
@@ -35,6 +41,12 @@ def for_model(numerics: Numerics, model: Model) -> Numerics:
         if model.architecture.decoder_layers and is_narrow and not numerics.probability_bits:
             numerics = numerics.with_defaults(probability_passes=2)
     return numerics.with_defaults(**FAMILY_SETTINGS)
+
+
+def design_name(design: Design, model: Model) -> str:
+    """From the design as the user gave it, so that `--bits 8` has one name for every family."""
+    unset: dict[str, Any] = dict.fromkeys(FAMILY_SETTINGS)
+    return design.name_beside(for_model(replace(design.numerics, **unset), model))
 
 
 def _against_outliers(numerics: Numerics) -> Numerics:

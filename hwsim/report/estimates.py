@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
+from hwsim.compiler.executable import ADDRESSABLE_BYTES
 from hwsim.files import OutputFolder
 from hwsim.progress import counted
 from hwsim.report import exports, notes, tables
@@ -13,11 +14,9 @@ from hwsim.results.costs import Costs, EstimateRecord, Part, Row
 from hwsim.results.folder import TIMELINE, to_json
 from hwsim.results.warnings import cut_off
 from hwsim.tasks.registry import TASKS
-from hwsim_rtl import isa
 
 _ROOFLINE = "roofline"
 _CONTEXT_LENGTHS = (256, 1024, 4096)
-_ADDRESSABLE_BYTES = 1 << isa.FIELDS["address"].bits
 _PART_TERMS = {
     "unit": (
         "For the whole text. Exposed: the cycles in which the next instruction waited for this "
@@ -30,7 +29,9 @@ _PART_TERMS = {
 
 def joined(estimates: Sequence[EstimateRecord]) -> EstimateRecord:
     """The first design's figures, and under `points` those of every design."""
-    return estimates[0].replace(points=list(estimates))
+    # A setting that is stated at this model's default gives the same point as none.
+    points = list({point.name: point for point in estimates}.values())
+    return points[0].replace(points=points)
 
 
 def as_text(record: EstimateRecord, out: str | Path | None = None) -> str:
@@ -56,7 +57,8 @@ def as_text(record: EstimateRecord, out: str | Path | None = None) -> str:
         totals,
         *_notes(record),
     ]
-    return "\n\n".join([heading, *tables_and_notes, views, limits])
+    prices = "\n".join(notes.price_notes(record.points))
+    return "\n\n".join(filter(None, [heading, *tables_and_notes, views, prices, limits]))
 
 
 def _parts(record: EstimateRecord, by: str) -> tables.Table:
@@ -77,17 +79,15 @@ def _parts(record: EstimateRecord, by: str) -> tables.Table:
 def as_markdown(record: EstimateRecord) -> str:
     rows = _rows(record)
     unit = TASKS[record.task].wording.unit
-    columns = tables.costs(unit), tables.speed(rows, unit), tables.chip(unit)
-    shown = [tables.build(each, rows) for each in columns]
-    limits = notes.bottlenecks(record.points)
-    return exports.markdown(_subject(record), *shown, *limits, *_notes(record))
+    shown = tables.build(tables.costs(unit), rows), *exports.cost_blocks(rows, unit)
+    return exports.markdown(_subject(record), *shown, *_notes(record))
 
 
 def save(record: EstimateRecord, timeline: str, folder: OutputFolder) -> None:
     # matplotlib takes a second to import, and printing does not need it.
     from hwsim.report.figures import draw, roofline
 
-    plot = partial(roofline.draw_designs, record.points, _subject(record), record.batch)
+    plot = partial(roofline.draw_designs, record.points, _subject(record), _batches(record))
     images = drawing.files if (drawing := draw(_ROOFLINE, plot)) else {}
     folder.replace_all(
         {
@@ -100,19 +100,29 @@ def save(record: EstimateRecord, timeline: str, folder: OutputFolder) -> None:
 
 
 def _rows(record: EstimateRecord) -> list[Row]:
-    float32 = [Row(**record.float32.stated(), machine=record.machine)] if record.float32 else []
-    return [*float32, *record.points]
+    assert record.float32, "only the estimate of float32 itself has none"
+    return [Row(**record.float32.stated(), machine=record.machine), *record.points]
+
+
+def _batches(record: EstimateRecord) -> set[int]:
+    return {point.batch for point in record.points}
 
 
 def _subject(record: EstimateRecord) -> str:
-    lengths = f"{record.source_tokens:,} tokens in and {record.tokens:,} out"
+    def span(key: str, noun: str) -> str:
+        """The points' work differs where the batch or the beam does."""
+        counts = [getattr(point, key) for point in record.points]
+        least, most = min(counts), max(counts)
+        return counted(most, noun) if least == most else f"{least:,} to {counted(most, noun)}"
+
+    source = span("source_tokens", "token")
+    lengths = f"{source} in and {span('tokens', 'token').rpartition(' ')[0]} out"
     if record.task == "translation":
-        inputs = counted(record.sentences, "sentence")
-        return f"{record.model}, {inputs}, {lengths}, {notes.decoding(record.beam)}"
+        decoding = notes.decoding(point.beam for point in record.points)
+        return f"{record.model}, {span('sentences', 'sentence')}, {lengths}, {decoding}"
     if record.task == "language_model":
-        return f"{record.model}, {counted(record.sentences, 'prompt')}, {lengths}"
-    inputs = counted(record.sentences, "example")
-    return f"{record.model}, {inputs}, {record.source_tokens:,} tokens"
+        return f"{record.model}, {span('sentences', 'prompt')}, {lengths}"
+    return f"{record.model}, {span('sentences', 'example')}, {source}"
 
 
 def _cache_note(points: Sequence[Row]) -> str:
@@ -129,18 +139,19 @@ def _notes(record: EstimateRecord) -> list[str]:
     points = record.points
     lines = (
         _cache_note(points) if record.task == "language_model" else None,
-        notes.cost_note(points, record.batch, record.technology),
+        notes.cost_note(points, _batches(record), record.technology),
         record.technology_note,
         notes.chip_note(points),
         notes.machine_note(points),
+        notes.baseline_note(points),
     )
     paragraphs = ["\n".join(filter(None, lines))]
     if warning := cut_off(points, record.sentences):
         paragraphs.append(f"Warning: {warning}")
-    if too_large := [p.name for p in points if (p.image_bytes or 0) > _ADDRESSABLE_BYTES]:
+    if too_large := [p.name for p in points if (p.image_bytes or 0) > ADDRESSABLE_BYTES]:
         paragraphs.append(
-            f"Warning: the model and its caches take over 4 GiB at {', '.join(too_large)}. The "
-            "costs are counted as if the accelerator's addresses were wider: hwsim cannot "
-            "generate that image."
+            f"Warning: the model and its caches take over {ADDRESSABLE_BYTES >> 30} GiB at "
+            f"{', '.join(too_large)}. The costs are counted as if the accelerator's addresses "
+            "were wider: hwsim cannot generate that image."
         )
     return paragraphs

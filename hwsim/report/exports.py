@@ -3,20 +3,23 @@
 import csv
 import io
 import re
+from collections.abc import Sequence
 from itertools import chain
 from typing import Any
 
 from hwsim.report import tables
-from hwsim.report.notes import bottlenecks, notes, subject
+from hwsim.report.notes import bottlenecks, notes, price_notes, subject
 from hwsim.report.points import in_order, with_float
 from hwsim.report.recommendation import recommendation
 from hwsim.report.tables import Table, build
+from hwsim.results.costs import Row
 from hwsim.results.records import Results
 from hwsim.results.warnings import warnings
 
 _FLATTENED = (
     *("encoder", "prefill", "decoder", "classifier"),
     *("bottleneck", "rtl_check", "numerics", "machine", "calibration"),
+    "dram_pj_per_token_by_kind",
 )
 
 
@@ -24,17 +27,34 @@ def markdown(*blocks: str | Table) -> str:
     def literal(text: str) -> str:
         return re.sub(r"[\\`*_\[\]<>&|#~$]", r"\\\g<0>", _one_line(text))
 
-    parts = (block.text("pipe") if isinstance(block, Table) else literal(block) for block in blocks)
+    def shown(block: str | Table) -> str:
+        if isinstance(block, str):
+            return literal(block)
+        # A name has none of the characters that matter within a word.
+        rows = [[name, *map(literal, cells)] for name, *cells in block.rows]
+        return block._replace(rows=rows).text("pipe")
+
+    parts = map(shown, blocks)
     return "\n\n".join(parts) + "\n"
+
+
+def cost_blocks(rows: Sequence[Row], unit: str) -> list[str | Table]:
+    """What a sweep's Markdown and an estimate's share. The first row is float32."""
+    points = rows[1:]
+    return [
+        *(build(each, rows) for each in (tables.power(unit), tables.CHIP, tables.roofline(unit))),
+        build(tables.cycles(points, unit), points),
+        *price_notes(points),
+        *bottlenecks(points),
+    ]
 
 
 def as_markdown(results: Results) -> str:
     rows = with_float(results)
-    unit = results.wording.unit
-    columns = [tables.summary(results), tables.chip(unit), tables.speed(rows, unit)]
+    shown: list[str | Table] = [build(tables.summary(results), rows)]
     if results.context:
-        columns.insert(1, tables.generation(results))
-    shown: list[str | Table] = [*(build(each, rows) for each in columns), *bottlenecks(rows)]
+        shown.append(build(tables.generation(results), rows))
+    shown += cost_blocks(rows, results.wording.unit)
     warned = (f"Warning: {warning}" for warning in warnings(results))
     return markdown(recommendation(results), *warned, subject(results), *shown, *notes(results))
 
@@ -51,6 +71,8 @@ def as_csv(results: Results) -> str:
                 cells.update(zip((f"{delta}_low", f"{delta}_high"), value, strict=True))
             elif key in _FLATTENED:
                 cells.update({f"{key}.{inner}": item for inner, item in (value or {}).items()})
+            elif key == "notes":
+                cells[key] = " ".join(value or ())
             elif key != "label":
                 cells[key] = value
         cells.update(model=results.model, pair=results.pair, context=results.context)

@@ -4,7 +4,7 @@ import re
 import textwrap
 from collections.abc import Sequence
 
-from hwsim.report.notes import notes, subject
+from hwsim.report.notes import IDEAL_FLOAT, notes, price_notes, subject
 from hwsim.report.points import with_float
 from hwsim.report.tables import TIMES, Column, build
 from hwsim.results.records import Results
@@ -22,9 +22,10 @@ _SYMBOLS = str.maketrans(
 
 def as_latex(results: Results, columns: Sequence[Column]) -> str:
     """The notes are comments, for the author to put into a caption. Warnings are typeset too."""
-    table = build(columns, with_float(results))
-    comments = (subject(results), *notes(results), *warnings(results))
-    remarks = " ".join(f"{notice.headline}." for notice in notices(results))
+    rows = with_float(results)
+    table = build(columns, rows)
+    comments = (subject(results), *notes(results), *price_notes(rows[1:]), *warnings(results))
+    remarks = " ".join([IDEAL_FLOAT, *(f"{notice.headline}." for notice in notices(results))])
     lines = [
         *("% " + " ".join(comment.split()) for comment in comments),
         r"\begingroup\fontsize{8}{10}\selectfont\setlength{\tabcolsep}{1.5pt}\noindent",
@@ -37,10 +38,10 @@ def as_latex(results: Results, columns: Sequence[Column]) -> str:
         *(_row([_name(name), *map(_figure, figures)]) for name, *figures in table.rows),
         r"\bottomrule",
         r"\end{tabular*}%",
+        rf"\par\smallskip\noindent\parbox{{\linewidth}}{{{remarks}}}%",
+        r"\endgroup",
     ]
-    if remarks:
-        lines.append(rf"\par\smallskip\noindent\parbox{{\linewidth}}{{{remarks}}}%")
-    return "\n".join([*lines, r"\endgroup"]) + "\n"
+    return "\n".join(lines) + "\n"
 
 
 def _row(cells: Sequence[str]) -> str:

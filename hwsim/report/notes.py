@@ -4,11 +4,15 @@ from collections.abc import Iterable, Sequence
 
 from hwsim.progress import counted
 from hwsim.report.points import short_names, with_float
-from hwsim.results.costs import Row
-from hwsim.results.records import Results, TechnologyRecord
+from hwsim.results.costs import EstimateRecord, Row
+from hwsim.results.records import Results, Scored, TechnologyRecord
 from hwsim.results.warnings import notices
 
 _MACHINE = "{rows}x{columns} multipliers, {sram_kib:,} KiB of SRAM and a {bus_bits}-bit bus"
+_EARLIER_PRICES = (
+    "An earlier release counted these costs. It gave no power and priced DRAM by the bit alone, "
+    "and its accumulators are those that the model needs, not those of the generated array."
+)
 # The entries of a technology file, of either format, that each part's figures come from.
 _ENTRIES = {
     "Logic": ("logic", "int8_multiply", "int32_add"),
@@ -18,8 +22,16 @@ _ENTRIES = {
 }
 
 
-def decoding(beam: int) -> str:
-    return "greedy" if beam == 1 else f"beam {beam}"
+IDEAL_FLOAT = "float32 has no program, so its costs are those of an ideal machine: its roofline."
+
+
+def decoding(beams: Iterable[int]) -> str:
+    return _and("greedy" if beam == 1 else f"beam {beam}" for beam in sorted(beams))
+
+
+def batching(batches: Iterable[int]) -> str:
+    """As in `at batch 1 and 4`."""
+    return f"at batch {_and(map(str, sorted(batches)))}"
 
 
 def subject(results: Results, development: bool = False) -> str:
@@ -37,7 +49,7 @@ def subject(results: Results, development: bool = False) -> str:
     if results.fewest_examples < count and not development:
         size += f", and for some points as few as the first {results.fewest_examples:,}"
     if results.translates:
-        return f"{results.model}, {results.pair}, {name} ({size}), {decoding(results.beam)}"
+        return f"{results.model}, {results.pair}, {name} ({size}), {decoding(results.beams)}"
     return f"{results.model}, {name} ({size})"
 
 
@@ -65,11 +77,23 @@ def kl_note(results: Results) -> str | None:
     return f"KL is measured on {fewest}{counted(counts[-1], results.wording.example)}, {drawn}."
 
 
-def cost_note(points: Iterable[Row], batch: int, technology: str) -> str:
+def cost_note(points: Iterable[Row], batches: Iterable[int], technology: str) -> str:
     return (
-        f"Cycles and traffic: {distinct(points, 'cycles_basis')}, at batch {batch}; "
-        f"for float32, a roofline estimate.\nEnergy: estimated for {technology}."
+        f"Cycles and traffic: {distinct(points, 'cycles_basis')}, {batching(batches)}.\n"
+        f"Energy: estimated for {technology}. {IDEAL_FLOAT}"
     )
+
+
+def price_notes(points: Sequence[Row]) -> list[str]:
+    """Each of the points' notes once. It names its points, unless it holds for all."""
+    names_of: dict[str, list[str]] = {}
+    for point in points:
+        for note in point.notes if point.power_w else [_EARLIER_PRICES]:
+            names_of.setdefault(note, []).append(point.label or point.name)
+    return [
+        note if len(names) == len(points) else f"{', '.join(names)}: {note}"
+        for note, names in names_of.items()
+    ]
 
 
 def chip_note(points: Sequence[Row]) -> str:
@@ -85,6 +109,19 @@ def machine_note(rows: Sequence[Row]) -> str:
     if set(others) <= {first}:
         return f"The machine has {first}."
     return f"The machines differ, as the designs' names show. That of float32 has {first}."
+
+
+def baseline_note(rows: Sequence[Scored | EstimateRecord]) -> str | None:
+    """How the first row, which is float32's, is run, if the others are not all run alike."""
+    first = rows[0]
+    if not (first.batch and first.beam):
+        return None
+    said = []
+    if any(row.batch != first.batch for row in rows):
+        said.append(f"batch {first.batch}")
+    if any(row.beam != first.beam for row in rows):
+        said.append(f"beam {first.beam}")
+    return f"The row of float32 is for {_and(said)}." if said else None
 
 
 def bottlenecks(rows: Iterable[Row]) -> list[str]:
@@ -111,10 +148,12 @@ def notes(results: Results) -> list[str]:
         results.translates and "Cut off: the translations that reached the length limit.",
         kl_note(results),
         workload_note(results),
-        cost_note(points, results.batch, technology.name),
+        cost_note(points, results.batches, technology.name),
         *(f"{part} figures: {source}." for part, source in sources(technology).items()),
+        any(p.dram_part for p in points) and "Each DRAM figure's source is in results.json.",
         chip_note(points),
         machine_note(with_float(results)),
+        baseline_note([results.float32, *points]),
         *(f"{short} is {name}." for name, short in short_names(results).items() if name in names),
     ]
     return [line for line in lines if isinstance(line, str)]
@@ -122,6 +161,11 @@ def notes(results: Results) -> list[str]:
 
 def distinct(rows: Iterable[Row], key: str) -> str:
     return _listed(getattr(row, key) for row in rows)
+
+
+def _and(words: Iterable[str]) -> str:
+    *others, last = dict.fromkeys(words)
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def _listed(texts: Iterable[str | None]) -> str:

@@ -43,6 +43,10 @@ def as_html(results: Results, drawings: Mapping[str, Drawing]) -> str:
         budget=results.goal.max_loss,
         subject=notes.subject(results),
         machine=notes.machine_note(rows),
+        baseline_note=notes.baseline_note([results.float32, *points]),
+        batching=notes.batching(results.batches),
+        ideal_float=notes.IDEAL_FLOAT,
+        price_notes=notes.price_notes(points),
         chip_note=notes.chip_note(points),
         sources=notes.sources(results.technology),
         short_names=short_names(results),
@@ -56,8 +60,10 @@ def as_html(results: Results, drawings: Mapping[str, Drawing]) -> str:
         quality=build(tables.quality(results), rows),
         memory=build(tables.MEMORY, rows),
         energy=build(tables.ENERGY, rows),
-        speed=build(tables.speed(rows, unit), rows),
-        chip=build(tables.chip(unit), rows),
+        cycles=build(tables.cycles(points, unit), points),
+        roofline=build(tables.roofline(unit), rows),
+        chip=build(tables.CHIP, rows),
+        power=build(tables.power(unit), rows),
         generation=build(tables.generation(results), rows),
         datapath=build(tables.DATAPATH, points),
         accumulators=build([tables.NAME, *tables.PRODUCTS[1:]], map(_widest, points)),
@@ -66,6 +72,7 @@ def as_html(results: Results, drawings: Mapping[str, Drawing]) -> str:
         tensors={p.label: build(tables.TENSORS, p.diagnostics.tensors.rows()) for p in points},
         settings=_settings(points),
         technology=_technology(results.technology),
+        dram_parts=_dram_parts(points),
     )
 
 
@@ -157,6 +164,16 @@ def _technology(technology: TechnologyRecord) -> Table:
     return Table(["Entry", "pJ", "Source"], rows)
 
 
+def _dram_parts(points: list[Point]) -> Table:
+    rows = []
+    for point in points:
+        for name, entry in (point.dram_part or {}).items():
+            if isinstance(entry, Mapping):
+                figures = {key: value for key, value in entry.items() if key != "source"}
+                rows.append((f"{point.dram}: {name}", _shown(figures), _shown(entry.get("source"))))
+    return Table(["Entry", "Figures", "Source"], list(map(list, dict.fromkeys(rows))))
+
+
 def _shown(value: Any) -> str:
     match value:
         case None:
@@ -165,10 +182,10 @@ def _shown(value: Any) -> str:
             return str(value).lower()
         case float():
             return f"{value:g}"
-        case {"name": str(name), "sha256": _}:
+        case {"name": str(name)}:  # A text, or a DRAM part.
             return name
         case dict():
-            return ", ".join(f"{key} = {item}" for key, item in value.items())
+            return ", ".join(f"{key} = {_shown(item)}" for key, item in value.items())
         case list():
             return ", ".join(map(_shown, value))
     return str(value)

@@ -6,7 +6,7 @@ from hwsim.progress import counted
 from hwsim.report.points import in_order
 from hwsim.report.tables import figure
 from hwsim.results.costs import Costs
-from hwsim.results.goal import Goal, excess
+from hwsim.results.goal import LIMITED, Goal, excess
 from hwsim.results.records import Point, Results, Trial
 from hwsim.results.warnings import failure_in
 from hwsim.tasks.metric import Metric
@@ -52,8 +52,8 @@ def recommendation(results: Results) -> str:
     share = best.energy_pj_per_token / best.float32.energy_pj_per_token
     return (
         f"Build {best.label}, which needs the least energy of the swept designs within {budget} of "
-        f"float32: {_amount(best, goal)}, {share:.2f} of float32's, for a change of "
-        f"{_change(best, metric)} on {testset}."
+        f"float32: {_amount(best, goal)}, {share:.2f} of an ideal float32 machine's, for a "
+        f"change of {_change(best, metric)} on {testset}."
     )
 
 
@@ -63,8 +63,9 @@ def for_choice(results: Results, chosen: Point, baseline: Point) -> str:
     doubts = []
     if not chosen.rtl_check.passed:
         doubts.append("its Verilog differs from the golden model")
-    if excess(chosen, goal.limits):
-        doubts.append("its latency there is over the limit")
+    for key, limit in goal.limits.items():
+        if getattr(chosen, key) > limit:
+            doubts.append(f"its {LIMITED[key][0]} there is over the limit")
     if results.examples < results.task_type.fewest_examples:
         doubts.append(f"a set of {results.examples} is too small to rely on")
     verdict, where = goal.verdict(chosen.interval), results.testset.name
@@ -75,12 +76,16 @@ def for_choice(results: Results, chosen: Point, baseline: Point) -> str:
     lanes = f"{counted(chosen.lanes, 'lane')}, " if chosen.lanes else ""
     block = chosen.numerics.get("weight_block")
     blocks = f", in blocks of {block}" if block else ""
+    bus = f"a {machine.bus_bits}-bit bus"
+    if chosen.dram_channels:
+        bus += f" to {counted(chosen.dram_channels, 'channel')} of {chosen.dram}"
+    power = f"at {figure(chosen.power_w)} W, " if chosen.power_w else ""
     return (
         f"{opening} a {machine.rows}x{machine.columns} array of "
         f"{machine.max_weight_bits}x{machine.max_activation_bits}-bit multipliers with {lanes}"
-        f"{machine.sram_kib:,} KiB of SRAM and a {machine.bus_bits}-bit bus, for weights of "
+        f"{machine.sram_kib:,} KiB of SRAM and {bus}, for weights of "
         f"{32 / chosen.ideal_compression:.1f} bits on average{blocks}: "
-        f"it needs {_amount(chosen, goal)}, "
+        f"{power}it needs {_amount(chosen, goal)}, "
         f"{goal.amount(chosen) / goal.amount(baseline):.2f} of the {goal.objective.noun} of "
         f"unified {baseline.weight_bits} bits, and on {where} it changes {metric.name} by "
         f"{_change(chosen, metric)}, which {_VERDICTS[verdict].format(goal.max_loss)}{ending}"
@@ -105,9 +110,10 @@ def for_no_choice(results: Results, trials: Sequence[Trial]) -> str:
             f"{_change(best, metric)} on the development set, and the budget is {goal.max_loss:g}."
         )
     nearest = min(trials, key=lambda trial: excess(trial, goal.limits))
+    figures = (f"{figure(getattr(nearest, key))} {LIMITED[key][1]}" for key in goal.limits)
     return (
-        "No design is recommended: none that was tried keeps to the limits, and the nearest has "
-        f"{nearest.area_mm2:.3g} mm² and a latency of {nearest.latency_ms:.3g} ms."
+        "No design is recommended: none that was tried keeps to the limits, and the nearest takes "
+        f"{' and '.join(figures)}."
     )
 
 

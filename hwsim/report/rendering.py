@@ -63,7 +63,7 @@ def render(results: Results, output: OutputFolder) -> None:
     output.write(folder.CSV, exports.as_csv(results))
     output.write(folder.MARKDOWN, exports.as_markdown(results))
     output.write(folder.LATEX, as_latex(results, tables.summary(results)))
-    output.write(folder.CHIP_LATEX, as_latex(results, tables.chip(results.wording.unit)))
+    output.write(folder.CHIP_LATEX, as_latex(results, tables.chip_in_full(results.wording.unit)))
     drawings = draw_all(results)
     for name, drawing in drawings.items():
         for suffix, content in drawing.files.items():

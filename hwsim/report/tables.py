@@ -63,12 +63,27 @@ def _times(ratio: float) -> str:
     return f"{figure(ratio)}{TIMES}"
 
 
-def _saving(header: str, key: str) -> Column:
+def _of_programs(column: Column) -> Column:
+    """Blank for float32, which has no program. Its speed stands only beside other rooflines."""
+    header, cell = column
+    return header, lambda row: "" if row.name == "float32" else cell(row)
+
+
+def _gain(header: str, key: str, *, more_is_better: bool = False) -> Column:
+    """How many times better a design is than float32 on the same machine."""
+
     def ratio(row: Row) -> str:
-        float32 = getattr(row, "float32", None)
-        return _times(getattr(float32, key) / getattr(row, key)) if float32 else ""
+        baseline, own = getattr(getattr(row, "float32", None), key, None), getattr(row, key)
+        if not (baseline and own):
+            return ""
+        return _times(own / baseline if more_is_better else baseline / own)
 
     return header, ratio
+
+
+def _idle_dram(row: Row) -> str:
+    kinds = row.dram_pj_per_token_by_kind
+    return figure((kinds.get("refresh", 0) + kinds.get("standby", 0)) / 1e6) if kinds else ""
 
 
 def _kl(header: str, key: str) -> Column:
@@ -80,7 +95,7 @@ def _scores(results: Results) -> list[Column]:
     if results.context:
         columns.append(_fixed("Windows", "examples", ","))
     columns.append(_column(metric.title, "score", metric.text))
-    if results.fewest_examples < results.examples:
+    if results.fewest_examples < results.examples or len(results.beams) > 1:
         columns.append(_column("Its float32", "float_score", metric.text))
     columns.append(_column(f"Δ{metric.name}", "delta", metric.delta_text))
     if metric.is_relative:
@@ -115,7 +130,27 @@ def _energies(unit: str) -> list[Column]:
 
 
 def _cycles(unit: str) -> Column:
-    return _fixed(f"Cycles/{unit}", "cycles_per_token", ",.0f")
+    return _of_programs(_fixed(f"Cycles/{unit}", "cycles_per_token", ",.0f"))
+
+
+def _rate(unit: str) -> Column:
+    return _of_programs(_scaled(f"{unit.title()}s/s", "tokens_per_second"))
+
+
+def _roofline_rate(unit: str) -> Column:
+    return _scaled(f"Roofline {unit}s/s", "roofline_tokens_per_second")
+
+
+def _efficiency(unit: str) -> list[Column]:
+    return [
+        _scaled(f"J/{unit}", "energy_pj_per_token", 1e12),
+        _scaled("TOPS/W", "tops_per_watt"),
+        _scaled("On-chip TOPS/W", "onchip_tops_per_watt"),
+    ]
+
+
+def _multiplier_bits(row: Row) -> str:
+    return f"{row.machine.max_weight_bits}x{row.machine.max_activation_bits}"
 
 
 def _utilisation(row: Row) -> str:
@@ -137,7 +172,7 @@ _RTL = _column("RTL", "rtl_check", lambda check: "equal" if check.passed else "M
 _SIZE = _scaled("Model MB", "weight_bytes", 1e6)
 _BITS = _fixed("Bits/weight", "bits_per_weight", ".2f")
 _COMPRESSION: list[Column] = [
-    _saving("Compression", "weight_bytes"),
+    _gain("Compression", "weight_bytes"),
     ("Ideal", lambda row: _times(row.ideal_compression) if hasattr(row, "float32") else ""),
 ]
 # A classifier has none.
@@ -145,8 +180,13 @@ _KV_CACHE = _column(
     "KV cache kB", "kv_cache_bytes", lambda size: figure(size / 1e3) if size else ""
 )
 _AREA = _scaled("Area mm²", "area_mm2")
-_LATENCY = _scaled("Latency ms", "latency_ms")
-_FIRST_TOKEN = _scaled("First token ms", "first_token_ms")
+_AREAS = [_AREA, _scaled("Logic mm²", "logic_area_mm2"), _scaled("SRAM mm²", "sram_area_mm2")]
+_CLOCK: Column = ("Clock MHz", lambda row: figure(row.clock_mhz or row.machine.clock_mhz))
+_LATENCY = _of_programs(_scaled("Latency ms", "latency_ms"))
+_FIRST_TOKEN = _of_programs(_scaled("First token ms", "first_token_ms"))
+_WATTS = _of_programs(_scaled("Watts", "power_w"))
+_CHANNELS = _fixed("Channels", "dram_channels")
+_BANDWIDTH = _of_programs(_scaled("GB/s", "dram_gb_per_second"))
 
 INTERNAL_WIDTHS: list[Column] = [
     _fixed("Setting", "setting"),
@@ -173,10 +213,21 @@ ENERGY = [
     *(_scaled(name, f"{part}_energy_pj_per_token", 1e6) for part, name in ENERGY_PARTS.items()),
     _scaled("On-chip", "onchip_energy_pj_per_token", 1e6),
     _scaled("Total", "energy_pj_per_token", 1e6),
-    _saving("Saving", "energy_pj_per_token"),
+    _scaled("Idle chip", "idle_energy_pj_per_token", 1e6),
+    ("Idle DRAM", _idle_dram),
+]
+CHIP = [
+    NAME,
+    *_AREAS,
+    _CLOCK,
+    _fixed("DRAM", "dram"),
+    _CHANNELS,
+    _scaled("PHY mm²", "dram_interface_mm2"),
+    _scaled("Image MB", "image_bytes", 1e6),
 ]
 DATAPATH: list[Column] = [
     NAME,
+    ("Multiplier bits", _multiplier_bits),
     _fixed("Residual bits", "residual_bits"),
     _fixed("Accumulator bits", "accumulator_bits"),
     _fixed("Overflows", "overflows", ","),
@@ -218,16 +269,16 @@ def quality(results: Results) -> list[Column]:
 
 def trials(results: Results) -> list[Column]:
     kls = _KL, _kl("Predicted KL", "predicted_kl")
-    costs = _BITS, _SIZE, *_energies(results.wording.unit), _AREA, _LATENCY
+    costs = _BITS, _SIZE, *_energies(results.wording.unit), _AREA, _LATENCY, _WATTS
     return [NAME, *_scores(results), *kls, *_cut_off(results), *costs]
 
 
 def details(results: Results) -> list[Column]:
     """What the page shows when the pointer rests on a point of a figure."""
-    costs = *_energies(results.wording.unit), _BITS, _SIZE, _KV_CACHE, _AREA, _LATENCY
+    costs = *_energies(results.wording.unit), _BITS, _SIZE, _KV_CACHE, _AREA, _LATENCY, _WATTS
     array = _column("Array", "machine", lambda machine: f"{machine.rows}x{machine.columns}")
     sram = _column("SRAM KiB", "machine", lambda machine: f"{machine.sram_kib:,}")
-    return [NAME, *_scores(results), _KL, *_cut_off(results), *costs, array, sram]
+    return [NAME, *_scores(results), _KL, *_cut_off(results), *costs, array, sram, _CHANNELS]
 
 
 def generation(results: Results) -> list[Column]:
@@ -236,7 +287,7 @@ def generation(results: Results) -> list[Column]:
         _scaled(f"KV MB at {length:,}", "kv_bytes_per_token", 1e6 / length)
         for length in context_lengths(results)
     )
-    return [NAME, _FIRST_TOKEN, _scaled("Tokens/s", "tokens_per_second"), *caches]
+    return [NAME, _FIRST_TOKEN, _rate("token"), *caches]
 
 
 def costs(unit: str) -> list[Column]:
@@ -244,24 +295,34 @@ def costs(unit: str) -> list[Column]:
     return [NAME, _BITS, _SIZE, *_COMPRESSION, _KV_CACHE, _cycles(unit), *_energies(unit)]
 
 
-def chip(unit: str) -> list[Column]:
+def roofline(unit: str) -> list[Column]:
+    """Every row as an ideal program, which is the one way to compare float32 with the others."""
     return [
         NAME,
-        _AREA,
-        _scaled("Logic mm²", "logic_area_mm2"),
-        _scaled("SRAM mm²", "sram_area_mm2"),
-        ("Clock MHz", lambda row: figure(row.clock_mhz or row.machine.clock_mhz)),
-        _LATENCY,
-        _FIRST_TOKEN,
-        _scaled(f"{unit.title()}s/s", "tokens_per_second"),
-        _scaled(f"J/{unit}", "energy_pj_per_token", 1e12),
-        _scaled("TOPS/W", "tops_per_watt"),
-        _scaled("On-chip TOPS/W", "onchip_tops_per_watt"),
+        ("Roofline cycles", lambda row: f"{row.roofline_cycles / row.tokens:,.0f}"),
+        _of_programs(("Reached", lambda row: f"{row.roofline_cycles / row.cycles:.0%}")),
+        _roofline_rate(unit),
+        _gain("Speed-up", "roofline_tokens_per_second", more_is_better=True),
+        _scaled("Roofline µJ", "roofline_energy_pj_per_token", 1e6),
+        _gain("Saving", "roofline_energy_pj_per_token"),
     ]
 
 
-def speed(rows: Sequence[Row], unit: str) -> list[Column]:
-    phases = (column for name in rows[0].phases for column in _phase(name))
+def power(unit: str) -> list[Column]:
+    onchip = _of_programs(_scaled("On-chip W", "onchip_power_w"))
+    speed = _rate(unit), _LATENCY, _FIRST_TOKEN
+    return [NAME, *speed, _WATTS, onchip, _BANDWIDTH, *_efficiency(unit)]
+
+
+def chip_in_full(unit: str) -> list[Column]:
+    """The chip, its speed and its power as one table, for LaTeX, whose headers take less room."""
+    speed = _LATENCY, _FIRST_TOKEN, _rate(unit), _roofline_rate(unit)
+    return [NAME, *_AREAS, _CLOCK, *speed, _CHANNELS, _BANDWIDTH, _WATTS, *_efficiency(unit)]
+
+
+def cycles(points: Sequence[Row], unit: str) -> list[Column]:
+    """For designs alone, and not for float32."""
+    phases = (column for name in points[0].phases for column in _phase(name))
     lanes = _fixed("Lanes", "lanes")
     return [NAME, lanes, _cycles(unit), ("MAC utilization", _utilisation), *phases]
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from textwrap import fill
 
 from hwsim.report import tables
-from hwsim.report.notes import bottlenecks, notes, subject
+from hwsim.report.notes import bottlenecks, notes, price_notes, subject
 from hwsim.report.points import in_order, with_float
 from hwsim.report.recommendation import recommendation
 from hwsim.results.costs import Row
@@ -27,6 +27,8 @@ def print_results(results: Results) -> None:
         terms += f" Changed: {results.wording.outputs} that differ from float32's."
     if results.fewest_examples < results.examples:
         terms += " Its float32: float32's score on that point's own windows."
+    if len(results.beams) > 1:
+        terms += " Its float32: float32's score with that point's own beam."
     if results.search:
         terms += f" Budget: met if the whole interval loses at most {results.goal.max_loss:g}."
     paragraphs = (
@@ -36,12 +38,13 @@ def print_results(results: Results) -> None:
         _generation(results),
         explained(
             tables.build(tables.DATAPATH, in_order(results)),
-            "Residual: the sum that runs from layer to layer. Accumulator: the widest sum that "
-            "this model needs. The generated array's is wider, as it is sized for max_dot_length. "
+            "Multipliers, accumulators: those of the generated array, whose sums are sized for "
+            "max_dot_length. Residual: the sum that runs from layer to layer. "
             "Overflows: of accumulators, on a sample. RTL: the simulated array's outputs, compared "
             "exactly with the golden model's.",
         ),
         "\n".join(notes(results)),
+        "\n".join(price_notes(in_order(results))),
         "\n".join(bottlenecks(in_order(results))),
         *(f"Warning: {warning}" for warning in warnings(results)),
         recommendation(results),
@@ -60,7 +63,8 @@ def _generation(results: Results) -> str | None:
 
 
 def cost_tables(rows: Sequence[Row], unit: str) -> list[str]:
-    """`unit` is what the task's costs are given per."""
+    """The first row is float32. `unit` is what the task's costs are given per."""
+    points = rows[1:]
     return [
         explained(
             tables.build(tables.MEMORY, rows),
@@ -69,20 +73,33 @@ def cost_tables(rows: Sequence[Row], unit: str) -> list[str]:
             "its largest.",
         ),
         explained(
-            tables.build(tables.speed(rows, unit), rows),
+            tables.build(tables.cycles(points, unit), points),
             f"Cycles are per {unit}. Utilization: the share of the multipliers' cycles "
             "that do useful work, in all and in each program. Lanes: the elements that a unit "
             "outside the array handles in a cycle.",
         ),
         explained(
-            tables.build(tables.ENERGY, rows),
-            f"Energy in µJ per {unit}. MAC: the multiply-accumulate array. On-chip: all "
-            "but DRAM. Saving: float32's total on the same machine, over this one.",
+            tables.build(tables.roofline(unit), rows),
+            "Roofline: an ideal program, which only the multipliers and the DRAM hold back. Its "
+            f"cycles and µJ are per {unit}. Reached: its cycles over the compiled program's. "
+            "Speed-up and saving: against float32's roofline on the same machine.",
         ),
         explained(
-            tables.build(tables.chip(unit), rows),
-            "Latency: the mean time of a batch. TOPS/W: 10¹² operations per joule, with a "
-            "multiply-accumulate as two.",
+            tables.build(tables.ENERGY, rows),
+            f"Energy in µJ per {unit}. MAC: the multiply-accumulate array. On-chip: all "
+            "but DRAM. Idle: the parts of these that go on clocks and leakage, and on refresh and "
+            "standing by. float32's are those of its roofline.",
+        ),
+        explained(
+            tables.build(tables.CHIP, rows),
+            "PHY: the chip's interfaces to the DRAM channels, which come on top of the area. "
+            "Image: the main memory that the programs, the model and its caches take.",
+        ),
+        explained(
+            tables.build(tables.power(unit), rows),
+            "Latency: the mean time of a batch. Watts and GB/s: the power of the chip and its "
+            "DRAM, and the traffic between them, as means over all phases. TOPS/W: 10¹² "
+            "operations per joule, with a multiply-accumulate as two. On-chip: without DRAM.",
         ),
     ]
 

@@ -140,6 +140,11 @@ class Costs(Record):
         return {name: phase for name in names if (phase := getattr(self, name))}
 
     @property
+    def total_area_mm2(self) -> float | None:
+        """Logic and SRAM, and the interfaces of the DRAM's channels."""
+        return self.area_mm2 and self.area_mm2 + (self.dram_interface_mm2 or 0)
+
+    @property
     def model_and_cache_bytes(self) -> int:
         return self.weight_bytes + self.kv_cache_bytes
 

@@ -25,11 +25,13 @@ OBJECTIVES = {
         "onchip_energy_pj_per_token", "on-chip energy", "µJ per {} on the chip", 1e6
     ),
     "memory": Objective("model_and_cache_bytes", "memory", "MB", 1e6),
-    "area": Objective("area_mm2", "area", "mm²", 1),
+    "area": Objective("total_area_mm2", "area", "mm² with the DRAM interfaces", 1),
 }
+# The figures of `Costs` that a search can limit, each with its noun and its unit.
+LIMITED = {"area_mm2": ("area", "mm²"), "latency_ms": ("latency", "ms"), "power_w": ("power", "W")}
 # To break ties, 1% more of another cost counts as this many per cent more of the objective.
 TIE_WEIGHT = 0.01
-_TIE_BREAKERS = ("onchip_energy_pj_per_token", "area_mm2", "energy_pj_per_token")
+_TIE_BREAKERS = ("onchip_energy_pj_per_token", "total_area_mm2", "energy_pj_per_token")
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Goal:
     minimize: str = "energy"
     max_area_mm2: float | None = None
     max_latency_ms: float | None = None
+    max_power_w: float | None = None
     # What the task's energy is given per.
     per: str = "token"
 
@@ -61,7 +64,7 @@ class Goal:
     @property
     def limits(self) -> dict[str, float]:
         """The most that each limited figure may be."""
-        given = {"area_mm2": self.max_area_mm2, "latency_ms": self.max_latency_ms}
+        given = {key: getattr(self, f"max_{key}") for key in LIMITED}
         return {key: limit for key, limit in given.items() if limit is not None}
 
     def verdict(self, interval: Sequence[float]) -> Verdict:

@@ -58,6 +58,8 @@ def published(results: Results) -> Results:
 
 
 def _conditions(setup: Setup) -> dict[str, Any]:
+    # Releases that gave no power priced DRAM, SRAM and idle logic in another way.
+    has_old_prices = isinstance(setup, Results) and setup.float32.power_w is None
     return {
         "task": setup.task,
         "language pair": setup.pair,
@@ -68,10 +70,10 @@ def _conditions(setup: Setup) -> dict[str, Any]:
         "number of tokens to cost": (setup.source_tokens, setup.output_tokens),
         "beam width": setup.beam,
         "batch size": setup.batch,
+        "release's prices": has_old_prices,
         "technology": setup.technology,
     }
 
 
 def _question(asked: Question) -> tuple[Any, ...]:
-    limits = asked.max_loss, asked.max_area_mm2, asked.max_latency_ms
-    return asked.minimize, *limits, asked.held, asked.development.sha256
+    return asked.minimize, asked.max_loss, asked.limits, asked.held, asked.development.sha256

@@ -137,6 +137,8 @@ class FloatCosts(Record):
 
     weight_bytes: int
     cycles_per_token: float
+    roofline_tokens_per_second: float | None = None
+    roofline_energy_pj_per_token: float | None = None
     energy_pj_per_token: float
     onchip_energy_pj_per_token: float
 
@@ -145,6 +147,9 @@ class Scored(Row):
     set: SetRole = "test"
     score: float = _named_by_task("<metric>")
     examples: int | None = _named_by_task("<examples>", default=None)
+    # Older files have these only for the whole run.
+    batch: int | None = None
+    beam: int | None = None
     chrf: float | None = None
     cross_entropy: float | None = None
     # The path of the file that has them, one on each line.
@@ -177,7 +182,11 @@ class Point(Recipe, Trial):
     weight_bits: int
     activation_bits: int
     residual_bits: int
+    # That of the generated array. In older files, the widest that the model needs.
     accumulator_bits: int
+    image_bytes: int | None = None
+    # The content of the part's file.
+    dram_part: dict[str, Any] | None = None
     overflows: int
     compression: float
     breakdown: dict[str, PhaseParts] | None = None
@@ -226,8 +235,13 @@ class Question(Record):
     minimize: str
     max_area_mm2: float | None = None
     max_latency_ms: float | None = None
+    max_power_w: float | None = None
     held: dict[str, Any]
     development: DataRecord
+
+    @property
+    def limits(self) -> tuple[float | None, float | None, float | None]:
+        return self.max_area_mm2, self.max_latency_ms, self.max_power_w
 
 
 class Development(DataRecord):
@@ -302,8 +316,7 @@ class Setup(Record):
         """A sweep is given none, and takes the least energy within the metric's default budget."""
         if not (asked := self.search):
             return Goal(self.metric, self.metric.default_budget(float_score), per=self.wording.unit)
-        limits = asked.max_area_mm2, asked.max_latency_ms
-        return Goal(self.metric, asked.max_loss, asked.minimize, *limits, self.wording.unit)
+        return Goal(self.metric, asked.max_loss, asked.minimize, *asked.limits, self.wording.unit)
 
 
 class Results(Setup):
@@ -320,6 +333,15 @@ class Results(Setup):
     def fewest_examples(self) -> int:
         """Less than `examples`, in a report that joins runs with different limits."""
         return min([self.examples, *map(self.examples_of, self.points)])
+
+    @property
+    def batches(self) -> list[int]:
+        """Those that the points were costed at, and likewise below."""
+        return sorted({row.batch or self.batch for row in self.points or [self.float32]})
+
+    @property
+    def beams(self) -> list[int]:
+        return sorted({row.beam or self.beam for row in (self.float32, *self.points)})
 
     @property
     def goal(self) -> Goal:

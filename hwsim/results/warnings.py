@@ -55,6 +55,7 @@ def notices(results: Results) -> list[Notice]:
         failure_in(results),
         cut_off([results.float32, *points], results.examples),
         *_different_texts(points),
+        _different_beams(results),
         _two_accelerators(points),
         _leak(points),
         _unknown_tokens(results),
@@ -89,6 +90,15 @@ def _different_texts(points: Sequence[Point]) -> Iterator[Notice]:
 def _named(files: Sequence[HashedFile]) -> str:
     """With its hash, since two texts may have had one name."""
     return " and ".join(f"{file.name} (hash {file.sha256[:8]})" for file in files)
+
+
+def _different_beams(results: Results) -> Notice | None:
+    if len(results.beams) == 1:
+        return None
+    return Notice(
+        "The beams differ, and each point's change is from float32 with its own beam",
+        "to choose a beam, compare the scores themselves",
+    )
 
 
 def _two_accelerators(points: Sequence[Point]) -> Notice | None:

@@ -12,7 +12,7 @@ from hwsim.circuit.top_level import TOPS
 from hwsim.cli import options
 from hwsim.cli.parser import build_parser
 from hwsim.design.file import setting_name
-from hwsim.explore.grid import design_grid
+from hwsim.explore.grid import Running, case_grid
 from tests.docs.pages import PAGES, ROOT, blocks, hwsim_commands, prose, spans
 
 PARSER, COMMANDS = build_parser()
@@ -26,7 +26,7 @@ def check_command(words):
     assert getattr(arguments, "backend", "fast") in BACKENDS
     arguments.design = None  # That file is the reader's.
     if "vary" in arguments:
-        design_grid(**options.grid_from(arguments))
+        case_grid(**options.grid_from(arguments), usual=Running())
     elif "set" in arguments:
         options.design_from(arguments)
 
@@ -66,7 +66,7 @@ def test_sentences_name_real_commands_options_and_functions(page):
             known = re.findall(r"--[\w-]+", COMMANDS[found[1]].format_help())
             assert set(re.findall(r"--[\w-]+", span)) <= set(known), span
         for key in re.findall(r"--(?:set|vary) '?([a-z][^=\s]*)=", span):
-            setting_name(key)
+            assert key in Running._fields or setting_name(key)
         if found := re.match(r"hwsim\.(\w+)", span):
             assert hasattr(hwsim, found[1]) or (ROOT / "hwsim" / found[1]).is_dir(), span
 

@@ -69,13 +69,13 @@ class Fitter:
         def costs_on(machine: Machine) -> Costs:
             return self._costs(replace(design, machine=machine), checkpoint.graph, workload, banned)
 
-        # Unasked, a design is neither larger nor slower than the baseline, if it can help it.
+        # Unasked, a design takes no more of these than the baseline, if it can help it.
         own, baseline = costs_on(design.machine), self._baseline_costs
         default_limits = {
             key: max(getattr(own, key), getattr(baseline, key))
-            for key in ("area_mm2", "latency_ms")
+            for key in ("area_mm2", "dram_channels", "latency_ms")
         }
-        sizes = {key: getattr(hint or design.machine, key) for key in _CHOICES}
+        sizes = {key: getattr(hint or design.machine, key) for key in (*_CHOICES, "dram_channels")}
         starts = [design.machine, replace(design.machine, **sizes)]
         return choose_machine(costs_on, starts, self.space.held, self.goal, default_limits)
 
@@ -121,7 +121,8 @@ def choose_machine(
 ) -> Machine:
     """Halve and double the sizes that are not held, for as long as that is an improvement.
 
-    The goal's limits come first. The `default_limits` are kept too, unless that is impossible.
+    The goal's limits come first. The `default_limits` are kept too. If that is impossible, the one
+    on latency is given up, and then the others.
     `costs_on` may refuse a machine that the model does not fit, but not all of `starts`.
     """
     with progress.bar("choosing the machine", None, "machine") as bar:
@@ -148,8 +149,15 @@ def choose_machine(
                     return machine, rank(machine)[0]
                 machine = better
 
-        machine, over = descend(starts, {**default_limits, **goal.limits})
-        return descend([machine], goal.limits)[0] if over else machine
+        slower = {key: limit for key, limit in default_limits.items() if key != "latency_ms"}
+        for kept in (default_limits, slower, {}):
+            machine, over = descend(starts, {**kept, **goal.limits})
+            if not over:
+                break
+            starts = [machine]
+    # Channels that keep the bus fed follow it again, and leave the name.
+    follow = "dram_channels" not in held and not machine.dram_throttles
+    return replace(machine, dram_channels=None) if follow else machine
 
 
 def _single_steps(machine: Machine, held: Collection[str]) -> Iterator[Machine]:
@@ -176,10 +184,24 @@ def _scaled(machine: Machine, factors: Mapping[str, float]) -> Iterator[Machine]
         yield usual if sizes.get("lanes") == usual.accelerator_lanes else scaled
 
 
+def _channel_steps(machine: Machine, held: Collection[str]) -> Iterator[Machine]:
+    """Other numbers of channels, on this bus or the next. None has more than its bus can use."""
+    if "dram_channels" in held:
+        return
+    present, buses = machine.channels, [machine]
+    if "bus_bits" not in held:
+        buses += [*_scaled(machine, {"bus_bits": 0.5}), *_scaled(machine, {"bus_bits": 2})]
+    for other in buses:
+        yield replace(other, dram_channels=None)
+        for channels in sorted({present // 2, present - 1, present, present + 1}):
+            if 0 < channels < other.full_rate_channels:
+                yield replace(other, dram_channels=channels)
+
+
 def _any_sram(machine: Machine, held: Collection[str]) -> Iterator[Machine]:
     """A little more SRAM may only cost more to read, where much more would hold the model."""
     if "sram_kib" not in held:
         yield from (replace(machine, sram_kib=size) for size in SIZES["sram_kib"])
 
 
-_MOVES = (_single_steps, _trades, _any_sram)
+_MOVES = (_single_steps, _channel_steps, _trades, _any_sram)

@@ -10,6 +10,7 @@ import numpy as np
 from hwsim.cost.pricing.chip import size_chip
 from hwsim.design import Design, Numerics
 from hwsim.design.numerics import MAX_OPERAND_BITS
+from hwsim.explore.experiment import Experiment
 from hwsim.explore.search import block_size, machine_search
 from hwsim.explore.search.allocation import Choices
 from hwsim.explore.search.datapath_widths import narrow_datapath
@@ -44,11 +45,15 @@ class Proposal(NamedTuple):
 class Planner:
     """It offers each layer the widths that lie around `unified_bits`."""
 
-    study: Study
+    experiment: Experiment
     space: Space
     goal: Goal
     examples: Sequence[Example]
     unified_bits: int
+
+    @property
+    def study(self) -> Study:
+        return self.experiment.study
 
     def with_best_blocks(self, allowance: float) -> tuple["Planner", list[BlockSize]]:
         """The planner for the best block size, if that is free, and what each size gave."""
@@ -131,7 +136,8 @@ class Planner:
 
     def _prices(self, designs: Sequence[Design]) -> dict[str, g.Array]:
         study, digest = self.study, self.study.runner.model.digest
-        workload = study.workload([_work_on(each, study.task.beam) for each in self.examples])
+        work = [_work_on(each, study.task.beam) for each in self.examples]
+        workload = self.experiment.scheduled(work)
         return price_layers(
             study.graph_of, digest, self._layers, designs, workload, study.technology
         )

@@ -9,6 +9,7 @@ from hwsim.design import Design
 from hwsim.errors import InputError
 from hwsim.explore import provenance
 from hwsim.explore.experiment import Experiment
+from hwsim.explore.grid import Case, Running
 from hwsim.explore.search.space import BASELINE_BITS, Space
 from hwsim.explore.study import open_study
 from hwsim.quantization.qat.options import Learning
@@ -33,6 +34,7 @@ def search(
     minimize: str = "energy",
     max_area_mm2: float | None = None,
     max_latency_ms: float | None = None,
+    max_power_w: float | None = None,
     design: Design | str | Path | None = None,
     settings: Mapping[str, Any] | None = None,
     devset: str | None = None,
@@ -76,7 +78,8 @@ def search(
         model,
         {"bleu": max_bleu_loss, "perplexity": max_perplexity_loss, "accuracy": max_accuracy_loss},
     )
-    goal = Goal(task.metric, max_loss, minimize, max_area_mm2, max_latency_ms, task.wording.unit)
+    limits = max_area_mm2, max_latency_ms, max_power_w
+    goal = Goal(task.metric, max_loss, minimize, *limits, task.wording.unit)
     space = Space.holding(design, settings or {})
     development, test = _load_sets(task, choose_on, score_on, limit)
     question = Question(
@@ -84,13 +87,15 @@ def search(
         minimize=minimize,
         max_area_mm2=max_area_mm2,
         max_latency_ms=max_latency_ms,
+        max_power_w=max_power_w,
         held=space.held,
         development=provenance.describe_data(development),
     )
+    typical = space.unified(BASELINE_BITS), space.design(BASELINE_BITS, BASELINE_BITS)
     with open_study(
         model,
         task,
-        [space.unified(BASELINE_BITS), space.design(BASELINE_BITS, BASELINE_BITS)],
+        [Case(each, Running(batch, beam)) for each in typical],
         test or development,
         question,
         calibration=calibration,
@@ -103,8 +108,8 @@ def search(
     ) as study:
         from hwsim.explore.search.trials import Trials  # It imports PyTorch.
 
-        choosing = Experiment(study, development, "development")
-        scoring = Experiment(study, test) if test else choosing
+        choosing = Experiment(study, development, task, batch, "development")
+        scoring = Experiment(study, test, task, batch) if test else choosing
         trials = Trials(choosing, space, goal)
         # Where float32 fails on either set, the report has the baseline alone.
         if choosing.check_float() and (test is None or scoring.check_float()):
@@ -164,15 +169,15 @@ def _conclude(question: Question, trials: "Trials", scoring: Experiment) -> None
         **question.replace(development=development).stated(),
         verdict=None,
         recommendation=recommendation.UNFINISHED,
-        baseline=study.name_of(baseline),
+        baseline=scoring.name_of(baseline),
         best_unified=None,
         internal_widths=best.internal_widths if best else [],
         block_sizes=trials.block_sizes,
         trials=trials.records,
         sensitivity=trials.sensitivity(chosen),
     )
-    study.begin(scoring, baseline.machine, search=found, chosen=None)
-    study.record(scoring, roles)
+    study.begin(scoring, baseline, search=found, chosen=None)
+    study.record([(scoring, design, role) for design, role in roles.items()])
 
     points = dict(zip(roles, study.results.points, strict=True))
     if meeting := [points[design] for design in unified if points[design].verdict == "met"]:

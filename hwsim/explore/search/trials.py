@@ -58,7 +58,7 @@ class Trials:
         study = self.experiment.study
         probe, model = study.task.probe, study.runner.model
         examples = probe.excerpts(model, self.kl_sources, _SENTENCES_FOR_SENSITIVITY)
-        in_rows = Planner(study, self.space, self.goal, examples, bits)
+        in_rows = Planner(self.experiment, self.space, self.goal, examples, bits)
         planner, self.block_sizes = in_rows.with_best_blocks(allowance)
         return planner
 

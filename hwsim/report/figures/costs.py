@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from hwsim.report.figures.style import COLOURS, add_legend, new_figure
-from hwsim.report.notes import caption, distinct
+from hwsim.report.notes import IDEAL_FLOAT, batching, caption, distinct
 from hwsim.report.points import in_order, with_float
 from hwsim.report.tables import ENERGY_PARTS, figure
 from hwsim.results.costs import Row
@@ -29,7 +29,7 @@ Split = Callable[[Point], Mapping[str, float]]
 
 def draw_memory(results: Results) -> Figure:
     rows = with_float(results)
-    footnote = f"Packed at their true widths, at batch {results.batch}."
+    footnote = f"Packed at their true widths, {batching(results.batches)}."
     drawing, (model, working) = _panels(results, rows, 2, footnote)
     parts = {"matrix_bytes": ("Weights", COLOURS[0]), "scale_bytes": ("Scales", COLOURS[4])}
     stack(model, map(dict, rows), parts, 1e6)
@@ -47,8 +47,10 @@ def draw_memory(results: Results) -> Figure:
 
 
 def draw_energy(results: Results) -> Figure:
-    rows = with_float(results)
-    footnote = f"Estimated for {results.technology.name}, at batch {results.batch}."
+    rows = [results.float32.replace(label="float32 (ideal)"), *in_order(results)]
+    footnote = (
+        f"Estimated for {results.technology.name}, {batching(results.batches)}. {IDEAL_FLOAT}"
+    )
     drawing, panels = _panels(results, rows, 3, footnote)
     colours = (COLOURS[1], COLOURS[4], COLOURS[0], _GREY)
     parts = {
@@ -73,7 +75,7 @@ def draw_cycles(results: Results) -> Figure:
     footnote = (
         "Units work at the same time, so these are exposed cycles: each counts once, for what the "
         "next instruction waited for. "
-        f"Cycles: {distinct(rows, 'cycles_basis')}, at batch {results.batch}."
+        f"Cycles: {distinct(rows, 'cycles_basis')}, {batching(results.batches)}."
     )
     scale = 1e6 if max(row.cycles_per_token for row in rows) >= 1e6 else 1e3
     unit = f"{'Millions' if scale == 1e6 else 'Thousands'} of cycles per {results.wording.unit}"
@@ -85,11 +87,20 @@ def draw_area(results: Results) -> Figure | None:
     if not rows:
         return None
     splits: dict[str, Split] = {
-        "By kind": lambda row: {"SRAM": row.sram_area_mm2 or 0, "Logic": row.logic_area_mm2 or 0},
+        "By kind": _area_by_kind,
         "By unit, with its memories": lambda row: row.area_by_unit_mm2 or {},
     }
     footnote = f"Area: {distinct(rows, 'area_basis')}."
     return _draw_splits(results, rows, splits, 1, "mm²", footnote)
+
+
+def _area_by_kind(row: Row) -> dict[str, float]:
+    kinds = {
+        "SRAM": row.sram_area_mm2,
+        "Logic": row.logic_area_mm2,
+        "DRAM interfaces": row.dram_interface_mm2,
+    }
+    return {kind: mm2 for kind, mm2 in kinds.items() if mm2}
 
 
 def _cycles_by_program(row: Row) -> dict[str, float]:

@@ -8,7 +8,7 @@ from hwsim.progress import abridged
 from hwsim.report.figures.costs import stack
 from hwsim.report.figures.style import COLOURS, MARKERS, new_figure
 from hwsim.report.notes import caption, workload_note
-from hwsim.report.points import context_lengths, with_float
+from hwsim.report.points import context_lengths, in_order, with_float
 from hwsim.results.costs import Row
 from hwsim.results.records import Results
 
@@ -16,8 +16,8 @@ from hwsim.results.records import Results
 def draw_generation(results: Results) -> Figure | None:
     if results.task != "language_model":
         return None
-    rows = with_float(results)
-    footnote = f"{workload_note(results)} For float32, a roofline estimate."
+    # float32 has no program, and so no speed to stand beside theirs.
+    rows, footnote = in_order(results), workload_note(results)
     drawing = new_figure(max(1.8 + 0.26 * len(rows), 3.8), caption(results), footnote)
     first, rate, cache = drawing.subplots(1, 3, width_ratios=(1, 1, 1.4))
     for axes, key, title, unit in (
@@ -27,7 +27,7 @@ def draw_generation(results: Results) -> Figure | None:
         stack(axes, map(dict, rows), {key: (title, COLOURS[0])}, 1)
         axes.set(title=title, xlabel=unit, ylim=(len(rows) - 0.4, -0.6), yticks=[])
     first.set_yticks(range(len(rows)), [row.label for row in rows])
-    _draw_cache(cache, rows, context_lengths(results))
+    _draw_cache(cache, with_float(results), context_lengths(results))
     return drawing
 
 

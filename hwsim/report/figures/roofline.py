@@ -1,7 +1,7 @@
 """Each program of each design, under the two roofs of its machine."""
 
-from collections.abc import Sequence
-from itertools import product
+from collections.abc import Iterable, Sequence
+from itertools import pairwise, product
 from math import atan, degrees
 from typing import Any
 
@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 
 from hwsim.report.figures.style import COLOURS, MUTED, add_legend, new_figure
-from hwsim.report.notes import caption, distinct
+from hwsim.report.notes import batching, caption, distinct
 from hwsim.report.points import LONGEST_LABEL, in_order
 from hwsim.results.costs import Row
 from hwsim.results.records import Results
@@ -21,13 +21,13 @@ _LOOKS = [(colour, fill or colour) for fill, colour in product((None, "white"), 
 
 
 def draw_roofline(results: Results) -> Figure:
-    return draw_designs(in_order(results), caption(results), results.batch)
+    return draw_designs(in_order(results), caption(results), results.batches)
 
 
-def draw_designs(rows: Sequence[Row], subject: str, batch: int) -> Figure:
+def draw_designs(rows: Sequence[Row], subject: str, batches: Iterable[int]) -> Figure:
     footnote = (
         "A dotted line joins a point to the roof of its own machine. "
-        f"Cycles and traffic: {distinct(rows, 'cycles_basis')}, at batch {batch}."
+        f"Cycles and traffic: {distinct(rows, 'cycles_basis')}, {batching(batches)}."
     )
     is_named = len(rows) <= len(_LOOKS)
     drawing = new_figure(5.2 + 0.1 * (len(rows) if is_named else 0), subject, footnote)
@@ -47,26 +47,31 @@ def draw_designs(rows: Sequence[Row], subject: str, batch: int) -> Figure:
         look: dict[str, Any] = {"color": colour, "markerfacecolor": fill, "markersize": 7}
         for name, phase in row.phases.items():
             intensity, rate = phase.macs / phase.dram_bytes, phase.macs / phase.cycles
-            roof = min(row.machine.multipliers, intensity * row.machine.bus_bits / 8)
+            roof = min(row.machine.multipliers, intensity * _bytes_per_cycle(row))
             axes.plot([intensity, intensity], [rate, roof], ":", color=colour, linewidth=1)
             axes.plot(intensity, rate, _MARKERS[name], zorder=3, **look)
         if is_named:
             axes.plot([], [], "s", label=_shortened(row.label or row.name), **look)
-    _draw_roofs(axes, {(row.machine.multipliers, row.machine.bus_bits) for row in rows})
+    _draw_roofs(axes, {(row.machine.multipliers, _bytes_per_cycle(row)) for row in rows})
     add_legend(drawing, axes)
     return drawing
 
 
-def _draw_roofs(axes: Axes, machines: set[tuple[int, int]]) -> None:
-    """Each machine is its multipliers and its bus's bits. Both roofs of each are in view."""
-    arrays, buses = (sorted(set(sizes)) for sizes in zip(*machines, strict=True))
-    ridges = [8 * multipliers / bus_bits for multipliers, bus_bits in machines]
+def _bytes_per_cycle(row: Row) -> float:
+    """What the DRAM sustains. In older results it always keeps up with the bus."""
+    return row.dram_bytes_per_cycle or row.machine.bus_bits / 8
+
+
+def _draw_roofs(axes: Axes, machines: set[tuple[int, float]]) -> None:
+    """Each machine is its multipliers and its bytes per cycle. Both roofs of each are in view."""
+    arrays, rates = (sorted(set(sizes)) for sizes in zip(*machines, strict=True))
+    ridges = [multipliers / rate for multipliers, rate in machines]
     points = axes.dataLim.frozen()
     left, right = min(points.x0, *ridges) / 5, max(points.x1, *ridges) * 6
-    for multipliers, bus_bits in sorted(machines):
-        corners = [left, 8 * multipliers / bus_bits, right]
-        axes.plot(corners, [left * bus_bits / 8, multipliers, multipliers], color=MUTED)
-    axes.set(xlim=(left, right), ylim=(min(points.y0 / 1.5, left * buses[0] / 8), 2 * arrays[-1]))
+    for multipliers, rate in sorted(machines):
+        corners = [left, multipliers / rate, right]
+        axes.plot(corners, [left * rate, multipliers, multipliers], color=MUTED)
+    axes.set(xlim=(left, right), ylim=(min(points.y0 / 1.5, left * rates[0]), 2 * arrays[-1]))
 
     look: dict[str, Any] = {"textcoords": "offset points", "color": MUTED, "fontsize": 8.5}
     for multipliers in arrays:
@@ -77,9 +82,12 @@ def _draw_roofs(axes: Axes, machines: set[tuple[int, int]]) -> None:
         "transform_rotates_text": True,
         "color": MUTED,
     }
-    for bus_bits in buses:
-        x, slope = 1.15 * left, 1.12 * bus_bits / 8
-        label, angle = f"{bus_bits}-bit bus", degrees(atan(slope))
+    x = 1.15 * left
+    for lower, rate in pairwise([0, *rates]):
+        # Beside a close roof, a label moves along so as to stay clear of the other's.
+        x = 2.6 * x if rate < 1.4 * lower else 1.15 * left
+        slope = 1.12 * rate
+        label, angle = f"{rate:.3g} bytes/cycle", degrees(atan(slope))
         axes.text(x, slope * x, label, rotation=angle, fontsize=8.5, **along)
 
 

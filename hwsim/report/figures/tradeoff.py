@@ -50,7 +50,7 @@ _COSTS = (
     _Cost("Total energy", "µJ per {}", "energy_pj_per_token"),
     _Cost("On-chip energy", "µJ per {}", "onchip_energy_pj_per_token"),
     _Cost("Memory", "MB of model and any KV cache", "model_and_cache_bytes"),
-    _Cost("Area", "mm² of logic and SRAM", "area_mm2", 1),
+    _Cost("Area", "mm² of logic, SRAM and any DRAM interfaces", "total_area_mm2", 1),
 )
 
 
@@ -143,6 +143,7 @@ def _panel(axes: Axes, cost: _Cost, series: list[Series], best: str | None, metr
         axes.plot(cost.of(point), point.delta, "o", label="recommended", **ring)
     axes.set(title=cost.title, xlabel=cost.unit)
     axes.margins(x=0.14)
+    axes.locator_params(axis="x", nbins=5)
 
 
 def _name_points(

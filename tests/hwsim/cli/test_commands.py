@@ -163,6 +163,27 @@ def test_estimate_varies_the_lanes_and_says_what_limits_each_machine(run, tmp_pa
     assert "w8a8-lanes1 encoder" in (tmp_path / "timeline.json").read_text(encoding="utf-8")
 
 
+def test_estimate_varies_the_batch_the_beam_and_the_dram_of_a_checkpoint(run, checkpoint):
+    varied = ["--vary=batch=1,2", "--vary=beam=1,2", "--vary=dram=ddr3l", "--vary=dram_channels=1"]
+    points = json.loads(run("estimate", checkpoint, *varied, "--json")[1])["points"]
+    stem, suffixes = "w5a7-norm12-channels1-ddr3l", ["", "-beam2", "-batch2", "-batch2-beam2"]
+    assert [point["name"] for point in points] == [stem + suffix for suffix in suffixes]
+    machine = hwsim.Machine(dram="ddr3l", dram_channels=1)
+    expected = hwsim.estimate(checkpoint, LINES, machine, batch=2, beam=2)
+    assert (points[-1]["cycles"], points[-1]["energy_pj"]) == (expected.cycles, expected.energy_pj)
+
+
+def test_estimate_varies_the_batch_of_a_config_and_shows_the_power(run, tmp_path):
+    options = [f"--model={tiny_folder('t5')}", "--bits=8", "--output-tokens=4", f"--out={tmp_path}"]
+    _, printed, _ = run("estimate", *options, "--vary=batch=1,4", "--set=dram_channels=1")
+    one, four = json.loads((tmp_path / "estimate.json").read_bytes())["points"]
+    assert (four["name"], four["batch"], one["batch"]) == ("w8a8-channels1-batch4", 4, 1)
+    for view in (printed, (tmp_path / "estimate.md").read_text("utf-8").replace("\\", "")):
+        assert "1 to 4 sentences, 32 to 128 tokens in and 4 to 16 out, greedy" in view
+        assert all(word in view for word in ("Watts", "GB/s", "Channels", "On-chip TOPS/W"))
+        assert [view.count(note) for note in four["notes"]] == [1]
+
+
 def test_estimate_keeps_a_timeline_of_the_user(run, tmp_path):
     (tmp_path / "timeline.json").write_text("mine")
     status, _, error = run(
@@ -195,6 +216,9 @@ def test_estimate_keeps_a_timeline_of_the_user(run, tmp_path):
         ("estimate", "either a CHECKPOINT"),
         ("estimate absent --out new", "hwsim quantize"),
         ("estimate CHECKPOINT --bits 6,8", "one design"),
+        ("estimate CHECKPOINT --vary norm_bits=12,13", "made with norm_bits=12, not 13"),
+        ("estimate CHECKPOINT --vary batch=2,many", "the batch cannot be 'many'"),
+        ("search --max-bleu-loss 1 --max-power-w 0", "--max-power-w cannot be 0"),
         ("estimate CHECKPOINT --source-tokens 9", "from the text"),
         ("estimate CHECKPOINT --set max_weight_bits=4", "raise max_weight_bits"),
         (

@@ -1,7 +1,8 @@
+import numpy as np
 import pytest
 
 from hwsim import Design, InputError, Numerics
-from hwsim.explore.grid import design_grid
+from hwsim.explore.grid import Running, case_grid, design_grid
 
 
 def names(design=None, bits=None, settings=None, vary=None):
@@ -27,6 +28,32 @@ def test_every_combination_is_tried():
         "w6a6-4x4",
         "w8a8-4x4",
     ]
+
+
+def test_a_batch_or_a_beam_that_is_not_the_usual_one_is_named():
+    usual = Running(batch=4)
+    cases = case_grid(None, 8, {}, {"batch": "4, 16,4", "beam": np.arange(1, 3)}, usual)
+    assert [design.name + running.suffix(usual) for design, running in cases] == [
+        "w8a8",
+        "w8a8-beam2",
+        "w8a8-batch16",
+        "w8a8-batch16-beam2",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("vary", "message"),
+    [
+        ({"batch": "1,0"}, "the batch cannot be 0: give 1 to 4096"),
+        ({"batch": "1.5"}, "the batch cannot be '1.5'"),
+        ({"beam": "9" * 5000}, "the beam cannot be"),
+        ({"beam": ","}, "no values"),
+        ({"batch": range(1, 4097), "beam": "1,2,3"}, "more than 10,000"),
+    ],
+)
+def test_a_bad_batch_or_beam_is_refused(vary, message):
+    with pytest.raises(InputError, match=message):
+        case_grid(None, 8, {}, vary, Running())
 
 
 def test_the_command_line_overrides_the_file(tmp_path):

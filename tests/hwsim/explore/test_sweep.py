@@ -147,6 +147,32 @@ def test_a_later_sweep_adds_its_points(sweep, finished, tmp_path, capsys):
     assert json.loads(capsys.readouterr().out) == hwsim.load_results(tmp_path)
 
 
+def test_the_accumulators_are_those_of_the_generated_array(finished):
+    for point in hwsim.load_results(finished)["points"]:
+        bits, manual = (
+            point["accumulator_bits"],
+            (finished / point["verilog"]).with_name("README.md"),
+        )
+        assert f"Sums wrap at this width, at most {bits} " in manual.read_text("utf-8")
+        assert bits != max(point["diagnostics"]["products"]["accumulator_bits"])
+        assert f"{point['residual_bits']}/{bits}" in (finished / "results.md").read_text("utf-8")
+
+
+def test_a_point_of_a_varied_batch_and_beam_is_that_of_a_sweep_of_its_own(sweep, tmp_path, capsys):
+    assert sweep("--bits=3", "--vary=batch=1,3", "--vary=beam=1,2") == 0
+    assert "Its float32" in capsys.readouterr().out
+    varied = hwsim.load_results(tmp_path)
+    suffixes = ["", "-beam2", "-batch3", "-batch3-beam2"]
+    assert names(tmp_path) == [POINTS[0] + suffix for suffix in suffixes]
+    assert any(warning.startswith("The beams differ") for warning in varied["warnings"])
+
+    assert sweep("--bits=3", "--batch=3", "--beam=2", "--overwrite") == 0
+    alone = hwsim.load_results(tmp_path)
+    assert alone["float"]["bleu"] != varied["float"]["bleu"]
+    for key in ("batch", "beam", "float_bleu", "bleu_delta_ci", "cycles", "power_w", "float32"):
+        assert varied["points"][-1][key] == alone["points"][0][key], key
+
+
 def test_other_results_are_replaced_only_when_asked(sweep, finished, tmp_path, capsys):
     shutil.copytree(finished, tmp_path, dirs_exist_ok=True)
     assert sweep("--bits=12", "--batch=2") == 2
@@ -185,6 +211,8 @@ def test_a_mismatch_fails_the_sweep_and_is_never_cached(sweep, tmp_path, monkeyp
         (["--out", "long.en"], "is a file"),
         (["--out", "."], "report.html is not hwsim's"),
         (["--beam=65"], "give 1 to 64"),
+        (["--vary=beam=1,65"], "give 1 to 64"),
+        (["--set=max_context=64"], "max_context is for a language model"),
     ],
 )
 def test_bad_input_is_refused_before_any_translating(

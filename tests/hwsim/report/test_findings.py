@@ -40,8 +40,8 @@ def test_a_sweep_recommends_the_least_energy_that_is_sure_to_be_within_budget():
     )
     assert recommendation(results) == (
         "Build best, which needs the least energy of the swept designs within 0.5 BLEU of "
-        "float32: 20.0 µJ per token, 0.20 of float32's, for a change of -0.30 (-0.50 to -0.10) on "
-        "news."
+        "float32: 20.0 µJ per token, 0.20 of an ideal float32 machine's, for a change of -0.30 "
+        "(-0.50 to -0.10) on news."
     )
 
 
@@ -79,6 +79,11 @@ def test_the_front_has_the_points_that_no_other_beats(higher_is_better, expected
         ({"bleu_delta_ci": [-2, -1]}, 100, "The search chose .* fails the budget of 0.5.$"),
         ({"latency_ms": 11}, 100, "The search chose .*; but its latency there is over the limit.$"),
         (
+            {"power_w": 3},
+            100,
+            "The search chose .* at 3.00 W, .* its power there is over the limit",
+        ),
+        (
             {"rtl_check": {"simulator": "icarus", "compared": 9, "mismatches": 1}},
             100,
             "The search chose .* differs from",
@@ -89,8 +94,10 @@ def test_the_front_has_the_points_that_no_other_beats(higher_is_better, expected
 def test_a_search_says_what_stands_against_its_choice(change, sentences, expected):
     content = untroubled(stored(SEARCH)) | {"sentences": sentences}
     content["testset"].update(name="news")
-    content["search"].update(max_bleu_loss=0.5, minimize="energy", max_latency_ms=10)
-    content["points"][0].update({"energy_pj_per_token": 1e6, "latency_ms": 9} | change)
+    content["search"].update(max_bleu_loss=0.5, minimize="energy", max_latency_ms=10, max_power_w=2)
+    content["points"][0].update(
+        {"energy_pj_per_token": 1e6, "latency_ms": 9, "power_w": 1} | change
+    )
     content["points"][1].update(energy_pj_per_token=2e6)
     results = typed(content)
     assert re.match(expected, for_choice(results, *results.points[:2]))
@@ -126,6 +133,6 @@ def test_the_words_that_differ_are_marked():
 def test_the_terminal_explains_the_terms_under_each_table(capsys):
     print_results(typed(stored(SEARCH)))
     shown = [part for part in capsys.readouterr().out.split("\n\n") if part.startswith("Point")]
-    terms = ("KL:", "Scales:", "Utilization:", "MAC:", "TOPS/W:", "RTL:")
+    terms = ("KL:", "Scales:", "Utilization:", "Roofline:", "MAC:", "Image:", "TOPS/W:", "RTL:")
     for table, term in zip(shown, terms, strict=True):
         assert term in " ".join(table.split())

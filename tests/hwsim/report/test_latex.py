@@ -22,7 +22,8 @@ LONG_NAMES = ["w16a16-uniform-toward_zero-pow2", "w4a4-sram1048576-256x256-bus10
 def typeset(results, folder, size="10pt"):
     """LaTeX's log."""
     results = typed(results)
-    for name, columns in (("results", tables.summary(results)), ("chip", tables.chip("token"))):
+    both = {"results": tables.summary(results), "chip": tables.chip_in_full("token")}
+    for name, columns in both.items():
         (folder / f"{name}.tex").write_text(as_latex(results, columns), encoding="utf-8")
     (folder / "paper.tex").write_text(PAPER % size, encoding="utf-8")
     command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "paper"]
@@ -41,6 +42,8 @@ def widest():
         point.update(bleu=100, bleu_delta=-38.88, bleu_delta_ci=[-40.08, -36.66], kl=1.2e-6)
         point.update(verdict="unresolved", capped=12_345, weight_bytes=2.2e9, area_mm2=1234)
         point.update(onchip_energy_pj_per_token=1.2e10, latency_ms=123_456, bits_per_weight=16.25)
+        point.update(power_w=0.00123, dram_channels=128, dram_gb_per_second=0.0123)
+        point.update(roofline_tokens_per_second=1_234_567, first_token_ms=12_345)
         point["rtl_check"]["mismatches"] = 1
     return results
 

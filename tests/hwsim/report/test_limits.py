@@ -36,6 +36,15 @@ def test_a_stored_sentence_stays_text_and_a_copy_names_no_timeline(tmp_path):
     assert ",'=1," in (tmp_path / "out" / "results.csv").read_text(encoding="utf-8")
 
 
+def test_the_sloping_roof_is_what_the_dram_sustains():
+    results = stored()
+    for point in results["points"]:
+        point.update(dram_bytes_per_cycle=2.5)
+    [axes] = draw_roofline(typed(results)).axes
+    start, ridge, _ = axes.lines[-1].get_xydata()
+    assert [y / x for x, y in (start, ridge)] == pytest.approx([2.5, 2.5])
+
+
 def test_points_of_two_accelerators_are_warned_of():
     results = untroubled(stored())
     old, new = results["points"]

@@ -171,7 +171,12 @@ def test_sweeps_join_and_are_shown_family_by_family(tmp_path, no_rendering):
 
 @pytest.mark.parametrize(
     ("change", "reason"),
-    [({"pair": "en-fr"}, "language pair"), ({"model_sha256": "0"}, "model"), ({"beam": 4}, "beam")],
+    [
+        ({"pair": "en-fr"}, "language pair"),
+        ({"model_sha256": "0"}, "model"),
+        ({"beam": 4}, "beam"),
+        ({"float": stored()["float"] | {"power_w": 0.5}}, "release's prices"),
+    ],
 )
 def test_unlike_sweeps_do_not_join(change, reason, tmp_path):
     with pytest.raises(InputError, match=f"another {reason}"):

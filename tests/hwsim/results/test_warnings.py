@@ -38,7 +38,7 @@ def test_every_view_has_every_warning(capsys):
         as_html(results, draw_all(results)).partition("<figure>")[0],
         notes.caption(results),
         as_latex(results, tables.summary(results)).partition(r"\bottomrule")[2],
-        as_latex(results, tables.chip("token")).partition(r"\bottomrule")[2],
+        as_latex(results, tables.chip_in_full("token")).partition(r"\bottomrule")[2],
     ]
     for view in views:
         assert [headline for headline in HEADLINES if headline not in view] == []

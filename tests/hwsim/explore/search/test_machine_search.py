@@ -20,8 +20,10 @@ def figures_on(machine):
         raise InputError("the model does not fit")
     macs, resident = machine.rows * machine.columns, machine.sram_kib >= MODEL_KIB
     onchip = 1 + machine.sram_kib**0.5 / 50 + 4 / machine.columns
+    area_mm2 = macs / 500 + machine.sram_kib / 400 + machine.bus_bits / 2000
     return SimpleNamespace(
-        area_mm2=macs / 500 + machine.sram_kib / 400 + machine.bus_bits / 2000,
+        area_mm2=area_mm2,
+        total_area_mm2=area_mm2,
         latency_ms=500 / macs + 800 / machine.bus_bits,
         onchip_energy_pj_per_token=onchip,
         energy_pj_per_token=onchip + (0 if resident else 50),
@@ -63,7 +65,7 @@ def figures_with_lanes(machine):
     lanes, macs = machine.accelerator_lanes, machine.rows * machine.columns
     cost = 64 / lanes + lanes + macs / 1000
     keys = ("area_mm2", "latency_ms", "onchip_energy_pj_per_token", "energy_pj_per_token")
-    return SimpleNamespace(**dict.fromkeys(keys, cost))
+    return SimpleNamespace(**dict.fromkeys(keys, cost), total_area_mm2=cost)
 
 
 @pytest.mark.parametrize(
@@ -82,6 +84,37 @@ def test_lanes_are_chosen_or_held_and_always_divide_the_array(start, held, expec
 def test_lanes_that_return_to_their_default_leave_the_name():
     start, held = Machine(rows=32, columns=32, lanes=2), ("rows", "columns")
     assert choose_machine(figures_with_lanes, [start], held, Goal(METRIC, 0.5), {}).name == "32x32"
+
+
+def figures_with_dram(machine):
+    """The DRAM sets the pace. Each channel takes area and power, and the SRAM holds no model."""
+    area_mm2 = machine.sram_kib / 400 + machine.bus_bits / 2000
+    return SimpleNamespace(
+        area_mm2=area_mm2,
+        total_area_mm2=area_mm2 + machine.channels,
+        dram_channels=machine.channels,
+        latency_ms=100 / machine.dram_bytes_per_cycle,
+        power_w=machine.dram_bytes_per_cycle / 10 + machine.channels / 20,
+        onchip_energy_pj_per_token=1,
+        energy_pj_per_token=50 + 10 / machine.dram_bytes_per_cycle,
+    )
+
+
+@pytest.mark.parametrize(
+    ("limits", "held", "expected"),
+    [
+        ({"max_power_w": 1.3}, (), "sram8-channels1"),
+        ({"max_power_w": 0.9}, (), "sram8-bus64"),
+        ({"max_area_mm2": 50}, (), "sram8-bus256-channels2"),
+        ({"minimize": "area", "max_latency_ms": 2.2}, (), "sram8-bus512-channels4"),
+        ({"max_power_w": 1.3}, ("dram_channels",), "sram8-bus64"),
+    ],
+)
+def test_the_channels_are_chosen_within_the_limits(limits, held, expected):
+    goal = Goal(METRIC, 0.5, **limits)
+    defaults = {"area_mm2": 1.0, "dram_channels": 2, "latency_ms": 6.25}
+    machine = choose_machine(figures_with_dram, [Machine()], held, goal, defaults)
+    assert machine.name == expected
 
 
 def test_the_smallest_array_has_room_for_held_lanes():
