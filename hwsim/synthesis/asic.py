@@ -16,7 +16,7 @@ from hwsim.eda.yosys import require_yosys
 from hwsim.errors import InputError
 from hwsim.files import OutputFolder
 from hwsim.ir.checkpoint import Checkpoint
-from hwsim.synthesis import exports, stimulus
+from hwsim.synthesis import activity_files, exports, stimulus
 from hwsim.synthesis.cells import CLOCK_GATE, FLOP
 from hwsim.synthesis.gate_level import MappedCircuit, Target, together
 from hwsim.synthesis.library import Library
@@ -82,7 +82,7 @@ def synthesize_asic(
         if folder and vcd:
             draft = files.enter_context(folder.writing(f"{stem}.vcd"))
             file = files.enter_context(draft.open("w", encoding="utf-8"))
-            recorder = exports.VcdRecorder(file, mapped.netlist, mapped.period_ns)
+            recorder = activity_files.VcdRecorder(file, mapped.netlist, mapped.period_ns)
         run = exercise(mapped, checkpoint, recorder)
     result = describe(mapped, run)
     if folder:
@@ -91,7 +91,7 @@ def synthesize_asic(
             "_memories.v": circuit.verilog.memory_models,
             "_memories.lib": sram_liberty(mapped.timing),
             ".sdc": exports.constraints(mapped.netlist, mapped.period_ns),
-            ".saif": exports.saif(mapped.netlist, run.switching, mapped.period_ns),
+            ".saif": activity_files.saif(mapped.netlist, run.switching, mapped.period_ns),
             ".json": json.dumps(result.to_dict(), indent=2) + "\n",
         }
         folder.clear(keep=waveform)

@@ -1,7 +1,10 @@
 """A flat netlist of library cells and SRAM macros, as arrays with an element for each cell."""
 
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -39,6 +42,14 @@ class Sram:
         return np.concatenate(
             [n for pin, n in self.pins.items() if pin not in (CLOCK, "read_data")]
         )
+
+
+class Instance(NamedTuple):
+    """A cell or an SRAM as the exported files have it, with the nets of each pin."""
+
+    name: str
+    cell: str
+    pins: dict[str, list[int]]
 
 
 @dataclass(frozen=True, repr=False)
@@ -104,11 +115,43 @@ class Netlist:
     def area_um2(self) -> np.ndarray:
         return np.array([cell.area_um2 for cell in self.library.cells])[self.cell]
 
+    @property
+    def ports(self) -> dict[str, np.ndarray]:
+        return self.input_ports | self.output_ports
+
+    def inner_wires(self) -> dict[str, int]:
+        """The name of each net that is neither a constant nor on a port."""
+        prefix = self._free_prefix("n")
+        inner = np.setdiff1d(np.arange(HIGH + 1, self.nets), np.concatenate([*self.ports.values()]))
+        return {f"{prefix}{net}": net for net in inner.tolist()}
+
     def net_names(self) -> list[str]:
         """As the exported files have them: a port's name where there is one."""
-        names = [f"n{net}" for net in range(self.nets)]
-        for port, nets in (self.output_ports | self.input_ports).items():
-            for bit, net in enumerate(nets.tolist()):
-                names[net] = f"{port}[{bit}]" if len(nets) > 1 else port
-        names[LOW], names[HIGH] = "1'b0", "1'b1"
-        return names
+        named = self.inner_wires() | bit_names(self.output_ports | self.input_ports)
+        names = {net: name for name, net in named.items()} | {LOW: "1'b0", HIGH: "1'b1"}
+        return [names[net] for net in range(self.nets)]
+
+    def instances(self) -> Iterator[Instance]:
+        prefix, rows = self._free_prefix("g"), np.column_stack([self.output, self.inputs]).tolist()
+        for number, (place, nets) in enumerate(zip(self.cell.tolist(), rows, strict=True)):
+            cell = self.library.cells[place]
+            pins = {pin: [net] for pin, net in zip((cell.output, *cell.inputs), nets, strict=False)}
+            yield Instance(f"{prefix}{number}", cell.name, pins)
+        for sram in self.srams:
+            pins = {pin: nets.tolist() for pin, nets in sram.pins.items()}
+            yield Instance(sram.path.replace(".", "_"), sram.memory.module, pins)
+
+    def _free_prefix(self, prefix: str) -> str:
+        """One that no port has before a number."""
+        while any(re.fullmatch(rf"{prefix}\d+", port) for port in self.ports):
+            prefix += "_"
+        return prefix
+
+
+def bit_names(ports: Mapping[str, np.ndarray] | Mapping[str, list[int]]) -> dict[str, int]:
+    """The net of each bit of some ports or pins, by names such as `y[3]` and `valid`."""
+    return {
+        f"{port}[{bit}]" if len(nets) > 1 else port: int(net)
+        for port, nets in ports.items()
+        for bit, net in enumerate(nets)
+    }
