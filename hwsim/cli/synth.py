@@ -30,6 +30,15 @@ def register(commands: options.Commands) -> None:
         "--liberty, or else an estimate)",
     )
     group.add("--vcd", "also write a VCD waveform in --out")
+    group = parser.group("your own block")
+    group.path(
+        "--verilog FILE",
+        "your own array in Verilog or SystemVerilog, to map with --liberty and compare with ours "
+        "(default: only ours is mapped)",
+        action="extend",
+        nargs="+",
+    )
+    group.path("--ports FILE", "its TOML port map, as for hwsim verify (default: none)")
     group = parser.group("FPGA")
     group.add("--fpga ecp5|ice40|xilinx", "the FPGA family, in place of --liberty (default: none)")
     group.add("--no-route", "on an ECP5, count the resources without placing and routing")
@@ -98,13 +107,13 @@ def run_synth(arguments: options.Arguments) -> int:
         checkpoint=checkpoint,
         route=not arguments.no_route,
         **options.picked(arguments, "top", "liberty", "fpga", "clock_ns", "dont_use"),
-        **options.picked(arguments, "technology", "vcd", "threads", "out"),
+        **options.picked(arguments, "technology", "vcd", "threads", "out", "verilog", "ports"),
     )
     if arguments.json:
         options.print_json(result.to_dict())
     else:
         print(result.summary())
-    differs = isinstance(result, AsicSynthesis) and not result.check.passed
+    differs = isinstance(result, AsicSynthesis) and not result.passed
     return exit_status.MISMATCH if differs else exit_status.DONE
 
 

@@ -127,7 +127,7 @@ class Bench:
         module = self.module
         if not IDENTIFIER.fullmatch(module):
             raise InputError(f"{module!r} is no Verilog name: use letters, digits, _ and $")
-        values = {name: _literal(name, value) for name, value in self.parameters.items()}
+        values = {name: parameter_literal(name, value) for name, value in self.parameters.items()}
         (work / _SOURCE).write_text(self.sources.text, encoding="utf-8")
         (work / "vectors.json").write_text(json.dumps(vectors), encoding="utf-8")
         runner = get_runner(self.simulator)
@@ -156,7 +156,7 @@ class Bench:
         return report
 
 
-def _literal(name: str, value: int | str) -> str:
+def parameter_literal(name: str, value: int | str) -> str:
     """A parameter's value in Verilog. Text is a string, unless it is a number such as 8'hff."""
     if not isinstance(value, str):
         return str(int(value))

@@ -8,7 +8,8 @@ from pathlib import Path
 from hwsim.errors import InputError
 from hwsim.files import read_text
 
-_COMMENT_OR_STRING = r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"'
+_STRING = r'"(?:\\.|[^"\\\n])*"'
+_COMMENT_OR_STRING = rf"//[^\n]*|/\*.*?\*/|{_STRING}"
 _INCLUDE = re.compile(rf'`include\s*"([^"\n]+)"|{_COMMENT_OR_STRING}', re.DOTALL)
 _MODULE = re.compile(r"\bmodule\s+(?:automatic\s+|static\s+)?([A-Za-z_][\w$]*)", re.ASCII)
 
@@ -31,6 +32,16 @@ class Sources:
         code = re.sub(r"\bendmodule\s*:\s*[\w$]+", "", _MODULE.sub("", self._code()))
         placed = set(re.findall(r"(?<![\w$.])([\w$]+)(?=\s*#|\s+[\w$\\]\S*\s*[(\[])", code))
         return [name for name in self.modules() if name not in placed]
+
+    def without_tasks(self, names: Sequence[str]) -> "Sources":
+        """With an empty statement for each call of these system tasks. No line moves."""
+        call = rf"(?<![\w$])\$(?:{'|'.join(names)})\s*(?:\((?:{_STRING}|[^;\"])*\)\s*)?;"
+
+        def emptied(found: re.Match[str]) -> str:
+            return ";" + "\n" * found[1].count("\n") if found[1] else found[0]
+
+        text = re.sub(f"({call})|{_COMMENT_OR_STRING}", emptied, self.text, flags=re.DOTALL)
+        return Sources(text, self.origins)
 
     def _code(self) -> str:
         return re.sub(_COMMENT_OR_STRING, " ", self.text, flags=re.DOTALL)

@@ -1,9 +1,7 @@
 """Measures a mapped circuit: its check, its area, its timing and its energy."""
 
-import json
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -16,20 +14,18 @@ from hwsim.eda.yosys import require_yosys
 from hwsim.errors import InputError
 from hwsim.files import OutputFolder
 from hwsim.ir.checkpoint import Checkpoint
-from hwsim.synthesis import activity_files, exports, stimulus
+from hwsim.synthesis import output_files, stimulus
 from hwsim.synthesis.cells import CLOCK_GATE, FLOP
 from hwsim.synthesis.gate_level import MappedCircuit, Target, together
 from hwsim.synthesis.library import Library
 from hwsim.synthesis.power import Switching
 from hwsim.synthesis.result import AsicSynthesis, UnitFigures
 from hwsim.synthesis.simulator import Observer
-from hwsim.synthesis.sram_liberty import sram_liberty
 from hwsim.verification.stimulus.products import Product
 
 # About how long the array works on each layer.
 LAYER_CYCLES = 1000
 Job = tuple[Product, Switching]
-_ENDINGS = (".v", "_memories.v", "_memories.lib", ".sdc", ".saif", ".json")
 
 
 @dataclass(frozen=True)
@@ -72,31 +68,12 @@ def synthesize_asic(
     folder: OutputFolder | None,
     vcd: bool,
 ) -> AsicSynthesis:
-    stem = f"{circuit.module}_mapped"
-    waveform = [f"{stem}.vcd"] if vcd else []
-    if folder:
-        folder.check([*waveform, *(stem + ending for ending in _ENDINGS)])
+    output_files.check(folder, circuit.module, vcd)
     mapped = MappedCircuit(circuit, target)
-    with ExitStack() as files:
-        recorder = None
-        if folder and vcd:
-            draft = files.enter_context(folder.writing(f"{stem}.vcd"))
-            file = files.enter_context(draft.open("w", encoding="utf-8"))
-            recorder = activity_files.VcdRecorder(file, mapped.netlist, mapped.period_ns)
+    with output_files.recording(folder, mapped, vcd) as recorder:
         run = exercise(mapped, checkpoint, recorder)
     result = describe(mapped, run)
-    if folder:
-        texts = {
-            ".v": exports.verilog(mapped.netlist),
-            "_memories.v": circuit.verilog.memory_models,
-            "_memories.lib": sram_liberty(mapped.timing),
-            ".sdc": exports.constraints(mapped.netlist, mapped.period_ns),
-            ".saif": activity_files.saif(mapped.netlist, run.switching, mapped.period_ns),
-            ".json": json.dumps(result.to_dict(), indent=2) + "\n",
-        }
-        folder.clear(keep=waveform)
-        for ending in _ENDINGS:
-            folder.write(stem + ending, texts[ending])
+    output_files.write(folder, mapped, run.switching, result, vcd)
     return result
 
 
@@ -106,12 +83,7 @@ def exercise(
     """Check the netlist against the golden model, and run its stimulus."""
     circuit = mapped.circuit
     if circuit.top == "array":
-        layers = (
-            stimulus.real_layers(checkpoint, circuit.config.block_rows)
-            if checkpoint
-            else stimulus.default_layers(circuit.design.numerics, circuit.config)
-        )
-        return exercise_array(mapped, layers, observer)
+        return exercise_array(mapped, array_layers(circuit, checkpoint), observer)
     if circuit.top == "accelerator":
         tested = mapped.self_test()
         measured, macs = mapped.first_product(checkpoint, observer)
@@ -119,6 +91,12 @@ def exercise(
         words = f"one token in {model}, up to the end of the encoder's first product"
         return Run(words, together(measured.values()), macs, by_busy_unit=tested | measured)
     return _exercise_unit(mapped, checkpoint, observer)
+
+
+def array_layers(circuit: Circuit, checkpoint: Checkpoint | None) -> stimulus.Layers:
+    if checkpoint:
+        return stimulus.real_layers(checkpoint, circuit.config.block_rows)
+    return stimulus.default_layers(circuit.design.numerics, circuit.config)
 
 
 def exercise_array(
@@ -202,7 +180,7 @@ def describe(mapped: MappedCircuit, run: Run) -> AsicSynthesis:
     return AsicSynthesis(
         top=circuit.top,
         name=circuit.design.name,
-        configuration=circuit.configuration,
+        configuration=mapped.configuration,
         library=n.library.name,
         area_um2=sum(unit.logic_area_um2 + unit.sram_area_um2 for unit in units.values()),
         critical_path_ns=mapped.timing.period_ns,

@@ -42,13 +42,17 @@ def constraints(netlist: Netlist, period_ns: float) -> str:
     period, edge = period_ns / library.time_unit_ns, library.edge_ns / library.time_unit_ns
     load = OUTSIDE_LOADS * library.unit_load_pf / library.load_unit_pf
     inputs = f"[get_ports {{{' '.join(_patterns(netlist))}}}]"
+    clock = f"create_clock -name {CLOCK} -period {period:.6g}"
+    # Logic without a clock port gets a virtual clock, which has no slew.
+    if netlist.clock:
+        clock += f" [get_ports {{{netlist.clock}}}]\n"
+        clock += f"set_clock_transition {edge:.6g} [get_clocks {CLOCK}]"
     return (
         f"# A clock of {period_ns:.6g} ns. The units are those of the first Liberty file: "
         f"{library.time_unit_ns:g} ns and {library.load_unit_pf:g} pF.\n"
         f"{_unit_check('time', 's', 1e-9 * library.time_unit_ns)}"
         f"{_unit_check('capacitance', 'F', 1e-12 * library.load_unit_pf)}"
-        f"create_clock -name {CLOCK} -period {period:.6g} [get_ports {CLOCK}]\n"
-        f"set_clock_transition {edge:.6g} [get_clocks {CLOCK}]\n"
+        f"{clock}\n"
         f"set_input_delay -clock {CLOCK} 0 {inputs}\n"
         f"set_input_transition {edge:.6g} [all_inputs]\n"
         f"set_output_delay -clock {CLOCK} 0 [all_outputs]\n"
@@ -67,5 +71,5 @@ def _unit_check(quantity: str, symbol: str, size: float) -> str:
 
 
 def _patterns(netlist: Netlist) -> list[str]:
-    ports = netlist.input_ports.items()
-    return [f"{name}[*]" if len(nets) > 1 else name for name, nets in ports if name != CLOCK]
+    ports = {name: nets for name, nets in netlist.input_ports.items() if name != netlist.clock}
+    return [f"{name}[*]" if len(nets) > 1 else name for name, nets in ports.items()]

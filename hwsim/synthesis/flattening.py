@@ -1,8 +1,8 @@
 """Joins mapped modules into one netlist, and buffers the nets that run between them."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -11,17 +11,32 @@ from scipy.sparse.csgraph import breadth_first_order, connected_components
 from hwsim.synthesis.cells import MAX_INPUTS
 from hwsim.synthesis.library import FAN_OUT, Library
 from hwsim.synthesis.mapping import Module, Part
-from hwsim.synthesis.netlist import HIGH, LOW, Netlist, Place, Sram
+from hwsim.synthesis.netlist import CLOCK, HIGH, LOW, Netlist, Place, Sram
 from hwsim_rtl.verilog import Verilog
 
 # These count as part of the module around them.
 _UNCOUNTED = re.compile(r"_engine$|_repeater_")
 
 
+@dataclass(frozen=True)
+class Naming:
+    """The clock's port, and the unit that each module counts with if not as in our circuits."""
+
+    clock: str
+    unit_of: Callable[[str], str] | None = None
+
+
+OUR_NAMING = Naming(CLOCK)
+
+
 def flatten(
-    verilog: Verilog, modules: Mapping[str, Module], parts: Mapping[str, Part], library: Library
+    verilog: Verilog,
+    modules: Mapping[str, Module],
+    parts: Mapping[str, Part],
+    library: Library,
+    naming: Naming,
 ) -> Netlist:
-    joiner = _Joiner(verilog, modules, parts, library)
+    joiner = _Joiner(verilog, modules, parts, library, naming)
     ports = joiner.add(verilog.top, ())
     first, second = np.concatenate(joiner.joins, axis=1)
     links = coo_array((np.ones(len(first)), (first, second)), (joiner.nets, joiner.nets))
@@ -41,6 +56,8 @@ def flatten(
         output_ports={name: ports[name] for name in is_input if not is_input[name]},
         srams=joiner.srams,
         signals=joiner.signals,
+        clock=naming.clock,
+        initial=joiner.initial,
     )
     return _buffered(_swept(_renumbered(netlist, merged, nets)))
 
@@ -52,9 +69,10 @@ class _Joiner:
         modules: Mapping[str, Module],
         parts: Mapping[str, Part],
         library: Library,
+        naming: Naming,
     ) -> None:
         self._memories = {memory.module: memory for memory in verilog.memories}
-        self._modules, self._parts = modules, parts
+        self._modules, self._parts, self._unit_of = modules, parts, naming.unit_of
         self._tables = {name: _table(part, library) for name, part in parts.items()}
         self._top = verilog.top.partition("_")[2]
         self.nets = HIGH + 1
@@ -63,6 +81,7 @@ class _Joiner:
         self.places: list[Place] = []
         self.srams: list[Sram] = []
         self.signals: dict[int, str] = {}
+        self.initial: dict[int, int] = {}
 
     def add(self, module: str, path: tuple[str, ...]) -> dict[str, np.ndarray]:
         """Give one use of `module` nets of its own. Returns those of its ports."""
@@ -75,7 +94,9 @@ class _Joiner:
 
         rows[:, 1:] = own(rows[:, 1:])
         self.rows.append(rows)
-        self.places.append(Place(".".join(path), module, _unit(path, self._top)))
+        unit = self._unit_of(module) if self._unit_of else _unit(path, self._top)
+        self.places.append(Place(".".join(path), module, unit))
+        self.initial |= {output + offset: level for output, level in part.initial}
         for name, (_, output, *_) in part.clocked.items():
             self.signals[output + offset] = ".".join((*path, name))
         ports = {name: own(nets) for name, nets in part.ports.items()}
@@ -88,7 +109,7 @@ class _Joiner:
             # Amaranth numbers a submodule that shares its name with a signal.
             inner = path if name == "core" else (*path, re.sub(r"_\d+_$|_$", "", name))
             if memory := self._memories.get(child):
-                self.srams.append(Sram(".".join(inner), _unit(path, self._top), memory, pins))
+                self.srams.append(Sram(".".join(inner), unit, memory, pins))
                 continue
             for pin, nets in self.add(child, inner).items():
                 if len(pins.get(pin, ())):
@@ -126,6 +147,7 @@ def _renumbered(netlist: Netlist, number: np.ndarray, nets: int) -> Netlist:
         output_ports=ports(netlist.output_ports),
         srams=[replace(sram, pins=ports(sram.pins)) for sram in netlist.srams],
         signals={int(number[net]): name for net, name in netlist.signals.items()},
+        initial={int(number[net]): level for net, level in netlist.initial.items()},
     )
 
 
@@ -144,6 +166,7 @@ def _swept(netlist: Netlist) -> Netlist:
         n,
         **{key: getattr(n, key)[kept] for key in ("cell", "place", "output", "inputs")},
         signals={net: name for net, name in n.signals.items() if live[net]},
+        initial={net: level for net, level in n.initial.items() if live[net]},
     )
     return _renumbered(swept, np.cumsum(live) - 1, int(live.sum()))
 

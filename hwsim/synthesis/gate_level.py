@@ -12,6 +12,7 @@ import numpy as np
 
 from hwsim import progress
 from hwsim.backends.rtl.host import Host
+from hwsim.cache import fingerprint
 from hwsim.circuit.top_level import Circuit
 from hwsim.compiler import Executable, compile_graph
 from hwsim.compiler.segments import Entry
@@ -20,7 +21,7 @@ from hwsim.cost.technologies.sram import SramTable
 from hwsim.ir.checkpoint import Checkpoint
 from hwsim.synthesis import stream_bench
 from hwsim.synthesis.bus_bench import GateDevice, Stopped
-from hwsim.synthesis.flattening import flatten
+from hwsim.synthesis.flattening import OUR_NAMING, Naming, flatten
 from hwsim.synthesis.library import Library
 from hwsim.synthesis.mapping import EFFORTS, Mapper, split
 from hwsim.synthesis.power import PowerModel, Switching, UnitEnergies
@@ -50,7 +51,12 @@ class Target:
 
 
 def close_timing(
-    verilog: Verilog, library: Library, srams: SramTable, clock_ns: float | None, threads: int
+    verilog: Verilog,
+    library: Library,
+    srams: SramTable,
+    clock_ns: float | None,
+    threads: int,
+    naming: Naming = OUR_NAMING,
 ) -> Timing:
     """Map for the least area, and then speed up the modules that miss the clock.
 
@@ -59,7 +65,7 @@ def close_timing(
     modules, mapper = split(verilog), Mapper(library, clock_ns, threads)
     efforts = dict.fromkeys(modules, 0)
     parts = mapper.map(modules, efforts)
-    best = timing = Timing(flatten(verilog, modules, parts, library), srams)
+    best = timing = Timing(flatten(verilog, modules, parts, library, naming), srams)
     while clock_ns is not None and timing.period_ns > clock_ns:
         late = sorted(timing.late_modules(clock_ns))
         raised = {name: efforts[name] + 1 for name in late if efforts[name] + 1 < len(EFFORTS)}
@@ -67,22 +73,36 @@ def close_timing(
             break
         efforts |= raised
         parts |= mapper.map(modules, raised)
-        timing = Timing(flatten(verilog, modules, parts, library), srams)
+        timing = Timing(flatten(verilog, modules, parts, library, naming), srams)
         best = min(best, timing, key=lambda each: each.period_ns)
     return best
 
 
 class MappedCircuit:
-    def __init__(self, circuit: Circuit, target: Target) -> None:
+    """With `verilog`, a user's module stands in for the circuit."""
+
+    def __init__(
+        self,
+        circuit: Circuit,
+        target: Target,
+        verilog: Verilog | None = None,
+        naming: Naming = OUR_NAMING,
+    ) -> None:
         self.circuit, self.target = circuit, target
-        progress.note(f"mapping the {circuit.top} of {circuit.design.name}")
-        threads = target.threads or os.cpu_count() or 1
+        what = verilog.top if verilog else f"the {circuit.top} of {circuit.design.name}"
+        progress.note(f"mapping {what}")
+        self.verilog, threads = verilog or circuit.verilog, target.threads or os.cpu_count() or 1
         self.timing = close_timing(
-            circuit.verilog, target.library, target.srams, target.clock_ns, threads
+            self.verilog, target.library, target.srams, target.clock_ns, threads, naming
         )
         self.netlist = self.timing.netlist
         self.period_ns = max(target.clock_ns or 0, self.timing.period_ns)
-        self._simulator, self._board = Simulator(self.netlist), Scoreboard(circuit.configuration)
+        self.configuration = fingerprint(verilog.logic)[:16] if verilog else circuit.configuration
+        self._simulator, self._board = Simulator(self.netlist), Scoreboard(self.configuration)
+        self._connect()
+
+    def _connect(self) -> None:
+        """Make the simulator ready for the first run."""
         stream_bench.reset(self._simulator)
 
     @cached_property

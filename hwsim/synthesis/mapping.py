@@ -52,10 +52,10 @@ opt -nosdff -full -purge
 techmap
 setundef -zero -undriven
 opt -nosdff -fast -purge
-dfflegalize -cell $_DFF_P_ x -cell $_DFFE_PP_ x
+dfflegalize -cell $_DFF_P_ {initial} -cell $_DFFE_PP_ {initial}
 opt_merge
 {gating}
-dfflegalize -cell $_DFF_P_ x
+dfflegalize -cell $_DFF_P_ {initial}
 rename -wire t:$_DFF_P_
 techmap -map flop.v
 simplemap
@@ -71,6 +71,16 @@ _FLOP = """\
 module \\$_DFF_P_ (input C, D, output Q);
   wire stored;
   flop _TECHMAP_REPLACE_ (.i0(C), .i1(D), .y(stored));
+  assign Q = {inversion}stored;
+endmodule
+"""
+# For a module whose RTL has initial values, which only a user's has.
+_INITIALIZED_FLOP = """\
+module \\$_DFF_P_ (input C, D, output Q);
+  parameter _TECHMAP_WIREINIT_Q_ = 1'bx;
+  wire _TECHMAP_REMOVEINIT_Q_ = 1'b1;
+  wire stored;
+  flop #(.LEVEL({inversion}_TECHMAP_WIREINIT_Q_)) _TECHMAP_REPLACE_ (.i0(C), .i1(D), .y(stored));
   assign Q = {inversion}stored;
 endmodule
 """
@@ -95,6 +105,8 @@ class Part:
     clocked: dict[str, list[int]]
     # For each submodule by name: its place in `Module.children`, and the nets of its ports.
     instances: dict[str, tuple[int, dict[str, list[int]]]]
+    # The output of each flop that has an initial value, and its level.
+    initial: list[list[int]]
 
 
 def split(verilog: Verilog) -> dict[str, Module]:
@@ -106,7 +118,7 @@ def split(verilog: Verilog) -> dict[str, Module]:
         fingerprint(script, inputs, require_yosys()),
         lambda: run_yosys(script, inputs, ["design.il"]).outputs["design.il"],
     )
-    rtlil = re.sub(r"(?m)^ *attribute .*\n", "", rtlil)
+    rtlil = re.sub(r"(?m)^ *attribute (?!\\init ).*\n", "", rtlil)
     # Numbered names must yield to those of the RTL when Yosys chooses what to call a net.
     rtlil = re.sub(r"\\((?:auto|_)\d+_)(?=\s)", r"$\1", rtlil)
     bodies = dict(re.findall(r"(?ms)^module \\(\S+)\n(.*?)^end$", rtlil))
@@ -130,10 +142,9 @@ class Mapper:
         self._library, self._threads = library, threads
         self._limit = f"-D {_logic_ps(library, clock_ns)}" if clock_ns else ""
         gating = f"clockgate -pos clock_gate i1:i0:y -min_net_size {GATED_FLOPS}"
-        self._script = _MAP.format(gating=gating if library.clock_gate else "")
+        self._gating = gating if library.clock_gate else ""
         self._inputs = {
             "primitives.v": _PRIMITIVES,
-            "flop.v": _FLOP.format(inversion="~" if library.flop.truth else ""),
             "gates.lib": abc_liberty(library),
             "gates.constr": f"set_driving_cell c{library.cells.index(library.buffer)}\n"
             f"set_load {2e3 * library.unit_load_pf:.6g}\n",
@@ -141,30 +152,37 @@ class Mapper:
 
     def map(self, modules: Mapping[str, Module], efforts: Mapping[str, int]) -> dict[str, Part]:
         """The modules that `efforts` names."""
-        largest_first = sorted(efforts, key=lambda name: -len(modules[name].rtlil))
+        # In a user's design each instance is a module of its own, and many have the same content.
+        work = {name: (modules[name].rtlil, effort) for name, effort in efforts.items()}
+        largest_first = sorted(set(work.values()), key=lambda each: -len(each[0]))
         pool = ThreadPoolExecutor(self._threads)
         try:
             jobs = {
-                name: pool.submit(copy_context().run, self._part, modules[name], efforts[name])
-                for name in largest_first
+                each: pool.submit(copy_context().run, self._part, *each) for each in largest_first
             }
-            return {name: jobs[name].result() for name in progress.track(jobs, "mapping", "module")}
+            parts = {
+                each: jobs[each].result() for each in progress.track(jobs, "mapping", "module")
+            }
+            return {name: parts[each] for name, each in work.items()}
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def _part(self, module: Module, effort: int) -> Part:
+    def _part(self, rtlil: str, effort: int) -> Part:
         recipe = EFFORTS[effort].format(D=self._limit, buffer=f"topo; buffer -p -N {FAN_OUT}")
-        inputs = {**self._inputs, "part.il": module.rtlil, "gates.abc": f"strash; {recipe}\n"}
+        initial, flop = ("01", _INITIALIZED_FLOP) if "attribute \\init " in rtlil else ("x", _FLOP)
+        script = _MAP.format(gating=self._gating, initial=initial)
+        inputs = {**self._inputs, "part.il": rtlil, "gates.abc": f"strash; {recipe}\n"}
+        inputs["flop.v"] = flop.format(inversion="~" if self._library.flop.truth else "")
         cells = self._library.cells
         places = {"flop": cells.index(self._library.flop)}
         if clock_gate := self._library.clock_gate:
             places["clock_gate"] = cells.index(clock_gate)
 
         def run() -> dict[str, Any]:
-            written = run_yosys(self._script, inputs, ["part.json"]).outputs["part.json"]
+            written = run_yosys(script, inputs, ["part.json"]).outputs["part.json"]
             return vars(_read_part(json.loads(written)["modules"]["part"], places))
 
-        key = fingerprint(self._script, inputs, places, require_yosys())
+        key = fingerprint(script, inputs, places, require_yosys())
         return Part(**cached_json("mapping", key, run))
 
 
@@ -184,7 +202,8 @@ def _read_part(module: dict[str, Any], places: Mapping[str, int]) -> Part:
     def nets(bits: list[int | str]) -> list[int]:
         return [bit if isinstance(bit, int) else int(bit == "1") for bit in bits]
 
-    part = Part({name: nets(port["bits"]) for name, port in module["ports"].items()}, [], {}, {})
+    ports = {name: nets(port["bits"]) for name, port in module["ports"].items()}
+    part = Part(ports, [], {}, {}, [])
     for name, cell in module["cells"].items():
         kind, pins = cell["type"], {pin: nets(bits) for pin, bits in cell["connections"].items()}
         if kind.startswith("child"):
@@ -196,6 +215,8 @@ def _read_part(module: dict[str, Any], places: Mapping[str, int]) -> Part:
         if kind not in places:
             part.gates.append([int(kind.removeprefix("c")), *row])
             continue
+        if (level := cell["parameters"].get("LEVEL")) in ("0", "1"):
+            part.initial.append([row[0], int(level)])
         signal = name.partition("$")[0] if kind == "flop" else ""
         is_new = signal and signal not in part.clocked
         part.clocked[signal if is_new else f"{kind}_{len(part.clocked)}"] = [places[kind], *row]

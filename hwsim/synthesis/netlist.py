@@ -70,6 +70,10 @@ class Netlist:
     srams: list[Sram] = field(default_factory=list)
     # What the RTL calls the output of each flop and clock gate.
     signals: dict[int, str] = field(default_factory=dict)
+    # The clock's port, or "" for logic that has none.
+    clock: str = CLOCK
+    # The level at which a flop's output starts, if the RTL gives it one.
+    initial: dict[int, int] = field(default_factory=dict)
 
     def of_kind(self, kind: str) -> np.ndarray:
         return np.flatnonzero(np.array([c.kind == kind for c in self.library.cells])[self.cell])
@@ -86,7 +90,10 @@ class Netlist:
     @cached_property
     def clock_nets(self) -> np.ndarray:
         """The clock, and then the output of each clock gate."""
-        return np.concatenate([self.input_ports[CLOCK], self.output[self.of_kind(CLOCK_GATE)]])
+        if not self.clock:
+            return np.zeros(0, int)
+        gated = self.output[self.of_kind(CLOCK_GATE)]
+        return np.concatenate([self.input_ports[self.clock], gated])
 
     @cached_property
     def levels(self) -> list[np.ndarray]:

@@ -1,5 +1,6 @@
 """What `hwsim synth --liberty` finds."""
 
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -15,6 +16,17 @@ CAVEAT = (
 )
 # The cells of the summary. The rest are in `cells`.
 _COMMON_CELLS = 8
+# The rows of a block's comparison with ours: a label, a figure and its format.
+_COMPARED = (
+    ("Area, µm²", "area_um2", ",.0f"),
+    ("of which SRAM", "sram_area_um2", ",.0f"),
+    ("Flip-flops", "flip_flops", ","),
+    ("Critical path, ns", "critical_path_ns", ".3f"),
+    ("Cycles", "cycles", ","),
+    ("Power, mW", "power_mw", ",.3f"),
+    ("pJ per MAC, in blocks of rows", "energy_pj_per_mac", ",.3f"),
+    ("pJ per MAC, for one row", "one_row_energy_pj_per_mac", ",.3f"),
+)
 
 
 @dataclass(frozen=True)
@@ -73,6 +85,10 @@ class AsicSynthesis:
     def meets_clock(self) -> bool | None:
         return None if self.clock_ns is None else self.critical_path_ns <= self.clock_ns
 
+    @property
+    def passed(self) -> bool:
+        return self.check.passed
+
     def to_dict(self) -> dict[str, Any]:
         """What `hwsim synth --json` prints."""
         derived = ("logic_area_um2", "sram_area_um2", "power_mw", "meets_clock")
@@ -83,7 +99,7 @@ class AsicSynthesis:
     def summary(self) -> str:
         return "\n\n".join(
             [
-                f"{self.top} of {self.name} in {self.library}",
+                self._title(),
                 self._unit_table(),
                 "\n".join([*self._cell_lines(), *self._timing_lines()]),
                 "\n".join(self._energy_lines()),
@@ -93,6 +109,9 @@ class AsicSynthesis:
         )
 
     __repr__ = summary
+
+    def _title(self) -> str:
+        return f"{self.top} of {self.name} in {self.library}"
 
     def _unit_table(self) -> str:
         headers = ["Unit", "Cells", "Logic µm²", "SRAM µm²", "Path ns", "Logic pJ/cycle"]
@@ -126,9 +145,9 @@ class AsicSynthesis:
     def _energy_lines(self) -> list[str]:
         total_pj = sum(self.energy_pj.values())
         shares = ", ".join(f"{part} {pj / total_pj:.0%}" for part, pj in self.energy_pj.items())
-        headline = f"{total_pj / self.cycles:.3g} pJ a cycle"
+        headline = f"{total_pj / self.cycles:.3g} pJ per cycle"
         if self.energy_pj_per_mac is not None:
-            headline = f"{self.energy_pj_per_mac:.3g} pJ a MAC"
+            headline = f"{self.energy_pj_per_mac:.3g} pJ per MAC"
         if self.one_row_energy_pj_per_mac is not None:
             headline += f" in blocks of rows, and {self.one_row_energy_pj_per_mac:.3g} for one row"
         return [
@@ -136,3 +155,51 @@ class AsicSynthesis:
             f"Power: {self.power_mw:.3g} mW with a clock of {self.period_ns:.3g} ns ({shares}).",
             f"Stimulus: {self.cycles:,} cycles of {self.stimulus}.",
         ]
+
+
+@dataclass(frozen=True)
+class BlockSynthesis(AsicSynthesis):
+    """A user's `module`, beside `ours` of the same shape and widths, at one clock.
+
+    `differences` says what makes the two unlike, and `notes` what was assumed of the module.
+    """
+
+    module: str
+    ours: AsicSynthesis
+    differences: list[str]
+    notes: list[str]
+
+    @property
+    def passed(self) -> bool:
+        return self.check.passed and self.ours.passed
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"ours": self.ours.to_dict()}
+
+    def summary(self) -> str:
+        table = tabulate(
+            self._comparison(),
+            ["", self.module, f"Our {self.top}", "Ratio"],
+            colalign=("left", "right", "right", "right"),
+            disable_numparse=True,
+        )
+        lines = [f"Beside our {self.top}, on the same operands and at the same clock:\n\n{table}\n"]
+        if self.differences:
+            lines += ["What makes them unlike:", *(f"- {line}" for line in self.differences)]
+        lines += [f"Note: {line}" for line in self.notes]
+        lines.append(f"Our netlist against the golden model: {self.ours.check}")
+        if not self.check.passed:
+            lines.append(f"{self.module} FAILS its check. hwsim verify --ports explains why.")
+        return "\n\n".join([super().summary(), "\n".join(lines)])
+
+    __repr__ = summary
+
+    def _title(self) -> str:
+        return f"{self.module}, as the {super()._title()}"
+
+    def _comparison(self) -> Iterator[list[str]]:
+        for label, key, style in _COMPARED:
+            own, ours = getattr(self, key), getattr(self.ours, key)
+            if own is not None:
+                ratio = f"{own / ours:.2f}" if own and ours else ""
+                yield [label, f"{own:{style}}", f"{ours:{style}}", ratio]

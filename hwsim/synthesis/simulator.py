@@ -43,6 +43,7 @@ class Port:
 class Simulator:
     """Flops and SRAMs start with random bits, so nothing can lean on a simulator's zeros.
 
+    Only a flop to which the RTL gives an initial value starts with that.
     A cycle is: set the inputs, `settle`, read the outputs, and `tick`.
     """
 
@@ -54,6 +55,7 @@ class Simulator:
 
         level = rng.integers(2, size=n.nets)
         level[np.concatenate([[LOW], *n.input_ports.values(), n.clock_nets])], level[HIGH] = 0, 1
+        level[list(n.initial)] = list(n.initial.values())
         counts = np.zeros(n.nets)
         self._level, self._toggles, self._high, _ = self._give(
             self._gates, level=level, toggles=counts, high=counts, changing=counts
@@ -61,9 +63,11 @@ class Simulator:
         self._add_gates()
         self._add_flops()
         self._add_srams(rng)
-        ports = (n.input_ports | n.output_ports).items()
-        self.ports = {name: Port(self._gates, nets) for name, nets in ports if name != CLOCK}
+        self.ports = {name: self.port(nets) for name, nets in n.ports.items() if name != n.clock}
         self.settle()
+
+    def port(self, nets: np.ndarray) -> Port:
+        return Port(self._gates, nets)
 
     @property
     def cycle(self) -> int:
@@ -132,7 +136,7 @@ class Simulator:
         self._gates.clocks, self._gates.flops_invert = len(n.clock_nets), n.library.flop.truth
         self._enables, self._ticks, *_ = self._give(
             self._gates,
-            enable=[HIGH, *n.inputs[n.of_kind(CLOCK_GATE), DATA_PIN]],
+            enable=[HIGH, *n.inputs[n.of_kind(CLOCK_GATE), DATA_PIN]] if n.clock else [],
             ticks=np.zeros(len(n.clock_nets)),
             first_flop=np.searchsorted(clocks, np.arange(len(n.clock_nets) + 1)),
             flop_data=n.inputs[flops, DATA_PIN],

@@ -22,11 +22,11 @@ class _Pins:
         return self._ports[port].value
 
 
-def reset(simulator: Simulator) -> None:
-    simulator.ports["rst"].value = 1
+def reset(simulator: Simulator, level: int = 1) -> None:
+    simulator.ports["rst"].value = level
     simulator.settle()
     simulator.tick()
-    simulator.ports["rst"].value = 0
+    simulator.ports["rst"].value = 1 - level
 
 
 def play(

@@ -1,9 +1,9 @@
 """`synthesize`: a design in a library's cells, or in an FPGA."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from hwsim.circuit.top_level import make_circuit
 from hwsim.cost.technologies.loading import load_technology
@@ -23,6 +23,8 @@ def synthesize(
     design: Design,
     *,
     top: str = "array",
+    verilog: Paths | None = None,
+    ports: str | Path | Mapping[str, Any] | None = None,
     liberty: Paths | None = None,
     fpga: str | None = None,
     checkpoint: Checkpoint | str | Path | None = None,
@@ -41,25 +43,41 @@ def synthesize(
     `dont_use` has patterns of cells to avoid, and a `technology` file's SRAMs replace the fit.
     The folder `out` gets the netlist and its activity, and with `vcd` a waveform too.
 
+    With `ports`, a port map's file or content, your own block is mapped, and ours beside it.
+    `verilog` is its file, or several, to read after those that the map lists.
+
     An ECP5 design is also placed and routed, unless `route` is false.
     """
     if (liberty is None) == (fpga is None):
         raise InputError("give either --liberty with a cell library's files, or --fpga")
-    only_for_cells = {"--dont-use": dont_use, "--technology": technology, "--vcd": vcd}
+    only_for_cells: dict[str, Any] = {
+        "--dont-use": dont_use,
+        "--technology": technology,
+        "--vcd": vcd,
+    }
+    only_for_cells |= {"--verilog": verilog, "--ports": ports}
     for flag, given in only_for_cells.items():
         if given and fpga is not None:
-            raise InputError(f"{flag} has no effect with --fpga")
+            raise InputError(f"{flag} has no effect with --fpga: it goes with --liberty")
     if liberty is not None and not route:
         raise InputError("--no-route has no effect with --liberty")
+    if verilog is not None and ports is None:
+        raise InputError("--verilog needs --ports, a port map that says how to drive your block")
     if vcd and out is None:
         raise InputError("a waveform needs a folder: add --out")
     if threads is not None and threads < 1:
         raise InputError(f"threads cannot be {threads}: give a whole number from 1 up")
     check_clock(clock_ns)
     checkpoint = None if checkpoint is None else as_checkpoint(checkpoint)
-    circuit = make_circuit(design, top, checkpoint)
+    block = None
+    if ports is not None:
+        # This loads cocotb, for the cross-check's driver.
+        from hwsim.synthesis.own_block.block import read_block
+
+        block = read_block(design, ports, verilog, top, checkpoint)
+    circuit = block.circuit if block else make_circuit(design, top, checkpoint)
     require_yosys()
-    job = "fpga" if liberty is None else f"{circuit.module}_mapped"
+    job = "fpga" if liberty is None else f"{block.module.name if block else circuit.module}_mapped"
     with output_folder(out, job) if out is not None else nullcontext() as folder:
         if liberty is None:
             return synthesize_fpga(
@@ -71,6 +89,10 @@ def synthesize(
         from hwsim.synthesis import asic
 
         target = asic.Target(library, asic.srams_for(library, srams), clock_ns, threads)
+        if block:
+            from hwsim.synthesis.own_block.comparing import synthesize_block
+
+            return synthesize_block(block, target, checkpoint, folder, vcd)
         return asic.synthesize_asic(circuit, target, checkpoint, folder, vcd)
 
 

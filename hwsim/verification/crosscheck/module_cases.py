@@ -70,7 +70,12 @@ def module_cases(
     cases = list(product_cases("", limits, design.numerics, rng))
     if checkpoint:
         cases += _real_cases(limits, design, checkpoint, rng)
-    return [case.as_raw() if ports.is_raw and not ports.bias.data else case for case in cases]
+    return [as_given(case, ports) for case in cases]
+
+
+def as_given(case: Case, ports: PortMap) -> Case:
+    """The case as the array gives its results: it ends at the sums, if nothing comes after them."""
+    return case.as_raw() if ports.is_raw and not ports.bias.data else case
 
 
 def _real_cases(
@@ -79,10 +84,10 @@ def _real_cases(
     """Codes of a real text, without block scales, and constants that suit the array's ports."""
     config = sizing.array_config(design)
     for product in real_products(golden_trace(checkpoint), config, rng):
-        weight = _on_lanes(product.weight, product.weight_format, limits.weight)
+        weight = on_lanes(product.weight, product.weight_format, limits.weight)
         weight = weight[:, : limits.max_inputs]
         for name, codes, of in _passes(product, config.activation_bits):
-            x = _on_lanes(codes, of, limits.x)[: limits.rows, : limits.max_inputs]
+            x = on_lanes(codes, of, limits.x)[: limits.rows, : limits.max_inputs]
             yield product_case(name, x, weight, limits, design.numerics, rng)
 
 
@@ -95,7 +100,7 @@ def _passes(product: Product, bits: int) -> list[tuple[str, Array, Format]]:
     return [(f"{product.name}, low half", low, half), (f"{product.name}, high half", high, half)]
 
 
-def _on_lanes(codes: Array, of: Format, lanes: Format) -> Array:
+def on_lanes(codes: Array, of: Format, lanes: Format) -> Array:
     """Codes of the other signedness have their top bit flipped, and wider ones lose low bits."""
     codes = codes.astype(np.int64) - of.lowest + replace(of, signed=lanes.signed).lowest
     return codes >> max(of.bits - lanes.bits, 0)

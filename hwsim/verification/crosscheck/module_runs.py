@@ -61,13 +61,13 @@ def vector_file(content: Mapping[str, Any], cases: Sequence[Case], seed: int) ->
         "format": FORMAT,
         "bench": "mapped",
         "ports": content,
-        "cases": [_entry(case, ports) for case in cases],
+        "cases": [bench_case(case, ports) for case in cases],
         "runs": runs if cases else [],
         "try_other_maps": True,
     }
 
 
-def _entry(case: Case, ports: PortMap) -> dict[str, Any]:
+def bench_case(case: Case, ports: PortMap) -> dict[str, Any]:
     op: Any = case.op
     wired = (name for name in CONSTANTS if getattr(ports, name).data)
     return {

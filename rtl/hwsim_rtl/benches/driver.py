@@ -1,7 +1,7 @@
 """Drives a MAC array of any make, as its port map describes it."""
 
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -82,8 +82,7 @@ class ArrayDriver:
             ports = PortMap.from_dict(ports) if isinstance(ports, Mapping) else PortMap.load(ports)
         self.ports = ports = with_lane_counts(ports)
         self.board, self._stall, self._rng = board or Scoreboard(), stall, random.Random(seed)
-        clock = ports.clock
-        self._edge = RisingEdge(find_port(dut, clock)) if clock else Timer(PERIOD_NS, "ns")
+        self._edge = self._edge_of(dut)
         self._x = InputStream(dut, "activations", ports.activations)
         self._w = InputStream(dut, "weights", ports.weights)
         self.results = Collector(dut, ports.results, self.board)
@@ -103,10 +102,19 @@ class ArrayDriver:
         self._ties = [(Wires(dut, [name]), level) for name, level in ports.tie.items()]
         self._waited = 0
 
+    def _edge_of(self, dut: Any) -> Awaitable[Any]:
+        """What ends a cycle. After it, outputs read as they were just before the clock rose."""
+        clock = self.ports.clock
+        return RisingEdge(find_port(dut, clock)) if clock else Timer(PERIOD_NS, "ns")
+
     @property
-    def max_length(self) -> int | None:
-        """The most steps that the length port can count."""
-        return (1 << self._length.width) - 1 if self._length else None
+    def widths(self) -> dict[str, Any]:
+        """The lanes and bits of each constant, a result's bits, and the most steps of a job."""
+        return {
+            "lanes": {name: [bus.lanes, bus.bits] for name, bus in self.held.items()},
+            "result_bits": self.results.bits,
+            "max_length": (1 << self._length.width) - 1 if self._length else None,
+        }
 
     async def reset(self) -> None:
         """Put every input at rest, and pulse the reset if there is one."""

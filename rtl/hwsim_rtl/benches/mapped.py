@@ -31,8 +31,14 @@ class Outcome:
 
 
 class Bench:
-    def __init__(self, dut: Any, ports: PortMap, board: Scoreboard) -> None:
-        self.dut, self.ports, self.board = dut, ports, board
+    def __init__(
+        self,
+        dut: Any,
+        ports: PortMap,
+        board: Scoreboard,
+        driver_type: type[ArrayDriver] = ArrayDriver,
+    ) -> None:
+        self.dut, self.ports, self.board, self.driver_type = dut, ports, board, driver_type
         # Long enough for any result that is late, or that should not come at all.
         self.quiet_cycles = 2 * ((ports.rows or 0) + (ports.columns or 0)) + 16
 
@@ -49,7 +55,7 @@ class Bench:
 
     async def check(self, run: dict[str, Any], cases: Sequence[dict[str, Any]]) -> Outcome:
         ports = self.ports.replace(overlap=run["overlap"])
-        driver = ArrayDriver(
+        driver = self.driver_type(
             self.dut, ports, board=self.board, stall=run["stall"], seed=run["seed"]
         )
         if run["reset_after"]:
@@ -69,7 +75,7 @@ class Bench:
         for changes in _changes(self.ports, hung):
             try:
                 ports = _changed(self.ports, {**changes, "gap": self.quiet_cycles})
-                driver = ArrayDriver(self.dut, ports)
+                driver = self.driver_type(self.dut, ports)
             except PortMapError:
                 continue
             outcome = await self.play(driver, cases[:1])
@@ -84,7 +90,7 @@ class Bench:
         wrong, changes, delay = min(trials, key=lambda trial: trial[0], default=(0, {}, 0))
         if not (changes or delay) or (wrong and 2 * wrong > trials[0][0]):
             return None
-        driver = ArrayDriver(self.dut, _changed(self.ports, changes))
+        driver = self.driver_type(self.dut, _changed(self.ports, changes))
         driver.results.delay = delay
         outcome = await self.play(driver, cases)
         return {"changes": changes, "delay": delay, "results": outcome.values()}
@@ -140,9 +146,7 @@ async def replay(dut: Any) -> None:
         Clock(find_port(dut, ports.clock), PERIOD_NS, "ns").start(start_high=False)
     await driver.reset()
     findings: dict[str, Any] = {
-        "lanes": {name: [bus.lanes, bus.bits] for name, bus in driver.held.items()},
-        "result_bits": driver.results.bits,
-        "max_length": driver.max_length,
+        **driver.widths,
         "undriven": [name for name, port in signals(dut).items() if set(str(port.value)) == {"Z"}],
     }
     bench = Bench(dut, ports, board)

@@ -1,7 +1,7 @@
 """A module's ports as a port map sees them: flags of either polarity, and buses of lanes."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from difflib import get_close_matches
 from typing import Any
 
@@ -17,9 +17,13 @@ def find_port(dut: Any, name: str) -> Any:
     try:
         return dut[name]
     except KeyError:
-        nearest = get_close_matches(name, list(signals(dut)), n=1)
-        cure = f": did you mean {nearest[0]}?" if nearest else ""
-        raise PortMapError(f"{dut._name} has no port {name}{cure}") from None
+        raise no_such_port(dut._name, name, signals(dut)) from None
+
+
+def no_such_port(module: str, name: str, ports: Iterable[str]) -> PortMapError:
+    nearest = get_close_matches(name, list(ports), n=1)
+    cure = f": did you mean {nearest[0]}?" if nearest else ""
+    return PortMapError(f"{module} has no port {name}{cure}")
 
 
 def signals(dut: Any) -> dict[str, Any]:

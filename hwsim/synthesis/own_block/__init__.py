@@ -1,0 +1,1 @@
+"""`synth --verilog`: a user's own block as gates, beside ours."""
