@@ -1,7 +1,8 @@
 """A user's block, read and tried against its port map. All is refused here, before the mapping."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from hwsim.circuit.sizing import longest_dot_product
 from hwsim.circuit.top_level import Circuit, make_circuit
 from hwsim.design import Design
 from hwsim.ir.checkpoint import Checkpoint
@@ -37,7 +38,7 @@ def read_block(
 ) -> Block:
     with blaming_map(ports):
         module = read_module(design, ports, files, top, checkpoint)
-        circuit = make_circuit(module.design, top, checkpoint)
+        circuit = make_circuit(_our_design(module, checkpoint), top, checkpoint)
         names = module.names_for(circuit) if module.has_our_streams else {}
         clock = names.pop("clk", module.ports.clock)
         elaborated = elaborate(module, clock)
@@ -49,6 +50,16 @@ def read_block(
         else:
             try_map(dut, module.ports)
     return Block(module, elaborated, clock, dut, circuit, names)
+
+
+def _our_design(module: OwnModule, checkpoint: Checkpoint | None) -> Design:
+    """An array with short sums takes a layer in parts, but ours must hold the model's longest."""
+    design = module.design
+    if checkpoint is None or module.has_our_streams:
+        return design
+    if longest_dot_product(checkpoint.graph)[1] <= design.machine.dot_length:
+        return design
+    return replace(design, machine=replace(design.machine, max_dot_length=None))
 
 
 def _stream_ports(dut: GateModule, circuit: Circuit, given: dict[str, str]) -> dict[str, str]:

@@ -47,7 +47,7 @@ rename -top {{top}}
 delete t:$print t:$check
 setattr -unset keep -unset keep_hierarchy
 setattr -mod -unset keep_hierarchy
-rename -unescape x:* {{except_names}}
+rename -unescape {{top}}/x:* {{except_names}}
 opt_clean
 memory_collect
 memory_map
@@ -85,7 +85,9 @@ def elaborate(module: OwnModule, clock: str) -> Elaborated:
 
     names = [name for name in shell["ports"] if IDENTIFIER.fullmatch(name)]
     # Escaped ports get plain names, which every file format can hold. A map cannot name them.
-    script = _ELABORATE.format(top=top, except_names=" ".join(f"x:{name} %d" for name in names))
+    script = _ELABORATE.format(
+        top=top, except_names=" ".join(f"{top}/x:{name} %d" for name in names)
+    )
     run = _run(script, _wrapped(sources, top, parameters, names), ["flat.json", "plain.v"])
     flat = FlatDesign(top, json.loads(run.outputs["flat.json"])["modules"][top], sources)
     flat.check(clock, run.log)

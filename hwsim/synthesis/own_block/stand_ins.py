@@ -22,7 +22,7 @@ from hwsim.verification.stimulus.products import Product
 
 class MappedBlock(MappedCircuit):
     def __init__(self, block: Block, target: Target) -> None:
-        self.block = block
+        self.block, self._design = block, block.module.design
         naming = Naming(block.clock, module_as_written)
         super().__init__(block.circuit, target, block.elaborated.verilog, naming)
 
@@ -47,12 +47,12 @@ class MappedArray(MappedBlock):
     def _connect(self) -> None:
         dut, self._ports = self.block.dut, self.block.module.ports
         widths = port_bench.try_map(dut, self._ports)
-        self.limits = envelope(self._ports, self.circuit.design, widths)
+        self.limits = envelope(self._ports, self._design, widths)
         self._most_rows = widths["max_length"] if self._ports.dataflow == "weight_stationary" else 0
         dut.connect(self._simulator, self.block.elaborated.bit_orders)
 
     def test_runs(self, checkpoint: Checkpoint | None = None) -> list[dict[str, Any]]:
-        cases = module_cases(self._ports, self.limits, self.circuit.design, checkpoint, seed=0)
+        cases = module_cases(self._ports, self.limits, self._design, checkpoint, seed=0)
         vectors = vector_file(self.block.module.content, cases, seed=0)
         return [
             {**run, "cases": [vectors["cases"][n] for n in run["cases"]]}
@@ -66,7 +66,7 @@ class MappedArray(MappedBlock):
     def multiply(self, product: Product, observer: Observer | None = None) -> Switching:
         """The product's codes, in as many parts as the array needs, with constants that suit it."""
         x, weight = (codes.astype(np.int64) for codes in (product.x, product.weight))
-        numerics, rng, cases = self.circuit.design.numerics, np.random.default_rng(0), []
+        numerics, rng, cases = self._design.numerics, np.random.default_rng(0), []
         row_parts = _slices(len(x), self._most_rows or len(x))
         for rows, inputs in every_pair(row_parts, _slices(x.shape[1], self.limits.max_inputs)):
             operands = x[rows, inputs], weight[:, inputs]

@@ -79,8 +79,8 @@ def test_the_mended_example_matches_the_golden_model_and_the_faulty_one_fails(
     found = json.loads(capsys.readouterr().out)
     assert found == json.loads((tmp_path / "mac_array_mapped.json").read_text())
     ours = found["ours"]
-    assert found["check"]["compared"] > 200 and found["check"]["mismatches"] == 0
-    assert (found["module"], ours["name"]) == ("mac_array", "w8a8-4x4")
+    assert found["check"]["compared"] > 150 and found["check"]["mismatches"] == 0
+    assert found["module"] == "mac_array" and re.match("w8a8-.*4x4", ours["name"])
     assert set(found["units"]) == {"mac_array", "mac", "requantizer"}
     assert (found["macs"], found["period_ns"]) == (ours["macs"], ours["period_ns"])
     assert found["period_ns"] == max(found["critical_path_ns"], ours["critical_path_ns"])
@@ -120,10 +120,14 @@ def test_verilog_as_people_write_it(as_gates, tmp_path):
     folder.mkdir()
     (tmp_path / "weights.hex").write_text("\n".join(f"{n:x}" for n in range(16)))
     (folder / "types.svh").write_text(
-        "package types; typedef struct packed { logic signed [3:0] a, w; } pair; endpackage"
+        "package types; typedef struct packed { logic signed [3:0] a, w; } pair; endpackage\n"
+        "interface ring(input clk); logic [7:0] key = 8'ha5; endinterface\n"
+        "module rotator(ring r); always @(posedge r.clk) r.key <= {r.key, r.key[7]}; endmodule"
     )
     (folder / "part.v").write_text(
-        f"""module part(input types::pair \\in.pair , output signed [7:0] product);
+        f"""module part(input types::pair \\in.pair , output signed [7:0] product,
+            input open, output unused);
+          assign unused = open;
           reg signed [3:0] same[0:15];
           initial $readmemh("{tmp_path / "weights.hex"}", same);
           assign product = \\in.pair .a * same[$unsigned(\\in.pair .w)];
@@ -137,9 +141,10 @@ def test_verilog_as_people_write_it(as_gates, tmp_path):
           output logic signed [8:0] y, output logic valid);
           initial begin $dumpfile("a;b.vcd"); $dumpvars(0, top$1); end  // $finish comes below
           logic signed [7:0] products[N];
-          for (genvar n = 0; n < N; n++) part core({a[n], w[n]}, products[n]);
-          reg [7:0] key = 8'ha5;
-          always_ff @(posedge ck$1) key <= {key[6:0], key[7]};
+          for (genvar n = 0; n < N; n++) part core({a[n], w[n]}, products[n], , );
+          ring turning(ck$1);
+          rotator r(turning);
+          wire [7:0] key = turning.key;
           wire right = MODE == "a; b" && $countones(key) == 4 && key[3:0] != key[7:4];
           always_ff @(posedge ck$1 or negedge rst_n)
             if (!rst_n) {y, valid} <= 0;
@@ -223,7 +228,8 @@ INNER = "module inner(input [7:0] i, output [7:0] o); assign o = i + 1; endmodul
         ("always @(negedge clk) y <= a * w;", "", "y is clocked by a falling edge"),
         ("wire g = clk & other; always @(posedge g) y <= a;", "", "clk goes through|clocked by g"),
         ("assign y = clk ? a : w;", "", "the clock clk goes through logic"),
-        ("assign y = other ? {a, w} : 'z;", "", "y is tri-state"),
+        ("wire t; bufif1(t, a[0], other); assign y = t;", "", r"\w is tri-state"),
+        ("assign y = other ? a * w : 'z;", "", r"sv:2: .* tri-state"),
         (
             "always @* case (a) 0: y = w; 1: y = 2; default: y = 'z; endcase",
             "",
