@@ -34,11 +34,11 @@ class Sources:
         return [name for name in self.modules() if name not in placed]
 
     def without_tasks(self, names: Sequence[str]) -> "Sources":
-        """With an empty statement for each call of these system tasks. No line moves."""
+        """With an empty block for each call of these system tasks. No line moves."""
         call = rf"(?<![\w$])\$(?:{'|'.join(names)})\s*(?:\((?:{_STRING}|[^;\"])*\)\s*)?;"
 
         def emptied(found: re.Match[str]) -> str:
-            return ";" + "\n" * found[1].count("\n") if found[1] else found[0]
+            return " begin end" + "\n" * found[1].count("\n") if found[1] else found[0]
 
         text = re.sub(f"({call})|{_COMMENT_OR_STRING}", emptied, self.text, flags=re.DOTALL)
         return Sources(text, self.origins)

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import breadth_first_order, connected_components
 
+from hwsim.errors import InputError
 from hwsim.synthesis.cells import MAX_INPUTS
 from hwsim.synthesis.library import FAN_OUT, Library
 from hwsim.synthesis.mapping import Module, Part
@@ -59,7 +60,10 @@ def flatten(
         clock=naming.clock,
         initial=joiner.initial,
     )
-    return _buffered(_swept(_renumbered(netlist, merged, nets)))
+    netlist = _swept(_renumbered(netlist, merged, nets))
+    if not len(netlist.cell):
+        raise InputError(f"no logic of {verilog.top} reaches an output: check its connections")
+    return _buffered(netlist)
 
 
 class _Joiner:

@@ -183,14 +183,21 @@ class BlockSynthesis(AsicSynthesis):
             colalign=("left", "right", "right", "right"),
             disable_numparse=True,
         )
-        lines = [f"Beside our {self.top}, on the same operands and at the same clock:\n\n{table}\n"]
-        if self.differences:
-            lines += ["What makes them unlike:", *(f"- {line}" for line in self.differences)]
-        lines += [f"Note: {line}" for line in self.notes]
-        lines.append(f"Our netlist against the golden model: {self.ours.check}")
-        if not self.check.passed:
-            lines.append(f"{self.module} FAILS its check. hwsim verify --ports explains why.")
-        return "\n\n".join([super().summary(), "\n".join(lines)])
+        parts = [
+            super().summary(),
+            f"Beside our {self.top}, on the same operands and clock:",
+            table,
+        ]
+        for heading, lines in (
+            ("What makes them unlike:", self.differences),
+            ("Notes:", self.notes),
+        ):
+            if lines:
+                parts.append("\n- ".join([heading, *lines]))
+        parts.append(f"Our netlist against the golden model: {self.ours.check}")
+        if mismatch := self.check.first_mismatch:
+            parts.append(f"{self.module} FAILS at {mismatch}. hwsim verify --ports can say why.")
+        return "\n\n".join(parts)
 
     __repr__ = summary
 

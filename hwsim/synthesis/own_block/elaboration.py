@@ -53,8 +53,9 @@ memory_collect
 memory_map
 design -save hierarchical
 flatten -noscopeinfo
-check -force-detailed-loop-check
 write_json flat.json
+async2sync
+check -force-detailed-loop-check
 design -load hierarchical
 bmuxmap
 demuxmap
@@ -81,7 +82,7 @@ def elaborate(module: OwnModule, clock: str) -> Elaborated:
     surveyed = json.loads(survey.outputs["survey.json"])["modules"]
     _check_memories(surveyed)
     if (shell := surveyed.get(f"{top}${_WRAPPER}.dut")) is None:
-        raise InputError(f"{top} is a black box or has an inout port: give plain logic to map")
+        raise InputError(f"{top} is empty, or a black box: give that module's logic")
 
     names = [name for name in shell["ports"] if IDENTIFIER.fullmatch(name)]
     # Escaped ports get plain names, which every file format can hold. A map cannot name them.

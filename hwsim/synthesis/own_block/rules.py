@@ -11,7 +11,7 @@ from hwsim_rtl.benches.wires import no_such_port
 
 _LATCHES = ("$dlatch", "$adlatch", "$dlatchsr", "$sr")
 _TRI_STATES = ("$tribuf", "$_TBUF_")
-_ASYNCHRONOUS_PINS = {"ARST", "ALOAD", "SET", "CLR"}
+_ASYNCHRONOUS_PINS = {"ARST", "ALOAD"}
 # Yosys's warnings, each with the line or the signal that it names.
 _FLOATING = re.compile(r"design\.v:(\d+): Warning: high-impedance state")
 _LOOP = re.compile(r"found logic loop in module .*?^\s+wire (\S+)", re.DOTALL | re.MULTILINE)

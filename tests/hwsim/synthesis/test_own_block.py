@@ -85,7 +85,7 @@ def test_the_mended_example_matches_the_golden_model_and_the_faulty_one_fails(
     assert (found["macs"], found["period_ns"]) == (ours["macs"], ours["period_ns"])
     assert found["period_ns"] == max(found["critical_path_ns"], ours["critical_path_ns"])
     # Sums, operands that are passed on, results, two lines of flags, the row and the valid bit.
-    assert found["flip_flops"] == 16 * 28 + 2 * 12 * 8 + 32 + 6 + 7 + 3 + 1
+    assert found["flip_flops"] == 16 * 28 + 2 * 12 * 8 + 32 + 6 + 7 + 2 + 1
     assert any("partial sums" in line for line in found["differences"])
 
     commands = ["read_sdc mac_array_mapped.sdc", "report_checks -digits 5"]
@@ -151,7 +151,7 @@ def test_verilog_as_people_write_it(as_gates, tmp_path):
             else begin
               valid <= #1 g0 && !n9;
               if (g0) y <= right ? products[0] + products[1] : 0;
-              if (!right) $error("the key is %h", key);
+              assert (right) else $error("the key is %h", key);
             end
         endmodule"""
     )
@@ -179,6 +179,11 @@ def test_an_asynchronous_reset_acts_before_the_edge(as_gates, tmp_path):
         always @(posedge clk or posedge turn) if (turn) gate <= 0; else gate <= 1;
         always @(posedge clk) y <= gate ? 0 : a * w;"""
     assert as_gates(ONE_MAC, one_mac(tmp_path, body)).check.passed
+
+
+def test_a_block_without_logic_is_refused(as_gates, tmp_path):
+    with pytest.raises(InputError, match="no logic of mac reaches an output"):
+        as_gates(ONE_MAC, one_mac(tmp_path, "always @(posedge clk) y <= 0;"))
 
 
 def test_real_tensors_reach_both_arrays(cells, tmp_path):
@@ -238,6 +243,7 @@ INNER = "module inner(input [7:0] i, output [7:0] o); assign o = i + 1; endmodul
         ("multiplier m(a, w, y);", STUB, "m is a black box, multiplier"),
         ("multiplier m(a, w, y);", "", r"mac\.sv:2: unknown module 'multiplier': give its"),
         ("inner i(y ^ a, y);", INNER, r"\w is in a combinational loop"),
+        ("always @(posedge clk or posedge y[7]) if (y[7]) y <= 0; else y <= a;", "", "loop"),
         ("wire [7:0] t = a * w; assign t = a + w, y = t;", "", r"\w has several drivers"),
         ("wire [7:0] t = a * w; assign t = 0, y = t;", "", r"\w has several drivers"),
         ("wire [3:0] t = a; assign t = 0, y = t;", "", r"a\[0\] has several drivers"),
