@@ -158,12 +158,11 @@ class Mapper:
         pool = ThreadPoolExecutor(self._threads)
         try:
             jobs = {
-                each: pool.submit(copy_context().run, self._part, *each) for each in largest_first
+                (rtlil, effort): pool.submit(copy_context().run, self._part, rtlil, effort)
+                for rtlil, effort in largest_first
             }
-            parts = {
-                each: jobs[each].result() for each in progress.track(jobs, "mapping", "module")
-            }
-            return {name: parts[each] for name, each in work.items()}
+            parts = {key: jobs[key].result() for key in progress.track(jobs, "mapping", "module")}
+            return {name: parts[key] for name, key in work.items()}
         finally:
             pool.shutdown(cancel_futures=True)
 

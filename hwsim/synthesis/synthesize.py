@@ -54,8 +54,9 @@ def synthesize(
         "--dont-use": dont_use,
         "--technology": technology,
         "--vcd": vcd,
+        "--verilog": verilog,
+        "--ports": ports,
     }
-    only_for_cells |= {"--verilog": verilog, "--ports": ports}
     for flag, given in only_for_cells.items():
         if given and fpga is not None:
             raise InputError(f"{flag} has no effect with --fpga: it goes with --liberty")

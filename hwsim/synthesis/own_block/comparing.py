@@ -131,8 +131,8 @@ def _notes(own: MappedBlock, recoded: list[str]) -> Iterator[str]:
     netlist = own.netlist
     if recoded:
         yield (
-            f"The codes of {', '.join(recoded)} were changed to fit the sign and width of your "
-            "lanes, for both arrays."
+            "Both arrays got operands that were changed to fit the sign and width of your lanes, "
+            f"in: {', '.join(recoded)}."
         )
     if count := own.block.elaborated.asynchronous_flops:
         yield (

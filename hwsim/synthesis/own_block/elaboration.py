@@ -25,8 +25,10 @@ from hwsim_rtl.verilog import Port, Verilog
 MAX_MEMORY_BITS = 1 << 17
 # slang makes a module of each instance, and names it `MODULE$hwsim_wrapper.dut.PATH`.
 _WRAPPER = "hwsim_wrapper"
-_SIMULATION_TASKS = (r"dump\w+", "finish", "stop", "fatal", "error", "warning", "info")
-_SIMULATION_TASKS += ("display", "write", "strobe", "monitor", "timeformat")
+_SIMULATION_TASKS = (
+    *(r"dump\w+", "display", "write", "strobe", "monitor", "timeformat"),
+    *("finish", "stop", "fatal", "error", "warning", "info"),
+)
 
 _READ = (
     f"read_slang design.v --top {_WRAPPER} -j 1 --best-effort-hierarchy --empty-blackboxes "
