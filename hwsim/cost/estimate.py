@@ -111,10 +111,10 @@ def integer_cost(
     banned: Sequence[int] = (),
 ) -> Estimate:
     """Every cost of an integer design. Its cycles and traffic all come from the one `Timing`."""
-    source = Source(graph, design, technology, banned, workload.beam)
-    executable = source.compiled(design, workload.batch)
-    layout, timing = Layout(graph, design.numerics), cycle_model.timing(executable, workload)
     chip = size_chip(design, technology, graph)
+    source = Source(graph, replace(design, machine=chip.machine), banned, workload.beam)
+    executable = source.compiled(source.design, workload.batch)
+    layout, timing = Layout(graph, design.numerics), cycle_model.timing(executable, workload)
     dot_length = design.machine.fitted(design.numerics, longest_dot_product(graph)[1]).dot_length
     machine = replace(design.machine, max_dot_length=dot_length)
     cost = _cost(design.name, layout, timing, machine, chip, workload)

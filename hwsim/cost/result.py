@@ -18,7 +18,6 @@ from hwsim.cost.pricing.chip import Chip, size_chip
 from hwsim.cost.pricing.dram import interface_mm2
 from hwsim.cost.pricing.energy import Energy, price_activity
 from hwsim.cost.pricing.notes import notes
-from hwsim.cost.technologies.loading import Technology
 from hwsim.cost.trace_events import trace_events
 from hwsim.design import Design, Machine
 from hwsim.errors import InputError
@@ -45,18 +44,15 @@ _PHASES = {
 
 
 class Source(NamedTuple):
-    """What the programs are compiled from."""
+    """What the programs are compiled from. The design has the clock that its chip reaches."""
 
     graph: g.Graph
     design: Design
-    technology: Technology
     banned: Sequence[int]
     beam: int
 
     def compiled(self, design: Design, batch: int) -> Executable:
-        """At the clock that the design reaches, which decides how much a slow DRAM throttles it."""
-        clocked = replace(design, machine=size_chip(design, self.technology, self.graph).machine)
-        return compile_graph(self.graph, clocked, banned=self.banned, batch=batch, beam=self.beam)
+        return compile_graph(self.graph, design, banned=self.banned, batch=batch, beam=self.beam)
 
 
 @dataclass(frozen=True)
@@ -134,8 +130,11 @@ class Estimate:
         def cycles_of(design: Design, batch: Workload) -> int:
             if (design, batch.sentences) == (source.design, self.workload.sentences):
                 return self.cycles
-            totals = cycle_model.timing(source.compiled(design, batch.batch), batch).totals
-            return sum(movement.cycles for movement in totals.values())
+            # A change may lower the clock, so its time is counted in this chip's cycles.
+            chip = size_chip(design, self.chip.technology, source.graph)
+            executable = source.compiled(replace(design, machine=chip.machine), batch.batch)
+            cycles = sum(m.cycles for m in cycle_model.timing(executable, batch).totals.values())
+            return round(cycles * self.chip.clock_mhz / chip.clock_mhz)
 
         exposed: Counter[str] = Counter()
         for parts in (self.parts or {}).values():

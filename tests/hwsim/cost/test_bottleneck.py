@@ -58,6 +58,15 @@ def test_a_wider_bus_brings_its_channels(cost):
     assert before.cycles / after.cycles == pytest.approx(found.speedup)
 
 
+def test_a_cure_that_lowers_the_clock_is_judged_by_time(cost):
+    machine, work = "array=32x32 clock_mhz=10000 sram_kib=2048", (4, 64, 1)
+    before, after = cost(machine, *work), cost(f"{machine} sram_kib=4096", *work)
+    assert (before.bottleneck.setting, before.bottleneck.value) == ("sram_kib", 4096)
+    assert after.chip.clock_mhz < before.chip.clock_mhz
+    speedup = after.figures().tokens_per_second / before.figures().tokens_per_second
+    assert before.bottleneck.speedup == pytest.approx(speedup, rel=1e-4)
+
+
 def test_a_bus_that_cannot_grow_is_shared_by_a_larger_batch(cost):
     machine = "array=32x32 bus_bits=1024 dram_latency_cycles=1"
     before, after = (cost(machine, 4, 32, batch) for batch in (1, 2))
