@@ -186,6 +186,7 @@ _LATENCY = _of_programs(_scaled("Latency ms", "latency_ms"))
 _FIRST_TOKEN = _of_programs(_scaled("First token ms", "first_token_ms"))
 _WATTS = _of_programs(_scaled("Watts", "power_w"))
 _CHANNELS = _fixed("Channels", "dram_channels")
+_PHY = _scaled("PHY mm²", "dram_interface_mm2")
 _BANDWIDTH = _of_programs(_scaled("GB/s", "dram_gb_per_second"))
 
 INTERNAL_WIDTHS: list[Column] = [
@@ -222,7 +223,7 @@ CHIP = [
     _CLOCK,
     _fixed("DRAM", "dram"),
     _CHANNELS,
-    _scaled("PHY mm²", "dram_interface_mm2"),
+    _PHY,
     _scaled("Image MB", "image_bytes", 1e6),
 ]
 DATAPATH: list[Column] = [
@@ -278,7 +279,7 @@ def details(results: Results) -> list[Column]:
     costs = *_energies(results.wording.unit), _BITS, _SIZE, _KV_CACHE, _AREA, _LATENCY, _WATTS
     array = _column("Array", "machine", lambda machine: f"{machine.rows}x{machine.columns}")
     sram = _column("SRAM KiB", "machine", lambda machine: f"{machine.sram_kib:,}")
-    return [NAME, *_scores(results), _KL, *_cut_off(results), *costs, array, sram, _CHANNELS]
+    return [NAME, *_scores(results), _KL, *_cut_off(results), *costs, array, sram, _CHANNELS, _PHY]
 
 
 def generation(results: Results) -> list[Column]:

@@ -336,8 +336,8 @@ class Results(Setup):
 
     @property
     def batches(self) -> list[int]:
-        """Those that the points were costed at, and likewise below."""
-        return sorted({row.batch or self.batch for row in self.points or [self.float32]})
+        """Those of all the rows, and likewise below."""
+        return sorted({row.batch or self.batch for row in (self.float32, *self.points)})
 
     @property
     def beams(self) -> list[int]:

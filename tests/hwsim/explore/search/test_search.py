@@ -161,6 +161,16 @@ def test_the_same_command_resumes_and_another_goal_is_refused(
     assert json.loads(capsys.readouterr().out) == results
 
 
+def test_a_power_limit_is_kept(finished, command, both_sets, tmp_path):
+    _, unlimited, _ = finished
+    [free] = (t for t in unlimited["search"]["trials"] if t["name"] == unlimited["chosen"])
+    limit = 0.8 * free["power_w"]
+    assert main([*command, *both_sets, f"--max-power-w={limit}", f"--out={tmp_path}"]) == 0
+    results = hwsim.load_results(tmp_path)
+    [chosen] = (t for t in results["search"]["trials"] if t["name"] == results["chosen"])
+    assert chosen["power_w"] <= results["search"]["max_power_w"] == limit
+
+
 def test_the_built_in_sample_gives_no_recommendation(finished, data, tmp_path, monkeypatch):
     # The sample's own sentences would only make this slower.
     monkeypatch.setattr(testset, "_sample_files", lambda pair: [data / "dev.en", data / "dev.de"])
