@@ -131,6 +131,17 @@ def test_a_language_model(follow):
     assert Path("out/both/report.html").is_file()
 
 
+def test_size_a_machine(follow):
+    printed = [text for code, text in follow("tutorial-sizing.md").items() if "estimate" in code]
+    tables = re.findall(
+        r"^\| Point .*?\n\n", prose(ROOT / "docs" / "tutorial-sizing.md"), re.M | re.S
+    )
+    for table, output in zip(tables, printed, strict=True):
+        headers, _, *rows = (line.strip("| ").split(" | ") for line in table.strip().splitlines())
+        assert all(f"  {header}" in output for header in headers[1:])
+        assert all(f"\n{row[0].strip('`')} " in output for row in rows)
+
+
 def test_generate_rtl(follow):
     outputs = follow("tutorial-rtl.md")
     assert output_of(outputs, "hwsim verify").startswith("PASS")
