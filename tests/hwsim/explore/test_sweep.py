@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 import sacrebleu
+import tomli_w
 
 import hwsim
 from hwsim.cli import main
@@ -171,6 +172,22 @@ def test_a_point_of_a_varied_batch_and_beam_is_that_of_a_sweep_of_its_own(sweep,
     assert alone["float"]["bleu"] != varied["float"]["bleu"]
     for key in ("batch", "beam", "float_bleu", "bleu_delta_ci", "cycles", "power_w", "float32"):
         assert varied["points"][-1][key] == alone["points"][0][key], key
+
+
+def test_two_dram_files_of_one_name_are_two_points_and_leave_no_path(
+    command, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(study, "render", lambda results, root: None)
+    part, files = hwsim.Machine().dram_part.to_dict() | {"name": "../My <DRAM>"}, []
+    for mw in (30, 60):
+        files.append(tmp_path / f"{mw} mW.toml")
+        files[-1].write_text(tomli_w.dumps(part | {"standby": {"mw": mw, "source": "a guess"}}))
+    out, vary = tmp_path / "out", f"--vary=dram={files[0]},{files[1]}"
+    assert main([*command, "--bits=3", vary, f"--out={out}"]) == 0
+    low, high = hwsim.load_results(out)["points"]
+    assert {path.name for path in out.glob("points/*")} == {low["name"], high["name"]}
+    assert low["power_w"] < high["power_w"]
+    assert str(tmp_path) not in (out / "results.json").read_text(encoding="utf-8")
 
 
 def test_other_results_are_replaced_only_when_asked(sweep, finished, tmp_path, capsys):
