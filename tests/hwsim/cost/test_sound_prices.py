@@ -33,12 +33,12 @@ def estimate(tmp_path_factory):
     (folder / "config.json").write_text(json.dumps(T5_SMALL))
 
     @cache
-    def estimate(batch=1, technology=None, **settings):
+    def cached(batch, technology, **settings):
         design = hwsim.Design().with_settings({"bits": 8, **settings})
         lengths = {"source_tokens": 30, "output_tokens": 30}
         return hwsim.estimate_config(folder, design, **lengths, batch=batch, technology=technology)
 
-    return estimate
+    return lambda batch=1, technology=None, **settings: cached(batch, technology, **settings)
 
 
 def background_pj_per_bit(costs):
@@ -62,6 +62,12 @@ def test_idle_multipliers_cost_energy(estimate):
     assert idle.onchip_tops_per_watt < used.onchip_tops_per_watt
     assert idle.idle_energy_pj_per_token > used.idle_energy_pj_per_token
     assert idle.mac_energy_pj_per_token > 1.2 * used.mac_energy_pj_per_token
+
+    # At batch 1 both wait for the bus, and the larger array only adds to what leaks meanwhile.
+    small, large = (estimate(array=each, sram_kib=1024).figures() for each in ("32x32", "128x128"))
+    assert large.tokens_per_second < 1.1 * small.tokens_per_second
+    assert large.onchip_tops_per_watt < small.onchip_tops_per_watt / 3
+    assert large.tops_per_watt < 0.9 * small.tops_per_watt
 
 
 @pytest.mark.parametrize("array", ["32x32", "128x128"])
@@ -133,7 +139,6 @@ def test_the_accumulator_is_that_of_the_generated_array(estimate, tmp_path, monk
     text.write_text(SOURCES[0], encoding="utf-8")
     data = {"source": text, "references": text, "calibration": tiny_calibration()}
     design = hwsim.Design().with_settings({"array": "2x2"})
-    [point] = hwsim.sweep(bilingual_folder(), design=design, bits=8, **data, out=tmp_path / "out")[
-        "points"
-    ]
+    results = hwsim.sweep(bilingual_folder(), design=design, bits=8, **data, out=tmp_path / "out")
+    [point] = results["points"]
     assert point["accumulator_bits"] == array_config(design).accumulator_bits == 29
