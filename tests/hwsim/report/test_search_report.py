@@ -41,7 +41,7 @@ def test_the_page_opens_with_the_recommendation_and_then_the_front(results, draw
     body = as_html(results, drawings).partition("<body>")[2]
     assert re.sub("<.*?>", "", body).strip().startswith(results.search.recommendation)
     sections = re.findall(r'<h2 id="(\w+)"', body)
-    assert sections[:6] == ["front", "sensitivity", "energy", "cycles", "chip", "sentences"]
+    assert sections[:6] == ["front", "sensitivity", "energy", "cycles", "chip", "power"]
     assert body.count("<figure>") == len(drawings) == 10
 
 
