@@ -23,7 +23,10 @@ class CrashError(RuntimeError):
 
 def suggestion(word: str, options: Iterable[str], otherwise: str) -> str:
     """The cure for an unknown `word`: an option that it may be a slip for, or else `otherwise`."""
-    near = get_close_matches(word.lower(), list(options), n=1, cutoff=0.65)
+    word, known = word.lower(), list(options)
+    # A name without its unit comes first: `sram` is nearer to `dram` than to `sram_kib`.
+    longer = [option for option in known if option.startswith(f"{word}_")]
+    near = get_close_matches(word, longer or known, n=1, cutoff=0 if longer else 0.65)
     return f"did you mean {near[0]}?" if near else otherwise
 
 
