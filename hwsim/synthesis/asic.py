@@ -38,8 +38,6 @@ class Run:
     # For the array: each layer in a block of rows, and then with one row.
     blocks: list[Job] = field(default_factory=list)
     single_rows: list[Job] = field(default_factory=list)
-    # For the accelerator: the cycles of each busy unit, those of the stimulus before others.
-    by_busy_unit: dict[str, Switching] = field(default_factory=dict)
 
 
 def scaling_to(library: Library) -> Scaling:
@@ -85,11 +83,11 @@ def exercise(
     if circuit.top == "array":
         return exercise_array(mapped, array_layers(circuit, checkpoint), observer)
     if circuit.top == "accelerator":
-        tested = mapped.self_test()
-        measured, macs = mapped.first_product(checkpoint, observer)
+        mapped.self_test()
+        switching, macs = mapped.first_product(checkpoint, observer)
         model = checkpoint.origin.get("model") if checkpoint else "a random T5 of width 256"
         words = f"one token in {model}, up to the end of the encoder's first product"
-        return Run(words, together(measured.values()), macs, by_busy_unit=tested | measured)
+        return Run(words, switching, macs)
     return _exercise_unit(mapped, checkpoint, observer)
 
 

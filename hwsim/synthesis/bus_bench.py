@@ -18,8 +18,8 @@ from hwsim_rtl import isa
 from hwsim_rtl.accelerator import registers, sequencer
 
 _REGISTER_CYCLES = 1000
-# The cycles in which no unit is busy, and those in which several are.
-_IDLE, _SEVERAL = "sequencer", "several"
+# The cycles of a run in which no unit is busy, those in which several are, and those between runs.
+_IDLE, _SEVERAL, BETWEEN_RUNS = "sequencer", "several", "host"
 
 
 class Stopped(Exception):
@@ -46,7 +46,7 @@ class GateDevice(SimulatedDevice):
         self._words: deque[tuple[int, int, bool]] = deque()
         self._answers: deque[int] = deque()
         self._spent: dict[str, Switching] = {}
-        self._busy_unit, self._since = _IDLE, simulator.switching()
+        self._busy_unit, self._since = BETWEEN_RUNS, simulator.switching()
         # For each cycle that is left of the run, the unit that is busy.
         self._units: deque[str] = deque()
         self._write_address = 0
@@ -86,7 +86,7 @@ class GateDevice(SimulatedDevice):
         if self._until(answered, _REGISTER_CYCLES) == _REGISTER_CYCLES:
             raise AcceleratorError("the mapped accelerator does not answer its host")
         if command == "w" and first == registers.OFFSETS["control"] and second & registers.START:
-            self._units = deque(_busy_units(self._timeline())[: self.stop_at])
+            self._units = deque(busy_units(self._timeline())[: self.stop_at])
         answer: int = host.rdata.value
         for request in requests:
             request.value = 0
@@ -137,10 +137,10 @@ class GateDevice(SimulatedDevice):
                 self._answers.append(due)
 
     def _follow_units(self) -> None:
-        unit = self._units.popleft() if self._units else _IDLE
+        unit = self._units.popleft() if self._units else BETWEEN_RUNS
         if unit != self._busy_unit:
             self._hand_over(unit)
-        if self.stop_at and unit != _IDLE and not self._units:
+        if self.stop_at and unit not in (_IDLE, BETWEEN_RUNS) and not self._units:
             raise Stopped
 
     def _timeline(self) -> list[Span]:
@@ -157,7 +157,7 @@ class GateDevice(SimulatedDevice):
         return timeline(executable, program, arguments, entries)
 
 
-def _busy_units(spans: list[Span]) -> list[str]:
+def busy_units(spans: list[Span]) -> list[str]:
     """For each cycle of a run, from its start."""
     units = [_IDLE] * spans[-1].end
     for span in spans:

@@ -30,7 +30,7 @@ from hwsim.synthesis.timing import Timing
 from hwsim.verification.stimulus import real_tensors, vectors
 from hwsim.verification.stimulus.bench_vectors import make_vectors
 from hwsim.verification.stimulus.products import Product, array_job
-from hwsim.verification.stimulus.script import task_script
+from hwsim.verification.stimulus.script import Action, task_script
 from hwsim.verification.verdict import RtlCheck
 from hwsim_rtl.accelerator.sequencer import LEAD_CYCLES
 from hwsim_rtl.benches.files import Scoreboard
@@ -132,22 +132,38 @@ class MappedCircuit:
         [run] = vectors.runs([], [job], seed=0)
         return self.play(run, observer)
 
-    def self_test(self) -> dict[str, Switching]:
-        """The accelerator translates with a miniature T5. Returns each busy unit's cycles."""
+    def rest(self, cycles: int) -> Switching:
+        """Cycles in which no input changes."""
+        before = self._simulator.switching()
+        for _ in range(cycles):
+            self._simulator.settle()
+            self._simulator.tick()
+        return self._simulator.switching() - before
+
+    def perform(
+        self, executable: Executable, scripts: Iterable[list[Action]]
+    ) -> Iterator[dict[str, Switching]]:
+        """The accelerator plays each script in turn. Yields its cycles, by the busy unit."""
+        with self._device(executable) as device:
+            for actions in scripts:
+                device.play(actions, self._board)
+                yield device.take_spent()
+
+    def self_test(self) -> None:
+        """The accelerator translates with a miniature T5."""
         checkpoint = self._miniature()
         source = [_MINIATURE_TOKEN, _MINIATURE_TOKEN + 1]
         executable = self._compile(checkpoint, source_tokens=len(source))
         script = task_script(checkpoint, executable, self.circuit.configuration, [source])
         with self._device(executable) as device:
             device.play(script.actions, self._board)
-        return device.take_spent()
 
     def first_product(
         self, checkpoint: Checkpoint | None, observer: Observer | None = None
-    ) -> tuple[dict[str, Switching], int]:
+    ) -> tuple[Switching, int]:
         """The accelerator takes one token to the end of the encoder's first matrix product.
 
-        Returns each busy unit's cycles, and the MACs. Nothing has left the chip by then.
+        Returns its cycles and the MACs. Nothing has left the chip by then.
         """
         token = real_tensors.source_tokens(checkpoint)[-2:][0] if checkpoint else _MINIATURE_TOKEN
         executable = self._compile(checkpoint or self._miniature(d_model=256, d_kv=128), 1)
@@ -161,7 +177,7 @@ class MappedCircuit:
             device.stop_at = LEAD_CYCLES + end
             with suppress(Stopped), self._simulator.observed(observer):
                 host.encode([token], 0)
-        return device.take_spent(), product["inputs"] * product["columns"]
+        return together(device.take_spent().values()), product["inputs"] * product["columns"]
 
     def _miniature(self, **sizes: int) -> Checkpoint:
         # Only this needs transformers, which is slow to import.

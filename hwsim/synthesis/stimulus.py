@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hwsim.backends.reference import executor
-from hwsim.cost.counting.gate_counts import ArrayUse, is_rectified
+from hwsim.cost.counting.gate_counts import ArrayUse
 from hwsim.design import Numerics
 from hwsim.ir import graph as g
 from hwsim.ir.checkpoint import Checkpoint
@@ -54,7 +54,8 @@ def real_layers(checkpoint: Checkpoint, rows: int) -> Layers:
     def product(op: g.Linear) -> Product:
         tensors = [state[op.inputs[0]] for state in states]
         scales = [tensor.row_scale for tensor in tensors if tensor.row_scale]
-        multipliers, shifts = [np.concatenate(part) for part in zip(*scales, strict=True)] or (1, 0)
+        by_row = [np.concatenate(part).ravel() for part in zip(*scales, strict=True)]
+        multipliers, shifts = by_row or (1, 0)
         block = graph.operands(op)[0].block
         exponents = [each.exponents[:, ::block] for each in tensors if each.exponents is not None]
         return Product(
@@ -150,14 +151,14 @@ def piece(product: Product, config: ArrayConfig, rows: int, cycles: int) -> Prod
     )
 
 
-def array_use(product: Product, cycles: int) -> ArrayUse:
+def array_use(product: Product, cycles: int, rectified: bool) -> ArrayUse:
     """The product, counted as `hwsim estimate` counts a model."""
     rows, macs = len(product.x), len(product.x) * product.weight.size
     return ArrayUse(
         cycles=cycles,
         macs=macs,
         partial_products=macs * product.x_format.bits * product.weight_format.bits,
-        rectified_macs=macs if is_rectified(product.x_format) else 0,
+        rectified_macs=macs if rectified else 0,
         weights=product.weight.size,
         results=rows * len(product.weight),
     )

@@ -37,6 +37,8 @@ class CyclesAndTraffic(Additive):
     array_results: int = 0
     # The cycles in which each unit works, where there is a program to count. They overlap.
     busy_cycles: Counter[str] = field(default_factory=Counter)
+    # And the elements that each unit gives.
+    results: Counter[str] = field(default_factory=Counter)
 
 
 class ByLayerAndUnit(NamedTuple):

@@ -139,6 +139,7 @@ def movement_of(counts: ProgramCounts, c: AcceleratorConfig) -> CyclesAndTraffic
         array_weights=counts["array_weights"],
         array_results=counts["array_results"],
         busy_cycles=Counter({unit: counts[f"{unit}_busy"] for unit in isa.UNITS}),
+        results=Counter({unit: counts[f"{unit}_results"] for unit in isa.UNITS}),
     )
 
 

@@ -3,33 +3,27 @@
 from typing import NamedTuple
 
 from hwsim.cost.counting import lane_gates
+from hwsim.cost.counting.activity import CyclesAndTraffic
 from hwsim.cost.counting.lane_gates import ADDER, MUX, PRODUCT, REGISTER, SHIFTER
-from hwsim.ir.formats import Format
 from hwsim_rtl import ArrayConfig
 from hwsim_rtl.accelerator import AcceleratorConfig
 from hwsim_rtl.accelerator.control import COUNTER_BITS
 from hwsim_rtl.accelerator.registers import COUNTERS
 from hwsim_rtl.arithmetic import CODE_BITS
 from hwsim_rtl.column import tile_sum_bits, tree_stages
-from hwsim_rtl.isa import INSTRUCTION_BITS, OPCODES
+from hwsim_rtl.isa import INSTRUCTION_BITS, OPCODES, UNITS
 from hwsim_rtl.lanes import tree_levels
 from hwsim_rtl.repeater import FAN_OUT
 
 # A bit that waits in a register, and then in a skid buffer.
 _SKIDDED = 2 * REGISTER + MUX
 
-# The units that a characterization leaves out, each with the one that keeps the rest of the chip as
-# busy. The first two work through the elementwise unit's multipliers.
-UNMEASURED_UNITS = {
-    "hadamard": "elementwise",
-    "rotary": "elementwise",
-    "block_range": "token_range",
-}
-# Of the others, those that an instruction keeps at work, and all but the array.
-BUSY_UNITS = sorted({opcode.unit for opcode in OPCODES.values()} - set(UNMEASURED_UNITS))
+# Those that an instruction keeps at work, and all but the array.
+BUSY_UNITS = sorted({opcode.unit for opcode in OPCODES.values()})
 OTHER_UNITS = sorted(
     {*BUSY_UNITS, "append", "control", "datapath", "scratchpad", "unpacker"} - {"array"}
 )
+OPTIONAL_UNITS = ("token_range", "hadamard", "rotary", "block_range")
 
 Terms = dict[str, float]
 
@@ -75,6 +69,8 @@ def unit_gates(c: AcceleratorConfig) -> dict[str, Terms]:
     """The terms of each unit's logic. `datapath` is the wiring between the units."""
     a, x, bus = c.array, c.code_bits, c.bus_bits
     stage = REGISTER + ADDER
+    # The busy counter of an absent unit is a constant.
+    counters = len(COUNTERS) - sum(getattr(c, unit) is None for unit in OPTIONAL_UNITS)
     logic = {
         "elementwise": lane_gates.elementwise(c.elementwise),
         "activation": lane_gates.activation(c.activation),
@@ -87,10 +83,10 @@ def unit_gates(c: AcceleratorConfig) -> dict[str, Terms]:
         "scratchpad": (6 * c.lanes * x + 3 * a.rows * a.activation_bits) * MUX + 80 * stage,
         "dma": bus * (2 * REGISTER + (c.weight_banks + 2) * MUX) + 350 * stage,
         "sequencer": INSTRUCTION_BITS * (2 * REGISTER + 8 * MUX) + 1000 * PRODUCT + bus * MUX,
-        "control": len(COUNTERS) * COUNTER_BITS * (REGISTER + 2 * MUX) + 100 * stage,
+        "control": counters * COUNTER_BITS * (REGISTER + 2 * MUX) + 100 * stage,
         "datapath": _engine_gates(c),
     }
-    for unit in ("token_range", *UNMEASURED_UNITS):
+    for unit in OPTIONAL_UNITS:
         if config := getattr(c, unit):
             logic[unit] = getattr(lane_gates, unit)(config)
     return {"array": array_gates(a), **{unit: {"gates": gates} for unit, gates in logic.items()}}
@@ -155,11 +151,6 @@ class ArrayUse(NamedTuple):
     split_macs: int = 0
 
 
-def is_rectified(activations: Format) -> bool:
-    """Whether a linear layer's input is what a ReLU leaves: mostly zeros, which toggle little."""
-    return not activations.signed and activations.zero == 0
-
-
 def array_events(a: ArrayConfig, use: ArrayUse) -> Terms:
     """What the array's logic spends its energy on. Rectified MACs lack the `dense` terms."""
     macs = use.macs + use.split_macs
@@ -187,6 +178,18 @@ def array_events(a: ArrayConfig, use: ArrayUse) -> Terms:
         "dense_operand_bit": dense * macs * operand_bits,
         "dense_sum_bit": dense * macs * sum_bits,
         "dense_weight_partial_product": dense * use.weights * products,
+    }
+
+
+def unit_beats(c: AcceleratorConfig, movement: CyclesAndTraffic) -> Terms:
+    """The beats that pass through the units outside the array. A busy unit that waits has none."""
+    a, read_bits = c.array, movement.sram_read_bits
+    words = movement.dram_bytes / c.bus_bytes + read_bits["weight_sram"] / (8 * c.wide_bytes)
+    return {
+        "word": words,
+        "weights": movement.array_weights / a.weight_lanes,
+        "operands": read_bits["operands"] / (a.rows * a.activation_bits),
+        **{unit: movement.results[unit] / c.lanes for unit in UNITS},
     }
 
 

@@ -65,12 +65,10 @@ def softmax(c: units.SoftmaxConfig) -> float:
     return _with_tree(c.lanes, lane, node) + divider + (c.score_bits + sum_bits + 80) * _STAGE
 
 
-def token_range(c: units.TokenRangeConfig, alone: bool = False) -> float:
-    """A unit that stands `alone` has multipliers of its own."""
+def token_range(c: units.TokenRangeConfig) -> float:
+    """Without the multipliers that it shares."""
     x, r = c.code_bits, c.reciprocal_bits
     lane = x * (ADDER + 2 * MUX)
-    if alone:
-        lane += x * r * PRODUCT + (x + r) * (2 * REGISTER + SHIFTER) + 2 * CODE_BITS * _STAGE
     step = x * c.multiplier_bits * PRODUCT + (x + c.multiplier_bits) * (REGISTER + SHIFTER)
     divider = r * _SERIAL if c.row_spacing > 1 else r * (c.step_bits * _SERIAL + r * REGISTER)
     return _with_tree(c.lanes, lane, x * (_STAGE + MUX)) + step + divider + 100 * _STAGE

@@ -1,7 +1,6 @@
 """Adds up the multiplications and additions that each operation states for itself."""
 
 from hwsim.cost.counting.activity import OperationCounts
-from hwsim.cost.counting.gate_counts import is_rectified
 from hwsim.cost.counting.tensor_sizes import Layout
 from hwsim.cost.counting.workload import Steps
 from hwsim.ir import graph as g
@@ -17,7 +16,7 @@ def count_work(layout: Layout, ops: tuple[g.Op, ...], steps: Steps) -> Operation
             in_op = int(layout.macs(op, steps).sum())
             macs += in_op
             array += _macs(layout, op, in_op)
-            if isinstance(op, g.Linear) and is_rectified(layout.graph.input_formats(op)[0]):
+            if isinstance(op, g.Linear) and reads_relu(layout.graph, op.name):
                 rectified += in_op
             if isinstance(op, g.Context) and op.passes > 1:
                 split += in_op
@@ -43,3 +42,13 @@ def _logic(layout: Layout, op: g.Op, steps: Steps) -> Arithmetic:
     x = layout.graph.operands(op)
     own = op.element_arithmetic(x, layout.numerics) * elements + op.row_arithmetic(x) * rows
     return own + addition(op.out.bits) * comparisons
+
+
+def reads_relu(graph: g.Graph, linear: str) -> bool:
+    """Whether a linear layer's input is what a ReLU leaves: mostly zeros, which toggle little."""
+    reader = graph.ops[linear]
+    # MX's codes are signed, whatever they stand for.
+    if isinstance(source := graph.ops.get(reader.inputs[0]), g.BlockRange):
+        reader = source
+    activations = graph.input_formats(reader)[0]
+    return not activations.signed and activations.zero == 0

@@ -16,6 +16,7 @@ import numpy as np
 from hwsim.compiler import Executable
 from hwsim.compiler.linking import Instruction, Program
 from hwsim.compiler.segments import Entry
+from hwsim.cost.counting.timeline import activity_counts
 from hwsim.ir.graph import Array
 from hwsim_rtl import isa
 from hwsim_rtl.accelerator import registers, sequencer, timing
@@ -25,7 +26,7 @@ from hwsim_rtl.arithmetic import ceil_div
 from hwsim_rtl.isa import Engine
 
 # By the names of `registers.COUNTERS`. Beside those, `array_weights` counts each weight each time
-# that it is loaded, without padding, and `array_results` each result. `Work` has `dram_runs`.
+# that it is loaded, without padding, and `UNIT_results` each result. `Work` has `dram_runs`.
 ProgramCounts = Counter[str]
 # By the name of an operation, and a unit. A cycle goes to what the sequencer is waiting for in it.
 Breakdown = dict[tuple[str, str], ProgramCounts]
@@ -236,19 +237,11 @@ class _Counter:
     def _job(self, each: Instruction, turns: _Turns) -> _Job:
         sizes = {key: turns.value(each, key) for key in timing.SIZES}
         runs, sizes["rows"] = sizes["rows"] > 0, np.maximum(sizes["rows"], 1)
-        works = timing.work(self.config, each.name, {**each.fields, **sizes}, self.keep_logits)
-        counts = ProgramCounts()
+        fields, counts = {**each.fields, **sizes}, ProgramCounts()
+        works = timing.work(self.config, each.name, fields, self.keep_logits)
         for work in works.values():
-            busy = {f"{isa.OPCODES[each.name].unit}_busy": work.cycles}
-            counts.update(
-                {n: turns.total(count * runs) for n, count in (work.counts | busy).items()}
-            )
-        if each.name == "matmul":
-            own = each.fields.get("heads") and not each.fields.get("shared")
-            matrices = sizes["rows"] if own else 1
-            outputs = sizes["columns"] * runs
-            counts["array_weights"] = turns.total(matrices * outputs * sizes["inputs"])
-            counts["array_results"] = turns.total(sizes["rows"] * outputs)
+            own = work.counts | activity_counts(each.name, fields, work.cycles)
+            counts.update({name: turns.total(count * runs) for name, count in own.items()})
         if transfer := transfer_of(self.config, self.throttle, each.name, works.values()):
             transfer = transfer._replace(cycles=transfer.cycles * runs)
         return _Job({engine: w.cycles * runs for engine, w in works.items()}, transfer, counts)

@@ -1,8 +1,8 @@
 """When each instruction of one run starts and ends."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from hwsim.compiler import Executable
 from hwsim.compiler.execution import Step
@@ -17,7 +17,7 @@ class Span(NamedTuple):
     """An engine works on the instruction at `address` from the cycle `start` up to `end`.
 
     `engine` is `stream`, `vector`, `store` or `sequencer`. The sequencer has spans for its own
-    instructions, and for a `refill` of its window. `counts` is what it adds to the RTL's counters.
+    instructions, and for a `refill` of its window. `counts` has what it adds to the RTL's counters.
     """
 
     engine: str
@@ -46,6 +46,17 @@ def counts_of(run: Iterable[Span]) -> Counter[str]:
     for span in run:
         counts.update(span.counts)
         counts["cycles"] = span.end
+    return counts
+
+
+def activity_counts(name: str, fields: Mapping[str, Any], cycles: Any) -> dict[str, Any]:
+    """The busy cycles and the results of an engine's unit, and the weights that it loads."""
+    unit = isa.OPCODES[name].unit
+    rows, columns = fields["rows"], fields.get("columns", 1)
+    counts = {f"{unit}_busy": cycles, f"{unit}_results": rows * columns}
+    if name == "matmul":
+        matrices = rows if fields.get("heads") and not fields.get("shared") else 1
+        counts["array_weights"] = matrices * columns * fields["inputs"]
     return counts
 
 
@@ -78,6 +89,6 @@ def spans(
         for engine in works:
             work = held_up(works[engine], delay)
             start = clock.occupy(engine, work.cycles)
-            counts = work.counts | {f"{opcode.unit}_busy": work.cycles}
+            counts = work.counts | activity_counts(name, fields, work.cycles)
             yield Span(str(engine.name).lower(), name, address, start, start + work.cycles, counts)
         sequence(name, address)

@@ -3,6 +3,7 @@
 import math
 import tomllib
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import cache
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Any
 from hwsim.circuit.sizing import accelerator_config
 from hwsim.cost.counting import gate_counts
 from hwsim.cost.counting.gate_counts import ArrayUse
-from hwsim.cost.technologies.characterized import Characterized
+from hwsim.cost.technologies.characterized import Characterized, Logic
 from hwsim.cost.technologies.operation_table import Cells, OperationTable
 from hwsim.cost.technologies.sram import cacti_table
 from hwsim.design import Design
@@ -23,15 +24,40 @@ _LENT = {
     "logic": "its logic's area, clock energy, leakage and delays",
     "sram": "its table of SRAMs",
 }
+# The units that the first release lacked, each with one that keeps the rest of the chip as busy.
+_LATER_UNITS = {"hadamard": "elementwise", "rotary": "elementwise", "block_range": "token_range"}
+_LATER_UNITS_NOTE = (
+    "The technology file lacks prices for the hadamard, rotary and block_range units, so they "
+    "take those of its norm unit: run hwsim characterise again to measure today's accelerator."
+)
 
 
 def characterized(content: dict[str, Any]) -> Characterized:
     """The technology in a file of format 2."""
     sram = content.get("sram")
     if not isinstance(sram, dict) or "banking" in sram:
-        return validated(Characterized, content, missing=NO_DEFAULT)
-    content = content | {"sram": sram | {"banking": cacti_table().banking}}
-    return _with_nearest_banking(validated(Characterized, content, missing=NO_DEFAULT))
+        technology = validated(Characterized, content, missing=NO_DEFAULT)
+    else:
+        content = content | {"sram": sram | {"banking": cacti_table().banking}}
+        technology = _with_nearest_banking(validated(Characterized, content, missing=NO_DEFAULT))
+    logic = technology.logic
+    # One that lacks these too is refused later, by the key.
+    with suppress(KeyError):
+        if not _LATER_UNITS.keys() & logic.um2_per_gate.keys():
+            borrowed = [*technology.borrowed, _LATER_UNITS_NOTE]
+            return replace(technology, logic=_with_later_units(logic), borrowed=borrowed)
+    return technology
+
+
+def _with_later_units(logic: Logic) -> Logic:
+    """Each is priced as the file's own norm unit is, when busy and when idle."""
+    table = logic.cycle_pj_per_mm2
+    idle = dict.fromkeys(_LATER_UNITS, table["sequencer"]["norm"])
+    cycles = {busy: prices | idle for busy, prices in table.items()}
+    for unit, like in _LATER_UNITS.items():
+        cycles[unit] = cycles[like] | {unit: table["norm"]["norm"]}
+    areas = logic.um2_per_gate | dict.fromkeys(_LATER_UNITS, logic.um2_per_gate["norm"])
+    return replace(logic, um2_per_gate=areas, cycle_pj_per_mm2=cycles)
 
 
 def default_table() -> OperationTable:
@@ -107,6 +133,7 @@ def _cells(library: Characterized, default: Cells) -> Cells:
     array_mm2, all_mm2 = areas_um2["array"] / 1e6, sum(areas_um2.values()) / 1e6
     array_pj = library.array_dynamic_pj(config, ArrayUse(cycles=1))
     shared = {key: value for key, value in asdict(logic).items() if hasattr(default, key)}
+    shared["other_path_ns"] = library.path_ns(config)
     return replace(
         default,
         **shared,

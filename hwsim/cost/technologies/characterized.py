@@ -6,17 +6,16 @@ from typing import Any, ClassVar
 import numpy as np
 from pydantic import ConfigDict, with_config
 
-from hwsim.cost.counting import gate_counts, memories
+from hwsim.cost.counting import gate_counts
 from hwsim.cost.counting.activity import Activity
 from hwsim.cost.counting.gate_counts import ArrayUse, Terms
+from hwsim.cost.counting.memories import main_memories, memories
 from hwsim.cost.technologies.figures import Amount, Amounts, Entry, Prices, Words, stated
 from hwsim.cost.technologies.sram import SramTable
 from hwsim_rtl import ArrayConfig
 from hwsim_rtl.accelerator import AcceleratorConfig
 
 FORMAT = 2
-# Its own prices serve for the logic of each unit that a characterization leaves out.
-_STAND_IN = "norm"
 
 
 @dataclass(frozen=True)
@@ -34,6 +33,11 @@ class Logic:
     um2_per_gate: dict[str, Prices]
     array_pj: Prices
     cycle_pj_per_mm2: dict[str, Prices]
+    # The first release measured none of these.
+    beat_pj_per_mm2: dict[str, Prices] = field(default_factory=dict)
+    sum_bits: Amounts = field(default_factory=list)
+    after_sums_ns: Amounts = field(default_factory=list)
+    after_read_ns: Prices = field(default_factory=dict)
 
 
 @with_config(ConfigDict(extra="forbid"))
@@ -55,16 +59,11 @@ class Characterized:
         return {"format": FORMAT, **stated(asdict(self)), "sram": self.sram.to_dict()}
 
     def logic_um2(self, unit: str, gates: Terms) -> float:
-        measured = _STAND_IN if unit in gate_counts.UNMEASURED_UNITS else unit
-        return priced(gates, self.logic.um2_per_gate[measured])
+        return priced(gates, self.logic.um2_per_gate[unit])
 
     def cycle_pj(self, busy: str, areas_mm2: Terms) -> float:
-        """What units of these areas spend in a cycle in which only the `busy` one works."""
-        table, unmeasured = self.logic.cycle_pj_per_mm2, gate_counts.UNMEASURED_UNITS
-        prices = dict(table[unmeasured.get(busy, busy)])
-        for unit in unmeasured:
-            prices[unit] = table[_STAND_IN if unit == busy else "sequencer"][_STAND_IN]
-        return priced(areas_mm2, prices)
+        """What units of these areas spend, beats apart, in a cycle in which `busy` alone works."""
+        return priced(areas_mm2, self.logic.cycle_pj_per_mm2[busy])
 
     def areas_um2(self, config: AcceleratorConfig) -> Terms:
         """The logic of each unit."""
@@ -72,10 +71,19 @@ class Characterized:
         return {unit: self.logic_um2(unit, terms) for unit, terms in gates.items()}
 
     def path_ns(self, config: AcceleratorConfig) -> float:
-        """The longest path that does not start at an SRAM."""
+        """The longest path that does not start at one of the main memories."""
         logic, a = self.logic, config.array
         bits = (a.activation_bits + a.weight_bits) / 2
-        return max(float(np.interp(bits, logic.bits, logic.array_path_ns)), logic.other_path_ns)
+        paths = [float(np.interp(bits, logic.bits, logic.array_path_ns)), logic.other_path_ns]
+        after_ns = dict(logic.after_read_ns)
+        if logic.sum_bits:
+            after_ns["array"] = np.interp(a.accumulator_bits, logic.sum_bits, logic.after_sums_ns)
+        main = main_memories(config).values()
+        for each in memories(config):
+            if each not in main and each.unit in after_ns:
+                access_ns = self.sram.memory(each.words, each.bits).access_ns
+                paths.append(access_ns + float(after_ns[each.unit]))
+        return max(paths)
 
     def idle_pj(self, config: AcceleratorConfig) -> float:
         """What the clock spends in every cycle. The two dynamic energies include it."""
@@ -83,31 +91,30 @@ class Characterized:
         return self.array_dynamic_pj(config, ArrayUse(cycles=1)) + others_pj
 
     def array_dynamic_pj(self, config: AcceleratorConfig, use: ArrayUse) -> float:
-        return priced(gate_counts.array_events(config.array, use), self.logic.array_pj)
+        return self.array_pj(config.array, use)
+
+    def array_pj(self, array: ArrayConfig, use: ArrayUse) -> float:
+        """The dynamic energy of an array, in an accelerator or alone."""
+        return priced(gate_counts.array_events(array, use), self.logic.array_pj)
 
     def units_dynamic_pj(self, config: AcceleratorConfig, activity: Activity) -> float:
-        """Every cycle costs as much as one in which only the sequencer works. Busy units add."""
+        """Every cycle costs what one of the sequencer's does. Busy units and beats add to it."""
         movement, others_mm2 = activity.movement, self._others_mm2(config)
         idle_pj = self.cycle_pj("sequencer", others_mm2)
-        return idle_pj * movement.cycles + sum(
+        busy_pj = sum(
             cycles * max(self.cycle_pj(unit, others_mm2) - idle_pj, 0)
             for unit, cycles in movement.busy_cycles.items()
         )
+        beats = gate_counts.unit_beats(config, movement)
+        beats_pj = sum(
+            beats[beat] * price * others_mm2.get(unit, 0)
+            for beat, prices in self.logic.beat_pj_per_mm2.items()
+            for unit, price in prices.items()
+        )
+        return idle_pj * movement.cycles + busy_pj + beats_pj
 
     def _others_mm2(self, config: AcceleratorConfig) -> Terms:
         return {unit: um2 / 1e6 for unit, um2 in self.areas_um2(config).items() if unit != "array"}
-
-    def array_pj(self, config: ArrayConfig, use: ArrayUse, clock_ns: float) -> float:
-        """The array's logic, with its clock pins and leakage."""
-        area_mm2 = self.logic_um2("array", gate_counts.array_gates(config)) / 1e6
-        leakage_pj = self.logic.leakage_mw_per_mm2 * area_mm2 * use.cycles * clock_ns
-        return priced(gate_counts.array_events(config, use), self.logic.array_pj) + leakage_pj
-
-    def array_sram_pj(self, config: ArrayConfig, use: ArrayUse) -> float:
-        """The accesses to the array's own memories."""
-        memory = memories.sum_memory(config)
-        macro = self.sram.memory(memory.words, memory.bits)
-        return gate_counts.sum_accesses(config, use) * (macro.read_pj + macro.write_pj)
 
 
 def priced(amounts: Terms, prices: Terms) -> float:

@@ -1,11 +1,13 @@
 """Technology files, which users can replace. docs/technology.md gives both formats."""
 
+from collections import Counter
 from collections.abc import Collection
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from hwsim.cost.counting import gate_counts
+from hwsim.cost.counting.activity import CyclesAndTraffic
 from hwsim.cost.technologies import borrowing, characterized, operation_table
 from hwsim.cost.technologies.borrowing import NO_DEFAULT, SHIPPED
 from hwsim.cost.technologies.characterized import Characterized
@@ -14,7 +16,6 @@ from hwsim.cost.technologies.sram import Macro
 from hwsim.errors import InputError
 from hwsim.files import check_format, prefix_errors, read_toml, unknown_key
 from hwsim_rtl.accelerator import AcceleratorConfig
-from hwsim_rtl.units import TokenRangeConfig
 
 # The two kinds have the same methods, through which pricing sees either.
 Technology = OperationTable | Characterized
@@ -71,8 +72,9 @@ def _check_tables(technology: Technology) -> None:
 
 def _check_terms(technology: Characterized) -> None:
     logic = technology.logic
-    config = AcceleratorConfig(token_range=TokenRangeConfig())
-    gates = gate_counts.unit_gates(config)
+    config = AcceleratorConfig()
+    optional = {unit: {"gates": 0.0} for unit in gate_counts.OPTIONAL_UNITS}
+    gates = gate_counts.unit_gates(config) | optional
     _check_keys(logic.um2_per_gate, gates, "logic.um2_per_gate.")
     for unit, terms in gates.items():
         _check_keys(logic.um2_per_gate[unit], terms, f"logic.um2_per_gate.{unit}.")
@@ -81,12 +83,24 @@ def _check_terms(technology: Characterized) -> None:
     _check_keys(logic.cycle_pj_per_mm2, gate_counts.BUSY_UNITS, "logic.cycle_pj_per_mm2.")
     for working, prices in logic.cycle_pj_per_mm2.items():
         _check_keys(prices, gate_counts.OTHER_UNITS, f"logic.cycle_pj_per_mm2.{working}.")
+    _check_known(logic.after_read_ns, gate_counts.OTHER_UNITS, "logic.after_read_ns.")
+    if logic.sum_bits or logic.after_sums_ns:
+        problem = "logic is uneven: give rising widths in sum_bits"
+        _check_axis(logic.sum_bits, logic.after_sums_ns, problem, "after_sums_ns")
+    beats = gate_counts.unit_beats(config, CyclesAndTraffic(0, Counter(), Counter(), 0))
+    _check_known(logic.beat_pj_per_mm2, beats, "logic.beat_pj_per_mm2.")
+    for beat, prices in logic.beat_pj_per_mm2.items():
+        _check_known(prices, gate_counts.OTHER_UNITS, f"logic.beat_pj_per_mm2.{beat}.")
 
 
-def _check_keys(table: dict[str, Any], known: Collection[str], prefix: str) -> None:
+def _check_known(table: dict[str, Any], known: Collection[str], prefix: str) -> None:
     for key in table:
         if key not in known:
             raise unknown_key(prefix + key, known)
+
+
+def _check_keys(table: dict[str, Any], known: Collection[str], prefix: str) -> None:
+    _check_known(table, known, prefix)
     for key in known:
         if key not in table:
             raise InputError(f"{prefix}{key} is missing: {NO_DEFAULT}")

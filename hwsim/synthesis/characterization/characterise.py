@@ -3,7 +3,6 @@
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import tomli_w
@@ -14,6 +13,8 @@ from hwsim.design import Design
 from hwsim.eda.yosys import require_yosys
 from hwsim.errors import InputError
 from hwsim.files import output_folder
+from hwsim.synthesis.characterization.plan import make_plan
+from hwsim.synthesis.characterization.rtl_size import rtl_sizes
 from hwsim.synthesis.library import Paths, load_library
 from hwsim.synthesis.synthesize import check_clock
 
@@ -37,8 +38,9 @@ def characterise(
 ) -> Path:
     """Write technology.toml, measurements.json and report.md in `out`. Returns the first's path.
 
-    The array of `design` is measured at each of `bits`, and the accelerator at `accelerator_bits`,
-    on the tensors of `model`. The second narrowest of `bits` is kept out of the fit, to test it.
+    The array of `design` is measured at each of `bits`, on the tensors of `model`, and the
+    accelerator at `accelerator_bits`. Variations of both bring lanes, blocks and every unit. Some
+    of those, and the second narrowest of `bits`, are kept out of the fit, to test it.
     Each measurement is cached, so a run that was stopped goes on where it was.
     """
     check_clock(clock_ns)
@@ -46,28 +48,23 @@ def characterise(
         raise InputError(f"the node must be a positive number of nm, not {node_nm:g}")
     if len(set(bits)) < 3 or not accelerator_bits:
         raise InputError("give at least three widths for the array, and one for the accelerator")
-    base = design or Design()
-    base = replace(
-        base, machine=replace(base.machine, max_weight_bits=None, max_activation_bits=None)
-    )
-    arrays, accelerators = (
-        [base.with_settings({"bits": str(width)}) for width in sorted(set(widths))]
-        for widths in (bits, accelerator_bits)
-    )
+    plan = make_plan(design or Design(), bits, accelerator_bits)
     require_yosys()
     with output_folder(out, "characterise") as folder:
         folder.check(("technology.toml", "measurements.json", "report.md"))
         library = load_library(liberty, dont_use)
         # These need PyTorch, which a bad file should not wait for.
         from hwsim.models.loading import load_model
-        from hwsim.synthesis.asic import Target, srams_for
-        from hwsim.synthesis.characterization import fitting, measuring, page
+        from hwsim.synthesis.asic import srams_for
+        from hwsim.synthesis.characterization import fitting, measuring, page, predictions
 
-        target = Target(library, srams_for(library), clock_ns, threads)
-        measurer = measuring.Measurer(target, load_model(model, pair), calibration)
-        measured = measurer.measure(arrays, accelerators)
-        technology = fitting.fit(measured, target, node_nm)
-        record = fitting.record(measured, technology)
+        srams = srams_for(library)
+        measurer = measuring.Measurer(
+            library, clock_ns, threads, load_model(model, pair), calibration
+        )
+        measured = measurer.measure(plan)
+        technology = fitting.fit(measured, library, srams, node_nm)
+        record = predictions.record(measured, technology) | {"rtl_sizes": rtl_sizes()}
         texts = {
             "technology.toml": _HEADER + tomli_w.dumps(technology.to_dict()),
             "measurements.json": json.dumps(record, indent=1) + "\n",

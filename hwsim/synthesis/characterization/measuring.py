@@ -1,173 +1,212 @@
-"""The circuits that a characterization synthesizes, and what it records of each."""
+"""Synthesizes and simulates a plan's circuits, and records the figures of their logic."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
-from functools import lru_cache
-from itertools import pairwise
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from hwsim.cache import cached_json, fingerprint
 from hwsim.circuit.top_level import Circuit, make_circuit
 from hwsim.cost.counting.memories import main_memories
-from hwsim.design import Design, Numerics
+from hwsim.cost.counting.operations import reads_relu
+from hwsim.cost.technologies.sram import Macro, SramTable
+from hwsim.design import Numerics
 from hwsim.eda.yosys import require_yosys
 from hwsim.errors import AcceleratorError
 from hwsim.ir.checkpoint import Checkpoint
 from hwsim.models.loading import Model
 from hwsim.quantization.quantizer import quantize
-from hwsim.synthesis import asic, stimulus
+from hwsim.synthesis import stimulus
+from hwsim.synthesis.bus_bench import BETWEEN_RUNS
+from hwsim.synthesis.characterization.plan import Accelerator, Array, Plan
+from hwsim.synthesis.characterization.trials import Trial, make_trial
 from hwsim.synthesis.gate_level import MappedCircuit, Target
+from hwsim.synthesis.library import Library
+from hwsim.synthesis.netlist import Sram
+from hwsim.synthesis.power import Switching
+from hwsim.verification.stimulus.products import Product
 
-# Other arrays, at the middle width, tell the cost of a column from that of a multiplier.
-SHAPES = ("4x4", "4x16", "16x16")
-HELD_OUT_CYCLES = 2000
+# About how long an array works on each of four layers. Unequal lengths tell the cost of a result
+# from that of a MAC. A held-out array works on every layer for as long as on the first.
+LAYER_CYCLES = (1000, 100, 250, 250)
+_IDLE_CYCLES = 10
 
 Record = dict[str, Any]
 
 
 class Point(NamedTuple):
-    """`record` is that of `hwsim synth --json`, with more for the fit."""
-
+    name: str
     circuit: Circuit
+    fitted: bool
     record: Record
+    # For an accelerator: what it ran, in the order of the record's `trials`.
+    trials: tuple[Trial, ...] = ()
 
 
 @dataclass(frozen=True)
 class Measured:
     model: str
+    clock_ns: float
     widths: list[Point]
-    held_out: Point
     shapes: list[Point]
     accelerators: list[Point]
-    token_range: Point
 
-    @property
-    def fitted_arrays(self) -> list[Point]:
-        return [point for point in (*self.widths, *self.shapes) if point is not self.held_out]
+
+class _IdealSrams:
+    """They take no time, area or energy, so that the logic's figures suit any table of SRAMs."""
+
+    def memory(self, words: int, bits: int) -> Macro:
+        return Macro(read_pj=0, write_pj=0, leakage_mw=0, area_um2=0, access_ns=0)
 
 
 class Measurer:
-    def __init__(self, target: Target, model: Model, calibration: str | Path | None) -> None:
-        self._target, self._model = target, model
+    def __init__(
+        self,
+        library: Library,
+        clock_ns: float,
+        threads: int | None,
+        model: Model,
+        calibration: str | Path | None,
+    ) -> None:
+        self._target = Target(library, cast(SramTable, _IdealSrams()), clock_ns, threads)
+        self._model, self._clock_ns = model.name, clock_ns
 
         @lru_cache(maxsize=2)
         def checkpoint(numerics: Numerics) -> Checkpoint:
             return quantize(model, numerics, calibration=calibration)
 
-        self._checkpoint = checkpoint
-        cells = [vars(cell) for cell in target.library.cells]
-        self._key = fingerprint(
-            [require_yosys(), model.digest, target.clock_ns, asdict(target.srams)],
-            cells,
-        )
+        @cache
+        def layers(numerics: Numerics, rows: int) -> list[Product]:
+            return stimulus.real_layers(checkpoint(numerics), rows).products
 
-    def measure(self, arrays: Sequence[Design], accelerators: Sequence[Design]) -> Measured:
-        """`arrays` go from the narrowest up."""
-        fitted = [arrays[0], *arrays[2:]]
-        narrower = {wide: narrow for narrow, wide in pairwise(fitted)}
-        widths = [self._array(each, narrower.get(each), each not in fitted) for each in arrays]
-        middle = fitted[(len(fitted) - 1) // 3]
-        others = (middle.with_settings({"array": shape}) for shape in SHAPES)
-        ranged = middle.with_settings({"token_ranges": True})
+        self._checkpoint, self._layers = checkpoint, layers
+        self._key = fingerprint(require_yosys(), clock_ns, [vars(cell) for cell in library.cells])
+
+    def measure(self, plan: Plan) -> Measured:
         return Measured(
-            model=self._model.name,
-            widths=widths,
-            held_out=widths[1],
-            shapes=[self._array(design) for design in others if design != middle],
-            accelerators=list(map(self._accelerator, accelerators)),
-            token_range=self._point(
-                make_circuit(ranged, "token_range"),
-                None,
-                lambda mapped: (asic.exercise(mapped, None), {}),
-            ),
+            model=self._model,
+            clock_ns=self._clock_ns,
+            widths=list(map(self.array, plan.widths)),
+            shapes=list(map(self.array, plan.shapes)),
+            accelerators=list(map(self.accelerator, plan.accelerators)),
         )
 
-    def _array(
-        self, design: Design, narrower: Design | None = None, held_out: bool = False
-    ) -> Point:
-        checkpoint = self._checkpoint(design.numerics)
-        circuit = make_circuit(design, "array", checkpoint)
-        block_rows = circuit.config.block_rows
+    def array(self, planned: Array) -> Point:
+        numerics = planned.design.numerics
+        checkpoint = self._checkpoint(numerics)
+        circuit = make_circuit(planned.design, "array", checkpoint)
+        block_rows, longest = circuit.config.block_rows, LAYER_CYCLES[0]
+        lengths = LAYER_CYCLES if planned.fitted else [longest] * len(LAYER_CYCLES)
 
-        def measure(mapped: MappedCircuit) -> tuple[asic.Run, Record]:
-            def samples(jobs: list[asic.Job]) -> list[Record]:
-                return [_sample(mapped, job) for job in jobs]
+        def measure(mapped: MappedCircuit) -> Record:
+            def sample(product: Product, rows: int, cycles: int) -> Record:
+                piece = stimulus.piece(product, circuit.config, rows, cycles)
+                switching = mapped.multiply(piece)
+                rectified = reads_relu(checkpoint.graph, piece.name)
+                use = stimulus.array_use(piece, switching.cycles, rectified)
+                return {
+                    "layer": piece.name,
+                    "rows": len(piece.x),
+                    "use": use._asdict(),
+                    "dynamic_pj": float(mapped.energies(switching).dynamic_logic.sum()),
+                }
 
-            def both_ways(products: list[Any], cycles: int) -> list[asic.Job]:
-                each = (asic.multiply_each(mapped, products, n, cycles) for n in (block_rows, 1))
-                return [job for jobs in each for job in jobs]
-
-            layers = stimulus.real_layers(checkpoint, block_rows)
-            run = asic.exercise_array(mapped, layers)
-            jobs, first = run.blocks + run.single_rows, layers.products[0]
-            if narrower:
-                # A model of mixed widths leaves part of each multiplier unused.
-                narrow = stimulus.real_layers(self._checkpoint(narrower.numerics), block_rows)
-                jobs += both_ways(narrow.products[:1], asic.LAYER_CYCLES // 2)
-            if held_out:
-                jobs = both_ways(layers.products, HELD_OUT_CYCLES)
-            zeros = [replace(first, x=np.full_like(first.x, first.x_format.zero))]
-            [real, zero] = samples(
-                run.blocks[:1] + asic.multiply_each(mapped, zeros, block_rows, asic.LAYER_CYCLES)
-            )
-            share = zero["energy_pj"] / real["energy_pj"]
-            return run, {"samples": samples(jobs), "zero_activations_share": share}
-
-        return self._point(
-            circuit, [checkpoint.digest, narrower and narrower.name, held_out], measure
-        )
-
-    def _accelerator(self, design: Design) -> Point:
-        checkpoint = self._checkpoint(design.numerics)
-        circuit = make_circuit(design, "accelerator", checkpoint)
-
-        def measure(mapped: MappedCircuit) -> tuple[asic.Run, Record]:
-            run, n = asic.exercise(mapped, checkpoint), mapped.netlist
-            cycle_pj = {
-                unit: (mapped.energies(part).dynamic_logic / part.cycles).tolist()
-                for unit, part in run.by_busy_unit.items()
+            products = self._layers(numerics, block_rows)
+            jobs = list(zip(products, lengths, strict=False))
+            if planned.narrower:
+                jobs.append((self._layers(planned.narrower, block_rows)[0], lengths[-1]))
+            samples = [sample(job, rows, n) for rows in (block_rows, 1) for job, n in jobs]
+            first = products[0]
+            zeros = replace(first, x=np.full_like(first.x, first.x_format.zero))
+            share = sample(zeros, block_rows, longest)["dynamic_pj"] / samples[0]["dynamic_pj"]
+            rest = mapped.rest(_IDLE_CYCLES)
+            return {
+                "samples": samples,
+                "zero_activations_share": share,
+                "after_sums_ns": mapped.timing.around(mapped.netlist.srams, "array")[1],
+                "idle_pj": float(mapped.energies(rest).dynamic_logic.sum()) / rest.cycles,
+                "leakage_mw": _leakage_mw(mapped, rest),
             }
+
+        narrower = planned.narrower and planned.narrower.name
+        record = self._record(circuit, [checkpoint.digest, narrower, lengths], measure)
+        return Point(planned.design.name, circuit, planned.fitted, record)
+
+    def accelerator(self, planned: Accelerator) -> Point:
+        circuit = planned.circuit
+        trials = tuple(make_trial(model, circuit) for model in planned.models)
+
+        def measure(mapped: MappedCircuit) -> Record:
+            n, results = mapped.netlist, []
+
+            def spent(cycles: Switching) -> Record:
+                pj = mapped.energies(cycles).dynamic_logic.tolist()
+                return {"cycles": cycles.cycles, "dynamic_pj": dict(zip(n.units, pj, strict=True))}
+
+            for trial in trials:
+                *phases, last_step = mapped.perform(trial.executable, trial.scripts())
+                results.append(
+                    {
+                        name: {busy: spent(x) for busy, x in phase.items() if busy != BETWEEN_RUNS}
+                        for name, phase in zip(trial.phases, phases, strict=True)
+                    }
+                )
             sizes = {(m.words, m.bits) for m in main_memories(circuit.config).values()}
             main = [sram for sram in n.srams if (sram.memory.depth, sram.memory.width) in sizes]
             other_ns, after_ns = mapped.timing.around(main, ignored_unit="array")
-            return run, {
-                "cycle_pj": {v: dict(zip(n.units, pj, strict=True)) for v, pj in cycle_pj.items()},
+            small: dict[str, list[Sram]] = defaultdict(list)
+            for sram in n.srams:
+                if sram.unit != "array" and (sram.memory.depth, sram.memory.width) not in sizes:
+                    small[sram.unit].append(sram)
+            return {
+                "trials": results,
+                "after_read_ns": {
+                    unit: mapped.timing.around(srams, "array")[1] for unit, srams in small.items()
+                },
                 "other_path_ns": other_ns,
                 "after_sram_ns": after_ns,
+                "leakage_mw": _leakage_mw(mapped, last_step["array"]),
             }
 
-        return self._point(circuit, checkpoint.digest, measure)
+        inputs = [(trial.checkpoint.digest, trial.phases) for trial in trials]
+        record = self._record(circuit, inputs, measure)
+        return Point(planned.name, circuit, planned.fitted, record, trials)
 
-    def _point(
-        self,
-        circuit: Circuit,
-        inputs: Any,
-        measure: Callable[[MappedCircuit], tuple[asic.Run, Record]],
-    ) -> Point:
+    def _record(
+        self, circuit: Circuit, inputs: Any, measure: Callable[[MappedCircuit], Record]
+    ) -> Record:
         def compute() -> Record:
             mapped = MappedCircuit(circuit, self._target)
-            run, more = measure(mapped)
+            figures = measure(mapped)
             if not mapped.check.passed:
                 raise AcceleratorError(
                     f"the mapped {circuit.top} of {circuit.design.name} differs from the golden "
                     f"model: {mapped.check.first_mismatch}"
                 )
-            return asic.describe(mapped, run).to_dict() | more
+            return _netlist_figures(mapped) | figures
 
-        key = fingerprint(self._key, circuit.text, circuit.design.to_dict(), inputs)
-        return Point(circuit, cached_json("measurements", key, compute))
+        return cached_json("measurements", fingerprint(self._key, circuit.text, inputs), compute)
 
 
-def _sample(mapped: MappedCircuit, job: asic.Job) -> Record:
-    product, switching = job
-    energies = mapped.energies(switching)
+def _leakage_mw(mapped: MappedCircuit, cycles: Switching) -> float:
+    return float(mapped.energies(cycles).leakage.sum()) / (cycles.cycles * mapped.period_ns)
+
+
+def _netlist_figures(mapped: MappedCircuit) -> Record:
+    n, path, paths = mapped.netlist, mapped.timing.critical_path(), mapped.timing.by_unit()
+    areas = n.by_unit(n.area_um2).tolist()
     return {
-        "layer": product.name,
-        "rows": len(product.x),
-        "use": stimulus.array_use(product, switching.cycles)._asdict(),
-        "dynamic_pj": float(energies.dynamic_logic.sum()),
-        "energy_pj": float(np.sum(energies)),
+        "logic_area_um2": sum(areas),
+        "critical_path_ns": mapped.timing.period_ns,
+        "critical_path": {"start": path.start, "end": path.end},
+        "period_ns": mapped.period_ns,
+        "compared": mapped.check.compared,
+        "units": {
+            unit: {"logic_area_um2": area, "path_ns": paths[unit]}
+            for unit, area in zip(n.units, areas, strict=True)
+        },
     }

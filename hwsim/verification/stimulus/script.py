@@ -58,7 +58,7 @@ def task_script(
     """The checkpoint's task on a batch. With `faults`, each error and a reset come first."""
     # A script checks the hardware, and every bench's memory keeps up with the bus.
     executable = replace(executable, throttle=None)
-    recorder = _Recorder(checkpoint, executable)
+    recorder = Recorder(checkpoint, executable)
     for register, digits in (("high", configuration[:8]), ("low", configuration[8:])):
         recorder.get(f"configuration_{register}", int(digits, 16))
     if faults:
@@ -115,7 +115,9 @@ def _illegal(config: AcceleratorConfig) -> Iterator[tuple[str, int]]:
         yield f"a {name} with {field}={value}", isa.encode(name, {**width, field: value})
 
 
-class _Recorder:
+class Recorder:
+    """A `Device` that keeps what is asked of it, with the golden model's answers, as `actions`."""
+
     def __init__(self, checkpoint: Checkpoint, executable: Executable) -> None:
         self.name = self._step = str(checkpoint.origin.get("model"))
         self.actions: list[Action] = []

@@ -36,11 +36,12 @@ def miniature(
     numerics: Numerics,
     config: AcceleratorConfig,
     rng: np.random.Generator,
+    tokens: int = SOURCE_TOKENS,
     **sizes: int,
 ) -> Checkpoint:
     """A one-layer model that fits `config`. A decoder takes two steps, as `end` is banned.
 
-    `sizes` replace entries of its transformers config.
+    It reads up to so many `tokens`, and `sizes` replace entries of its transformers config.
     """
     with torch.random.fork_rng([]), torch.no_grad():
         torch.manual_seed(int(rng.integers(1 << 31)))
@@ -52,10 +53,10 @@ def miniature(
             weight.normal_(1.0 if is_gain else 0.0, 0.3)
         model = model_of(module, f"miniature {family}")
         sequences = 2 if model.task == "translation" else 1
-        examples = torch.randint(VOCABULARY, (32, sequences, SOURCE_TOKENS)).tolist()
-    model = replace(model, generation=_GENERATIONS[model.task])
+        examples = torch.randint(settings.vocab_size, (32, sequences, tokens)).tolist()
+    model = replace(model, generation=replace(_GENERATIONS[model.task], max_length=tokens))
     # Patterns over the layers of another model would match nothing here.
-    context = None if model.task == "translation" else SOURCE_TOKENS
+    context = None if model.task == "translation" else tokens
     numerics = replace(numerics, widths=(), max_context=context)
     checkpoint = assemble(
         model, calibrate(model, numerics, examples), numerics, {"model": model.name}

@@ -4,7 +4,6 @@ import pytest
 import tomli_w
 
 from hwsim.circuit.sizing import accelerator_config
-from hwsim.cost.counting.gate_counts import UNMEASURED_UNITS
 from hwsim.cost.technologies.loading import DEFAULT_FILE, SHIPPED, load_technology
 from hwsim.design import Design
 from hwsim.errors import InputError
@@ -119,6 +118,7 @@ def test_a_characterized_file_reads_the_same_however_it_is_saved(name, tmp_path)
     [
         ("[logic.array_pj]", "[logic.array_pJ]", "did you mean array_pj"),
         ("\nmultipliers = ", "\nmultiplier = ", "did you mean multipliers"),
+        ("beat_pj_per_mm2.weights]", "beat_pj_per_mm2.weight]", "did you mean weights"),
         ("other_path_ns = ", "other_path_ns = -", "logic.other_path_ns cannot be"),
         ("\nbits = [\n    4,", "\nbits = [", "one array_path_ns for each"),
         ("\nwords = [\n    4.0,", "\nwords = [", "one row of read_pj for each"),
@@ -129,10 +129,18 @@ def test_a_fault_in_a_characterized_file_is_named(old, new, message, tmp_path):
         load(tmp_path, SHIPPED["sky130"].read_text(encoding="utf-8").replace(old, new))
 
 
-@pytest.mark.parametrize("unit", UNMEASURED_UNITS)
-def test_a_unit_that_no_file_lists_takes_the_prices_of_the_norm(unit):
-    sky130 = load_technology("sky130")
-    assert sky130.logic_um2(unit, {"gates": 10}) == sky130.logic_um2("norm", {"gates": 10}) > 0
-    idle, busy = (sky130.cycle_pj(each, {"norm": 2}) for each in ("sequencer", "norm"))
-    assert [sky130.cycle_pj(each, {unit: 2}) for each in ("norm", unit)] == [idle, busy]
+@pytest.mark.parametrize("unit", ["hadamard", "rotary", "block_range"])
+def test_a_unit_that_a_released_file_lacks_takes_the_prices_of_its_norm(unit):
+    old = load_technology(RELEASED / "technology-2.toml")
+    assert old.logic_um2(unit, {"gates": 10}) == old.logic_um2("norm", {"gates": 10}) > 0
+    idle, busy = (old.cycle_pj(each, {"norm": 2}) for each in ("sequencer", "norm"))
+    assert [old.cycle_pj(each, {unit: 2}) for each in ("norm", unit)] == [idle, busy]
     assert idle < busy
+    assert any(unit in note for note in old.borrowed)
+
+
+def test_a_deeper_table_lengthens_the_path_through_its_unit():
+    sky130 = load_technology("sky130")
+    config = accelerator_config(Design().with_settings({"table_index_bits": 12}))
+    access_ns = sky130.sram.memory(4096, config.softmax.exponential_bits).access_ns
+    assert sky130.path_ns(config) == access_ns + sky130.logic.after_read_ns["softmax"]
