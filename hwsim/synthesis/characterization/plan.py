@@ -89,8 +89,8 @@ def make_plan(design: Design, bits: Sequence[int], accelerator_bits: Sequence[in
 
 def _plain(design: Design) -> Design:
     """Without the settings that could clash with those of a variation."""
-    names = ("scheme", "weight_block", "microscaling", "token_ranges", "token_step_bits", "widths")
-    names += ("probability_bits", "kv_bits", *_ROTATED)
+    names = ["scheme", "weight_block", "microscaling", "token_ranges", "token_step_bits", "widths"]
+    names += ["probability_bits", "kv_bits", *_ROTATED]
     numerics = replace(design.numerics, **{name: getattr(Numerics, name) for name in names})
     return Design(numerics, replace(design.machine, lanes=None, block_rows=None))
 
