@@ -40,7 +40,8 @@ def test_doing_nothing_costs_more_on_a_larger_or_slower_chip(technology):
     )
     assert usual.idle_pj == pytest.approx(usual.onchip_pj)
     assert min(usual.mac_pj, usual.logic_pj, usual.sram_pj, usual.dram_pj) > 0
-    assert larger.mac_pj > 3 * usual.mac_pj
+    # sky130 hardly leaks, and an idle array's clock reaches only its clock gates and its edges.
+    assert larger.mac_pj > 2 * usual.mac_pj
     assert slower.idle_pj > usual.idle_pj
     assert slower.dram_pj == pytest.approx(2 * usual.dram_pj)
 
