@@ -117,7 +117,8 @@ def integer_cost(
     layout, timing = Layout(graph, design.numerics), cycle_model.timing(executable, workload)
     dot_length = design.machine.fitted(design.numerics, longest_dot_product(graph)[1]).dot_length
     machine = replace(design.machine, max_dot_length=dot_length)
-    cost = _cost(design.name, layout, timing, machine, chip, workload)
+    ideal = roofline.timing(layout, workload, chip.machine)
+    cost = _cost(design.name, layout, timing, ideal, machine, chip, workload)
     return replace(cost, source=source, image_bytes=executable.memory.memory_bytes)
 
 
@@ -140,8 +141,9 @@ def float32_cost(
     layout, chip = float32_layout(graph), size_chip(widest, technology)
     if beside:
         chip = replace(chip, machine=beside.machine, clock_limit=beside.clock_limit)
-    timing = roofline.timing(layout, workload, chip.machine)
-    cost = _cost("float32", layout, timing, machine, chip, workload)
+    # It has no program, so its only timing is the ideal one.
+    ideal = roofline.timing(layout, workload, chip.machine)
+    cost = _cost("float32", layout, ideal, ideal, machine, chip, workload)
     if parameters is None:
         return cost
     matrix_bytes = 4 * parameters - cost.footprint.scale_bytes
@@ -154,7 +156,13 @@ def check_fit(graph: g.Graph, design: Design, batch: int, beam: int) -> None:
 
 
 def _cost(
-    name: str, layout: Layout, timing: Timing, machine: Machine, chip: Chip, workload: Workload
+    name: str,
+    layout: Layout,
+    timing: Timing,
+    ideal: Timing,
+    machine: Machine,
+    chip: Chip,
+    workload: Workload,
 ) -> Estimate:
     def activity(phase: str) -> Activity:
         steps = workload.steps[phase]
@@ -163,7 +171,7 @@ def _cost(
         return Activity(count_work(layout, ops, steps), timing.totals[phase], bound)
 
     activities = {phase: activity(phase) for phase in workload.steps}
-    ideal = reduce(add, roofline.timing(layout, workload, chip.machine).totals.values())
+    movement = reduce(add, ideal.totals.values())
     return Estimate(
         name=name,
         machine=machine,
@@ -171,7 +179,7 @@ def _cost(
         chip=chip,
         footprint=footprint_of(layout, workload),
         activities=activities,
-        ideal=replace(reduce(add, activities.values()), movement=ideal),
+        ideal=replace(reduce(add, activities.values()), movement=movement),
         basis=timing.basis,
         parts=timing.parts,
         boot_cycles=timing.boot_cycles,
