@@ -19,10 +19,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from filelock import FileLock
+from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
-from hwsim import __version__
+from hwsim import __version__, parallel
 from hwsim.errors import InputError
 from hwsim.files import MIB, atomic_write, remove_drafts
 
@@ -194,7 +194,7 @@ def _provide(path: Path, write: Callable[[Path], object]) -> Path:
         if _reading_only.get():
             raise NotCachedError(path)
         path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(path.with_suffix(_LOCK)):
+        with _locked(path.with_suffix(_LOCK)):
             if not is_intact(path):
                 remove_drafts(path)
                 store(path, write)
@@ -203,6 +203,18 @@ def _provide(path: Path, write: Callable[[Path], object]) -> Path:
     if own := _own_cache.get():
         own[1].add(path)
     return path
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    lock = FileLock(path)
+    try:
+        held = lock.acquire(blocking=False)
+    except Timeout:
+        with parallel.waiting():
+            held = lock.acquire()
+    with held:
+        yield
 
 
 def _checksum(path: Path) -> bytes:

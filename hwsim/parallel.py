@@ -1,0 +1,273 @@
+"""Keeps the cores busy with jobs of one thread each.
+
+    with parallel.cores():
+        results = list(parallel.map(job, items))
+
+Inside `cores`, PyTorch and BLAS never split an operation. So no float sum depends on the number of
+threads, and no thread spins while it waits for another. A job may start jobs of its own.
+"""
+
+import ctypes
+import heapq
+import os
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar, copy_context
+from itertools import count, islice
+from queue import SimpleQueue
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from threadpoolctl import threadpool_limits
+
+from hwsim.errors import InputError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class _Stopped(BaseException):
+    """Ends a job whose result is no longer wanted, as Ctrl-C ends the main thread."""
+
+
+class Job(Generic[Result]):
+    """Work that an idle core may take. Only the thread that started it may ask for its result."""
+
+    def __init__(self, work: Callable[[], Result], pool: "_Pool | None", rank: tuple[int, ...]):
+        self._work: Callable[[], Result] | None = work
+        self._pool, self._context = pool, copy_context()
+        self._value: Result
+        self._error: BaseException | None = None
+        self.rank = rank
+        self.is_taken = self.is_done = False
+
+    def result(self) -> Result:
+        """Do the work here, unless another thread has begun it."""
+        if not self.is_done and (self._pool is None or self._pool.take_or_await(self)):
+            self.run()
+            self.is_done = True
+        if self._error:
+            raise self._error
+        return self._value
+
+    def cancel(self) -> None:
+        """Drop the work, unless it has begun."""
+        self.is_taken = True
+
+    def run(self) -> None:
+        work, self._work = self._work, None
+        assert work
+        if self._pool:
+            self._context.run(_place.set, _Place(self._pool, self.rank))
+        try:
+            self._value = self._context.run(work)
+        except BaseException as error:
+            self._error = error
+
+
+class _Pool:
+    """Gives each free core to the earliest job. A job's own jobs come before its later siblings.
+
+    A thread that goes on after a wait never asks for a core, so locks cannot cause a deadlock.
+    """
+
+    def __init__(self, threads: int) -> None:
+        self.threads, self.numbers = threads, count()
+        self._lock = threading.Lock()
+        self._free = threads - 1
+        self._queue: list[tuple[tuple[int, ...], Job[Any]]] = []
+        self._wakers: dict[Job[Any], SimpleQueue[None]] = {}
+        self._workers: set[threading.Thread] = set()
+        self._is_stopped = False
+
+    def add(self, job: Job[Any]) -> None:
+        with self._lock:
+            if self.threads > 1:
+                heapq.heappush(self._queue, (job.rank, job))
+                self._dispatch()
+
+    def take_or_await(self, job: Job[Any]) -> bool:
+        """Whether the caller is to run `job`. If not, another job has its core until that ends."""
+        waker: SimpleQueue[None] = SimpleQueue()
+        with self._lock:
+            if self._is_stopped:
+                raise _Stopped
+            if not job.is_taken:
+                job.is_taken = True
+                return True
+            if job.is_done:
+                return False
+            self._wakers[job] = waker
+            self._free += 1
+            self._dispatch()
+        waker.get()
+        if self._is_stopped:
+            raise _Stopped
+        return False
+
+    def lend(self, cores: int) -> None:
+        with self._lock:
+            self._free += cores
+            self._dispatch()
+
+    def stop(self) -> None:
+        """End the jobs that are left, and wait until they have cleaned up."""
+        with self._lock:
+            self._is_stopped, workers = True, list(self._workers)
+            for worker in workers:
+                thread = ctypes.c_ulong(worker.ident or 0)
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(_Stopped))
+            for waker in self._wakers.values():
+                waker.put(None)
+        for worker in workers:
+            worker.join()
+
+    def _dispatch(self) -> None:
+        while job := self._next():
+            worker = threading.Thread(target=self._work, args=([job],), name="hwsim", daemon=True)
+            worker.start()
+            self._workers.add(worker)
+
+    def _next(self) -> Job[Any] | None:
+        while self._queue and self._free > 0 and not self._is_stopped:
+            _, job = heapq.heappop(self._queue)
+            if not job.is_taken:
+                job.is_taken = True
+                self._free -= 1
+                return job
+        return None
+
+    def _work(self, first: list[Job[Any]]) -> None:
+        """The first job comes in a list, so that the thread does not keep its result alive."""
+        with suppress(_Stopped):
+            _set_torch_threads(1)
+            job: Job[Any] | None = first.pop()
+            while job:
+                job.run()
+                job = self._finish(job)
+
+    def _finish(self, job: Job[Any]) -> Job[Any] | None:
+        """The core goes to the thread that waits for `job`, or else to the job that is returned."""
+        with self._lock:
+            job.is_done = True
+            if waker := self._wakers.pop(job, None):
+                waker.put(None)
+            else:
+                self._free += 1
+            if not (following := self._next()):
+                self._workers.discard(threading.current_thread())
+            return following
+
+
+class _Place(NamedTuple):
+    pool: _Pool
+    rank: tuple[int, ...]
+
+
+_place: ContextVar[_Place | None] = ContextVar("place", default=None)
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def check_threads(threads: int | None) -> None:
+    if threads is not None and threads < 1:
+        raise InputError(f"{threads} threads cannot do any work: give 1 or more")
+
+
+def threads() -> int:
+    """Those of `cores`. Outside it, `$OMP_NUM_THREADS`, or else one for each core."""
+    if place := _place.get():
+        return place.pool.threads
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return int(asked) if asked.isdecimal() and int(asked) > 0 else usable_cores()
+
+
+@contextmanager
+def cores(number: int | None = None) -> Iterator[None]:
+    """Let jobs run on this many threads meanwhile. Inside another `cores`, it changes nothing.
+
+    Import PyTorch first if the jobs use it. Its threads and BLAS's are put back afterwards.
+    """
+    check_threads(number)
+    if _place.get():
+        yield
+        return
+    pool = _Pool(number or threads())
+    token = _place.set(_Place(pool, ()))
+    try:
+        with torch_threads(1), threadpool_limits(1, user_api="blas"):
+            try:
+                yield
+            finally:
+                pool.stop()
+    finally:
+        _place.reset(token)
+
+
+def start(work: Callable[[], Result]) -> Job[Result]:
+    """Outside `cores`, or with one thread, the work waits until its result is asked for."""
+    if not (place := _place.get()):
+        return Job(work, None, ())
+    job = Job(work, place.pool, (*place.rank, next(place.pool.numbers)))
+    place.pool.add(job)
+    return job
+
+
+def map(
+    job: Callable[[Item], Result], items: Iterable[Item], ahead: int | None = None
+) -> Iterator[Result]:
+    """Yield `job(item)` for each item, in order. At most `ahead` are begun and not yet read.
+
+    `torch.no_grad` holds for one thread only, so a job that needs it must set it itself.
+    """
+
+    def started(item: Item) -> Job[Result]:
+        return start(lambda: job(item))
+
+    remaining = (started(item) for item in items)
+    pending = deque(islice(remaining, ahead))
+    try:
+        while pending:
+            yield pending.popleft().result()
+            pending.extend(islice(remaining, 1))
+    finally:
+        for unwanted in pending:
+            unwanted.cancel()
+
+
+@contextmanager
+def waiting() -> Iterator[None]:
+    """This thread needs no core meanwhile, so another job may have it."""
+    if not (place := _place.get()):
+        yield
+        return
+    place.pool.lend(1)
+    try:
+        yield
+    finally:
+        place.pool.lend(-1)
+
+
+@contextmanager
+def torch_threads(number: int) -> Iterator[None]:
+    """Let PyTorch split this thread's operations meanwhile, for work that cannot be made jobs."""
+    before = _set_torch_threads(number)
+    try:
+        yield
+    finally:
+        if before:
+            _set_torch_threads(before)
+
+
+def _set_torch_threads(number: int) -> int | None:
+    """Returns the number before. Work that does without PyTorch does not wait for its import."""
+    if not (torch := sys.modules.get("torch")):
+        return None
+    before: int = torch.get_num_threads()
+    if before != number:
+        torch.set_num_threads(number)
+    return before
