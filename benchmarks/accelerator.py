@@ -2,21 +2,23 @@
 
     python benchmarks/accelerator.py
 
-It exits with 1 if a target is missed. It needs only the models' configs.
+It prints Markdown, and exits with 1 if a target is missed. It needs only the models' configs.
 """
 
 import os
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from tabulate import tabulate
+from measuring import show_table
 
 from hwsim import Design, Machine, Numerics, generate
 from hwsim.cost.counting.workload import PREFILL, schedule
 from hwsim.cost.estimate import integer_cost
+from hwsim.cost.result import Estimate
 from hwsim.cost.technologies.loading import load_technology
 from hwsim.ir.graph import DECODE_STEP, Graph
 from hwsim.models.loading import model_without_weights
@@ -26,7 +28,9 @@ from hwsim.tasks.task import Decoded
 
 MODEL = "google-t5/t5-small"
 SMOLLM2, GPT2 = "HuggingFaceTB/SmolLM2-135M", "openai-community/gpt2"
+FLAN, BART = "google/flan-t5-small", "facebook/bart-large-cnn"
 SENTENCES = 3003
+WIDTHS = (4, 6, 8, 12)
 
 
 class Row(NamedTuple):
@@ -41,15 +45,24 @@ class Row(NamedTuple):
     roofline_cycles: int = 0
     at_most: float = 0
 
-    def cycles(self, graph: Graph) -> int:
+    def cost(self, graph: Graph) -> Estimate:
         machine = Machine(
             rows=self.side, columns=self.side, sram_kib=self.sram_kib, bus_bits=self.bus_bits
         )
         decoded = [Decoded.from_lengths(self.source_tokens, self.output_tokens)] * self.batch
         workload = schedule(decoded, self.batch)
-        return integer_cost(graph, Design(machine=machine), workload, load_technology()).cycles
+        return integer_cost(graph, Design(machine=machine), workload, load_technology())
+
+    def over_roofline(self, graph: Graph) -> str:
+        figures = self.cost(graph).figures()
+        return f"{figures.cycles / figures.roofline_cycles:.2f}"
+
+    def cells(self) -> list[str]:
+        sizes = f"{self.side}x{self.side}", f"{self.sram_kib:,}", f"{self.bus_bits:,}"
+        return [*sizes, f"{self.source_tokens}, {self.output_tokens}", str(self.batch)]
 
 
+HEADINGS = ("Array", "SRAM, KiB", "Bus", "Tokens in, out", "Batch")
 TABLE = (
     Row(16, 256, 128, 32, 32, 1, 80_761_056, 1.05),
     Row(16, 256, 128, 32, 32, 32, 243_937_280, 1.3),
@@ -60,6 +73,13 @@ TABLE = (
     Row(64, 4096, 512, 32, 32, 64, 38_024_800, 1.6),
     Row(64, 4096, 512, 256, 1, 1, 2_042_386, 1.5),
     Row(128, 8192, 1024, 32, 32, 16, 9_528_096, 1.7),
+)
+# The furthest from their rooflines that we know of, with their models and widths.
+WORST = (
+    (MODEL, 4, Row(48, 2048, 512, 32, 32, 32)),
+    (MODEL, 6, Row(48, 2048, 512, 32, 32, 32)),
+    (FLAN, 6, Row(64, 4096, 512, 32, 32, 64)),
+    (BART, 12, Row(16, 256, 128, 32, 32, 32)),
 )
 # With the whole model on the chip, the second must be this many times as fast as the first.
 NARROW_BUS, SPEEDUP = (Row(64, 1024, 128, 32, 32, 1), Row(64, 65536, 128, 32, 32, 1)), 5
@@ -94,29 +114,43 @@ PHASES = (
 )
 
 
+def graph_at(model: str, bits: int) -> Graph:
+    return shape_only_graph(model, Numerics(weight_bits=bits, activation_bits=bits))
+
+
 def phases_meet_targets() -> bool:
     met, lines = True, []
     for each in PHASES:
         cycles, roofline = each.cycles_and_roofline()
-        design = Design(each.numerics, each.machine).name
-        lines.append((each.model, design, each.tokens, each.phase, cycles, cycles / roofline))
+        case = each.model, Design(each.numerics, each.machine).name, str(each.tokens), each.phase
+        lines.append([*case, f"{cycles:,}", f"{cycles / roofline:.2f}"])
         met &= cycles <= each.at_most * roofline
-    headers = "model", "design", "tokens", "phase", "cycles", "ratio"
-    print(tabulate(lines, headers, intfmt=",", floatfmt=".3f"))
+    headings = "Model", "Design", "Tokens in", "Phase", "Cycles", "Over the roofline"
+    show_table("Language models and block scales", headings, lines)
     return met
 
 
 def meets_targets(graph: Graph) -> bool:
-    cycles = {row: row.cycles(graph) for row in TABLE}
-    lines = [(*row, count, count / row.roofline_cycles) for row, count in cycles.items()]
-    print(tabulate(lines, (*Row._fields, "cycles", "ratio"), intfmt=",", floatfmt=".3f"))
-    small, large = (row.cycles(graph) for row in NARROW_BUS)
-    print(f"64x64 on a 128-bit bus: 64 MiB of SRAM is {small / large:.1f} times as fast as 1 MiB")
+    cycles = {row: row.cost(graph).cycles for row in TABLE}
+    graphs = [graph_at(MODEL, bits) for bits in WIDTHS]
+    lines = [[*row.cells(), f"{cycles[row]:,}", *map(row.over_roofline, graphs)] for row in TABLE]
+    widths = (f"{bits} bits" for bits in WIDTHS)
+    show_table("t5-small", [*HEADINGS, "Cycles at 8 bits", *widths], lines)
+    small, large = (row.cost(graph).cycles for row in NARROW_BUS)
+    print(f"\n64x64 with a 128-bit bus is {small / large:.1f} times as fast on 64 MiB as on 1 MiB.")
     within = (count <= row.at_most * row.roofline_cycles for row, count in cycles.items())
     return all(within) and small >= SPEEDUP * large
 
 
-def time_costing(graph: Graph) -> None:
+def show_worst() -> None:
+    lines = [
+        [model, str(bits), *row.cells(), row.over_roofline(graph_at(model, bits))]
+        for model, bits, row in WORST
+    ]
+    show_table("The worst cases", ["Model", "Bits", *HEADINGS, "Over the roofline"], lines)
+
+
+def time_costing(graph: Graph) -> Iterator[list[str]]:
     rng = np.random.default_rng(0)
     # Lengths like those of news text: about 40 tokens, with a long tail.
     sources = 7 + rng.gamma(4, 9, SENTENCES).astype(int)
@@ -129,21 +163,22 @@ def time_costing(graph: Graph) -> None:
         started = time.process_time()
         integer_cost(graph, Design(), schedule(decoded, batch), load_technology())
         seconds = time.process_time() - started
-        print(f"{SENTENCES:,} sentences, batch {batch}, beam {beam}: {seconds:.1f} CPU seconds")
+        yield [f"Costing {SENTENCES:,} sentences at batch {batch}, beam {beam}", f"{seconds:.1f}"]
 
 
-def time_generating() -> None:
+def time_generating() -> list[str]:
     with tempfile.TemporaryDirectory() as folder:
         os.environ["HWSIM_CACHE"] = folder
         started = time.process_time() + sum(os.times()[2:4])
         generate(Design().with_settings({"array": "64x64"}), f"{folder}/rtl", top="accelerator")
         seconds = time.process_time() + sum(os.times()[2:4]) - started
-        print(f"generating a 64x64 accelerator, with an empty cache: {seconds:.1f} CPU seconds")
+        return ["Generating a 64x64 accelerator, with an empty cache", f"{seconds:.1f}"]
 
 
 if __name__ == "__main__":
     t5_small = shape_only_graph(MODEL, Design().numerics)
     met = meets_targets(t5_small) & phases_meet_targets()
-    time_costing(t5_small)
-    time_generating()
+    show_worst()
+    times = [*time_costing(t5_small), time_generating()]
+    show_table("The tool's own time", ["Work", "CPU seconds"], times)
     sys.exit(0 if met else 1)

@@ -2,22 +2,22 @@
 
     python benchmarks/opensta.py sg13g2_stdcell_typ_1p20V_25C.lib --top array argmax --array 2x2
 
-It needs `sta` on PATH (apt install opensta).
+It prints Markdown. It needs `sta` on PATH (apt install opensta).
 
 Debian's OpenSTA dates from 2019, and reads internal_power in three ways that overcount. For power
 it is run on the library as it is, and again on a copy that is `restated` to undo them.
 """
 
 import argparse
-import json
 import re
 import subprocess
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from measuring import show_table
 
+from hwsim import progress
 from hwsim.circuit.top_level import make_circuit
 from hwsim.design import Design
 from hwsim.synthesis import exports
@@ -64,16 +64,14 @@ def run_opensta(timing: Timing, libraries: list[str], more: str = "") -> str:
     return done.stdout + done.stderr
 
 
-def compare_paths(timing: Timing, libraries: list[str]) -> dict[str, Any]:
+def compare_paths(timing: Timing, libraries: list[str]) -> list[str]:
+    """Our path, OpenSTA's, and their difference. OpenSTA's warnings go to standard error."""
     log = run_opensta(timing, libraries)
+    for warning in re.findall(r"(?m)^(?:Warning|Error).*", log):
+        progress.note(warning)
     slack = min(map(float, re.findall(r"(\S+)\s+slack", log)))
-    theirs_ns = PERIOD_NS - slack * timing.netlist.library.time_unit_ns
-    return {
-        "hwsim_ns": round(timing.period_ns, 5),
-        "opensta_ns": round(theirs_ns, 5),
-        "difference_percent": round(100 * (timing.period_ns / theirs_ns - 1), 3),
-        "warnings": re.findall(r"(?m)^(?:Warning|Error).*", log),
-    }
+    ours_ns, theirs_ns = timing.period_ns, PERIOD_NS - slack * timing.netlist.library.time_unit_ns
+    return [f"{ours_ns:.4f}", f"{theirs_ns:.4f}", f"{ours_ns / theirs_ns - 1:+.3%}"]
 
 
 def restated(liberty: str, flop: Cell) -> str:
@@ -143,17 +141,22 @@ def main() -> None:
     design = Design().with_settings({"bits": arguments.bits, "array": arguments.array})
     library = load_library(arguments.liberty)
     texts = [read_liberty(file).decode("utf-8", "replace") for file in arguments.liberty]
+    paths, powers = [], []
     for top in arguments.top:
         verilog = make_circuit(design, top).verilog
         timing = close_timing(verilog, library, srams_for(library), arguments.clock_ns, 1)
-        found = {"library": library.name, "top": top, "cells": len(timing.netlist.cell)}
-        found |= compare_paths(timing, texts)
+        paths.append([top, f"{len(timing.netlist.cell):,}", *compare_paths(timing, texts)])
         if arguments.power is not None:
             corrected = [restated(text, library.flop) for text in texts]
-            found["hwsim"] = our_power(timing, arguments.power)
-            found["opensta"] = opensta_power(timing, texts, arguments.power)
-            found["opensta_restated"] = opensta_power(timing, corrected, arguments.power)
-        print(json.dumps(found), flush=True)
+            for tool, power in {
+                "hwsim": our_power(timing, arguments.power),
+                "OpenSTA": opensta_power(timing, texts, arguments.power),
+                "OpenSTA, restated": opensta_power(timing, corrected, arguments.power),
+            }.items():
+                powers.append([f"{top}: {tool}", *(f"{mw:.3g}" for mw in power.values())])
+    show_table(library.name, ["Unit", "Cells", "hwsim, ns", "OpenSTA, ns", "Difference"], paths)
+    if powers:
+        show_table("Power, in mW", ["", "Switching", "Leakage", "Total"], powers)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,7 @@
-"""Check hwsim on a model's real weights: the KL from float, and that the backends agree."""
+"""Check hwsim on a model's real weights: the KL from float, and that the backends agree.
+
+It prints a Markdown row for each width, and exits with 1 if the backends differ.
+"""
 
 import argparse
 import sys
@@ -11,6 +14,9 @@ from hwsim.files.corpus import read_lines
 BACKENDS = ("fast", "reference", "golden")
 # Short, since the slow backends take one token at a time.
 SENTENCE = "The house is wonderful."
+HEADER = f"""\
+| Model | Design | Calibration | Text | KL | {", ".join(BACKENDS)} |
+|---|---|---|---|---:|---|"""
 
 
 def main() -> int:
@@ -22,23 +28,28 @@ def main() -> int:
     parser.add_argument("--calibration", type=Path, help="source-language text")
     parser.add_argument("--text", type=Path, required=True, help="other text, for the KL")
     parser.add_argument("--limit", type=int, default=50, help="its first N sentences")
+    parser.add_argument("--kl-only", action="store_true", help="leave out the slow backends")
+    parser.add_argument("--header", action="store_true", help="print the table's header first")
     args = parser.parse_args()
 
     model, sentences = hwsim.load_model(args.model, args.pair), read_lines(args.text)[: args.limit]
     design = hwsim.load_design(args.design) if args.design else hwsim.Design()
-    differing = 0
+    calibration = args.calibration.name if args.calibration else "built in"
+    text = f"{args.text.name}, {len(sentences)} sentences"
+    if args.header:
+        print(HEADER)
+    verdicts = []
     for bits in args.bits:
         numerics = design.with_settings({"bits": bits}).numerics
         checkpoint = hwsim.quantize(model, numerics, calibration=args.calibration)
         kl = divergence(model, checkpoint, sentences)
         hashes = {
             hwsim.translate(checkpoint, [SENTENCE], backend=name, hash_logits=True).logits_sha256
-            for name in BACKENDS
+            for name in (() if args.kl_only else BACKENDS)
         }
-        differing += len(hashes) > 1
-        verdict = "agree" if len(hashes) == 1 else "DIFFER"
-        print(f"{model.name} {numerics.name}: KL {kl:.2g}; {', '.join(BACKENDS)} {verdict}")
-    return 1 if differing else 0
+        verdicts.append(verdict := {0: "not run", 1: "agree"}.get(len(hashes), "DIFFER"))
+        print(f"| {model.name} | {numerics.name} | {calibration} | {text} | {kl:.2g} | {verdict} |")
+    return 1 if "DIFFER" in verdicts else 0
 
 
 if __name__ == "__main__":

@@ -61,10 +61,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="Compare the SRAM model with real macros.")
     parser.add_argument("liberty", nargs="+", help="a cell library's files, and its macros'")
     library = load_library(parser.parse_args().liberty)
-    print(f"{library.name}, each left out of the fit\n\n{held_out(library.macros)}\n")
+    print(f"### {library.name}\n\n{held_out(library.macros)}\n")
     for process in sram_fit.published_processes():
-        print(f"{process.name} as published, each left out\n\n{held_out(process.macros)}\n")
-    print(f"Published macros over the estimate\n\n{against_scaling()}")
+        print(f"### {process.name}, as published\n\n{held_out(process.macros)}\n")
+    print(f"### Published macros over the estimate\n\n{against_scaling()}")
 
 
 if __name__ == "__main__":
