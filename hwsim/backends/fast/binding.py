@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from hwsim.backends.fast._native import ffi, lib
 from hwsim.ir.graph import Array
 
-_BUILT = {"avx2": lib.avx2_kernels(), "portable": lib.portable_kernels()}
+_BUILT = {name: getattr(lib, f"{name}_kernels")() for name in ("avx512", "avx2", "portable")}
 # The kernels that this processor can run, the fastest first.
 INSTRUCTION_SETS = {name: kernels for name, kernels in _BUILT.items() if kernels != ffi.NULL}
 FASTEST = next(iter(INSTRUCTION_SETS.values()))

@@ -2,7 +2,7 @@
 
 A multiply instruction adds two neighbouring products into one lane of a register, and the kernel
 goes on adding to that lane for a *run* of words. For halfwords, the run is bounded here, from the
-actual weights. For bytes, native/bytes.h keeps to the bound as it packs the activations.
+actual weights. For bytes, only AVX2 has a bound, and native/byte_runs.h keeps to it.
 """
 
 import math

@@ -3,6 +3,7 @@
 #include "kernels.h"
 
 #define INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 16")
 
 /* Calls a function whose last argument is the rounding mode. The default mode gets a copy of its
  * own, from which the compiler removes the others. */

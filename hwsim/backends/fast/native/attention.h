@@ -108,6 +108,12 @@ INLINE void attend_alone(const Op *op, const Batch *batch, int row, Rounding rou
                       rounding);
 }
 
+/* A tile of `rows` packed rows, each `words` long. Keys and values are too near to prefetch. */
+INLINE Tile head_tile(const char *x, size_t x_stride, int rows, int words, size_t panel_bytes) {
+    return (Tile){.x = x, .x_stride = x_stride, .panel_bytes = panel_bytes, .rows = rows,
+                  .words = words, .ahead = x};
+}
+
 /* Leaves the scores of a tile of queries in `batch->words`, a row every `key_stride`. */
 INLINE void score_tile(const Op *op, const Batch *batch, size_t head, int first, int rows,
                        size_t keys, const char *panels, Rounding rounding) {
@@ -115,7 +121,7 @@ INLINE void score_tile(const Op *op, const Batch *batch, size_t head, int first,
     const Summation summation = a->scores.sums;
     const int width = a->scores.cache.width, length = (int)padded(width) / 2;
     const size_t x_stride = packed_stride(length, summation.limbs);
-    Tile tile = {batch->packed, panels, x_stride, rows, length, panels};
+    Tile tile = head_tile(batch->packed, x_stride, rows, length, length * PANEL_WORD_BYTES);
     for (int i = 0; i < rows; i++) {
         const int32_t *q = row_of(batch, op->inputs[QUERIES], first + i, a->heads * width);
         pack_halfwords(q + head * width, width, length, summation.limbs,
@@ -124,20 +130,21 @@ INLINE void score_tile(const Op *op, const Batch *batch, size_t head, int first,
     const Output out = output_of(&a->score_requantizer, rounding);
     const Factor factor = factor_at(out, head);
     const size_t stride = batch->key_stride;
-    for (size_t key = 0; key < keys; key += LANES, tile.w += length * PANEL_WORD_BYTES) {
+    for (size_t key = 0; key < keys; key += TILE_COLUMNS) {
+        move_tile(&tile, panels, key, keys);
         int32_t *s = batch->words + key;
         if (is_narrow(summation, length)) {
             _Alignas(LINE_BYTES) TileSums sums;
             multiply_halfwords(&tile, sums);
             for (int i = 0; i < rows; i++)
-                scale_row(out, words(sums[i]), LANES, factor, s + i * stride);
+                scale_row(out, words(sums[i]), columns_of(&tile), factor, s + i * stride);
             continue;
         }
         _Alignas(LINE_BYTES) TileTotals wide;
         multiply_runs(&tile, summation, wide);
         for (int i = 0; i < rows; i++) {
-            wrap_totals(wide[i], LANES, summation);
-            scale_row(out, totals(wide[i]), LANES, factor, s + i * stride);
+            wrap_totals(wide[i], TILE_COLUMNS, summation);
+            scale_row(out, totals(wide[i]), columns_of(&tile), factor, s + i * stride);
         }
     }
 }
@@ -155,12 +162,14 @@ INLINE void byte_score_tile(const Op *op, const Batch *batch, size_t head, int f
     const Output out = output_of(&op->attend.score_requantizer, rounding);
     const Factor factor = factor_at(out, head);
     const size_t stride = batch->key_stride;
-    Tile tile = {q.dense, k->weights, q.stride, rows, k->words, k->weights};
-    for (size_t key = 0; key < keys; key += LANES, tile.w += k->words * PANEL_WORD_BYTES) {
+    Tile tile = head_tile(q.dense, q.stride, rows, k->words, k->words * PANEL_WORD_BYTES);
+    for (size_t key = 0; key < keys; key += TILE_COLUMNS) {
+        move_tile(&tile, k->weights, key, keys);
         _Alignas(LINE_BYTES) TileSums sums;
         narrow_sums(k, &tile, &q, 0, sums);
         for (int i = 0; i < rows; i++)
-            scale_row(out, words(sums[i]), LANES, factor, batch->words + i * stride + key);
+            scale_row(out, words(sums[i]), columns_of(&tile), factor,
+                      batch->words + i * stride + key);
     }
 }
 
@@ -223,13 +232,14 @@ INLINE void context_tile(const Op *op, const Batch *batch, size_t head, int firs
         scales[i] = normalizer(&a->softmax, mass);
         pack_halfwords(p, seen, length, summation.limbs, (char *)batch->packed + i * x_stride);
     }
-    Tile tile = {batch->packed, panels, x_stride, rows, length, panels};
-    for (int c = 0; c < width; c += LANES, tile.w += panel_bytes) {
+    Tile tile = head_tile(batch->packed, x_stride, rows, length, panel_bytes);
+    for (int c = 0; c < width; c += TILE_COLUMNS) {
+        move_tile(&tile, panels, c, width);
         _Alignas(LINE_BYTES) TileTotals wide;
         multiply_runs(&tile, summation, wide);
         for (int i = 0; i < rows; i++)
-            scale_context(op, batch, first + i, head, c, min(LANES, width - c), wide[i], scales[i],
-                          rounding);
+            scale_context(op, batch, first + i, head, c, min(TILE_COLUMNS, width - c), wide[i],
+                          scales[i], rounding);
     }
 }
 

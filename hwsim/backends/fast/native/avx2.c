@@ -16,19 +16,10 @@ const Kernels *avx2_kernels(void) { return NULL; }
 #endif
 
 typedef __m256d Reals;
+enum { TILE_PANELS = 1 };
 
-#include "interpreter.h"
-
-#define UNROLLED _Pragma("GCC unroll 8")
-
-INLINE __m256i load(const void *from) { return _mm256_loadu_si256(from); }
-INLINE void store(void *to, __m256i vector) { _mm256_storeu_si256(to, vector); }
-
-INLINE __m256i broadcast_word(const void *from) {
-    int32_t word;
-    memcpy(&word, from, sizeof word);
-    return _mm256_set1_epi32(word);
-}
+#include "byte_runs.h"
+#include "x86.h"
 
 INLINE Reals spread(double x) { return _mm256_set1_pd(x); }
 INLINE Reals load_reals(const double *from) { return _mm256_loadu_pd(from); }
@@ -50,18 +41,6 @@ INLINE Reals load_totals(const int64_t *from) {
 /* The conversion rounds in the current direction, which is downwards. */
 INLINE void store_floors(int32_t *to, Reals x) {
     _mm_storeu_si128((void *)to, _mm256_cvtpd_epi32(x));
-}
-
-static void transform_eights(const int32_t *x, size_t channels, int32_t *restrict w) {
-#define BUTTERFLY(v, partners, seconds) \
-    _mm256_blend_epi32(_mm256_add_epi32(v, partners), _mm256_sub_epi32(partners, v), seconds)
-    for (size_t j = 0; j < channels; j += 8) {
-        __m256i v = load(x + j);
-        v = BUTTERFLY(v, _mm256_shuffle_epi32(v, _MM_SHUFFLE(2, 3, 0, 1)), 0xaa);
-        v = BUTTERFLY(v, _mm256_shuffle_epi32(v, _MM_SHUFFLE(1, 0, 3, 2)), 0xcc);
-        store(w + j, BUTTERFLY(v, _mm256_permute2x128_si256(v, v, 1), 0xf0));
-    }
-#undef BUTTERFLY
 }
 
 INLINE __m256i add_neighbours(__m256i halfwords) {
@@ -104,6 +83,10 @@ INLINE __m256i accumulate(__m256i sum, __m256i x, __m256i w, Form form) {
     else sum = _mm256_add_epi16(sum, _mm256_maddubs_epi16(w, x));
     __asm__ volatile("" : "+x"(sum));
     return sum;
+}
+
+INLINE __m256i add_pairs(__m256i sum, __m256i a, __m256i b) {
+    return accumulate(sum, a, b, HALFWORDS);
 }
 
 /* Adds the products of UNROLL words to the two halves of each row, and moves the tile on. */
@@ -170,17 +153,6 @@ INLINE void byte_rows(Tile t, int run, TileSums sums, int spare_multiplier, int 
             store(sums[i] + j, mend_swapped(load(sums[i] + j), t.words / run));
 }
 
-/* The sums stay in registers only if the number of rows, the last argument, is a constant. */
-#define WITH_ROWS(rows, function, ...)            \
-    switch (rows) {                               \
-    case 1: function(__VA_ARGS__, 1); break;      \
-    case 2: function(__VA_ARGS__, 2); break;      \
-    case 3: function(__VA_ARGS__, 3); break;      \
-    case 4: function(__VA_ARGS__, 4); break;      \
-    case 5: function(__VA_ARGS__, 5); break;      \
-    default: function(__VA_ARGS__, TILE_ROWS);    \
-    }
-
 static void multiply_halfwords(const Tile *tile, TileSums sums) {
     WITH_ROWS(tile->rows, halfword_rows, *tile, sums)
 }
@@ -211,9 +183,9 @@ INLINE void multiply_term_pairs(const char *w, int bytes, Terms terms, int count
     store(sums + 8, halves[1]);
 }
 
-INLINE void multiply_terms(const char *w, int bytes, Terms terms, int count, int32_t sums[LANES]) {
-    if (bytes) multiply_term_pairs(w, 1, terms, count, sums);
-    else multiply_term_pairs(w, 0, terms, count, sums);
+INLINE void multiply_terms(const Tile *tile, int bytes, Terms terms, int count, int32_t *sums) {
+    if (bytes) multiply_term_pairs(tile->w, 1, terms, count, sums);
+    else multiply_term_pairs(tile->w, 0, terms, count, sums);
 }
 
 static int list_above(const int32_t *s, int keys, int32_t bar, int32_t *list) {
@@ -232,106 +204,6 @@ static int list_above(const int32_t *s, int keys, int32_t bar, int32_t *list) {
     }
     while (count && list[count - 1] >= keys) count--;
     return count;
-}
-
-/* Attention takes the keys in groups. A short last group repeats its last key. */
-enum { GROUP = 4, KEYS_AHEAD = 8 };
-
-INLINE void find_group(Cached c, size_t first, const char *now[GROUP], const char *soon[GROUP]) {
-    UNROLLED for (size_t n = 0; n < GROUP; n++) {
-        now[n] = cell(c, min(first + n, c.count - 1));
-        soon[n] = cell(c, min(first + n + KEYS_AHEAD, c.count - 1));
-    }
-}
-
-/* LANES cached elements, as halfwords. */
-INLINE __m256i load_cached(const char *now, const char *soon, size_t index, int element_bytes) {
-    const size_t offset = index * element_bytes;
-    __builtin_prefetch(soon + offset);
-    if (element_bytes == 2) return load(now + offset);
-    return _mm256_cvtepi8_epi16(_mm_loadu_si128((const void *)(now + offset)));
-}
-
-INLINE void store_wide(int64_t *to, __m128i sums) { store(to, _mm256_cvtepi32_epi64(sums)); }
-
-INLINE void score_groups(Cached k, const int16_t *q, size_t key_stride, int64_t *sums,
-                         int element_bytes) {
-    const size_t width = padded(k.width);
-    for (size_t key = 0; key < k.count; key += GROUP) {
-        const char *now[GROUP], *soon[GROUP];
-        find_group(k, key, now, soon);
-        for (size_t h = 0; h < k.readers; h++) {
-            const size_t head = cached_head(k, h) * width;
-            __m256i dots[GROUP] = {0};
-            for (size_t c = 0; c < width; c += LANES)
-                UNROLLED for (int n = 0; n < GROUP; n++) {
-                    const __m256i keys = load_cached(now[n], soon[n], head + c, element_bytes);
-                    dots[n] = accumulate(dots[n], load(q + h * width + c), keys, HALFWORDS);
-                }
-            const __m256i halves = _mm256_hadd_epi32(_mm256_hadd_epi32(dots[0], dots[1]),
-                                                     _mm256_hadd_epi32(dots[2], dots[3]));
-            const __m128i upper = _mm256_extracti128_si256(halves, 1);
-            const __m128i whole = _mm_add_epi32(_mm256_castsi256_si128(halves), upper);
-            store_wide(sums + h * key_stride + key, whole);
-        }
-    }
-}
-
-static void narrow_score_sums(Cached k, const int32_t *q, size_t key_stride, void *scratch,
-                              int64_t *sums) {
-    int16_t *restrict halfwords = scratch;
-    const size_t width = padded(k.width);
-    memset(halfwords, 0, k.readers * width * sizeof *halfwords);
-    for (size_t h = 0; h < k.readers; h++)
-        for (size_t c = 0; c < k.width; c++) halfwords[h * width + c] = (int16_t)q[h * k.width + c];
-    if (k.element_bytes == 1) score_groups(k, halfwords, key_stride, sums, 1);
-    else score_groups(k, halfwords, key_stride, sums, 2);
-}
-
-/* Of every LANES totals, the first eight are channels 0-3 and 8-11, as interleaving leaves them. */
-INLINE void context_groups(Cached v, const int32_t *p, size_t key_stride, int32_t *totals,
-                           int element_bytes) {
-    const size_t width = padded(v.width);
-    for (size_t key = 0; key < v.count; key += GROUP) {
-        const char *now[GROUP], *soon[GROUP];
-        find_group(v, key, now, soon);
-        const __m128i remaining = _mm_set1_epi32((int)(v.count - key));
-        const __m128i present = _mm_cmpgt_epi32(remaining, _mm_setr_epi32(0, 1, 2, 3));
-        for (size_t h = 0; h < v.readers; h++) {
-            __m128i weights = _mm_loadu_si128((const void *)(p + h * key_stride + key));
-            weights = _mm_packs_epi32(_mm_and_si128(weights, present), weights);
-            const __m256i pairs[2] = {_mm256_broadcastd_epi32(weights),
-                                      _mm256_broadcastd_epi32(_mm_srli_epi64(weights, 32))};
-            size_t from = cached_head(v, h) * width;
-            for (size_t c = h * width; c < (h + 1) * width; c += LANES, from += LANES) {
-                __m256i low = load(totals + c), high = load(totals + c + 8);
-                UNROLLED for (int n = 0; n < GROUP; n += 2) {
-                    const __m256i a = load_cached(now[n], soon[n], from, element_bytes);
-                    const __m256i b = load_cached(now[n + 1], soon[n + 1], from, element_bytes);
-                    low = accumulate(low, pairs[n / 2], _mm256_unpacklo_epi16(a, b), HALFWORDS);
-                    high = accumulate(high, pairs[n / 2], _mm256_unpackhi_epi16(a, b), HALFWORDS);
-                }
-                store(totals + c, low);
-                store(totals + c + 8, high);
-            }
-        }
-    }
-}
-
-static void narrow_context_sums(Cached v, const int32_t *p, size_t key_stride, void *scratch,
-                                int64_t *sums) {
-    int32_t *totals = scratch;
-    const size_t length = v.readers * padded(v.width);
-    memset(totals, 0, length * sizeof *totals);
-    if (v.element_bytes == 1) context_groups(v, p, key_stride, totals, 1);
-    else context_groups(v, p, key_stride, totals, 2);
-    for (size_t c = 0; c < length; c += LANES) {
-        const __m256i low = load(totals + c), high = load(totals + c + 8);
-        store_wide(sums + c, _mm256_castsi256_si128(low));
-        store_wide(sums + c + 4, _mm256_castsi256_si128(high));
-        store_wide(sums + c + 8, _mm256_extracti128_si256(low, 1));
-        store_wide(sums + c + 12, _mm256_extracti128_si256(high, 1));
-    }
 }
 
 #ifdef __clang__

@@ -1,6 +1,6 @@
 /* The keys and values of earlier tokens, and the ways in which attention reads them. */
 #pragma once
-#include "tiles.h"
+#include "operands.h"
 
 /* The keys or values that a row attends to, with each of `readers` query heads. */
 typedef struct {
@@ -105,7 +105,7 @@ static void pack_keys(Cached k, size_t head, char *restrict panels) {
     }
 }
 
-/* The same for keys that are bytes, as the weights of a product that bytes.h can keep exact. */
+/* The same for keys that are bytes, as the weights of a matrix product. */
 static Linear pack_byte_keys(Cached k, size_t head, char *panels) {
     const int words = (int)padded(k.width) / WORD_BYTES, count = (int)padded(k.count) / LANES;
     for (size_t key = 0; key < padded(k.count); key++) {
@@ -115,10 +115,11 @@ static Linear pack_byte_keys(Cached k, size_t head, char *panels) {
         for (int word = 0; word < words; word++) to[word * LANES] = from[word] ^ 0x80808080;
     }
     int32_t *limits = (int32_t *)panels + count * words * LANES;
-    find_square_limits((uint8_t *)panels, count, words, UNROLL, -INT8_MIN, limits);
-    return (Linear){.weights = panels, .inputs = (int)k.width, .words = words,
-                    .sums = {.run = words, .limbs = 1}, .byte_run = UNROLL,
-                    .square_limits = limits, .w_offset = INT8_MIN, .w_peak = UINT8_MAX};
+    const Linear keys = {.weights = panels, .inputs = (int)k.width, .words = words,
+                         .sums = {.run = words, .limbs = 1}, .byte_run = UNROLL,
+                         .square_limits = limits, .w_offset = INT8_MIN, .w_peak = UINT8_MAX};
+    limit_squares(&keys, count, limits);
+    return keys;
 }
 
 /* One head's values, as a panel for every LANES channels. */

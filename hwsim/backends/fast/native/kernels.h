@@ -217,5 +217,6 @@ void find_square_limits(const uint8_t *weights, int panels, int words, int run, 
                         int32_t *limits);
 
 /* Each gives null if this processor cannot run it. */
+const Kernels *avx512_kernels(void);
 const Kernels *avx2_kernels(void);
 const Kernels *portable_kernels(void);

@@ -1,7 +1,7 @@
-/* The product with a weight matrix, a tile of TILE_ROWS by LANES results at a time.
+/* The product with a weight matrix, a tile of TILE_ROWS by TILE_COLUMNS results at a time.
  *
- * A panel of weights (LANES outputs) stays in the cache while a block of packed rows passes it, so
- * the weights are read from memory once for each block.
+ * A tile's panels of weights stay in the cache while a block of packed rows passes them, so the
+ * weights are read from memory once for each block.
  */
 #pragma once
 #include "operands.h"
@@ -10,6 +10,11 @@
 /* Each instruction set supplies this, and portable.c shows what it computes. */
 static void multiply_bytes(const Tile *tile, int byte_run, TileSums sums);
 
+/* The bytes that a tile prefetches. */
+INLINE size_t share_ahead(const Tile *tile) {
+    return tile->words / UNROLL * TILE_PANELS * tile->ahead_step;
+}
+
 /* For rows that are all one run. `tile->x` is null if there is no dense part. */
 INLINE void multiply_tile(const Linear *l, const Tile *tile, const Terms *terms, TileSums sums) {
     if (!tile->x) memset(sums, 0, sizeof(TileSums));
@@ -17,12 +22,12 @@ INLINE void multiply_tile(const Linear *l, const Tile *tile, const Terms *terms,
     else multiply_halfwords(tile, sums);
 
     /* The tile kernels prefetch as they go. Without them, it is done here. */
-    const size_t share = tile->x ? 0 : tile->words / UNROLL * tile->ahead_step / TILE_ROWS;
+    const size_t share = tile->x ? 0 : share_ahead(tile) / TILE_ROWS;
     for (int i = 0; i < tile->rows; i++) {
         for (size_t n = 0; n < share; n += LINE_BYTES)
             __builtin_prefetch(tile->ahead + i * share + n);
         const int count = terms_between(terms[i], terms[i + 1]);
-        if (count) multiply_terms(tile->w, l->byte_run, terms[i], count, sums[i]);
+        if (count) multiply_terms(tile, l->byte_run, terms[i], count, sums[i]);
     }
 }
 
@@ -31,7 +36,11 @@ INLINE void narrow_sums(const Linear *l, const Tile *tile, const Operands *x, in
                         TileSums sums) {
     multiply_tile(l, tile, x->terms + row, sums);
     for (int i = 0; i < tile->rows; i++)
-        for (int j = 0; j < LANES; j++) sums[i][j] += (int32_t)x->starts[row + i];
+        for (int j = 0; j < TILE_COLUMNS; j++) sums[i][j] += (int32_t)x->starts[row + i];
+}
+
+INLINE RowScale step_of(const int32_t *steps, int row) {
+    return (RowScale){steps ? steps[row] : 1, 0};
 }
 
 INLINE void narrow_tile(const Op *op, Output out, const Tile *tile, const Operands *x, int row,
@@ -39,7 +48,7 @@ INLINE void narrow_tile(const Op *op, Output out, const Tile *tile, const Operan
     _Alignas(LINE_BYTES) TileSums sums;
     narrow_sums(&op->linear, tile, x, row, sums);
     for (int i = 0; i < tile->rows; i++, y += padded(op->channels))
-        requantize(out, words(sums[i]), LANES, (RowScale){steps ? steps[row + i] : 1, 0}, y);
+        requantize(out, words(sums[i]), columns_of(tile), step_of(steps, row + i), y);
 }
 
 INLINE void wide_tile(const Op *op, Output out, const Tile *tile, const Operands *x, int row,
@@ -52,12 +61,12 @@ INLINE void wide_tile(const Op *op, Output out, const Tile *tile, const Operands
         _Alignas(LINE_BYTES) TileSums sums;
         multiply_tile(l, tile, x->terms + row, sums);
         for (int i = 0; i < tile->rows; i++)
-            for (int j = 0; j < LANES; j++) wide[i][j] = sums[i][j];
+            for (int j = 0; j < TILE_COLUMNS; j++) wide[i][j] = sums[i][j];
     }
     for (int i = 0; i < tile->rows; i++, y += padded(op->channels)) {
-        for (int j = 0; j < LANES; j++) wide[i][j] += x->starts[row + i];
-        wrap_totals(wide[i], LANES, l->sums);
-        requantize(out, totals(wide[i]), LANES, (RowScale){steps ? steps[row + i] : 1, 0}, y);
+        for (int j = 0; j < TILE_COLUMNS; j++) wide[i][j] += x->starts[row + i];
+        wrap_totals(wide[i], TILE_COLUMNS, l->sums);
+        requantize(out, totals(wide[i]), columns_of(tile), step_of(steps, row + i), y);
     }
 }
 
@@ -70,20 +79,23 @@ INLINE void linear_block(const Op *op, const Batch *batch, int first, int rows, 
 
     const size_t tiles = (rows + TILE_ROWS - 1) / TILE_ROWS, columns = padded(op->channels);
     const size_t panel_bytes = (size_t)l->words * PANEL_WORD_BYTES;
-    Tile tile = {.w = l->weights, .x_stride = x.stride, .words = l->words};
+    Tile tile = {.x_stride = x.stride, .panel_bytes = panel_bytes, .words = l->words};
     tile.ahead_step = min(UNROLL * PANEL_WORD_BYTES / tiles, LINE_BYTES);
     const Output stage = output_of(&op->requantizer, rounding);
-    for (size_t column = 0; column < columns; column += LANES, tile.w += panel_bytes) {
-        tile.ahead = column + LANES < columns ? tile.w + panel_bytes : tile.w;
+    for (size_t column = 0; column < columns; column += TILE_COLUMNS) {
+        move_tile(&tile, l->weights, column, columns);
+        tile.ahead = tile.w + (column + TILE_COLUMNS < columns ? TILE_PANELS * panel_bytes : 0);
         const Output out = from_column(stage, column);
         for (int i = 0; i < rows; i += TILE_ROWS) {
             tile.x = x.dense ? x.dense + i * x.stride : NULL;
             tile.rows = (int)min(TILE_ROWS, rows - i);
             int32_t *y = row_of(batch, op->output, first + i, op->channels) + column;
-            for (int n = 0; n < tile.rows; n++) __builtin_prefetch(y + n * columns + LANES - 1, 1);
+            for (int n = 0; n < tile.rows; n++)
+                for (int j = LANES - 1; j < TILE_COLUMNS; j += LANES)
+                    __builtin_prefetch(y + n * columns + j, 1);
             if (narrow) narrow_tile(op, out, &tile, &x, i, steps, y);
             else wide_tile(op, out, &tile, &x, i, steps, y);
-            tile.ahead += l->words / UNROLL * tile.ahead_step;
+            tile.ahead += share_ahead(&tile);
         }
     }
 }
@@ -102,11 +114,12 @@ static int64_t spin(int byte_run, int repeats) {
     enum { WORDS = 128, STRIDE = 2 * WORDS * WORD_BYTES + LINE_BYTES };
     _Alignas(LINE_BYTES) int16_t x[TILE_ROWS * STRIDE / 2] = {1}, w[WORDS * LANES * 2] = {1};
     _Alignas(LINE_BYTES) TileSums sums;
-    const Tile tile = {(char *)x, (char *)w, STRIDE, TILE_ROWS, WORDS, (char *)w, 0};
+    const Tile tile = {.x = (char *)x, .w = (char *)w, .x_stride = STRIDE, .rows = TILE_ROWS,
+                       .words = WORDS, .columns = TILE_COLUMNS, .ahead = (char *)w};
     for (int n = 0; n < repeats; n++) {
         if (byte_run) multiply_bytes(&tile, byte_run, sums);
         else multiply_halfwords(&tile, sums);
         __asm__ volatile("" : : "r"(sums), "r"(x), "r"(w) : "memory"); /* Keeps the work alive. */
     }
-    return (int64_t)repeats * TILE_ROWS * LANES * WORDS * (byte_run ? 4 : 2);
+    return (int64_t)repeats * TILE_ROWS * TILE_COLUMNS * WORDS * (byte_run ? 4 : 2);
 }

@@ -5,7 +5,14 @@
  * the byte kernels. When few values are not zero, as after a ReLU, it takes them all.
  */
 #pragma once
-#include "bytes.h"
+#include "terms.h"
+
+/* byte_runs.h or byte_words.h supplies these. `*sum` becomes that of the bytes. */
+static Terms pack_bytes(const Linear *l, const int32_t *x, char *to, int64_t *sum, Terms terms);
+INLINE void limit_squares(const Linear *l, int panels, int32_t *limits);
+
+/* Each instruction set supplies this: what its byte kernel takes from every weight. */
+INLINE int middle_weight(const Linear *l);
 
 enum { SPARSE_ONE_IN = 8 }; /* A term costs about as much as this many dense inputs. */
 

@@ -19,6 +19,6 @@ INLINE Terms list_nonzero(const int32_t *x, int inputs, unsigned in_word, Terms 
 
 INLINE int terms_between(Terms first, Terms end) { return (int)(end.values - first.values); }
 
-/* Each instruction set supplies this, for an even `count`. It may read a word beyond each end of
- * the panel `w`. */
-INLINE void multiply_terms(const char *w, int bytes, Terms terms, int count, int32_t sums[LANES]);
+/* Each instruction set supplies this, for one row's sums and an even `count`. It may read a word
+ * beyond each end of a panel. */
+INLINE void multiply_terms(const Tile *tile, int bytes, Terms terms, int count, int32_t *sums);

@@ -1,7 +1,7 @@
-/* A matrix product of 16-bit operands, a tile of TILE_ROWS by LANES results at a time.
+/* A matrix product of 16-bit operands, a tile of TILE_ROWS by TILE_COLUMNS results at a time.
  *
- * The right operand is a panel, [words][LANES], where a 32-bit word holds consecutive terms of one
- * result. Each row of the left operand is [limbs][words].
+ * The right operand is made of panels, [words][LANES], where a 32-bit word holds consecutive terms
+ * of one result. Each row of the left operand is [limbs][words].
  */
 #pragma once
 #include <string.h>
@@ -10,19 +10,50 @@
 
 enum { WORD_BYTES = 4, PANEL_WORD_BYTES = LANES * WORD_BYTES };
 
+/* Each instruction set supplies TILE_PANELS: as many as it has the registers for. */
+enum { TILE_COLUMNS = TILE_PANELS * LANES };
+
 typedef struct {
     const char *x, *w;
-    size_t x_stride;
+    size_t x_stride, panel_bytes;
     int rows, words;
-    const char *ahead; /* A share of the next panel, to prefetch meanwhile: */
-    size_t ahead_step; /* this many bytes for every UNROLL words. */
+    int columns;       /* A multiple of LANES. The sums of any others are never read. */
+    const char *ahead; /* A share of the next panels, to prefetch meanwhile: */
+    size_t ahead_step; /* this many bytes for every UNROLL words of a panel. */
 } Tile;
 
-typedef int32_t TileSums[TILE_ROWS][LANES];
-typedef int64_t TileTotals[TILE_ROWS][LANES];
+typedef int32_t TileSums[TILE_ROWS][TILE_COLUMNS];
+typedef int64_t TileTotals[TILE_ROWS][TILE_COLUMNS];
 
 /* Each instruction set supplies this, for one limb and one run. */
 static void multiply_halfwords(const Tile *tile, TileSums sums);
+
+/* The sums stay in registers only if the number of rows, the last argument, is a constant. */
+#define WITH_ROWS(rows, function, ...)         \
+    switch (rows) {                            \
+    case 1: function(__VA_ARGS__, 1); break;   \
+    case 2: function(__VA_ARGS__, 2); break;   \
+    case 3: function(__VA_ARGS__, 3); break;   \
+    case 4: function(__VA_ARGS__, 4); break;   \
+    case 5: function(__VA_ARGS__, 5); break;   \
+    default: function(__VA_ARGS__, TILE_ROWS); \
+    }
+
+/* Puts the tile on `panels`, at `column` of `columns`. */
+INLINE void move_tile(Tile *tile, const void *panels, size_t column, size_t columns) {
+    tile->w = (const char *)panels + column / LANES * tile->panel_bytes;
+    tile->columns = (int)min(TILE_COLUMNS, padded(columns) - column);
+}
+
+/* The same as `tile->columns`, in a form that tells the compiler what it can be. */
+INLINE size_t columns_of(const Tile *tile) {
+    return TILE_PANELS == 1 ? LANES : (size_t)tile->columns / LANES * LANES;
+}
+
+/* A panel beyond the last stands for the last. */
+INLINE const char *panel_of(const Tile *tile, int panel) {
+    return tile->w + min_word(panel, tile->columns / LANES - 1) * tile->panel_bytes;
+}
 
 /* The extra cache line keeps the rows of a tile out of each other's cache sets. */
 INLINE size_t packed_stride(size_t words, int limbs) {
@@ -62,7 +93,7 @@ INLINE Tile part_of(const Tile *tile, int limb, int word, int words) {
     Tile part = *tile;
     part.x += (size_t)(limb * tile->words + word) * WORD_BYTES;
     part.w += (size_t)word * PANEL_WORD_BYTES;
-    part.ahead += word / UNROLL * tile->ahead_step;
+    part.ahead += word / UNROLL * TILE_PANELS * tile->ahead_step;
     part.words = (int)min(words, tile->words - word);
     return part;
 }
@@ -78,7 +109,8 @@ static void multiply_runs(const Tile *tile, Summation summation, TileTotals tota
             for (int i = 0; i < tile->rows; i++) {
                 const int32_t *row = (const int32_t *)(tile->x + i * tile->x_stride);
                 const int shift = summation.shifted ? row[tile->words + n] : limb * LIMB_BITS;
-                for (int j = 0; j < LANES; j++) totals[i][j] += shift_left(sums[i][j], shift);
+                for (int j = 0; j < TILE_COLUMNS; j++)
+                    totals[i][j] += shift_left(sums[i][j], shift);
             }
         }
 }

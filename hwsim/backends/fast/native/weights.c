@@ -1,4 +1,4 @@
-/* The weights' side of the bound that bytes.h keeps to. */
+/* The weights' side of the bound that byte_runs.h keeps to. */
 #include "arithmetic.h"
 
 void find_square_limits(const uint8_t *w, int panels, int words, int run, int middle,

@@ -1,4 +1,4 @@
-/* Packs a row of 8-bit activations, so that its products can be summed in 16 bits.
+/* Packs a row of 8-bit activations for AVX2, which sums their products in 16 bits.
  *
  * A word holds four inputs. The instruction that multiplies bytes adds the products of the first
  * pair into one 16-bit lane, and those of the second pair into another. The kernel goes on adding
@@ -11,7 +11,7 @@
  * An activation that breaks either bound is replaced by 0, and listed as a term by itself.
  */
 #pragma once
-#include "terms.h"
+#include "interpreter.h"
 
 enum { STEP = UNROLL * WORD_BYTES }; /* The inputs that the kernel takes at a time. */
 
@@ -24,7 +24,11 @@ typedef struct {
 INLINE int lane_of(int input) { return input / 2 % 2; }
 INLINE int middle_weight(const Linear *l) { return (l->w_peak + 1) / 2; }
 
-/* Each instruction set supplies this. It copies `length` inputs to `bytes`, and measures them. */
+INLINE void limit_squares(const Linear *l, int panels, int32_t *limits) {
+    find_square_limits(l->weights, panels, l->words, l->byte_run, middle_weight(l), limits);
+}
+
+/* avx2.c supplies this. It copies `length` inputs to `bytes`, and measures them. */
 INLINE Lanes narrow_to_bytes(const int32_t *x, int length, int pair_limit, int8_t *bytes);
 
 INLINE Terms take_out(int k, const int32_t *x, int first, int8_t *bytes, Lanes *lanes,
@@ -57,8 +61,7 @@ static Terms make_safe(const int32_t *x, int first, int length, int pair_limit,
     return terms;
 }
 
-/* Each run follows a word that holds the first values of its lanes.
- * `*sum` becomes that of the bytes. */
+/* Each run follows a word that holds the first values of its lanes. */
 static Terms pack_bytes(const Linear *l, const int32_t *x, char *to, int64_t *sum, Terms terms) {
     const int inputs = l->words * WORD_BYTES, run = l->byte_run * WORD_BYTES;
     const int pair_limit = INT16_MAX / l->w_peak, middle = middle_weight(l);
