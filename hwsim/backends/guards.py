@@ -62,8 +62,7 @@ def _check_decoder(checkpoint: Checkpoint, positions: int) -> None:
 
 def _check_tokens(graph: g.Graph, entry_point: str, sequences: Sequence[Sequence[int]]) -> None:
     """Every token and position must have a row in the tables that it is looked up in."""
-    gathers = (op for op in graph.entry_points[entry_point].ops if isinstance(op, g.Gather))
-    vocabulary = min(len(op.table) for op in gathers if op.inputs[0] == g.TOKENS)
+    vocabulary = graph.vocabulary(entry_point)
     for tokens in sequences:
         if not 1 <= len(tokens) <= graph.max_tokens:
             raise InputError(f"a sequence has {len(tokens)} tokens: give 1 to {graph.max_tokens}")

@@ -10,7 +10,7 @@ from hwsim.circuit import sizing
 from hwsim.compiler.buffers import Needs
 from hwsim.compiler.execution import Step, follow
 from hwsim.compiler.linking import Program
-from hwsim.compiler.memory_map import MemoryMap
+from hwsim.compiler.memory_map import DESCRIPTOR_BYTES, MemoryMap
 from hwsim.compiler.programs import Capacity, ProgramWriter
 from hwsim.compiler.segments import Entry
 from hwsim.design import Design
@@ -54,7 +54,7 @@ class Executable:
     @property
     def addressable(self) -> bool:
         """Whether the accelerator's addresses reach all of it. If not, it can only be counted."""
-        return self.memory.memory_bytes <= ADDRESSABLE_BYTES
+        return self.memory.memory_bytes < ADDRESSABLE_BYTES
 
     def check_addressable(self) -> None:
         if not self.addressable:
@@ -65,11 +65,12 @@ class Executable:
 
     @cached_property
     def code(self) -> bytes:
-        """The encoded programs, with which the image begins."""
+        """The start of the image: blank room for the descriptor, and the encoded programs."""
         self.check_addressable()
         size = self.config.instruction_bytes
         instructions = (each for program in self.programs.values() for each in program.instructions)
-        return b"".join(isa.encode(i.name, i.fields).to_bytes(size, "little") for i in instructions)
+        words = (isa.encode(i.name, i.fields).to_bytes(size, "little") for i in instructions)
+        return bytes(DESCRIPTOR_BYTES) + b"".join(words)
 
     def follow(
         self, program: str, arguments: Sequence[int] = (), entries: Sequence[Entry] = ()

@@ -6,6 +6,12 @@ from enum import IntEnum
 
 from hwsim_rtl.accelerator import AcceleratorConfig
 
+# The image begins with this much room for its descriptor.
+DESCRIPTOR_BYTES = 512
+# The longest cache line that a host may have. Each of its regions has whole lines to itself: a line
+# of entries that the host wrote back would otherwise overwrite the results that share it.
+CACHE_LINE_BYTES = 256
+
 
 class Kind(IntEnum):
     """In the order in which regions get a place in the weight SRAM: most read per byte first."""
@@ -83,6 +89,7 @@ class MemoryMap:
         self.image_bytes = self.memory_bytes = self.sram_constants.stop
         outside = (region for region in ranked if not region.on_chip)
         for region in sorted(outside, key=lambda region: region.content is None):
-            region.address = region.image_offset = self.memory_bytes
-            self.memory_bytes += region.size
+            line = CACHE_LINE_BYTES if region.kind is Kind.HOST else 1
+            region.address = region.image_offset = self.memory_bytes + -self.memory_bytes % line
+            self.memory_bytes = region.address + region.size + -region.size % line
             self.image_bytes = self.memory_bytes if region.content else self.image_bytes

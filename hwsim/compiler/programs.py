@@ -18,7 +18,7 @@ from hwsim.compiler.buffers import Buffers, Needs
 from hwsim.compiler.caches import Cache, CacheLayout
 from hwsim.compiler.emitter import Emitter
 from hwsim.compiler.linking import Program, link
-from hwsim.compiler.memory_map import Kind, MemoryMap
+from hwsim.compiler.memory_map import DESCRIPTOR_BYTES, Kind, MemoryMap
 from hwsim.compiler.reordering import reorder
 from hwsim.compiler.schedule import Attention, Schedule, attentions, layers_and_head
 from hwsim.compiler.segments import Rows
@@ -154,8 +154,8 @@ class ProgramWriter:
         return buffers.needs
 
     def write(self, block_rows: Mapping[str, int]) -> dict[str, Program]:
-        """They lie one after another from address 0. `boot` is last: it depends on the rest."""
-        c, drafts, address = self.config, {}, 0
+        """They follow the descriptor, one after another. `boot` is last: it depends on the rest."""
+        c, drafts, address = self.config, {}, DESCRIPTOR_BYTES
         for name in (*self.passes, *(["fork"] if self._translates else []), "boot"):
             drafts[name] = a = self._assembler(name, address)
             if name == "boot":

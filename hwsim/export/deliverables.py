@@ -4,17 +4,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from hwsim.circuit.top_level import Circuit
-from hwsim.compiler import Executable, compile_graph
-from hwsim.compiler.segments import SECOND_TEXT, Entry, separator
-from hwsim.files.templates import templates
+from hwsim.export.driver import c_header, driver_files
+from hwsim.export.model import model_files
+from hwsim.export.rendering import Files, render
 from hwsim.ir.checkpoint import Checkpoint
 from hwsim_rtl import isa
 from hwsim_rtl.accelerator import registers
 
-Files = dict[str, str | bytearray]
-
 # The actions of the plain Verilog bench, in the order of their codes.
-_ACTIONS = ("poke", "peek", "set", "get", "wait", "reset")
+_ACTIONS = ("poke", "peek", "set", "get", "wait", "reset", "irq")
 
 
 def circuit_files(circuit: Circuit, checkpoint: Checkpoint | None, batch: int, beam: int) -> Files:
@@ -22,48 +20,39 @@ def circuit_files(circuit: Circuit, checkpoint: Checkpoint | None, batch: int, b
     files: Files = {"design.toml": circuit.design.to_toml()}
     if circuit.top == "accelerator":
         return files | accelerator_files(circuit, checkpoint, batch, beam)
-    page = render("array.md" if circuit.top == "array" else "unit.md", circuit)
-    return files | {f"{circuit.module}.v": circuit.text, "README.md": page}
-
-
-def render(name: str, circuit: Circuit, **values: Any) -> str:
-    template = templates(__package__).get_template(f"{name}.jinja")
-    return template.render(
-        circuit=circuit, config=circuit.config, verilog=circuit.verilog, **values
+    page = render(
+        "array.md" if circuit.top == "array" else "unit.md", circuit, verilog=circuit.verilog
     )
+    return files | {f"{circuit.module}.v": circuit.text, "README.md": page}
 
 
 def accelerator_files(
     circuit: Circuit, checkpoint: Checkpoint | None, batch: int, beam: int, seed: int = 0
 ) -> Files:
     """The accelerator's folder. `seed` chooses the bench's models."""
-    executable = None
-    files: Files = {}
+    module = circuit.module
+    files: Files = {f"{module}.h": c_header(circuit)}
     if checkpoint:
-        banned = checkpoint.generation.banned
-        executable = compile_graph(
-            checkpoint.graph, circuit.design, banned=banned, batch=batch, beam=beam, prefill=True
-        )
-        files |= {"image.bin": executable.image(), "programs.txt": executable.listing()}
+        files = model_files(circuit, checkpoint, batch, beam)
     # Emitting takes seconds, so a model that does not fit is refused first.
-    module, verilog = circuit.module, circuit.verilog
-    task = checkpoint.architecture.task if checkpoint else None
-    reference = {"executable": executable, "task": task, "registers": registers, "isa": isa}
+    verilog = circuit.verilog
+    reference = {
+        "task": checkpoint.architecture.task if checkpoint else None,
+        # The model's page goes into this one, without its title and introduction.
+        "model_sections": str(files.get("README.md", "")).partition("\n## ")[2],
+        "registers": registers,
+        "isa": isa,
+    }
+    listed = ("constraints.sdc", "memories.csv", "lint.vlt")
     return files | {
         f"{module}.v": circuit.header + verilog.logic,
         f"{module}_memories.v": circuit.header + verilog.memory_models,
-        f"{module}.h": c_header(circuit, checkpoint, executable),
         "files.f": f"{module}.v\n{module}_memories.v\n",
-        **{name: render(name, circuit) for name in ("constraints.sdc", "memories.csv", "lint.vlt")},
+        **{name: render(name, circuit, verilog=verilog) for name in listed},
+        **driver_files(circuit),
         **_bench_files(circuit, seed),
-        "README.md": render("accelerator.md", circuit, **reference),
+        "README.md": render("accelerator.md", circuit, verilog=verilog, **reference),
     }
-
-
-def c_header(circuit: Circuit, checkpoint: Checkpoint | None, executable: Executable | None) -> str:
-    model = {"checkpoint": checkpoint, "executable": executable, "entry_fields": Entry._fields}
-    pairs = {"separator": checkpoint and separator(checkpoint.graph), "second_text": SECOND_TEXT}
-    return render("accelerator.h", circuit, registers=registers, isa=isa, **model, **pairs)
 
 
 def _bench_files(circuit: Circuit, seed: int) -> Files:
@@ -81,9 +70,9 @@ def _bench_files(circuit: Circuit, seed: int) -> Files:
         for run in runs
         for do, address, value, note in _steps(run)
     ]
-    sizes = {"steps": len(lines), "memory_bytes": len(memory)}
+    values = {"verilog": circuit.verilog, "steps": len(lines), "memory_bytes": len(memory)}
     return {
-        "bench/bench.v": render("bench.v", circuit, actions=_ACTIONS, **sizes),
+        "bench/bench.v": render("bench.v", circuit, actions=_ACTIONS, **values),
         "bench/memory.bin": memory,
         "bench/script.hex": "".join(lines),
     }

@@ -152,6 +152,12 @@ class Graph:
         positions = [len(op.table) for op in tables if not {TOKENS, SEGMENTS} & {*op.inputs}]
         return min([min(limits, default=MAX_TOKENS), *positions])
 
+    def vocabulary(self, entry_point: str) -> int:
+        """How many token ids it has embeddings for, or 0 if the graph has no such entry point."""
+        ops = self.entry_points[entry_point].ops if entry_point in self.entry_points else ()
+        tables = (op.table for op in ops if isinstance(op, Gather) and op.inputs[0] == TOKENS)
+        return min(map(len, tables), default=0)
+
     @property
     def products(self) -> list[Product]:
         return [op for op in self.ops.values() if isinstance(op, Product)]

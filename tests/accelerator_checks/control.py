@@ -188,9 +188,12 @@ def host_registers(program):
             device.set(name, 0xFFFFFFFF)
         assert {name: device.get(name) for name in held} == held
         assert held["status"] == registers.DONE
-        for value in (0xFFFFFFFF, 0):
+        for value in (0xFFFFFFFF, *(1 << bit for bit in range(12))):
             device.set("base", value)
-            assert device.get("base") == value & -registers.BASE_ALIGNMENT
+            device.set("control", registers.START)
+            assert (device.get("base"), device.interrupts()) == (value, True)
+            assert device.get("status") == registers.DONE | registers.UNALIGNED
+        program(device)
 
     return check
 

@@ -4,7 +4,6 @@ import io
 import json
 import random
 from dataclasses import replace
-from functools import partial
 
 import pytest
 
@@ -31,7 +30,7 @@ from hwsim.verification.stimulus.random_programs import (
 from hwsim.verification.stimulus.script import task_script
 from hwsim_rtl.benches.files import Scoreboard
 from hwsim_rtl.isa import Engine
-from tests.equivalence.c_drivers import driver_in_the_manual, running, words
+from tests.equivalence.c_drivers import shortened
 from tests.released.frozen import RELEASED, stored
 from tests.tiny_models import FAMILIES, SENTENCES, tiny_checkpoint
 
@@ -42,11 +41,6 @@ MACHINE = Machine(**SETTINGS)
 # A second build has the optional units, and loads and stores fewer codes a cycle than it has lanes.
 OPTIONS = Numerics(token_ranges=True, runtime_rotation=True)
 LANES = replace(MACHINE, rows=4, columns=8, lanes=4, sram_kib=24)
-
-
-def shortened(checkpoint, max_length):
-    """A model with random weights never ends a sentence by itself."""
-    return replace(checkpoint, generation=replace(checkpoint.generation, max_length=max_length))
 
 
 def under_cocotb(family, out, faults=False, spoil=lambda actions: None):
@@ -243,16 +237,3 @@ def test_the_backend_needs_verilator(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(MissingProgramError, match="apt install verilator"):
         open_backend(checkpoint, "rtl", machine=MACHINE)
-
-
-@pytest.mark.parametrize(
-    "listing",
-    [partial(driver_in_the_manual, "translate"), (RELEASED / "driver.c").read_text],
-    ids=["today", "released"],
-)
-def test_the_documented_c_driver_translates(listing, tmp_path):
-    checkpoint, source = shortened(tiny_checkpoint("bart"), 6), [0, 40, 9, 2]
-    output = words([0] * 8)
-    with running(listing(), checkpoint, MACHINE, tmp_path) as (driver, memory):
-        count = driver.translate(memory, words(source), len(source), output)
-    assert output[:count] == open_backend(checkpoint, "golden").decode([source])[0].tokens

@@ -11,6 +11,7 @@ from hwsim.backends.rtl.harness import build_harness, simulated_device
 from hwsim.circuit import sizing
 from hwsim.circuit.top_level import make_circuit
 from hwsim.compiler import compile_graph
+from hwsim.compiler.segments import SECOND_TEXT, Entry
 from hwsim.cost.counting import programs
 from hwsim.cost.counting.cycles import count_workload
 from hwsim.cost.counting.workload import schedule
@@ -18,10 +19,11 @@ from hwsim.tasks.task import Decoded
 from hwsim.verification.stimulus.accelerator import self_test_scripts, sentence_script
 from hwsim.verification.stimulus.script import task_script
 from hwsim_rtl.benches.files import Scoreboard
-from tests.equivalence.c_drivers import driver_in_the_manual, running, words
+from tests.equivalence.c_drivers import system_for
 from tests.tiny_models import (
     CLASSIFIERS,
     LANGUAGE_MODELS,
+    VOCABULARY,
     tiny_checkpoint,
     tiny_example,
 )
@@ -87,21 +89,36 @@ def test_a_classifier_gives_the_golden_bits_in_the_predicted_cycles(family, batc
     assert backend.counters == predicted(checkpoint, decoded, batch)
 
 
-def test_the_documented_c_driver_continues_a_prompt(tmp_path):
-    checkpoint, prompt, output = tiny_checkpoint("llama"), PROMPTS[2], words([0] * 3)
-    listing = driver_in_the_manual("continue_prompt")
-    with running(listing, checkpoint, MACHINE, tmp_path) as (driver, memory):
-        count = driver.continue_prompt(memory, words(prompt), len(prompt), output, len(output))
-    [expected] = open_backend(checkpoint, "golden").continue_prompts([prompt], max_new_tokens=3)
-    assert output[:count] == expected.tokens
+def test_the_driver_continues_a_prompt():
+    checkpoint = tiny_checkpoint("llama")
+    golden, context = open_backend(checkpoint, "golden"), checkpoint.generation.max_length
+    # The second reaches the end of the context after two tokens.
+    prompts = [PROMPTS[2], list(range(1, context))]
+    expected = [output.tokens for output in golden.continue_prompts(prompts, max_new_tokens=3)]
+    with system_for(checkpoint, MACHINE, cached=True) as system:
+        assert (system.open(), system.call("self_test")) == ("OK", "OK")
+        assert [system.search("continue_prompt", each, 3) for each in prompts] == expected
+        assert system.search("continue_prompt", [5] * (context + 1), 3) == "BAD_LENGTH"
+        assert system.search("continue_prompt", [VOCABULARY], 3) == "BAD_TOKEN"
+        assert system.search("translate", [5], 3) == "WRONG_TASK"
+        assert system.try_program("decode", (1,), [Entry(5, 0, 0, context)]) == "BAD_LENGTH"
+
+        assert system.try_program("prefill", (3, 0), list(map(Entry, (7, 8, 9)))) == "OK"
+        assert system.try_program("score", (2, 2)) == "BAD_LENGTH"
+        assert system.try_program("score", (2, 1), keep_logits=True) == "OK"
+        scored = golden.forced_logits((), (7, 8, 9))[1:].tolist()
+        assert [system.logits(row) for row in range(3)] == [*scored, None]
 
 
-def test_the_documented_c_driver_classifies_a_pair(tmp_path):
+def test_the_driver_classifies_a_pair():
     checkpoint, [pair] = tiny_checkpoint("bert"), tiny_example("bert")
-    with running(driver_in_the_manual("classify"), checkpoint, MACHINE, tmp_path) as running_now:
-        driver, memory = running_now
-        label = driver.classify(memory, words(pair), len(pair))
-    assert label == open_backend(checkpoint, "golden").classify([pair]).argmax()
+    [expected] = open_backend(checkpoint, "golden").classify([pair])
+    with system_for(checkpoint, MACHINE, cached=True) as system:
+        assert (system.open(), system.call("self_test")) == ("OK", "OK")
+        assert (system.classify(pair), system.logits(0)) == (expected.argmax(), expected.tolist())
+        assert system.classify([]) == system.classify([5] * 97) == "BAD_LENGTH"
+        assert system.classify([VOCABULARY]) == system.classify([SECOND_TEXT]) == "BAD_TOKEN"
+        assert system.try_program("classify", (1, 1)) == "BAD_SLOT"
 
 
 def play(circuit, scripts):

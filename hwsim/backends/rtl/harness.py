@@ -186,11 +186,17 @@ class SimulatedDevice:
                     board.compare(
                         action["element"], action["value"], self._ask("r", action["address"])
                     )
+                case "irq":
+                    board.compare(action["element"], action["value"], int(self.interrupts()))
                 case "wait":
                     self.wait(action["cycles"])
                 case "reset":
                     self.reset(action["cycles"])
                     self.move(self._base)
+
+    def interrupts(self) -> bool:
+        """Whether irq is high. If it is not, a cycle passes."""
+        return self._ask("t", 1) == 0
 
     def reset(self, after_cycles: int) -> None:
         self._ask("x", after_cycles)

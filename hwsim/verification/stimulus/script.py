@@ -176,6 +176,7 @@ class Recorder:
         config = self._executable.config
         size, refill = config.instruction_bytes, sequencer.work(config, None).cycles
         faults = {
+            "no fault": (isa.encode("halt", {}), 0),
             **{name: (word, registers.ILLEGAL) for name, word in _illegal(config)},
             "an unmapped read": (isa.encode("load", {"address": _UNMAPPED}), registers.BUS_ERROR),
             "an unmapped write": (isa.encode("copy", {"target": _UNMAPPED}), registers.BUS_ERROR),
@@ -191,10 +192,18 @@ class Recorder:
             self._start(spare)
             self.actions.append({"do": "wait", "cycles": 3 * refill + 100})
             self.get("status", registers.DONE | status)
+            self._acknowledge(registers.DONE | status)
             self.get("instruction", spare + size if status == registers.BUS_ERROR else spare)
-        self._step = "after the status is cleared"
-        self._set("status", 0)
-        self.get("status", 0)
+
+        for base in (1, registers.BASE_ALIGNMENT // 2):
+            self._step = f"a base of {base}"
+            self._set("base", base)
+            self._start(spare)
+            self._acknowledge(registers.DONE | registers.UNALIGNED)
+            for counter in ("cycles", "read_bytes", "written_bytes"):
+                self.get(f"{counter}_low", 0)
+        # Only the bench knows the right base, which it sets again after a reset.
+        self.actions.append({"do": "reset", "cycles": 1})
 
         self._step = "a reset in the middle of a program"
         self.write(self._executable.address_of("entries"), bytes(4 * len(Entry._fields)))
@@ -206,6 +215,13 @@ class Recorder:
         """Expect a register's value. A `timed` one holds only with memory of fixed latency."""
         expected = {"value": value, "element": f"{self._step}: {register}", "timed": timed}
         self.actions.append({"do": "get", "address": registers.OFFSETS[register], **expected})
+
+    def _acknowledge(self, status: int) -> None:
+        """An interrupt handler lowers irq, and the driver then still finds the status."""
+        self.actions.append({"do": "irq", "value": 1, "element": f"{self._step}: irq"})
+        self._set("status", 0)
+        self.actions.append({"do": "irq", "value": 0, "element": f"{self._step}: irq, handled"})
+        self.get("status", status)
 
     def _compute(self, program: str, arguments: Sequence[int]) -> None:
         """Keep up with the slots and the logits. A classifier's slot holds its text's logits."""

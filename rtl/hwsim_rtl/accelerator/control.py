@@ -56,7 +56,8 @@ class Control(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m, bus, command, state = Module(), self.axi, self.command, self.state
-        settings = {"base": self.base, "program": command.program}
+        base = Signal.like(self.base, name="written_base")
+        settings = {"base": base, "program": command.program}
         settings |= {f"argument_{n + 1}": value for n, value in enumerate(command.arguments)}
 
         m.d.sync += bus.awready.eq(bus.awvalid & bus.wvalid & ~bus.awready & ~bus.bvalid)
@@ -68,15 +69,24 @@ class Control(wiring.Component):
 
         for name, setting in settings.items():
             with m.If(written(name)):
-                m.d.sync += setting.eq(bus.wdata & (-BASE_ALIGNMENT if name == "base" else -1))
+                m.d.sync += setting.eq(bus.wdata)
         with m.If(written("control")):
             m.d.sync += self.keep_logits.eq((bus.wdata & KEEP_LOGITS).any())
-        m.d.comb += command.start.eq(written("control") & (bus.wdata & START).any())
-        cleared = command.start | written("status")
-        m.d.sync += self.interrupt.eq(state.stopping | (self.interrupt & ~cleared))
 
-        errors = {name: getattr(state, name) & self.interrupt for name in ("illegal", "bus_error")}
-        flags = {"busy": state.busy, "done": self.interrupt, **errors}
+        # A start from an unaligned base ends here, so the sequencer and memory never see it.
+        offset_bits = (BASE_ALIGNMENT - 1).bit_length()
+        starting = written("control") & (bus.wdata & START).any()
+        refusing = starting & base[:offset_bits].any()
+        m.d.comb += self.base[offset_bits:].eq(base[offset_bits:])
+        m.d.comb += command.start.eq(starting & ~refusing)
+        ran, refused = Signal(name="ran"), Signal(name="refused")
+        m.d.sync += ran.eq(state.stopping | (ran & ~starting))
+        m.d.sync += refused.eq(refusing | (refused & ~starting))
+        lowered = starting | written("status")
+        m.d.sync += self.interrupt.eq(state.stopping | refusing | (self.interrupt & ~lowered))
+
+        errors = {name: getattr(state, name) & ran for name in ("illegal", "bus_error")}
+        flags = {"busy": state.busy, "done": ran | refused, **errors, "unaligned": refused}
         readable = {
             "version": Const(isa.VERSION),
             "configuration_low": Const(self._identifier, 64)[:32],
@@ -88,7 +98,7 @@ class Control(wiring.Component):
         }
         for name in COUNTERS:
             counter = Signal(COUNTER_BITS, name=f"total_{name}")
-            m.d.sync += counter.eq(Mux(command.start, 0, counter + getattr(self, name)))
+            m.d.sync += counter.eq(Mux(starting, 0, counter + getattr(self, name)))
             readable |= {f"{name}_low": counter[:32], f"{name}_high": counter[32:]}
 
         m.d.comb += bus.arready.eq(~bus.rvalid)

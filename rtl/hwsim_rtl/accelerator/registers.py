@@ -4,8 +4,8 @@ from hwsim_rtl import isa
 
 BASE_ALIGNMENT = 4096
 START, KEEP_LOGITS = 1, 2
-STATUS_BITS = ("busy", "done", "illegal", "bus_error")
-BUSY, DONE, ILLEGAL, BUS_ERROR = (1 << bit for bit in range(len(STATUS_BITS)))
+STATUS_BITS = ("busy", "done", "illegal", "bus_error", "unaligned")
+BUSY, DONE, ILLEGAL, BUS_ERROR, UNALIGNED = (1 << bit for bit in range(len(STATUS_BITS)))
 
 # The on-chip memories whose accesses are counted, and what an access is.
 MEMORIES = {
@@ -32,8 +32,16 @@ REGISTERS = {
     "configuration_low": ("r", "The last eight digits of the configuration hash"),
     "configuration_high": ("r", "Its first eight digits"),
     "control": ("rw", "Bit 0 starts the program. With bit 1, logits are written to memory"),
-    "status": ("rw", f"From bit 0: {', '.join(STATUS_BITS)}. A write clears it, and irq"),
-    "base": ("rw", f"The bus address of the image, a multiple of {BASE_ALIGNMENT}"),
+    "status": (
+        "rw",
+        f"From bit 0: {', '.join(STATUS_BITS)}. They stand until the next start. "
+        "A write lowers irq, and changes none of them",
+    ),
+    "base": (
+        "rw",
+        f"The bus address of the image. Unless it is a multiple of {BASE_ALIGNMENT}, "
+        "a start ends at once as unaligned",
+    ),
     "program": ("rw", "The offset of the program in the image"),
     **{
         f"argument_{n}": ("rw", f"The first value of register r{n}")

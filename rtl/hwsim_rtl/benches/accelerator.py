@@ -108,6 +108,8 @@ class Bench:
             case "get" if not action["timed"]:
                 value = await self.access(self.host.read_dword(address))
                 self.board.compare(action["element"], action["value"], value)
+            case "irq":
+                self.board.compare(action["element"], action["value"], int(self.dut.irq.value))
             case "wait" if self.dut.irq.value != 1:
                 await self.within(SLOWDOWN * action["cycles"], RisingEdge(self.dut.irq))
             case "reset":
