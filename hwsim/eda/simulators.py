@@ -22,6 +22,7 @@ from find_libpython import find_libpython
 from hwsim import progress
 from hwsim.cache import cached_file, fingerprint
 from hwsim.eda.sources import Sources
+from hwsim.eda.verilator import VerilatorError, build_simulation, verilator_version
 from hwsim.errors import InputError, MissingProgramError
 from hwsim_rtl.benches.files import IDENTIFIER, REPORT_VARIABLE, VECTORS_VARIABLE
 
@@ -34,8 +35,6 @@ _CURES = {
     "icarus": "install Icarus Verilog (apt install iverilog, or conda install iverilog)",
     "verilator": f"install Verilator {COCOTB_VERILATOR} or newer, a C++ compiler and make",
 }
-# Verilator's makefile refuses a folder with a space in its path, though it never uses that path.
-ANY_FOLDER = ("-MAKEFLAGS", "CURDIR=.")
 _SOURCE, _LOG = "design.v", "simulator.log"
 _WAVEFORMS = {"icarus": "dump.fst", "verilator": "dump.vcd"}
 _TIMESCALE = ("1ns", "1ps")
@@ -56,16 +55,6 @@ class BuildError(InputError):
 def has_verilator() -> bool:
     """Whether a Verilator that cocotb can use is installed."""
     return float(verilator_version() or 0) >= float(COCOTB_VERILATOR)
-
-
-def verilator_version() -> str | None:
-    """Such as `5.006`, or None unless Verilator and the tools that it builds with are here."""
-    compiler = any(map(shutil.which, ("g++", "c++", "clang++")))
-    if not (shutil.which("verilator") and shutil.which("make") and compiler):
-        return None
-    banner = subprocess.run(["verilator", "--version"], capture_output=True, text=True).stdout
-    found = re.search(r"\d+\.\d+", banner)
-    return found[0] if found else None
 
 
 def require_simulator(name: str | None = None) -> str:
@@ -139,7 +128,7 @@ class Bench:
                 _build_icarus(runner, values, common)
             else:
                 _build_verilator(work, module, values, waves)
-        except (RuntimeError, subprocess.CalledProcessError) as error:
+        except (RuntimeError, subprocess.CalledProcessError, VerilatorError) as error:
             cause = _first_error(work, self.sources)
             message = f"{self.simulator} cannot build the Verilog: {cause}"
             if self.simulator == "icarus":
@@ -183,11 +172,9 @@ def _build_verilator(work: Path, module: str, parameters: dict[str, str], waves:
     # make cannot take a path with a space, so it sees only relative ones, as does the loader.
     (work / "cocotb.libs").symlink_to(cocotb_config.libs_dir)
     options = [
-        *("--cc", "--exe", "--build", "--vpi", "--prefix", "Vtop", "-o", "simulation"),
         *("--top-module", module, "--timescale", "/".join(_TIMESCALE), "--no-timing"),
-        *("-Wno-lint", "-Wno-fatal", "--output-split-cfuncs", "500", "-CFLAGS", "-O0"),
+        *("-Wno-lint", "-Wno-fatal", "--vpi"),
         *("-LDFLAGS", "-Wl,-rpath,cocotb.libs -L../cocotb.libs -lcocotbvpi_verilator"),
-        *ANY_FOLDER,
         *(f"-G{name}={value}" for name, value in parameters.items()),
     ]
     if waves:
@@ -199,10 +186,15 @@ def _build_verilator(work: Path, module: str, parameters: dict[str, str], waves:
         public = f'`verilator_config\npublic_flat_rw -module "{module}" -var "*"\n'
         (work / "public.vlt").write_text(public, encoding="utf-8")
         shutil.copy(cocotb_config.share_dir / "lib" / "verilator" / "verilator.cpp", work)
-        command = ["verilator", *options, "-j", "0", "public.vlt", _SOURCE, "verilator.cpp"]
-        with (work / _LOG).open("wb") as log:
-            subprocess.run(command, cwd=work, stdout=log, stderr=log, check=True)
-        shutil.copy(work / "obj_dir" / "simulation", path)
+        arguments = [*options, "public.vlt", _SOURCE]
+        try:
+            program = build_simulation(
+                work, arguments, model="Vtop", main="verilator.cpp", optimization="-O0"
+            )
+        except VerilatorError as error:
+            (work / _LOG).write_text(str(error), encoding="utf-8")
+            raise
+        shutil.copy(program, path)
 
     key = fingerprint(
         (work / _SOURCE).read_bytes(), options, verilator_version(), version("cocotb")

@@ -21,7 +21,8 @@ from tabulate import tabulate
 from hwsim import Design, generate, progress, prove, verify
 from hwsim.circuit.top_level import OPTIONAL_UNITS, UNITS
 from hwsim.design.numerics import ROUNDING_MODES
-from hwsim.eda.simulators import require_simulator, verilator_version
+from hwsim.eda.simulators import require_simulator
+from hwsim.eda.verilator import verilator_version
 from hwsim_rtl.verilog import RESETS
 
 _SHAPES = ("1x1", "5x3", "1x7", "3x4", "7x1", "2x5", "13x2", "4x4")

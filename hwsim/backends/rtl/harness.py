@@ -16,7 +16,7 @@ from hwsim import progress
 from hwsim.cache import cached_file, fingerprint
 from hwsim.compiler import Executable
 from hwsim.compiler.linking import Program
-from hwsim.eda.simulators import ANY_FOLDER, verilator_version
+from hwsim.eda.verilator import VerilatorError, build_simulation, verilator_version
 from hwsim.errors import AcceleratorError, CrashError, MissingProgramError
 from hwsim.ir.graph import Array
 from hwsim_rtl.accelerator import registers
@@ -24,11 +24,7 @@ from hwsim_rtl.benches.files import Scoreboard, compare_words
 
 OLDEST_VERILATOR = "5.006"
 _SOURCES = [Path(__file__).with_name(n) for n in ("harness.cpp", "throttle.h", "throttle.vlt")]
-_OPTIONS = (
-    *("--cc", "--exe", "--build", "--prefix", "Vaccelerator", "-o", "harness"),
-    *("-O3", "--x-assign", "fast", "-Wno-fatal", "-Wno-lint", "--output-split-cfuncs", "500"),
-    *("-MAKEFLAGS", "OPT_FAST=-O1", "-MAKEFLAGS", "OPT_GLOBAL=-O1", "-CFLAGS", "-std=c++17"),
-)
+_OPTIONS = ("-O3", "--x-assign", "fast", "-Wno-fatal", "-Wno-lint", "-CFLAGS", "-std=c++17")
 # Python gets a turn this often, to show progress and to notice Ctrl-C.
 _SLICE_CYCLES = 1 << 16
 # Stalls may slow a program by this much.
@@ -56,14 +52,21 @@ def build_harness(verilog: str, module: str, threads: int | None = None) -> Path
             Path(work, "design.v").write_text(verilog, encoding="utf-8")
             for source in _SOURCES:
                 shutil.copy(source, work)
-            jobs = str(threads or os.cpu_count() or 1)
-            command = ["verilator", *_OPTIONS, "-j", jobs, "--top-module", module]
-            command += [*polarity, *ANY_FOLDER, "throttle.vlt", "design.v", "harness.cpp"]
-            run = subprocess.run(command, cwd=work, capture_output=True, text=True)
-            if run.returncode:
-                reason = (run.stderr.strip().splitlines() or ["no output"])[0]
-                raise MissingProgramError(f"Verilator could not build the harness: {reason}")
-            shutil.copy(Path(work, "obj_dir", "harness"), path)
+            arguments = [*_OPTIONS, *polarity, "--top-module", module, "throttle.vlt", "design.v"]
+            try:
+                program = build_simulation(
+                    Path(work),
+                    arguments,
+                    model="Vaccelerator",
+                    main="harness.cpp",
+                    optimization="-O1",
+                    jobs=threads,
+                )
+            except VerilatorError as error:
+                reason = str(error).splitlines()[0]
+                message = f"Verilator could not build the harness: {reason}"
+                raise MissingProgramError(message) from error
+            shutil.copy(program, path)
 
     key = fingerprint(verilog, *map(Path.read_bytes, _SOURCES), _OPTIONS, version)
     return cached_file("harness", key, ".bin", write)
