@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 
@@ -10,7 +11,16 @@ if "PYTEST_XDIST_WORKER" not in os.environ:
     os.environ["HWSIM_CACHE"] = _CACHE.name
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
+# With PyTorch and transformers loaded, Python's usual pace of collecting garbage takes a quarter
+# of the time.
+gc.set_threshold(100_000, 10, 10)
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """What has been imported stays, so no collection need look through it."""
+    gc.freeze()
