@@ -75,7 +75,7 @@ class Circuit:
         return replace(
             stored,
             ports=tuple(Port(**port) for port in ports),
-            memories=tuple(Memory(**memory) for memory in memories),
+            memories=tuple(Memory(**_with_tuples(memory)) for memory in memories),
         )
 
     @property
@@ -100,6 +100,10 @@ class Circuit:
     def text(self) -> str:
         """The whole design as one file."""
         return f"{self.header}{self.verilog.logic}\n{self.verilog.memory_models}"
+
+
+def _with_tuples(stored: dict[str, Any]) -> dict[str, Any]:
+    return {key: tuple(each) if isinstance(each, list) else each for key, each in stored.items()}
 
 
 def with_unit(design: Design, top: str) -> Design:

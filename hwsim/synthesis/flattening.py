@@ -110,8 +110,7 @@ class _Joiner:
         }
         for name, pins in wired.items():
             child = self._modules[module].children[part.instances[name][0]]
-            # Amaranth numbers a submodule that shares its name with a signal.
-            inner = path if name == "core" else (*path, re.sub(r"_\d+_$|_$", "", name))
+            inner = path if name == "core" else (*path, name)
             if memory := self._memories.get(child):
                 self.srams.append(Sram(".".join(inner), unit, memory, pins))
                 continue

@@ -113,8 +113,10 @@ class Column(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         bits = len(self.result)
-        partials = place(m, "partials", Ram(self._block_rows, bits), platform)
-        results = place(m, "results", Ram(self._block_rows, bits), platform)
+        partials = Ram(self._block_rows, bits, holds="a column's partial sums")
+        results = Ram(self._block_rows, bits, holds="a column's finished sums")
+        place(m, "partials", partials, platform)
+        place(m, "results", results, platform)
 
         weights = list(_register(m, "held_weights", self.weights, self.swap))
         if self._blocks:

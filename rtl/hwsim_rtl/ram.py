@@ -12,14 +12,15 @@ class Ram(wiring.Component):
 
     A word is `lanes` equal parts, each with its own write enable. `read_data` holds while
     `read_enable` is low. The design never uses a word that it read in the cycle of its writing.
+    `holds` says what it is for, in the list of memories.
     """
 
-    def __init__(self, depth: int, width: int, lanes: int = 1) -> None:
+    def __init__(self, depth: int, width: int, lanes: int = 1, *, holds: str) -> None:
         if depth < 1 or lanes < 1 or width < 1 or width % lanes:
             raise ValueError(
                 f"there is no memory of {depth} words of {width} bits in {lanes} lanes"
             )
-        self.depth, self.width, self.lanes = depth, width, lanes
+        self.depth, self.width, self.lanes, self.holds = depth, width, lanes, holds
         self.address_bits = max(depth - 1, 1).bit_length()
         super().__init__(
             {

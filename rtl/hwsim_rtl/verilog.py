@@ -3,15 +3,15 @@
 import re
 import subprocess
 import sys
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from amaranth import ClockDomain, ClockSignal, Fragment, Instance, Module, Signal, Value
-from amaranth.back import rtlil
 from amaranth.lib import data, wiring
 
+from hwsim_rtl import naming
 from hwsim_rtl.ram import Ram
 
 RESETS = ("sync", "async", "sync_low", "async_low")
@@ -28,13 +28,18 @@ class Port:
 
 @dataclass(frozen=True)
 class Memory:
-    """A memory wrapper, and how often the design uses it."""
+    """A memory wrapper, and how often the design uses it.
+
+    `paths` has each use's path from the top module, and `purposes` says in turn what they hold.
+    """
 
     module: str
     depth: int
     width: int
     lanes: int
     count: int
+    paths: Sequence[str] = ()
+    purposes: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -48,13 +53,23 @@ class Verilog:
     memories: tuple[Memory, ...]
 
 
+@dataclass(frozen=True)
+class _Design:
+    """A converted module, with the path, the module and the component of each part in it."""
+
+    rtlil: str
+    parts: list[tuple[str, str, Any]]
+
+
 @dataclass
 class _Library:
     """The platform under which parts are instantiated by name, to be converted once each."""
 
     prefix: str
-    parts: dict[str, Any] = field(default_factory=dict)
-    uses: Counter[str] = field(default_factory=Counter)
+    parts: list[Any] = field(default_factory=list)
+
+    def module(self, part: Any) -> str:
+        return f"{self.prefix}_{part.module_name}"
 
 
 def place(m: Module, name: str, part: Any, platform: Any) -> Any:
@@ -62,16 +77,14 @@ def place(m: Module, name: str, part: Any, platform: Any) -> Any:
     if not isinstance(platform, _Library):
         m.submodules[name] = part
         return part
-    module = f"{platform.prefix}_{part.module_name}"
-    platform.parts.setdefault(module, part)
-    platform.uses[module] += 1
+    platform.parts.append(part)
     # Only its ports are used here, so Amaranth must not warn that it was never elaborated.
     part._MustUse__silence = True
     ports = [
         ("i" if member.flow == wiring.In else "o", "_".join(path), Value.cast(value))
         for path, member, value in part.signature.flatten(part)
     ]
-    m.submodules[name] = Instance(module, ("i", "clk", ClockSignal()), *ports)
+    m.submodules[name] = Instance(platform.module(part), ("i", "clk", ClockSignal()), *ports)
     return part
 
 
@@ -86,24 +99,50 @@ def emit(component: wiring.Component, name: str, *, reset: str = "sync") -> Veri
         raise ValueError(f"reset must be one of {', '.join(RESETS)}, not {reset!r}")
     library = _Library(name)
     top, ports = _with_flat_ports(component, reset)
-    designs = [rtlil.convert(top, name, library, ports=ports, emit_src=False)]
-    for module, part in list(library.parts.items()):
-        if not isinstance(part, Ram):
-            inner = _Library(name, library.parts)
-            designs.append(_convert_part(part, module, inner))
-            library.uses.update({n: uses * library.uses[module] for n, uses in inner.uses.items()})
-    rams = {module: part for module, part in library.parts.items() if isinstance(part, Ram)}
+    designs: dict[str, _Design] = {}
+    _convert(Fragment.get(top, library), name, ports, library, designs)
+    uses = defaultdict(list)
+    for path, ram in _memories(designs, name):
+        uses[library.module(ram)].append((path, ram))
     inputs = {"clk", "rst", "rst_n"} | {n for n, is_input, _ in _leaves(component) if is_input}
     return Verilog(
         top=name,
-        logic=_tidy(_write_verilog(designs)),
-        memory_models="\n".join(ram.verilog(module) for module, ram in rams.items()),
+        logic=_tidy(_write_verilog([design.rtlil for design in designs.values()])),
+        memory_models="\n".join(each[0][1].verilog(module) for module, each in uses.items()),
         ports=tuple(Port(p.name, p.name in inputs, len(p), p.shape().signed) for p in ports),
-        memories=tuple(
-            Memory(module, ram.depth, ram.width, ram.lanes, library.uses[module])
-            for module, ram in rams.items()
-        ),
+        memories=tuple(_listed(module, each) for module, each in uses.items()),
     )
+
+
+def _convert(
+    fragment: Fragment, module: str, ports: list[Any], library: _Library, done: dict[str, _Design]
+) -> None:
+    """Add a module to `done`, and then each kind of part that it places, apart from memories."""
+    text, paths = naming.convert(fragment, module, ports, library.parts)
+    placed = zip(paths, library.parts, strict=True)
+    done[module] = _Design(text, [(".".join(p), library.module(part), part) for p, part in placed])
+    for part in library.parts:
+        if not isinstance(part, Ram) and library.module(part) not in done:
+            inner = _Library(library.prefix)
+            own = Fragment.get(part, inner)
+            own.add_domains(domain := ClockDomain("sync", reset_less=True))
+            pins = [Value.cast(value) for _, _, value in part.signature.flatten(part)]
+            _convert(own, library.module(part), [domain.clk, *pins], inner, done)
+
+
+def _memories(designs: dict[str, _Design], module: str) -> Iterator[tuple[str, Ram]]:
+    """Every memory under `module`, with its path from there."""
+    for path, child, part in designs[module].parts:
+        if isinstance(part, Ram):
+            yield path, part
+        else:
+            yield from ((f"{path}.{inner}", ram) for inner, ram in _memories(designs, child))
+
+
+def _listed(module: str, uses: list[tuple[str, Ram]]) -> Memory:
+    paths, rams = zip(*uses, strict=True)
+    shape = rams[0].depth, rams[0].width, rams[0].lanes
+    return Memory(module, *shape, len(uses), paths, tuple(ram.holds for ram in rams))
 
 
 def _leaves(component: wiring.Component) -> Iterator[tuple[str, bool, Value]]:
@@ -137,14 +176,6 @@ def _with_flat_ports(component: wiring.Component, reset: str) -> tuple[Module, l
         m.d.comb += value.eq(port) if is_input else port.eq(value)
         ports.append(port)
     return m, ports
-
-
-def _convert_part(part: Any, module: str, library: _Library) -> str:
-    fragment = Fragment.get(part, library)
-    domain = ClockDomain("sync", reset_less=True)
-    fragment.add_domains(domain)
-    ports = [Value.cast(value) for _, _, value in part.signature.flatten(part)]
-    return rtlil.convert(fragment, module, ports=[domain.clk, *ports], emit_src=False)
 
 
 def _write_verilog(designs: list[str]) -> str:

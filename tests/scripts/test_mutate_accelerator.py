@@ -75,7 +75,7 @@ class Toy(wiring.Component):
         m.d.sync += [full.eq(self.valid), age.eq(age + 1)]
         with m.If(self.valid):
             m.d.sync += held.eq(self.data)
-        ram = place(m, "ram", Ram(2, 4), platform)
+        ram = place(m, "ram", Ram(2, 4, holds="words"), platform)
         assign(m, ram, write_enable=full, write_data=held, read_enable=full)
         m.d.comb += [self.late.eq(age[10]), self.square.eq(ram.read_data * age[:4])]
         return m

@@ -50,9 +50,9 @@ class BurstWriter(wiring.Component):
         m, c = Module(), self.config
         byte_bits = (c.bus_bytes - 1).bit_length()
         burst = stream_of(address=axi.ADDRESS_BITS, more_words=range(BURST_WORDS))
-        m.submodules.burst_queue = bursts = Queue(burst, QUEUE_WORDS)
+        m.submodules.burst_queue = bursts = Queue(burst, QUEUE_WORDS, "AXI write addresses")
         m.submodules.write_queue = beats = Queue(
-            stream_of(data=c.bus_bits, strobes=c.bus_bytes), QUEUE_WORDS
+            stream_of(data=c.bus_bits, strobes=c.bus_bytes), QUEUE_WORDS, "AXI write data"
         )
         # The top bit is set once memory is too far behind with its answers.
         unanswered = Signal((QUEUE_WORDS + c.latency_cycles).bit_length() + 1)

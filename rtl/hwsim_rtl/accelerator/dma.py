@@ -115,7 +115,8 @@ class Dma(wiring.Component):
             m.d.sync += words_left.eq(words_left - longest)
             m.d.sync += [longest.eq(whole), last_burst.eq(words_left <= longest + whole)]
 
-        m.submodules.read_queue = queue = Queue(stream_of(data=c.bus_bits), c.queue_words)
+        queue = Queue(stream_of(data=c.bus_bits), c.queue_words, "AXI read data")
+        m.submodules.read_queue = queue
         promised = Signal(range(c.queue_words + 1))
         has_room = promised <= c.queue_words - BURST_WORDS
         assign(m, bus, **axi.burst_constants("ar", c.bus_bytes), rready=1, arlen=length - 1)

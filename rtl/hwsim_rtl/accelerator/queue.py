@@ -17,13 +17,14 @@ class Queue(wiring.Component):
     Amaranth's own FIFOs would do, but their memories have initial values and no wrapper.
     """
 
-    def __init__(self, signature: stream.Signature, depth: int) -> None:
-        self._depth = depth
+    def __init__(self, signature: stream.Signature, depth: int, holds: str) -> None:
+        self._depth, self._holds = depth, holds
         super().__init__({"i": In(signature), "o": Out(signature)})
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        ram = place(m, "ram", Ram(self._depth, len(self.i.payload.as_value())), platform)
+        ram = Ram(self._depth, len(self.i.payload.as_value()), holds=f"a queue of {self._holds}")
+        place(m, "ram", ram, platform)
         head = Signal(range(self._depth))
         tail = Signal(range(self._depth))
         level = Signal(range(self._depth + 1))

@@ -28,7 +28,8 @@ class RowPeaks:
 
     def __init__(self, m: Module, config: TokenRangeConfig, job: Job, platform: Any) -> None:
         self._m, self._job, depth = m, job, config.block_rows or 1
-        self._memory = place(m, "peaks", Ram(depth, config.code_bits), platform)
+        peaks = Ram(depth, config.code_bits, holds="each row's largest magnitude")
+        self._memory = place(m, "peaks", peaks, platform)
         self._rows = job.rows[: depth.bit_length()]
 
     def track(self, beats: Value, valid: Value, codes: Sequence[Value]) -> Value:

@@ -26,6 +26,16 @@ def write_counts(space: int, elements: Any) -> dict[str, Any]:
     return {f"{memory}_writes": elements} if memory in MEMORIES else {}
 
 
+_CONTENTS = {
+    "vectors": "the vectors (activations that enter no matrix product)",
+    "operands": "the operands (activations that enter a matrix product)",
+    "requant_params": "the requantizer's parameters",
+    "vector_params": "the vector engine's parameters",
+    "row_scales": "the scales of softmax rows and of tokens",
+    "exponents": "the operands' block exponents",
+}
+
+
 class Shapes:
     """The ports of each memory, as their users see them. Addresses count words."""
 
@@ -98,16 +108,16 @@ class Scratchpad(wiring.Component):
             readers, writers = (
                 getattr(self, f"{memory}_{side}") for side in ("readers", "writers")
             )
+            holds = _CONTENTS[memory]
             if memory == "vector_params":
-                rams = [place(m, f"{memory}_{n}", Ram(words, bits), platform) for n in range(lanes)]
+                rams = [Ram(words, bits, holds=holds) for _ in range(lanes)]
                 _side_by_side(m, rams, readers[0], writers[0])
             else:
                 banks = BANKS if len(readers) > 1 else 1
-                rams = [
-                    place(m, f"{memory}_{n}", Ram(words // banks, lanes * bits, lanes), platform)
-                    for n in range(banks)
-                ]
+                rams = [Ram(words // banks, lanes * bits, lanes, holds=holds) for _ in range(banks)]
                 _crossbar(m, memory, rams, readers, writers)
+            for n, ram in enumerate(rams):
+                place(m, f"{memory}_{n}", ram, platform)
             if memory in MEMORIES:
                 self._count(m, memory, rams)
         return m

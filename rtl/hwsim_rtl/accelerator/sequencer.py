@@ -183,8 +183,10 @@ class Sequencer(wiring.Component):
     def _fill(self, m: Module, platform: Any, filled: Signal) -> tuple[Ram, Ram]:
         """Read into the window, or into the entry memory, which keeps an address's low bits."""
         c, read, missed = self.config, self.read, self._missed
-        window = Ram(WINDOW_INSTRUCTIONS, isa.INSTRUCTION_BITS, c.instruction_words)
-        entries = Ram(c.entry_depth, c.bus_bits)
+        window = Ram(
+            WINDOW_INSTRUCTIONS, isa.INSTRUCTION_BITS, c.instruction_words, holds="instructions"
+        )
+        entries = Ram(c.entry_depth, c.bus_bits, holds="the host's entries for a block of tokens")
         place(m, "window", window, platform)
         place(m, "entries", entries, platform)
         window_words = WINDOW_INSTRUCTIONS * c.instruction_words

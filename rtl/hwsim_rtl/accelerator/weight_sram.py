@@ -47,9 +47,8 @@ class WeightSram(wiring.Component):
         bank_bits = (c.weight_banks - 1).bit_length()
         words = []
         for n in range(c.weight_banks):
-            bank = place(
-                m, f"bank_{n}", Ram(c.weight_sram_depth, c.bus_bits, c.bus_bytes), platform
-            )
+            bank = Ram(c.weight_sram_depth, c.bus_bits, c.bus_bytes, holds="the weight SRAM")
+            place(m, f"bank_{n}", bank, platform)
             assign(
                 m,
                 bank,

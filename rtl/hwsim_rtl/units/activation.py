@@ -68,7 +68,8 @@ class Activation(wiring.Component):
         passes = Passes(m, self, job_done(self.results), self._multipliers.advance)
         layout, entry = data.StructLayout(c.segment), self.table.payload
         for lane, take, element in passes.lanes():
-            table = place(m, f"segments_{lane}", Ram(1 << c.index_bits, layout.size), platform)
+            table = Ram(1 << c.index_bits, layout.size, holds="the activation function's table")
+            place(m, f"segments_{lane}", table, platform)
             assign(m, table, write_enable=self.table.valid, write_address=entry.index)
             assign(m, layout(table.write_data), start=entry.start, end=entry.end)
             self._interpolate(m, passes, lane, take, element, table)

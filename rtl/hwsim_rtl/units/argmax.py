@@ -55,7 +55,8 @@ class Argmax(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m, c = Module(), self.config
-        leaders = place(m, "leaders", Ram(c.block_rows, _LEADER.size), platform)
+        leaders = Ram(c.block_rows, _LEADER.size, holds="each row's best logit and token so far")
+        place(m, "leaders", leaders, platform)
         advance, element = can_advance(m, self.results), self.elements.payload
         m.d.comb += self.elements.ready.eq(advance)
         lanes = [Lane(element, n) for n in range(c.lanes or 1)]

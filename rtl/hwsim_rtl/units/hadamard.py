@@ -163,7 +163,8 @@ class _Network:
         """`value` as it was when the counter `place_in_line` last stood where it does now."""
         m, beats = self._m, 1 << len(place_in_line)
         if beats >= LONG_DELAY:
-            line = place(m, name, Ram(beats, len(value)), self._platform)
+            line = Ram(beats, len(value), holds="a delay line of the Hadamard transform")
+            place(m, name, line, self._platform)
             assign(m, line, write_enable=moving, write_address=place_in_line, write_data=value)
             assign(m, line, read_enable=moving, read_address=place_in_line + 1)
             return Value.cast(line.read_data)

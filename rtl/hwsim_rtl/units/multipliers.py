@@ -39,8 +39,8 @@ class Multipliers:
 
     def multiply(self, m: Module, lane: int, valid: Value, a: Value, b: Value) -> Value:
         """`a * b`, two stages later."""
-        self._factors[lane].append(_request(m, valid, a=a, b=b))
-        product = Signal(trimmed(a * b).shape(), name="product")
+        self._factors[lane].append(_request(m, f"lane_{lane}_factor", valid, a=a, b=b))
+        product = Signal(trimmed(a * b).shape(), name=f"lane_{lane}_product")
         self._products[lane].append(product)
         return product
 
@@ -49,7 +49,8 @@ class Multipliers:
 
         It leaves four stages later. An operand that is left out is zero.
         """
-        self._scalings[lane].append(_request(m, valid, last=last, **operands))
+        request = _request(m, f"lane_{lane}_scaling", valid, last=last, **operands)
+        self._scalings[lane].append(request)
 
     def connect(self, m: Module, unit: Any, out: Any, rounding: str, *outputs: Any) -> None:
         """Give `unit` the results of its jobs. Its further `outputs` can stall the pipelines."""
@@ -86,9 +87,11 @@ class Multipliers:
             return narrow(p, out, rounding)
 
 
-def _request(m: Module, valid: Value, **operands: Value) -> _Request:
+def _request(m: Module, stem: str, valid: Value, **operands: Value) -> _Request:
     """Signals in the unit's own module, so that the logic which drives them stays there."""
-    signals = {name: Signal(value.shape(), name=name) for name, value in operands.items()}
+    signals = {
+        name: Signal(value.shape(), name=f"{stem}_{name}") for name, value in operands.items()
+    }
     m.d.comb += [signals[name].eq(value) for name, value in operands.items()]
     return valid, signals
 

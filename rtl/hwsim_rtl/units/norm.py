@@ -122,10 +122,12 @@ class Norm(wiring.Component):
         with Pipeline(m, summed & summing) as p:
             mean = _mean(p, total[: len(offset) + COLUMNS_BITS], job.factor, c.rounding)
             centre = trimmed(job.zero + mean, len(offset))
-            centre, means_found = passes.remember("centre", p.valid, centre, platform)
+            centre, means_found = passes.remember("centre", "mean", p.valid, centre, platform)
         with Pipeline(m, summed & squaring) as p:
             reciprocal(p, _square_root(p, total, n), n)
-            root, roots_found = passes.remember("root", p.valid, Cat(p.multiplier, p.k), platform)
+            root, roots_found = passes.remember(
+                "root", "reciprocal root", p.valid, Cat(p.multiplier, p.k), platform
+            )
         m.d.comb += [
             offset.eq(Mux(job.centred & ~summing, centre, job.zero)),
             Cat(inverse_root, k).eq(root),

@@ -112,7 +112,9 @@ class Passes:
         self._m.d.sync += row_start.eq(Mux(self.take, self.row_end, row_start))
         return {"row_start": row_start, "row_end": self.row_end, "last": self.last}
 
-    def remember(self, name: str, valid: Value, value: Any, platform: Any) -> tuple[Any, Value]:
+    def remember(
+        self, name: str, meaning: str, valid: Value, value: Any, platform: Any
+    ) -> tuple[Any, Value]:
         """Keep a `value` for each row in turn.
 
         Returns that of the row which is being taken, and whether the next pass is about to begin.
@@ -124,7 +126,8 @@ class Passes:
             with m.If(valid):
                 m.d.sync += kept.eq(value)
         else:
-            memory = place(m, f"{name}_of_rows", Ram(depth, len(Value.cast(value))), platform)
+            memory = Ram(depth, len(Value.cast(value)), holds=f"each row's {meaning}")
+            place(m, f"{name}_of_rows", memory, platform)
             row = Signal(range(depth), name=f"{name}_row")
             complete = Signal(name=f"{name}_complete")
             m.d.sync += complete.eq(count(m, row, self.job.rows, valid) & valid)

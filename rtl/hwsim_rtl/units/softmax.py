@@ -86,11 +86,13 @@ class Softmax(wiring.Component):
         scores = [Mux(take & ~e.masked, e.code + e.bias, lowest) for _, take, e in passes.lanes()]
         with Pipeline(m, passes.take & ~second_pass, **passes.tags) as p:
             p.fold("running_largest", scores, maximum, lowest)
-            largest, _ = passes.remember("largest", p.valid, p.running_largest, platform)
+            largest, _ = passes.remember(
+                "largest", "largest score", p.valid, p.running_largest, platform
+            )
 
         entry, lanes = self.table.payload, []
         for lane, take, element in passes.lanes():
-            table = Ram(1 << c.index_bits, c.exponential_bits)
+            table = Ram(1 << c.index_bits, c.exponential_bits, holds="the table of exponentials")
             place(m, f"exponentials_{lane}", table, platform)
             assign(m, table, write_enable=self.table.valid, write_address=entry.index)
             assign(m, table, write_data=entry.entry)

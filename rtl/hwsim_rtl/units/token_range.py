@@ -87,7 +87,9 @@ class TokenRange(wiring.Component):
         passes = Passes(m, self, job_done(self.results), advance, spacing, skip)
         valid, peak = self._find_peaks(m, passes, passes.take & ~scaling)
         inverse = self._find_steps(m, passes.job, valid, peak)
-        inverse, found = passes.remember("inverse", fired(self.row_scales), inverse, platform)
+        inverse, found = passes.remember(
+            "inverse", "inverse scale", fired(self.row_scales), inverse, platform
+        )
         m.d.sync += scaling.eq(found | (scaling & ~job_done(self.results)))
 
         multiplier, shift = inverse[: c.reciprocal_bits], inverse[c.reciprocal_bits :]
