@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from hwsim.circuit.top_level import Circuit
+from hwsim.compiler.memory_map import CACHE_LINE_BYTES
 from hwsim.export.driver import c_header, driver_files
 from hwsim.export.model import model_files
 from hwsim.export.rendering import Files, render
@@ -40,6 +41,7 @@ def accelerator_files(
         "task": checkpoint.architecture.task if checkpoint else None,
         # The model's page goes into this one, without its title and introduction.
         "model_sections": str(files.get("README.md", "")).partition("\n## ")[2],
+        "cache_line_bytes": CACHE_LINE_BYTES,
         "registers": registers,
         "isa": isa,
     }

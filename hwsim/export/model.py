@@ -6,6 +6,7 @@ from hwsim.compiler.descriptor import described_image
 from hwsim.export.driver import c_header
 from hwsim.export.known_answer import known_answer
 from hwsim.export.rendering import Files, render
+from hwsim.export.tokenizer import tokenizer_files
 from hwsim.ir.checkpoint import Checkpoint
 
 
@@ -26,9 +27,10 @@ def model_files(circuit: Circuit, checkpoint: Checkpoint, batch: int = 1, beam: 
     executable.check_addressable()
     answer = known_answer(checkpoint)
     model = {"checkpoint": checkpoint, "executable": executable, "answer": answer}
-    return {
+    tokenizer, recipe = tokenizer_files(circuit, checkpoint)
+    return tokenizer | {
         "image.bin": described_image(executable, checkpoint, circuit.configuration, answer),
         "programs.txt": executable.listing(),
         f"{circuit.module}.h": c_header(circuit, checkpoint, executable),
-        "README.md": render("model.md", circuit, **model),
+        "README.md": render("model.md", circuit, **model, recipe=recipe),
     }

@@ -13,7 +13,7 @@ from hwsim.files.corpus import check_lines
 TokenizerKind = Literal["tokenizers", "marian"]
 
 # What `clean_up_tokenization_spaces` takes the spaces out of, in order.
-_CLEANED_UP = (" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're")
+CLEANED_UP = (" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're")
 _DEFAULT_SETTINGS = {
     "clean_up_tokenization_spaces": False,
     "eos_token": "</s>",
@@ -69,6 +69,13 @@ class Tokenizer:
             encoded.append(tokens)
         return encoded
 
+    def prefix_tokens(self) -> list[int]:
+        """The prefix by itself, without the special tokens that begin and end every source."""
+        if not self.prefix:
+            return []
+        *before, _ = self._codec.encode("", "", "source")
+        return self._codec.encode(self.prefix.rstrip(), "", "source")[len(before) : -1]
+
     def encode_text(self, text: str) -> list[int]:
         """A language model's tokens for a whole text, with its white space as it stands."""
         return self._pipeline.encode_verbatim(text)
@@ -100,8 +107,8 @@ class Tokenizer:
     def decode(self, outputs: Sequence[Sequence[int]]) -> list[str]:
         """One line of text for each output, without special tokens."""
         texts = [self._codec.decode(tokens) for tokens in outputs]
-        if self._settings["clean_up_tokenization_spaces"]:
-            for spaced in _CLEANED_UP:
+        if self.settings["clean_up_tokenization_spaces"]:
+            for spaced in CLEANED_UP:
                 texts = [text.replace(spaced, spaced.strip()) for text in texts]
         return [_one_line(text) for text in texts]
 
@@ -116,16 +123,16 @@ class Tokenizer:
         return self._pipeline.encode_pair(*lines) if any(lines) else []
 
     @cached_property
-    def _settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, Any]:
         return _DEFAULT_SETTINGS | dict(json.loads(self.files.get("tokenizer_config.json", "{}")))
 
     @cached_property
     def _codec(self) -> "_Marian | _Pipeline":
-        return _Marian(self.files, self._settings) if self.kind == "marian" else self._pipeline
+        return _Marian(self.files, self.settings) if self.kind == "marian" else self._pipeline
 
     @cached_property
     def _pipeline(self) -> "_Pipeline":
-        return _Pipeline(self.files, self._settings)
+        return _Pipeline(self.files, self.settings)
 
 
 def _check_length(which: str, tokens: list[int], limit: int, cure: str) -> None:
@@ -140,6 +147,39 @@ def _one_line(text: str) -> str:
     return " ".join(text.split())
 
 
+def verbatim_pipeline(files: dict[str, bytes]) -> dict[str, Any]:
+    """The content of tokenizer.json, set neither to cut nor to pad."""
+    return dict(json.loads(files["tokenizer.json"]), truncation=None, padding=None)
+
+
+def hide_special_pieces(pipeline: dict[str, Any]) -> set[str]:
+    """Make their spellings ordinary text in a Unigram `pipeline`. Returns those spellings.
+
+    Its special tokens are ordinary pieces too, so `encode_special_tokens` does not hide them. Each
+    is respelled with a line break, which no sentence holds.
+    """
+    specials = set()
+    for token in pipeline["added_tokens"]:
+        if token["special"]:
+            specials.add(token["content"])
+            token.update(content="\n" + token["content"], normalized=False)
+    for entry in pipeline["model"]["vocab"]:
+        if entry[0] in specials:
+            entry[0] = "\n" + entry[0]
+    return specials
+
+
+def is_unigram(pipeline: dict[str, Any]) -> bool:
+    return "unk_id" in pipeline["model"]
+
+
+def respelled(prefix: str, specials: set[str]) -> str:
+    """A prefix keeps the special tokens that `hide_special_pieces` hid."""
+    for special in specials:
+        prefix = prefix.replace(special, "\n" + special)
+    return prefix
+
+
 class _Pipeline:
     """A tokenizer.json, run by the tokenizers library."""
 
@@ -151,25 +191,13 @@ class _Pipeline:
         self._verbatim.no_padding()
         self._splits_specials = settings["split_special_tokens"]
         self.unknown: Any = self._verbatim.token_to_id(settings["unk_token"])
-        pipeline = json.loads(files["tokenizer.json"]) | {"truncation": None, "padding": None}
-        self._specials: set[str] = set()
-        self._is_unigram = "unk_id" in pipeline["model"]
-        if self._is_unigram:
-            # Its special tokens are ordinary pieces too, so `encode_special_tokens` does not hide
-            # them. Each is respelled with a line break, which no sentence holds.
-            for token in pipeline["added_tokens"]:
-                if token["special"]:
-                    self._specials.add(token["content"])
-                    token.update(content="\n" + token["content"], normalized=False)
-            for entry in pipeline["model"]["vocab"]:
-                if entry[0] in self._specials:
-                    entry[0] = "\n" + entry[0]
+        pipeline = verbatim_pipeline(files)
+        self._is_unigram = is_unigram(pipeline)
+        self._specials = hide_special_pieces(pipeline) if self._is_unigram else set()
         self._encoder = Tokenizer.from_str(json.dumps(pipeline))
 
     def encode(self, prefix: str, text: str, side: str) -> list[int]:
-        for special in self._specials:
-            prefix = prefix.replace(special, "\n" + special)
-        return self.encode_pair(prefix + text)
+        return self.encode_pair(respelled(prefix, self._specials) + text)
 
     def encode_pair(self, first: str, second: str = "") -> list[int]:
         self._encoder.encode_special_tokens = not self._is_unigram  # Pickling resets it.

@@ -6,6 +6,7 @@ Its bench compares every logit with the golden model, and the counters with the 
 import csv
 import random
 import re
+import shutil
 import subprocess
 import sys
 
@@ -15,7 +16,9 @@ from hwsim.circuit.top_level import make_circuit
 from hwsim.cli import main
 from hwsim.design import Design
 from hwsim.design.numerics import ROUNDING_MODES
+from hwsim.errors import InputError
 from hwsim.export.deliverables import accelerator_files
+from hwsim.files import output_folder
 from hwsim_rtl.verilog import RESETS
 from tests.tiny_models import tiny_checkpoint
 
@@ -138,3 +141,23 @@ def test_the_header_describes_the_image(folder):
     assert re.search(
         rf"decode:\n  ; .*\n  0*{decode}  loop ", (folder / "programs.txt").read_text()
     )
+
+
+def test_the_readme_leads_from_text_to_the_driver(folder):
+    page = (folder / "README.md").read_text()
+    [recipe] = re.findall(r"(?ms)^```python\n(.*?)^```", page)
+    printed = run([sys.executable, "-I", "-c", recipe + "print(encode('Rain fell.'))"], folder)
+    assert printed.stdout == f"{tiny_checkpoint('bart').tokenize(['Rain fell.'])[0]}\n"
+    declared = (folder / "npu_driver.h").read_text()
+    calls = set(re.findall(r"`npu_(\w+)`", page))
+    assert "self_test" in calls and all(f"npu_{call}(" in declared for call in calls)
+    assert "## What the memory system must provide" in page
+
+
+@pytest.mark.parametrize("name", ["npu_driver.c", "tokenizer/tokenizer.json"])
+def test_an_edited_driver_or_tokenizer_is_not_replaced(name, folder, tmp_path):
+    copy = shutil.copytree(folder, tmp_path / "copy")
+    (copy / name).write_text("mine")
+    with pytest.raises(InputError, match="was changed"), output_folder(copy, "generate") as out:
+        out.replace_all({name: (folder / name).read_bytes()})
+    assert (copy / name).read_text() == "mine"
