@@ -36,7 +36,7 @@ class Place(NamedTuple):
     words: range = range(1)
 
     def moved(self, offset: int) -> "Place":
-        return self._replace(value=plus(self.value, offset))
+        return Place(plus(self.value, offset), self.memory, self.words)
 
 
 ROW_SCALES = "row_scales"

@@ -190,7 +190,8 @@ class _Steps:
         lengths = self._lengths()
         for first, keys in pairwise([0, *lengths]):
             self._lay_out(keys)
-            self._write_steps(range(first, keys) if len(lengths) > 1 else None)
+            if not self.e.buffers.measuring:
+                self._write_steps(range(first, keys) if len(lengths) > 1 else None)
 
     def _write_steps(self, positions: range | None) -> None:
         e, heads = self.e, range(self.attention.context.heads)
@@ -286,7 +287,7 @@ class _PositionBiases:
         self._reach = offsets // 2
         # The softmax clamps a beat as a whole, so either end is repeated for the other lanes.
         used = self._table[:, : self._reach + 1] if op.causal else self._table
-        padded = np.pad(used, ((0, 0), (lanes - 1, lanes - 1)), mode="edge")
+        padded = used.take(np.arange(1 - lanes, used.shape[1] + lanes - 1), axis=1, mode="clip")
         key = id(self._table), op.causal
         self._region, self._load = e.table(key, "position_bias", [(padded, width_of(padded))])
         self._head_words = ceil_div(padded.shape[1], lanes)

@@ -1,7 +1,8 @@
 """Room in the scratchpad. A buffer holds a tensor's rows for one block, one after another."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from hwsim.compiler.assembler import ROW_SCALES, Place, Value, plus
 from hwsim_rtl.accelerator.config import BANKS, AcceleratorConfig
@@ -12,8 +13,7 @@ from hwsim_rtl.isa import Space
 _PLENTY = 1 << 24
 
 
-@dataclass(frozen=True)
-class Buffer:
+class Buffer(NamedTuple):
     """A word holds `lanes` elements, and has `word_pitch` addresses. A row begins on a word.
 
     A buffer may hold only a piece of a tensor, from `first_column` on.
@@ -40,25 +40,26 @@ class Buffer:
         return Place(plus(offset, self.address(column)), self.space, self.words)
 
     def from_column(self, column: int) -> "Buffer":
-        return replace(self, first_column=column)
+        return self._replace(first_column=column)
 
 
 @dataclass
 class _FirstFit:
+    # In the order of their addresses.
     used: list[range] = field(default_factory=list)
 
     @property
     def extent(self) -> int:
-        return max((block.stop for block in self.used), default=0)
+        return self.used[-1].stop if self.used else 0
 
     def take(self, size: int) -> range:
-        start = 0
-        for block in sorted(self.used, key=lambda block: block.start):
+        start = before = 0
+        for block in self.used:
             if block.start - start >= size:
                 break
-            start = block.stop
-        self.used.append(range(start, start + size))
-        return self.used[-1]
+            start, before = block.stop, before + 1
+        self.used.insert(before, range(start, start + size))
+        return self.used[before]
 
 
 @dataclass
@@ -73,7 +74,7 @@ class Needs:
         two_blocks = not config.token_range or 2 * self.row_scale_slots <= config.row_scale_slots
         rows = config.block_rows * (2 if two_blocks else 1)
         for space, per_row, besides in self.demands:
-            spare = capacity(config, space) - besides
+            spare = capacities(config)[space] - besides
             if spare < per_row:
                 return 0
             if per_row:
@@ -81,14 +82,14 @@ class Needs:
         return rows
 
 
-def capacity(config: AcceleratorConfig, space: Space) -> int:
-    """The words of a memory."""
+def capacities(config: AcceleratorConfig) -> dict[Space, int]:
+    """The words of each memory."""
     return {
         Space.VECTORS: BANKS * config.vector_depth,
         Space.OPERANDS: BANKS * config.operand_depth,
         Space.REQUANT_PARAMS: config.requant_params_depth,
         Space.VECTOR_PARAMS: config.vector_params_depth,
-    }[space]
+    }
 
 
 class Buffers:
@@ -98,16 +99,15 @@ class Buffers:
     """
 
     def __init__(self, config: AcceleratorConfig, rows: int | None = None) -> None:
-        self._config, self._measuring, self.rows = config, rows is None, rows or 1
+        self._config, self.measuring, self.rows = config, rows is None, rows or 1
         # Each end counts in words of one row.
         self._ends: dict[tuple[Space, bool], _FirstFit] = defaultdict(_FirstFit)
         self._taken: dict[Buffer, tuple[_FirstFit, range]] = {}
         self._row_scales = _FirstFit()
         self.needs = Needs()
-
-    def _capacity(self, space: Space) -> int:
-        holds_rows = space in (Space.VECTORS, Space.OPERANDS)
-        return _PLENTY if self._measuring and holds_rows else capacity(self._config, space)
+        self._capacity = capacities(config)
+        if self.measuring:
+            self._capacity |= {Space.VECTORS: _PLENTY, Space.OPERANDS: _PLENTY}
 
     def row_words(self, space: Space, columns: int) -> int:
         c = self._config
@@ -124,7 +124,7 @@ class Buffers:
         block = end.take(self.row_words(space, columns))
         self.room(space)
         start = (
-            self._capacity(space) - block.stop * self.rows if from_top else block.start * self.rows
+            self._capacity[space] - block.stop * self.rows if from_top else block.start * self.rows
         )
         buffer = self.lay_out(space, start, self.rows, columns)
         self._taken[buffer] = end, block
@@ -137,9 +137,9 @@ class Buffers:
 
     def room(self, space: Space, words_per_row: int = 0, words: int = 0) -> range:
         """The words between the two ends, until the next `take`: at least as many as asked for."""
-        bottom, top = (self._ends[space, from_top].extent for from_top in (False, True))
+        bottom, top = self._ends[space, False].extent, self._ends[space, True].extent
         self.needs.demands.add((space, bottom + top + words_per_row, words))
-        return range(bottom * self.rows, max(self._capacity(space) - top * self.rows, words))
+        return range(bottom * self.rows, max(self._capacity[space] - top * self.rows, words))
 
     def take_row_scales(self, rows: int = 1) -> Place:
         slot = self._row_scales.take(ceil_div(rows, self._config.block_rows))
@@ -152,6 +152,6 @@ class Buffers:
 
     def share_a_bank(self, first: Buffer, second: Buffer) -> bool:
         """Whether two buffers of one memory do."""
-        depth = capacity(self._config, first.space) // BANKS
+        depth = self._capacity[first.space] // BANKS
         lower, upper = sorted((first.words, second.words), key=lambda words: words.start)
         return lower[-1] // depth >= upper[0] // depth

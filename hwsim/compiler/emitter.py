@@ -9,7 +9,7 @@ import numpy as np
 
 from hwsim.compiler import packing
 from hwsim.compiler.assembler import ENTRIES, SIZE, Assembler, Fields, Place, Value
-from hwsim.compiler.buffers import Buffer, Buffers, capacity
+from hwsim.compiler.buffers import Buffer, Buffers, capacities
 from hwsim.compiler.caches import Cache
 from hwsim.compiler.memory_map import Kind, MemoryMap, Region
 from hwsim.compiler.packing import Field, RequantParams
@@ -120,13 +120,32 @@ class Emitter:
         self, key: Hashable, what: str, fields: Sequence[Field], kind: Kind | None = None
     ) -> tuple[Region, Fields]:
         """A table whose fields are `[rows, entries]`, and the fields that `load` its first row."""
-        (rows, entries), fields = fields[0][0].shape, packing.in_whole_bytes(fields)
+        shape, fields = fields[0][0].shape, packing.in_whole_bytes(fields)
         bits = sum(bits for _, bits in fields)
+        return self._table(key, what, shape, bits, partial(packing.pack_rows, fields), kind)
+
+    def params_table(
+        self, key: Hashable, params: RequantParams, group: int, kind: Kind | None = None
+    ) -> tuple[Region, Fields]:
+        """The same for rows of `group` sets of parameters."""
+        shape = ceil_div(params.count, group), group
+        return self._table(key, "scales", shape, params.bits, partial(params.pack, group), kind)
+
+    def _table(
+        self,
+        key: Hashable,
+        what: str,
+        shape: tuple[int, ...],
+        bits: int,
+        pack: Callable[[int], bytes],
+        kind: Kind | None,
+    ) -> tuple[Region, Fields]:
+        """`pack` is given the bytes of a row."""
+        rows, entries = shape
         stride = packing.row_bytes(entries, bits, self.config)
-        content = partial(packing.pack_rows, fields, stride)
-        region = self.constant(key, what, rows * stride, content, kind)
-        shape = {"stride": stride, "columns": entries, "bits": bits, "signed": 1}
-        return region, {"address": Place(0, region), **shape}
+        region = self.constant(key, what, rows * stride, partial(pack, stride), kind)
+        sizes = {"stride": stride, "columns": entries, "bits": bits, "signed": 1}
+        return region, {"address": Place(0, region), **sizes}
 
     def load_table(self, space: Space, table: g.Array, fields: Sequence[Field]) -> None:
         """Fill a unit's table, unless an earlier operation of this stage left it there."""
@@ -151,12 +170,12 @@ class Emitter:
         words = params.count if broadcast else ceil_div(params.count, self.config.lanes)
         if first is None:
             following = self.params_end.get(space, 0)
-            fits = following + words <= capacity(self.config, space)
+            fits = following + words <= capacities(self.config)[space]
             first = following if self.reordered and fits else 0
         self.buffers.room(space, words=words)
         place = Place(first * self.config.lanes, space, range(first, first + words))
         self.params_end[space] = place.words.stop
-        _, load = self.table(key, "scales", params.in_rows(params.count))
+        _, load = self.params_table(key, params, params.count)
         self.a.emit("load", **load, destination=place, space=space, broadcast=broadcast)
         return place
 
@@ -167,22 +186,20 @@ class Emitter:
 
         A piece's size is a `multiple`. With it come the fields that use its parameters.
         """
-        banned = None
+        space = Space.REQUANT_PARAMS if isinstance(op, g.Linear) else Space.VECTOR_PARAMS
+        banned, lanes = None, self.config.lanes
         if op.name == g.LOGITS and self.banned:
             banned = np.isin(np.arange(self.graph.channels[op.name]), self.banned).astype(np.int8)
         params, size = RequantParams.of(op, self.config, banned), most or len(columns)
-        space = Space.REQUANT_PARAMS if isinstance(op, g.Linear) else Space.VECTOR_PARAMS
-        shared, lanes = params.count == 1, self.config.lanes
+        shared = params.count == 1
         if not shared:
             size = min(size, len(self.buffers.room(space, words=ceil_div(multiple, lanes))) * lanes)
+        if self.buffers.measuring:
+            return  # The pieces are cut to fit, so they need no more room than was just asked for.
         size = len(columns) if size >= len(columns) else size // multiple * multiple
         for start in range(columns.start, columns.stop, size):
             piece = range(start, min(start + size, columns.stop))
-            key, part = (
-                (op.name, params)
-                if shared
-                else ((op.name, piece), params.at(slice(start, piece.stop)))
-            )
+            key, part = (op.name, params) if shared else ((op.name, piece), params.at(piece))
             yield piece, {"params": self.load_params(key, part, space, shared), "broadcast": shared}
 
 

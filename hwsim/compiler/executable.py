@@ -122,10 +122,45 @@ def compile_graph(
     translation has up to `beam` hypotheses of `steps` tokens each, and with `prefill` there is a
     program that decodes those of one hypothesis at once.
     """
+    config = config or sizing.accelerator_config(design, graph)
+    capacity = _capacity(graph, batch, beam, steps, source_tokens, prefill)
+    block_rows = _block_rows(graph, design, config, capacity, banned)
+    writer = ProgramWriter(graph, config, capacity, banned)
+    programs = writer.write(block_rows)
+    throttle = sizing.throttle_of(design.machine, beam)
+    return Executable(
+        config, capacity, graph.channels[g.LOGITS], block_rows, programs, writer.memory, throttle
+    )
+
+
+def check_fit(graph: g.Graph, design: Design, batch: int, beam: int) -> None:
+    """Refuse a machine that cannot run this model, and say what it needs."""
+    capacity = _capacity(graph, batch, beam, MAX_STEPS, None, prefill=False)
+    _block_rows(graph, design, sizing.accelerator_config(design, graph), capacity, banned=())
+
+
+def _capacity(
+    graph: g.Graph, batch: int, beam: int, steps: int, source_tokens: int | None, prefill: bool
+) -> Capacity:
     check_batch(batch)
     check_beam(beam)
-    config = config or sizing.accelerator_config(design, graph)
+    if beam > 1 and not {g.ENCODE, g.DECODE_STEP} <= graph.entry_points.keys():
+        raise InputError("only translation has a beam search: leave the beam at 1")
     tokens = source_tokens or graph.max_tokens
+    if g.ENCODE not in graph.entry_points:
+        steps, prefill = tokens, True
+    steps = min(steps, tokens)
+    return Capacity(batch, batch * beam, tokens, steps, steps if prefill else 0)
+
+
+def _block_rows(
+    graph: g.Graph,
+    design: Design,
+    config: AcceleratorConfig,
+    capacity: Capacity,
+    banned: Sequence[int],
+) -> dict[str, int]:
+    """The rows of a block in each program. Refuses hardware that the graph does not fit."""
     _check_constants(graph, config)
     tables = (len(op.table) for op in graph.ops.values() if isinstance(op, g.Gather))
     if (vocabulary := max(graph.channels[g.LOGITS], *tables)) > 1 << TOKEN_BITS:
@@ -133,13 +168,6 @@ def compile_graph(
             f"the model has {vocabulary:,} tokens, and the accelerator's argmax tells "
             f"{1 << TOKEN_BITS:,} apart: use a smaller vocabulary"
         )
-    if beam > 1 and not {g.ENCODE, g.DECODE_STEP} <= graph.entry_points.keys():
-        raise InputError("only translation has a beam search: leave the beam at 1")
-    if g.ENCODE not in graph.entry_points:
-        steps, prefill = tokens, True
-    steps = min(steps, tokens)
-    capacity = Capacity(batch, batch * beam, tokens, steps, steps if prefill else 0)
-
     # A first writing only measures what a row needs. From that follow the rows of a block.
     trial = ProgramWriter(graph, config, capacity, banned)
     needs = {name: trial.measure(name) for name in trial.passes}
@@ -147,15 +175,7 @@ def compile_graph(
         raise InputError(_too_small(design, graph, config, needs.values()))
     if any(each.row_scale_slots > config.row_scale_slots for each in needs.values()):
         raise InputError("the graph keeps more token ranges alive than the accelerator can hold")
-    writer = ProgramWriter(graph, config, capacity, banned)
-    block_rows = {
-        name: each.block_rows(config, needs[name]) for name, each in writer.passes.items()
-    }
-    programs = writer.write(block_rows)
-    throttle = sizing.throttle_of(design.machine, beam)
-    return Executable(
-        config, capacity, graph.channels[g.LOGITS], block_rows, programs, writer.memory, throttle
-    )
+    return {name: each.block_rows(config, needs[name]) for name, each in trial.passes.items()}
 
 
 def _too_small(

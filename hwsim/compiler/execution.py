@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,17 +37,16 @@ def follow(
     words = np.ravel(entries).tolist()
 
     @cache
-    def decoded(at: int) -> tuple[str, isa.Values]:
-        return isa.decode(int.from_bytes(code[at : at + size], "little"))
-
-    def value_of(key: str, value: int | isa.Operand) -> int:
-        if not isinstance(value, isa.Operand):
-            return value
-        return (registers.get(value.register, 0) + value.constant) % (1 << isa.FIELDS[key].bits)
+    def decoded(at: int) -> tuple[str, dict[str, Any], dict[str, isa.Operand]]:
+        name, fields = isa.decode(int.from_bytes(code[at : at + size], "little"))
+        operands = {key: each for key, each in fields.items() if isinstance(each, isa.Operand)}
+        return name, {**_DEFAULTS, **fields}, operands
 
     while True:
-        name, encoded = decoded(address)
-        i = _DEFAULTS | {key: value_of(key, value) for key, value in encoded.items()}
+        name, fields, operands = decoded(address)
+        i = fields.copy()
+        for key, (register, constant) in operands.items():
+            i[key] = (registers.get(register, 0) + constant) % (1 << isa.FIELDS[key].bits)
         yield Step(address, name, i, window.misses(address))
         address += size
         match name:

@@ -60,8 +60,10 @@ class MemoryMap:
     ) -> Region:
         """The region with this key, which is made if it is new, and grows to the largest `size`."""
         size += -size % self.config.bus_bytes
-        region = self.regions.setdefault(key, Region(name, size, kind, content))
-        region.kind, region.size = min(region.kind, kind), max(region.size, size)
+        if region := self.regions.get(key):
+            region.kind, region.size = min(region.kind, kind), max(region.size, size)
+        else:
+            region = self.regions[key] = Region(name, size, kind, content)
         return region
 
     def place(self, first_free: int) -> None:

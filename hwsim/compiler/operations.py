@@ -30,7 +30,7 @@ def gather(e: Emitter, op: g.Gather, out: Buffer) -> None:
     a, c, columns = e.a, e.config, op.table.shape[1]
     params = RequantParams.of(op, c)
     group = min(_TOKENS_PER_LOAD, c.vector_params_depth, params.count)
-    table, load = e.table(op.name, "scales", params.in_rows(group), Kind.SELDOM_READ)
+    table, load = e.params_table(op.name, params, group, Kind.SELDOM_READ)
     loaded = e.params_at(Space.VECTOR_PARAMS, range(group))
     with e.segments(most=1) as segment:
         index = _index(e, op, segment)

@@ -14,6 +14,7 @@ from hwsim_rtl.arithmetic import SHIFT_BITS, ceil_div
 
 # Bounds the temporary array of single bits.
 _CODES_AT_ONCE = 1 << 20
+_ZERO = np.zeros(1, np.int8)
 
 # The values of one field, and its width.
 Field = tuple[g.Array, int]
@@ -112,9 +113,13 @@ def _with_scales(code_bits: g.Array, matrix: Matrix, lines: slice, a: ArrayConfi
 
 @dataclass(frozen=True)
 class RequantParams:
-    """An operation's requantizer parameters: a set for each column, or one for all of them."""
+    """An operation's requantizer parameters: a set for each column, or one for all of them.
 
-    fields: tuple[Field, ...]
+    Each of the `constants` has `count` values, or one that all the sets share.
+    """
+
+    constants: Sequence[Field]
+    count: int
 
     @staticmethod
     def of(op: g.Op, config: AcceleratorConfig, banned: g.Array | None = None) -> "RequantParams":
@@ -123,32 +128,29 @@ class RequantParams:
             scale = op.gain, config.norm.norm_bits + 1
         else:
             scale = vars(op)["multiplier"], config.array.requantizer.multiplier_bits
-        bias = getattr(op, "bias", np.zeros(1, np.int8))
-        flags = np.zeros(1, np.int8) if banned is None else banned
-        fields = ((flags, 1), (vars(op)["shift"], SHIFT_BITS), scale, (bias, width_of(bias)))
-        count = max(len(values) for values, _ in fields)
-        return RequantParams(
-            tuple((np.broadcast_to(values, count), bits) for values, bits in fields)
-        )
+        bias = getattr(op, "bias", _ZERO)
+        bias_bits = 1 if bias is _ZERO else width_of(bias)
+        flags = _ZERO if banned is None else banned
+        constants = ((flags, 1), (vars(op)["shift"], SHIFT_BITS), scale, (bias, bias_bits))
+        return RequantParams(constants, max([len(values) for values, _ in constants]))
 
     @property
-    def count(self) -> int:
-        return len(self.fields[0][0])
+    def fields(self) -> list[Field]:
+        return [(np.broadcast_to(values, self.count), bits) for values, bits in self.constants]
 
     @property
     def bits(self) -> int:
-        """The width of a set in memory."""
-        return sum(bits for _, bits in in_whole_bytes(self.fields))
+        """The width of a set in memory, which is whole bytes."""
+        return 8 * ceil_div(sum([bits for _, bits in self.constants]), 8)
 
-    def at(self, columns: g.Array | slice) -> "RequantParams":
+    def at(self, columns: g.Array | range) -> "RequantParams":
         """The sets of some columns. A shared one is repeated for each."""
-        chosen = columns if self.count > 1 else np.zeros_like(columns)
-        return RequantParams(tuple((values[chosen], bits) for values, bits in self.fields))
+        index = slice(columns.start, columns.stop) if isinstance(columns, range) else columns
+        chosen = [(each[index] if len(each) > 1 else each, bits) for each, bits in self.constants]
+        return RequantParams(chosen, len(columns))
 
-    def in_rows(self, group: int) -> list[Field]:
-        """The fields of a table with rows of `group` sets."""
+    def pack(self, group: int, stride: int) -> bytes:
+        """A table with rows of `group` sets."""
         spare = -self.count % group
-        return [
-            ((np.pad(values, (0, spare)) if spare else values).reshape(-1, group), bits)
-            for values, bits in self.fields
-        ]
+        rows = [(np.pad(each, (0, spare)).reshape(-1, group), bits) for each, bits in self.fields]
+        return pack_rows(in_whole_bytes(rows), stride)

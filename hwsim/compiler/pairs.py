@@ -3,7 +3,7 @@
 A buffer then holds the rows of both, and each instruction on all its rows is written twice.
 """
 
-from hwsim.compiler.assembler import ROW, ROWS, SIZE, Assembler, Fields, Place, Value
+from hwsim.compiler.assembler import ROW, ROWS, SIZE, Assembler, Place, Value, plus
 
 # For each field that points at the first row, the field that leads to the next row.
 _PITCHES = {
@@ -29,17 +29,16 @@ class Pair:
             self._a.emit("minimum", result=ROW.register, address=SIZE, target=self._block_rows)
             self._a.emit("compute", result=ROWS.register, address=SIZE, index=ROW, factor=2**32 - 1)
             self._knows_sizes = True
-        for block, rows in enumerate((ROW, ROWS)):
-            self._a.emit(name, **fields | self._places(fields, block) | {"rows": rows})
-
-    def _places(self, fields: Fields, block: int) -> Fields:
-        places: Fields = {}
+        first, second = fields | {"rows": ROW}, fields | {"rows": ROWS}
         for key in (*_PITCHES, "second", "row_scales"):
             if isinstance(place := fields.get(key), Place):
                 # The second operand is given by its distance from the source.
                 pitch = fields[_PITCHES[key]] if key in _PITCHES else int(key == "row_scales")
                 assert isinstance(pitch, int)
-                half = len(place.words) // 2
-                words = place.words[block * half :][:half] if half else place.words
-                places[key] = place.moved(block * self._block_rows * pitch)._replace(words=words)
-        return places
+                value, memory, words = place
+                half = len(words) // 2
+                first[key] = Place(value, memory, words[:half] or words)
+                later = plus(value, self._block_rows * pitch)
+                second[key] = Place(later, memory, words[half : 2 * half] or words)
+        self._a.emit(name, **first)
+        self._a.emit(name, **second)

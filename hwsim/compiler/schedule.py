@@ -65,9 +65,9 @@ class Schedule:
 
     def row_inputs(self, op: g.Op) -> tuple[str, ...]:
         """The results of which `op` reads only the rows that it is making."""
-        if isinstance(op, g.Context):
+        if op.name in self.attentions:
             return (self.attentions[op.name].queries,)
-        return tuple(name for name in op.inputs if name not in g.MODEL_INPUTS)
+        return () if op.inputs[0] in g.MODEL_INPUTS else op.inputs
 
     @cached_property
     def ops(self) -> list[g.Op]:
@@ -83,8 +83,12 @@ class Schedule:
                 for earlier in reversed(ops):
                     if earlier.name == wanted:
                         queries.insert(0, earlier)
-                        wanted = "" if isinstance(earlier, g.Linear) else earlier.inputs[0]
-                ops = [each for each in ops if each not in queries] + queries
+                        if isinstance(earlier, g.Linear):
+                            break
+                        wanted = earlier.inputs[0]
+                for each in queries:
+                    ops.remove(each)
+                ops += queries
             if not isinstance(op, g.Scores | g.Softmax | g.Append):
                 ops.append(op)
         return ops

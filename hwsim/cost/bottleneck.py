@@ -1,6 +1,7 @@
 """Finds what limits a machine, by counting a typical batch again with one setting changed."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -46,8 +47,12 @@ def find_bottleneck(
     total: Activity,
     exposed_cycles: Mapping[str, int],
     cycles_of: Callable[[Design, Workload], int],
+    least_cycles_of: Callable[[Machine, Workload], int],
 ) -> Bottleneck:
-    """`total` and `exposed_cycles`, by unit, are those of the whole workload on `design`."""
+    """`total` and `exposed_cycles`, by unit, are those of the whole workload on `design`.
+
+    `least_cycles_of` is the roofline, which is far quicker to count than a program.
+    """
     sample, shares = workload.typical_batch(), _shares(design, total, exposed_cycles)
     before = cycles_of(design, sample) / sample.tokens
 
@@ -64,10 +69,21 @@ def find_bottleneck(
         except InputError:  # There is no such machine, or the model does not fit it.
             return change._replace(saving=0)
 
+    def bounded(change: _Change) -> _Change:
+        """More SRAM cannot matter if even an ideal program would gain little by it."""
+        if change.setting != "sram_kib":
+            return change
+        with suppress(InputError):
+            larger = design.with_settings(_settings(change)).machine
+            most = 1 - least_cycles_of(larger, sample) / sample.tokens / before
+            if most + _SMALL_SAVING < _TELLING_SAVING:
+                return change._replace(saving=most)
+        return change
+
     # Each count is a compilation, so the likeliest changes go first.
     largest_share = max(shares, key=shares.__getitem__)
     best = larger_batch = _Change(largest_share, "batch", 2 * len(sample.sentences), 0)
-    for change in sorted(_changes(design, shares), key=_saving, reverse=True):
+    for change in sorted(map(bounded, _changes(design, shares)), key=_saving, reverse=True):
         if best.saving >= max(change.saving - _SMALL_SAVING, _TELLING_SAVING):
             break
         best = max(best, counted(change), key=_saving)

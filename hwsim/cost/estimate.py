@@ -7,7 +7,7 @@ from operator import add
 from pathlib import Path
 
 from hwsim.circuit.sizing import longest_dot_product
-from hwsim.compiler import compile_graph
+from hwsim.compiler import check_fit, compile_graph
 from hwsim.cost.counting import cycles as cycle_model
 from hwsim.cost.counting import roofline
 from hwsim.cost.counting.activity import Activity, Timing
@@ -112,13 +112,14 @@ def integer_cost(
 ) -> Estimate:
     """Every cost of an integer design. Its cycles and traffic all come from the one `Timing`."""
     chip = size_chip(design, technology, graph)
-    source = Source(graph, replace(design, machine=chip.machine), banned, workload.beam)
-    executable = source.compiled(source.design, workload.batch)
+    clocked, batch, beam = replace(design, machine=chip.machine), workload.batch, workload.beam
+    executable = compile_graph(graph, clocked, banned=banned, batch=batch, beam=beam)
     layout, timing = Layout(graph, design.numerics), cycle_model.timing(executable, workload)
     dot_length = design.machine.fitted(design.numerics, longest_dot_product(graph)[1]).dot_length
     machine = replace(design.machine, max_dot_length=dot_length)
     ideal = roofline.timing(layout, workload, chip.machine)
     cost = _cost(design.name, layout, timing, ideal, machine, chip, workload)
+    source = Source(layout, clocked, banned, executable)
     return replace(cost, source=source, image_bytes=executable.memory.memory_bytes)
 
 
@@ -148,11 +149,6 @@ def float32_cost(
         return cost
     matrix_bytes = 4 * parameters - cost.footprint.scale_bytes
     return replace(cost, footprint=replace(cost.footprint, matrix_bytes=matrix_bytes))
-
-
-def check_fit(graph: g.Graph, design: Design, batch: int, beam: int) -> None:
-    """Refuse a machine that cannot run this model, and say what it needs."""
-    compile_graph(graph, design, batch=batch, beam=beam)
 
 
 def _cost(

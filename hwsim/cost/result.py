@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 from hwsim.compiler import Executable, compile_graph
 from hwsim.cost.bottleneck import find_bottleneck
 from hwsim.cost.counting import cycles as cycle_model
+from hwsim.cost.counting import roofline
 from hwsim.cost.counting.activity import Activity, ByLayerAndUnit, CyclesAndTraffic
-from hwsim.cost.counting.tensor_sizes import Footprint
+from hwsim.cost.counting.tensor_sizes import Footprint, Layout
 from hwsim.cost.counting.workload import PREFILL, Workload
 from hwsim.cost.pricing import rates
 from hwsim.cost.pricing.chip import Chip, size_chip
@@ -44,15 +45,12 @@ _PHASES = {
 
 
 class Source(NamedTuple):
-    """What the programs are compiled from. The design has the clock that its chip reaches."""
+    """The programs, and what they were compiled from. The design has the clock that is reached."""
 
-    graph: g.Graph
+    layout: Layout
     design: Design
     banned: Sequence[int]
-    beam: int
-
-    def compiled(self, design: Design, batch: int) -> Executable:
-        return compile_graph(self.graph, design, banned=self.banned, batch=batch, beam=self.beam)
+    executable: Executable
 
 
 @dataclass(frozen=True)
@@ -131,22 +129,35 @@ class Estimate:
             if (design, batch.sentences) == (source.design, self.workload.sentences):
                 return self.cycles
             # A change may lower the clock, so its time is counted in this chip's cycles.
-            chip = size_chip(design, self.chip.technology, source.graph)
-            executable = source.compiled(replace(design, machine=chip.machine), batch.batch)
-            cycles = sum(m.cycles for m in cycle_model.timing(executable, batch).totals.values())
+            chip = size_chip(design, self.chip.technology, source.layout.graph)
+            executable = source.executable
+            if (design, batch.batch) != (source.design, self.workload.batch):
+                executable = compile_graph(
+                    source.layout.graph,
+                    replace(design, machine=chip.machine),
+                    banned=source.banned,
+                    batch=batch.batch,
+                    beam=self.workload.beam,
+                )
+            cycles = cycle_model.cycles_of(executable, batch)
             return round(cycles * self.chip.clock_mhz / chip.clock_mhz)
+
+        def least_cycles_of(machine: Machine, batch: Workload) -> int:
+            phases = ((source.layout.ops(steps), steps) for steps in batch.steps.values())
+            return sum(roofline.roofline_cycles(source.layout, *each, machine) for each in phases)
 
         exposed: Counter[str] = Counter()
         for parts in (self.parts or {}).values():
             exposed.update({unit: movement.cycles for unit, movement in parts.units.items()})
-        return find_bottleneck(source.design, self.workload, self.total, exposed, cycles_of)
+        return find_bottleneck(
+            source.design, self.workload, self.total, exposed, cycles_of, least_cycles_of
+        )
 
     def timeline(self) -> str:
         """What each engine does in one run of each phase, for Perfetto."""
         if not (source := self.source):
             raise InputError("float32 has no program, and so no timeline: ask an integer design")
-        executable = source.compiled(source.design, self.workload.batch)
-        return trace_events(self.name, executable, self.workload)
+        return trace_events(self.name, source.executable, self.workload)
 
     def figures(self) -> Costs:
         footprint, energy, tokens = self.footprint, self.energy, self.workload.tokens

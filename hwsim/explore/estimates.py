@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from hwsim import progress
-from hwsim.cost.estimate import check_fit, estimate_answers, estimate_config
+from hwsim.compiler import check_fit
+from hwsim.cost.estimate import estimate_answers, estimate_config
 from hwsim.cost.planning import PLANNED_TOKENS
 from hwsim.cost.result import Estimate
 from hwsim.cost.technologies.loading import load_technology

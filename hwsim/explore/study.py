@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hwsim import progress
-from hwsim.cost.estimate import check_fit
+from hwsim.compiler import check_fit
 from hwsim.cost.technologies.loading import Technology, load_technology
 from hwsim.design import Design, Numerics
 from hwsim.design.limits import check_batch

@@ -3,12 +3,13 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from functools import cache
 
 import numpy as np
 
 from hwsim.compiler import Executable
 from hwsim.cost.counting.activity import ByLayerAndUnit, CyclesAndTraffic, Timing
-from hwsim.cost.counting.programs import Breakdown, ProgramCounts, count_runs, total
+from hwsim.cost.counting.programs import Breakdown, ProgramCounts, accumulate, count_runs, total
 from hwsim.cost.counting.workload import PREFILL, Workload, input_lengths, live_rows
 from hwsim.ir.graph import CLASSIFY, ENCODE, Array
 from hwsim.tasks.task import Decoded
@@ -112,6 +113,13 @@ def timing(executable: Executable, workload: Workload) -> Timing:
     return Timing(BASIS, totals, parts, total([boot])["cycles"])
 
 
+def cycles_of(executable: Executable, workload: Workload) -> int:
+    """The cycles of `timing` alone."""
+    runs = count_workload(executable, workload, keep_logits=workload.beam > 1)
+    breakdowns = (breakdown for phase in runs.values() for breakdown in phase)
+    return sum(counts["cycles"] for breakdown in breakdowns for counts in breakdown.values())
+
+
 def _fork_positions(sentence: Decoded) -> np.ndarray:
     forks = sentence.forks or [live - 1 for live in sentence.live]
     return np.repeat(np.arange(len(forks)), forks)
@@ -148,7 +156,7 @@ def _parts(breakdowns: Sequence[Breakdown], c: AcceleratorConfig) -> ByLayerAndU
         groups = defaultdict(ProgramCounts, {name: ProgramCounts() for name in always})
         for breakdown in breakdowns:
             for key, counts in breakdown.items():
-                groups[name_of(*key)].update(counts)
+                accumulate(groups[name_of(*key)], counts)
         return {name: movement_of(counts, c) for name, counts in groups.items()}
 
     return ByLayerAndUnit(
@@ -156,6 +164,7 @@ def _parts(breakdowns: Sequence[Breakdown], c: AcceleratorConfig) -> ByLayerAndU
     )
 
 
+@cache
 def _layer(operation: str) -> str:
     """Such as `decoder.3.cross`, `encoder.embed`, `encoder.final`, `pooler` or `logits`."""
     operation = re.sub(r"\.(position|segment)", ".embed", operation)

@@ -2,19 +2,20 @@
 
 Registers are arrays with an element for each run. A loop's body is walked once, with an element
 for each turn of each run, so the work does not grow with the number of rows or steps. That is
-exact because each turn of a compiled loop finds the engines that it uses idle.
+exact because each turn of a compiled loop finds the engines that it uses idle. Layers and heads
+differ only in their addresses, so an instruction or a loop that has been seen is not counted again.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import reduce
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hwsim.compiler import Executable
-from hwsim.compiler.linking import Instruction, Program
+from hwsim.compiler.linking import ENGINE_SETS, ENGINES_OF, Instruction, Program
 from hwsim.compiler.segments import Entry
 from hwsim.cost.counting.timeline import activity_counts
 from hwsim.ir.graph import Array
@@ -24,6 +25,7 @@ from hwsim_rtl.accelerator.config import WINDOW_INSTRUCTIONS
 from hwsim_rtl.accelerator.throttle import Transfer, transfer_of
 from hwsim_rtl.arithmetic import ceil_div
 from hwsim_rtl.isa import Engine
+from hwsim_rtl.lanes import larger
 
 # By the names of `registers.COUNTERS`. Beside those, `array_weights` counts each weight each time
 # that it is loaded, without padding, and `UNIT_results` each result. `Work` has `dram_runs`.
@@ -32,6 +34,7 @@ ProgramCounts = Counter[str]
 Breakdown = dict[tuple[str, str], ProgramCounts]
 
 _SCALARS = ("compute", "minimum", "read")
+_LOOP_FIELDS = ("rows", "step", "result", "size", "index")
 
 
 def count_runs(
@@ -52,7 +55,7 @@ def count_runs(
     runs, weight = np.unique(np.hstack([arguments, *entries.values()]), axis=0, return_counts=True)
     widths = [arguments.shape[1], *(each.shape[1] for each in entries.values())]
     given, *fields, _ = np.hsplit(runs, np.cumsum(widths))
-    turns = _Turns(np.arange(len(runs)), weight, dict(enumerate(given.T, start=1)))
+    turns = _Turns(np.arange(len(runs)), weight, dict(enumerate(map(_collapsed, given.T), start=1)))
     words = {Entry._fields.index(name): each for name, each in zip(entries, fields, strict=True)}
     return _Counter(executable, executable.programs[program], words, keep_logits).count(turns)
 
@@ -78,13 +81,26 @@ def total(breakdowns: Sequence[Breakdown]) -> ProgramCounts:
     summed = ProgramCounts()
     for breakdown in breakdowns:
         for counts in breakdown.values():
-            summed.update(counts)
+            accumulate(summed, counts)
     return summed
+
+
+def accumulate(summed: ProgramCounts, counts: Mapping[str, int]) -> None:
+    """`summed.update(counts)`, in a third of the time."""
+    for name, count in counts.items():
+        summed[name] = summed.get(name, 0) + count
 
 
 def counters(counts: ProgramCounts) -> dict[str, int]:
     """What the RTL's counters read."""
     return {name: counts[name] for name in registers.COUNTERS}
+
+
+def _collapsed(values: Any) -> Any:
+    """A register that is the same in every turn is held as an integer, which is far quicker."""
+    if isinstance(values, np.ndarray) and (values != values[0]).any():
+        return values
+    return int(np.ravel(values)[0])
 
 
 @dataclass
@@ -97,6 +113,10 @@ class _Turns:
     # The cycles for which earlier instructions still have a throttled memory as each one begins.
     backlog: Array | None = None
 
+    @cached_property
+    def count(self) -> int:
+        return int(self.weight.sum())
+
     def value(self, instruction: Instruction, key: str) -> Any:
         value = instruction.fields.get(key, isa.FIELDS[key].default)
         if not isinstance(value, isa.Operand):
@@ -104,8 +124,13 @@ class _Turns:
         held = self.registers.get(value.register, 0)
         return (held + value.constant) % (1 << isa.FIELDS[key].bits)
 
+    def contents(self, values: Iterable[Any]) -> tuple[Hashable, ...]:
+        """What the operands among the `values` find in their registers, as a key."""
+        held = [self.registers.get(v.register) for v in values if type(v) is isa.Operand]
+        return tuple([each.tobytes() if type(each) is np.ndarray else each for each in held])
+
     def total(self, each: Any) -> int:
-        return int(self.weight @ each if np.ndim(each) else self.weight.sum() * each)
+        return int(self.weight.dot(each) if type(each) is np.ndarray else self.count * each)
 
     def take(self, chosen: Array | slice) -> "_Turns":
         registers = {n: v[chosen] if np.ndim(v) else v for n, v in self.registers.items()}
@@ -116,7 +141,8 @@ class _Turns:
         """The turns of `loop` that begin at the rows `first`, each within its `parent`."""
         turns = self.take(parent)
         size = np.minimum(turns.value(loop, "rows") - first, turns.value(loop, "step"))
-        turns.registers |= {turns.value(loop, "size"): size, turns.value(loop, "result"): first}
+        turns.registers[turns.value(loop, "size")] = _collapsed(size)
+        turns.registers[turns.value(loop, "result")] = _collapsed(first)
         turns.registers.pop(0, None)
         return turns
 
@@ -126,7 +152,21 @@ class _Job(NamedTuple):
 
     cycles: dict[Engine, Any]
     transfer: Transfer | None
-    counts: ProgramCounts
+    counts: dict[str, int]
+
+
+class _Loop(NamedTuple):
+    """A loop's cycles in each turn that contains it, and its part of a timeline's sums."""
+
+    cycles: Any
+    spent: Counter[tuple[str, str]]
+    breakdown: Breakdown
+
+    def labelled(self, label: str) -> "_Loop":
+        """The same for another operation."""
+        spent = Counter({(label, unit): cycles for (_, unit), cycles in self.spent.items()})
+        breakdown = {(label, unit): counts for (_, unit), counts in self.breakdown.items()}
+        return _Loop(self.cycles, spent, breakdown)
 
 
 class _Timeline:
@@ -136,21 +176,28 @@ class _Timeline:
         self.turns = turns
         self.clock = timing.Clock(memory_free=0 if turns.backlog is None else turns.backlog)
         self.owners: dict[Engine, tuple[str, str]] = {}
-        self.known: dict[Any, tuple[_Job, Any]] = {}
-        # Its cycles, by the keys of a breakdown.
+        self.jobs: dict[Hashable, _Job] = {}
+        self.loops: dict[Hashable, _Loop] = {}
+        # All its counts but the cycles, which are in `spent`.
+        self.breakdown: Breakdown = defaultdict(ProgramCounts)
         self.spent: Counter[tuple[str, str]] = Counter()
 
-    def add_loop(self, inner: "_Timeline", cycles: Array) -> None:
+    def add(self, owner: tuple[str, str], counts: Mapping[str, int]) -> None:
+        accumulate(self.breakdown[owner], counts)
+
+    def add_loop(self, loop: _Loop) -> None:
         """A loop of stores may run beside a product, which then gets those cycles."""
+        for key, counts in loop.breakdown.items():
+            self.add(key, counts)
         hidden = 0
         if owner := self.owners.get(Engine.STREAM):
             remaining = self.clock.idle_from[Engine.STREAM] - self.clock.now
-            hidden = self.turns.total(np.clip(remaining, 0, cycles))
+            hidden = self.turns.total(np.minimum(larger(remaining, 0), loop.cycles))
             self.spent[owner] += hidden
-        for key, spent in inner.spent.most_common():
+        for key, spent in loop.spent.most_common():
             self.spent[key] += max(spent - hidden, 0)
             hidden = max(hidden - spent, 0)
-        self.clock.advance(cycles)
+        self.clock.advance(loop.cycles)
 
 
 class _Counter:
@@ -161,32 +208,34 @@ class _Counter:
         self.entries, self.keep_logits = executable.address_of("entries"), keep_logits
         self.throttle = executable.throttle
         self.window = sequencer.Window(self.config)
-        self.breakdown: Breakdown = defaultdict(ProgramCounts)
+        self.own_work = {name: sequencer.work(self.config, name) for name in (*isa.OPCODES, None)}
 
     def count(self, turns: _Turns) -> Breakdown:
         line = _Timeline(turns)
         self._walk(range(len(self.program.instructions)), line)
         for key, cycles in line.spent.items():
-            self.breakdown[key]["cycles"] = cycles
-        return dict(self.breakdown)
+            line.breakdown[key]["cycles"] = cycles
+        return dict(line.breakdown)
 
     def _walk(self, numbers: range, line: _Timeline) -> None:
         n = numbers.start
         while n in numbers:
             each = self.program.instructions[n]
             self._refill(n, line)
-            opcode = isa.OPCODES[each.name]
-            for engine in Engine(line.turns.value(each, "wait")) | opcode.engines:
+            for engine in ENGINE_SETS[line.turns.value(each, "wait") | ENGINES_OF[each.name]]:
                 self._wait(engine, line)
-            if opcode.unit in isa.UNITS:
-                self._issue(each, line)
-            elif each.name in _SCALARS:
+            if each.name in _SCALARS:
                 self._run_scalar(each, line.turns)
+            elif isa.OPCODES[each.name].unit != "sequencer":
+                self._issue(each, line)
             self._spend(each.name, each.label, line)
             n = self._loop(n, line) if each.name == "loop" else n + 1
 
+    def _misses(self, n: int) -> bool:
+        return self.window.misses(self.program.address + n * self.config.instruction_bytes)
+
     def _refill(self, n: int, line: _Timeline) -> None:
-        if self.window.misses(self.program.address + n * self.config.instruction_bytes):
+        if self._misses(n):
             self._wait(Engine.STREAM, line)
             self._spend(None, self.program.instructions[n].label, line)
 
@@ -197,51 +246,44 @@ class _Counter:
 
     def _spend(self, name: str | None, label: str, line: _Timeline) -> None:
         """The sequencer's own part of an instruction, or without a name a refill."""
-        work = sequencer.work(self.config, name)
-        times, key = line.turns.total(1), (label, "sequencer")
-        if transfer := transfer_of(self.config, self.throttle, name, [work]):
-            delay = line.clock.reserve_memory(transfer)
-            line.clock.advance(delay)
-            line.spent[key] += line.turns.total(delay)
-            self.breakdown[key]["stalls"] += line.turns.total(delay)
+        work, times, key = self.own_work[name], line.turns.count, (label, "sequencer")
+        if work.counts:
+            if transfer := transfer_of(self.config, self.throttle, name, [work]):
+                delay = line.clock.reserve_memory(transfer)
+                line.clock.advance(delay)
+                line.spent[key] += line.turns.total(delay)
+                line.add(key, {"stalls": line.turns.total(delay)})
+            line.add(key, {counter: times * count for counter, count in work.counts.items()})
         line.clock.advance(work.cycles)
         line.spent[key] += times * work.cycles
-        for counter, count in work.counts.items():
-            self.breakdown[key][counter] += times * count
 
     def _issue(self, each: Instruction, line: _Timeline) -> None:
-        # Layers and heads differ only in their addresses, so most work has been seen before.
-        sizes = [each.fields.get(key) for key in timing.SIZES]
-        held = [
-            line.turns.registers.get(size.register)
-            for size in sizes
-            if isinstance(size, isa.Operand)
-        ]
-        key = each.name, *sizes, *map(id, held), *map(each.fields.get, timing.MODES)
-        if key not in line.known:
-            line.known[key] = self._job(each, line.turns), held
-        (cycles, transfer, counts), _ = line.known[key]
+        timed = tuple(map(each.fields.get, timing.TIMED_FIELDS))
+        key = each.name, timed, line.turns.contents(timed[: len(timing.SIZES)])
+        if not (job := line.jobs.get(key)):
+            job = line.jobs[key] = self._job(each, line.turns)
+        cycles, transfer, counts = job
         unit = isa.OPCODES[each.name].unit
         owner = each.label, unit
-        self.breakdown[owner].update(counts)
+        line.add(owner, counts)
         if transfer:
             delay = line.clock.reserve_memory(transfer)
             cycles = {engine: busy + delay for engine, busy in cycles.items()}
-            self.breakdown[owner][f"{unit}_busy"] += len(cycles) * line.turns.total(delay)
+            line.add(owner, {f"{unit}_busy": len(cycles) * line.turns.total(delay)})
             if "read_bytes" in counts:
-                self.breakdown[owner]["stalls"] += line.turns.total(delay)
+                line.add(owner, {"stalls": line.turns.total(delay)})
         for engine, busy in cycles.items():
             line.clock.occupy(engine, busy)
             line.owners[engine] = owner
 
     def _job(self, each: Instruction, turns: _Turns) -> _Job:
         sizes = {key: turns.value(each, key) for key in timing.SIZES}
-        runs, sizes["rows"] = sizes["rows"] > 0, np.maximum(sizes["rows"], 1)
+        runs, sizes["rows"] = sizes["rows"] > 0, larger(sizes["rows"], 1)
         fields, counts = {**each.fields, **sizes}, ProgramCounts()
         works = timing.work(self.config, each.name, fields, self.keep_logits)
         for work in works.values():
             own = work.counts | activity_counts(each.name, fields, work.cycles)
-            counts.update({name: turns.total(count * runs) for name, count in own.items()})
+            accumulate(counts, {name: turns.total(count * runs) for name, count in own.items()})
         if transfer := transfer_of(self.config, self.throttle, each.name, works.values()):
             transfer = transfer._replace(cycles=transfer.cycles * runs)
         return _Job({engine: w.cycles * runs for engine, w in works.items()}, transfer, counts)
@@ -256,19 +298,52 @@ class _Counter:
         # An image that is only counted may be larger than the addresses, which then wrap.
         offset = (i["address"] - self.entries) % (1 << isa.FIELDS["address"].bits)
         word, row = address.constant // 4, offset // isa.ENTRY_BYTES + i["index"]
-        turns.registers[i["result"]] = self.words[word][turns.run, row] if word in self.words else 0
+        told = _collapsed(self.words[word][turns.run, row]) if word in self.words else 0
+        turns.registers[i["result"]] = told
 
     def _loop(self, n: int, line: _Timeline) -> int:
         """Count all turns of the loop at `n`. Returns the number of the instruction after it."""
-        loop, outer = self.program.instructions[n], line.turns
-        end = outer.value(loop, "address")
+        loop = self.program.instructions[n]
+        end = line.turns.value(loop, "address")
         numbers = range(n + 1, (end - self.program.address) // self.config.instruction_bytes + 1)
         self.window.begin_loop(end)
-        if len(numbers) <= WINDOW_INSTRUCTIONS:
+        if is_short := len(numbers) <= WINDOW_INSTRUCTIONS:
             # Such a body is fetched once at most. A longer one is fetched again in each turn.
             self._refill(numbers.start, line)
         if self.program.instructions[numbers[-1]].name != "repeat":
             numbers = numbers[:-1]
+        backlog = larger(line.clock.memory_free - line.clock.now, 0) if self.throttle else 0
+        signature = self._signature(range(n, numbers.stop), line.turns)
+        key = signature, is_short, np.asarray(backlog).tobytes()
+        if signature and key in line.loops:
+            for each in numbers[::WINDOW_INSTRUCTIONS]:
+                self._misses(each)
+            line.add_loop(line.loops[key].labelled(loop.label))
+        else:
+            line.loops[key] = self._count_loop(loop, numbers, line.turns, backlog)
+            line.add_loop(line.loops[key])
+        return numbers.stop
+
+    def _signature(self, numbers: range, outer: _Turns) -> Hashable:
+        """All that the cost of a loop within one operation depends on. None for any other loop."""
+        loop, *body = self.program.instructions[numbers.start : numbers.stop]
+        if any(each.name == "loop" or each.label != loop.label for each in body):
+            return None
+        texts, read = [], set()
+        for name, fields, _ in (loop, *body):
+            if name in _SCALARS:
+                text = operands = tuple(map(fields.get, isa.OPCODES[name].fields))
+            elif name in ("loop", "repeat"):
+                text = operands = tuple(map(fields.get, _LOOP_FIELDS))
+            else:
+                text = tuple(map(fields.get, timing.TIMED_FIELDS))
+                operands = text[: len(timing.SIZES)]
+            texts.append((name, fields["wait"], text))
+            read.update(operands)
+        operands = tuple(sorted(each for each in read if type(each) is isa.Operand))
+        return tuple(texts), outer.contents(operands)
+
+    def _count_loop(self, loop: Instruction, numbers: range, outer: _Turns, backlog: Any) -> _Loop:
         body = self.program.instructions[numbers.start : numbers.stop]
         parent, first = self._turns_of(loop, body, outer)
         starts = np.flatnonzero(np.diff(parent, prepend=-1))
@@ -276,27 +351,24 @@ class _Counter:
         if self.throttle:
             # A product that runs beside a loop of stores holds up only the first of them.
             every.backlog = np.zeros_like(first)
-            every.backlog[starts] = np.maximum(line.clock.memory_free - line.clock.now, 0)
+            every.backlog[starts] = backlog
         turns, alike = self._distinct(body, every)
         inner = _Timeline(turns)
         self._walk(numbers, inner)
 
         # The scalar instructions that begin a turn run while the engines finish the one before.
-        head = sequencer.INTERVAL * next(
-            k for k, i in enumerate(body) if isa.OPCODES[i.name].engines
-        )
-        finished = reduce(np.maximum, inner.clock.idle_from.values(), inner.clock.now)
+        head = sequencer.INTERVAL * next(k for k, i in enumerate(body) if ENGINES_OF[i.name])
+        finished = reduce(larger, inner.clock.idle_from.values(), inner.clock.now)
         inner.clock.advance(head)
         for engine in Engine:
             self._wait(engine, inner)
         cycles, last = (
-            np.broadcast_to(each, turns.run.shape)[alike]
-            for each in (inner.clock.now - head, finished)
+            np.full(turns.run.shape, each)[alike] for each in (inner.clock.now - head, finished)
         )
         ending = (last - cycles)[np.append(starts[1:], len(first)) - 1]
         inner.spent[loop.label, "sequencer"] += outer.total(ending)
-        line.add_loop(inner, np.add.reduceat(cycles, starts) + ending)
-        return numbers.stop
+        cycles = _collapsed(np.add.reduceat(cycles, starts) + ending)
+        return _Loop(cycles, inner.spent, inner.breakdown)
 
     def _turns_of(
         self, loop: Instruction, body: Sequence[Instruction], outer: _Turns
@@ -317,7 +389,7 @@ class _Counter:
             found.append((parent, first))
             turns = outer.at(loop, parent, first)
             self._sizes_in(body, turns)
-            following = turns.value(body[-1], "index")
+            following = np.full(parent.shape, turns.value(body[-1], "index"))
             parent, first = (each[following < rows[parent]] for each in (parent, following))
         parent, first = map(np.concatenate, zip(*found, strict=True))
         order = np.argsort(parent, kind="stable")
@@ -345,6 +417,5 @@ class _Counter:
             sizes.append(np.unique(turns.backlog, return_inverse=True)[1])
         key = np.ravel_multi_index(sizes, [size.max() + 1 for size in sizes])
         _, chosen, alike = np.unique(key, return_index=True, return_inverse=True)
-        distinct = turns.take(chosen)
-        distinct.weight = np.bincount(alike, turns.weight).astype(np.int64)
-        return distinct, alike
+        weight = np.bincount(alike, turns.weight).astype(np.int64)
+        return replace(turns.take(chosen), weight=weight), alike

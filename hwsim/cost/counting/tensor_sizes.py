@@ -42,7 +42,14 @@ class Layout:
         return self.graph.entry_points[steps.entry_point].ops
 
     def constants(self, op: g.Op) -> list[Constant]:
-        """The arrays that `op` holds."""
+        """The arrays that one of the graph's operations holds."""
+        return self._constants[op.name]
+
+    @cached_property
+    def _constants(self) -> dict[str, list[Constant]]:
+        return {name: self._held_by(op) for name, op in self.graph.ops.items()}
+
+    def _held_by(self, op: g.Op) -> list[Constant]:
         held = []
         rows = len(op.table) if isinstance(op, g.Gather) else 0
         if matrix := op.matrix:

@@ -1,16 +1,21 @@
 """When each instruction of one run starts and ends."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from hwsim.compiler import Executable
 from hwsim.compiler.execution import Step
+from hwsim.compiler.linking import ENGINE_SETS, ENGINES_OF
 from hwsim.compiler.segments import Entry
 from hwsim_rtl import isa
 from hwsim_rtl.accelerator import AcceleratorConfig, sequencer, timing
+from hwsim_rtl.accelerator.engine import Work
 from hwsim_rtl.accelerator.throttle import Throttle, held_up, transfer_of
 from hwsim_rtl.isa import Engine
+
+_timed_fields = itemgetter(*timing.TIMED_FIELDS)
 
 
 class Span(NamedTuple):
@@ -67,6 +72,7 @@ def spans(
     throttle: Throttle | None = None,
 ) -> Iterator[Span]:
     clock = timing.Clock()
+    known: dict[Hashable, dict[Engine, Work]] = {}
 
     def sequence(name: str | None, address: int) -> Span:
         work, start = sequencer.work(config, name), clock.now
@@ -79,12 +85,15 @@ def spans(
             clock.wait(Engine.STREAM)
             yield sequence(None, address)
         opcode = isa.OPCODES[name]
-        for engine in Engine(fields["wait"]) | opcode.engines:
+        for engine in ENGINE_SETS[fields["wait"] | ENGINES_OF[name]]:
             clock.wait(engine)
         if opcode.unit not in isa.UNITS:
             yield sequence(name, address)
             continue
-        works = timing.work(config, name, fields, keep_logits) if fields["rows"] else {}
+        key = name, _timed_fields(fields)
+        if key not in known:
+            known[key] = timing.work(config, name, fields, keep_logits) if fields["rows"] else {}
+        works = known[key]
         delay = clock.reserve_memory(transfer_of(config, throttle, name, works.values()))
         for engine in works:
             work = held_up(works[engine], delay)

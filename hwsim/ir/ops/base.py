@@ -4,7 +4,7 @@ Arrays keep the narrow integer type in which they are stored, and a `bias`, `mul
 of length 1 serves every column. Operations that share a constant hold the same array object.
 """
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, NamedTuple
@@ -41,11 +41,13 @@ Operands = Sequence[Result]
 
 
 @dataclass(frozen=True, eq=False)
-class Operation(ABC):
+class Operation:
     """`name` also names the result. `inputs` are names of results, or of the model's own inputs.
 
     The constants of the arithmetic follow `out`. A keyword-only field describes the model instead.
     A field that is added later needs a default, which older checkpoints then take.
+
+    mypy enforces the abstract methods. As an `ABC`, it would slow every `isinstance` and `match`.
     """
 
     # Its name in checkpoints and in docs/numerics.md.

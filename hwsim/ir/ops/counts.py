@@ -4,7 +4,8 @@ A comparison counts as an addition, and so does rounding with saturation. Shifts
 small tables are not counted.
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
+from operator import add
 from typing import Self
 
 
@@ -13,8 +14,7 @@ class Additive:
     """A record of counts, which adds field by field."""
 
     def __add__(self, other: Self) -> Self:
-        names = (count.name for count in fields(self))
-        return type(self)(*(getattr(self, name) + getattr(other, name) for name in names))
+        return type(self)(*map(add, vars(self).values(), vars(other).values()))
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Arithmetic(Additive):
     float_adds: int = 0
 
     def __mul__(self, times: int) -> "Arithmetic":
-        return Arithmetic(*(count * times for count in vars(self).values()))
+        return Arithmetic(*[count * times for count in vars(self).values()])
 
 
 def multiplication(left_bits: int, right_bits: int) -> Arithmetic:

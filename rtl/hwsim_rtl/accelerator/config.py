@@ -110,16 +110,16 @@ class AcceleratorConfig:
         assert self.block_range
         return math.gcd(self.array.rows, self.block_range.block)
 
-    @property
+    @cached_property
     def lanes(self) -> int:
         return self.array.lanes or 1
 
-    @property
+    @cached_property
     def bus_lanes(self) -> int:
         """The codes that are loaded or stored in a cycle: at 32 bits, no more than a bus word."""
         return min(self.lanes, self.bus_bits // CODE_BITS)
 
-    @property
+    @cached_property
     def block_rows(self) -> int:
         return self.array.block_rows
 
@@ -143,7 +143,7 @@ class AcceleratorConfig:
             blocks=a.blocks,
         )
 
-    @property
+    @cached_property
     def bus_bytes(self) -> int:
         return self.append.bus_bits // 8
 
@@ -153,7 +153,7 @@ class AcceleratorConfig:
         words = ceil_div(self.array.weight_lanes * self.array.weight_bits, self.bus_bits)
         return 1 << (words - 1).bit_length()
 
-    @property
+    @cached_property
     def wide_bytes(self) -> int:
         """A word of every bank of the weight SRAM."""
         return self.weight_banks * self.bus_bytes
@@ -163,7 +163,7 @@ class AcceleratorConfig:
         """The width of a lane of the vectors, whose codes are signed."""
         return max(self.elementwise.code_bits, HALF_LOGIT_BITS + 1)
 
-    @property
+    @cached_property
     def operand_pitch(self) -> int:
         """The addresses in a word of the operands. The array's rows need not be a power of two."""
         return 1 << (self.array.rows - 1).bit_length()
@@ -202,7 +202,7 @@ class AcceleratorConfig:
         weight_bits = lanes * self.stored_weight_bits + self.array.scale_bits(lanes)
         return max(weight_bits, self.bus_lanes * self.load_widths[-1], self.bus_bits)
 
-    @property
+    @cached_property
     def store_widths(self) -> list[int]:
         return [bits for bits in self.load_widths if bits <= CODE_BITS]
 
@@ -215,7 +215,7 @@ class AcceleratorConfig:
     def instruction_words(self) -> int:
         return ceil_div(INSTRUCTION_BITS, self.bus_bits)
 
-    @property
+    @cached_property
     def instruction_bytes(self) -> int:
         return self.instruction_words * self.bus_bytes
 

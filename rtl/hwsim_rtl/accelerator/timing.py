@@ -26,13 +26,15 @@ MODES = (
     *("transposed", "heads", "same_bank", "single", "joined", "centered", "biased"),
     *("rounds", "split", "track_peaks", "known_peaks", "shared", "block_scaled"),
 )
+TIMED_FIELDS = SIZES + MODES
+_DEFAULTS = {key: isa.FIELDS[key].default for key in TIMED_FIELDS}
 
 
 def work(
     config: AcceleratorConfig, name: str, fields: Mapping[str, Any], keep_logits: bool
 ) -> dict[Engine, Work]:
     """What each of an instruction's engines does, if it has any rows."""
-    i = SimpleNamespace(**{key: fields.get(key, isa.FIELDS[key].default) for key in SIZES + MODES})
+    i = SimpleNamespace(**{key: fields.get(key, default) for key, default in _DEFAULTS.items()})
     match isa.OPCODES[name].engines:
         case Engine.STREAM:
             return {Engine.STREAM: stream_timing.work(config, name, i)}

@@ -79,12 +79,30 @@ def test_a_bus_that_cannot_grow_is_shared_by_a_larger_batch(cost):
 def test_no_setting_is_named_where_none_helps(cost):
     before = cost("array=4x4", 16, 8, 4)
 
-    def cycles_of(design, workload):
+    def cycles_of(_, workload):
         return 1000 * workload.tokens
 
-    found = find_bottleneck(before.source.design, before.workload, before.total, {}, cycles_of)
+    design = before.source.design
+    found = find_bottleneck(design, before.workload, before.total, {}, cycles_of, cycles_of)
     assert (found.limit, found.setting, found.speedup) == ("multipliers", None, None)
     assert "no one setting" in found.sentence
+
+
+def test_more_sram_is_not_compiled_for_where_the_roofline_rules_it_out(cost):
+    before, counted = cost("array=32x32 bus_bits=32", 4, 32, 1), []
+
+    def cycles_of(design, workload):
+        counted.append(design.machine.sram_kib)
+        return 1000 * workload.tokens * 32 // design.machine.bus_bits
+
+    def found(ideal):
+        design, work = before.source.design, before.workload
+        return find_bottleneck(
+            design, work, before.total, {}, cycles_of, lambda *_: ideal * work.tokens
+        )
+
+    assert found(ideal=990).setting == "bus_bits" and len(set(counted)) == 1
+    assert found(ideal=500).setting == "bus_bits" and len(set(counted)) == 2
 
 
 def test_a_typical_batch_foretells_a_whole_text_with_beams():

@@ -27,7 +27,7 @@ def events_of(cost, phase):
 def test_each_run_has_the_cycles_bytes_and_busy_time_that_are_counted(batch):
     cost = estimate(batch)
     slices = events_of(cost, "X")
-    executable = cost.source.compiled(cost.source.design, batch)
+    executable = cost.source.executable
     (_boot, *encoder), decoder = count_workload(executable, cost.workload, False).values()
     for process, counts in enumerate(map(total, (encoder, decoder)), start=1):
         own, busy = [each for each in slices if each["pid"] == process], Counter()
