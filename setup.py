@@ -1,4 +1,4 @@
-"""Builds the `fast` backend's kernels and the gate simulator. The rest is in pyproject.toml."""
+"""Builds the compiled kernels. The rest is in pyproject.toml."""
 
 from pathlib import Path
 
@@ -6,7 +6,9 @@ from cffi import FFI
 from setuptools import Extension, setup
 
 
-def extension(name: str, header: Path, also_declared: str = "") -> Extension:
+def extension(
+    name: str, header: Path, also_declared: str = "", flags: tuple[str, ...] = ("-frounding-math",)
+) -> Extension:
     """A module of the C files beside `header`."""
     native, lines = header.parent, header.read_text(encoding="utf-8").splitlines()
     ffi = FFI()
@@ -19,7 +21,7 @@ def extension(name: str, header: Path, also_declared: str = "") -> Extension:
         include_dirs=[str(native)],
         libraries=["m"],
         # No -march: the instruction set is chosen at run time.
-        extra_compile_args=["-std=gnu11", "-O3", "-fno-math-errno", "-frounding-math"],
+        extra_compile_args=["-std=gnu11", "-O3", "-fno-math-errno", *flags],
     )
     return ffi.distutils_extension(verbose=False)
 
@@ -32,5 +34,11 @@ setup(
             "\nint posix_memalign(void **, size_t, size_t); void free(void *);",
         ),
         extension("hwsim.synthesis._gates", Path("hwsim/synthesis/native/gates.h")),
+        extension(
+            "hwsim.quantization._native",
+            Path("hwsim/quantization/native/loops.h"),
+            # These let the compiler vectorize float loops. They link no OpenMP library.
+            flags=("-fno-trapping-math", "-fopenmp-simd"),
+        ),
     ]
 )

@@ -253,6 +253,18 @@ def waiting() -> Iterator[None]:
 
 
 @contextmanager
+def holding(lock: "threading.Lock") -> Iterator[None]:
+    """Hold `lock` meanwhile. While another thread has it, this one needs no core."""
+    if not lock.acquire(blocking=False):
+        with waiting():
+            lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
 def torch_threads(number: int) -> Iterator[None]:
     """Let PyTorch split this thread's operations meanwhile, for work that cannot be made jobs."""
     before = _set_torch_threads(number)

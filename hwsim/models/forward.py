@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from hwsim.ir.graph import CLASSIFY, LOGITS, TOKENS
 from hwsim.models import network as n
+from hwsim.models.matmul import matmul
 
 # The tokens of each entry point that reads tokens: a source and the decoder's input, a language
 # model's window, or a classifier's sequence.
@@ -27,6 +28,7 @@ class Rows:
         self.tokens = torch.tensor([t for sentence in sentences for t in sentence], device=device)
         self.present = torch.arange(int(lengths.max()), device=device) < lengths[:, None]
         self.positions = self.present.nonzero()[:, 1]
+        self._places = self.present.flatten().nonzero()[:, 0]
 
     def indices(self, node: n.Gather) -> Tensor:
         """The row of the table that each token reads."""
@@ -39,9 +41,8 @@ class Rows:
         """`[rows, ...]` as `[sentences, longest, ...]`, padded with zeros."""
         if len(x) == self.present.numel():
             return x.unflatten(0, self.present.shape)
-        padded = x.new_zeros(*self.present.shape, *x.shape[1:])
-        padded[self.present] = x
-        return padded
+        padded = x.new_zeros(self.present.numel(), *x.shape[1:])
+        return padded.index_copy_(0, self._places, x).unflatten(0, self.present.shape)
 
     def by_head(self, x: Tensor, heads: int) -> Tensor:
         """`[rows, channels]` as `[sentences, heads, longest, width]`, padded with zeros."""
@@ -53,7 +54,7 @@ class Rows:
         return shared.repeat_interleave(node.group, dim=1) if node.group > 1 else shared
 
     def by_row(self, x: Tensor) -> Tensor:
-        return x.transpose(1, 2)[self.present].flatten(1)
+        return x.transpose(1, 2).reshape(self.present.numel(), -1).index_select(0, self._places)
 
 
 def activate(function: n.ActivationFunction, x: Tensor) -> Tensor:
@@ -111,7 +112,7 @@ class Forward:
         x, y = inputs[0], inputs[-1]
         match node:
             case n.Linear():
-                return self.project(node, x).relu() if node.relu else self.project(node, x)
+                return self.project(node, x).relu_() if node.relu else self.project(node, x)
             case n.First():
                 return x[keys.positions == 0]
             case n.Rotary():
@@ -142,7 +143,7 @@ class Forward:
         return node.table[indices]
 
     def project(self, node: n.Linear, x: Tensor) -> Tensor:
-        return functional.linear(x, node.weight, node.bias)
+        return matmul(x, node.weight.T).add_(node.bias)
 
     def apply_gain(self, node: n.Norm, x: Tensor) -> Tensor:
         return torch.addcmul(node.bias, x, node.gain)

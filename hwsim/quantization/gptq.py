@@ -4,39 +4,44 @@ Columns are rounded one at a time, and each one's error is passed to the columns
 way that least changes the layer's output on inputs of the given covariance.
 """
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
-# In squared steps. A constant input's covariance is float32's noise, which may be negative.
+from hwsim.quantization import loops
+from hwsim.quantization.plan import WeightCodes
+
+# In squared steps. A constant input's covariance may be nothing but float32's noise.
 _LEAST_DAMPING = 1e-7
-_COLUMNS_PER_BLOCK = 32
 
 
-def round_with_compensation(
-    targets: Tensor, factors: Tensor, highest: Tensor, covariance: Tensor, damping: float
-) -> Tensor:
-    """Signed codes whose products with `factors` stand for `targets`, which are in steps.
+class Feedback(NamedTuple):
+    """The columns from the last that is rounded to the first, and their upper Cholesky factor."""
 
-    `factors` has the shape of `targets`, and `highest` is each row's largest code. `damping`
-    is the share of the variances that is added to them, since the covariance is only an estimate.
+    order: Tensor
+    root: Tensor
+
+
+def error_feedback(
+    covariance: Tensor, floor: Tensor, input_step: Tensor, damping: float
+) -> Feedback:
+    """For all the matrices that read one input. `floor` is added to each of its variances.
+
+    `damping` is the share of the variances that is added to them, since the covariance is only an
+    estimate. They are compared in the input's steps.
     """
-    variances = covariance.diagonal()
+    units = input_step.square()
+    variances = (covariance.diagonal() + floor) / units
     # The columns that matter most are rounded first, while there are others to take their error.
     order = variances.argsort(stable=True)
     added = (damping * (variances + variances.mean()) / 2).clamp(min=_LEAST_DAMPING)
-    root = torch.linalg.cholesky((covariance + added.diag())[order][:, order])
-    # With the covariance as L @ L.T, column j takes L[i, j] / L[j, j] of each later column's error.
-    feedback = (root / root.diagonal()).T.contiguous()
+    damped = loops.permuted(covariance, order)
+    damped.diagonal().add_((floor + added * units)[order])
+    # LAPACK goes by columns, so neither transpose moves anything.
+    return Feedback(order, torch.linalg.cholesky(damped.T).T)
 
-    columns, factors = targets.T[order], factors.T[order]
-    errors = torch.zeros_like(columns)
-    upper, lower = highest.float(), -highest.float() - 1
-    for end in range(len(order), 0, -_COLUMNS_PER_BLOCK):
-        start = max(end - _COLUMNS_PER_BLOCK, 0)
-        wanted = torch.addmm(columns[start:end], feedback[start:end, end:], errors[end:])
-        for j in reversed(range(start, end)):
-            codes = torch.addmv(wanted[j - start], errors[j + 1 : end].T, feedback[j, j + 1 : end])
-            codes.div_(factors[j]).round_().clamp_(lower, upper)
-            torch.addcmul(columns[j], codes, factors[j], value=-1, out=errors[j])
-            columns[j] = codes
-    return columns[order.argsort()].T
+
+def round_with_compensation(matrix: Tensor, grid: WeightCodes, feedback: Feedback) -> Tensor:
+    """The signed codes that stand for `matrix` on the steps of `grid`."""
+    return loops.round_with_feedback(matrix, grid, *feedback)

@@ -10,6 +10,13 @@ from hwsim.ir.formats import Format
 from hwsim.models.network import Network
 
 ALL_ROWS = slice(None)
+_WEIGHTS_PER_CHUNK = 1 << 17
+
+
+def row_chunks(matrix: Tensor) -> list[slice]:
+    """Runs of rows that stay in the processor's cache from one pass to the next."""
+    size = max(_WEIGHTS_PER_CHUNK // matrix.shape[1], 1)
+    return [slice(start, start + size) for start in range(0, len(matrix), size)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,25 +51,36 @@ class WeightCodes:
     # `[rows, blocks in a row]`, as the checkpoint holds them: multipliers, or exponents.
     block_scales: Tensor | None = None
 
-    def factors(self, rows: Tensor | slice = ALL_ROWS) -> Tensor:
-        """What each code is multiplied by: its block's factor, or without blocks a lone 1."""
+    def block_factors(self, rows: Tensor | slice = ALL_ROWS) -> Tensor:
+        """What the codes of each block are multiplied by, or without blocks a lone 1."""
         if self.blocks is None or self.block_scales is None:
             return torch.ones(1)
         scales = self.block_scales[rows].float()
-        by_block = scales if self.blocks.scaling == "multiplier" else scales.exp2()
-        return by_block.repeat_interleave(self.blocks.size, -1)[..., : self.codes.shape[1]]
+        return scales if self.blocks.scaling == "multiplier" else scales.exp2()
+
+    def factors(self, rows: Tensor | slice = ALL_ROWS) -> Tensor:
+        """`block_factors`, repeated for each code."""
+        by_block, columns = self.block_factors(rows), self.codes.shape[1]
+        if self.blocks is None:
+            return by_block
+        return by_block.repeat_interleave(self.blocks.size, -1)[..., :columns]
 
     def integers(self, rows: Tensor | slice = ALL_ROWS) -> Tensor:
         """The specification's `matrix'`, in float32, which holds it exactly."""
-        return self.codes[rows].float().sub_(self.format.zero).mul_(self.factors(rows))
+        integers = self.codes[rows].to(torch.float32, copy=True)
+        if self.format.zero:
+            integers -= self.format.zero
+        return integers.mul_(self.factors(rows)) if self.blocks else integers
 
     def real(self, rows: Tensor | slice = ALL_ROWS) -> Tensor:
         steps = self.step.expand(len(self.codes))[rows, None]
         return self.integers(rows).mul_(steps).div_(self.input_step)
 
-    def unrounded(self, matrix: Tensor) -> Tensor:
+    def unrounded(self, matrix: Tensor, rows: slice = ALL_ROWS) -> Tensor:
         """The codes, less the zero point, that would give `matrix` if they could be any number."""
-        return (matrix * self.input_step).div_(self.step[:, None]).div_(self.factors())
+        steps = self.step.expand(len(matrix))[rows, None]
+        integers = (matrix[rows] * self.input_step).div_(steps)
+        return integers.div_(self.factors(rows)) if self.blocks else integers
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,6 +4,7 @@ from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
+from hwsim import parallel
 from hwsim.cache import cached_file, entry_path, fingerprint, remove
 from hwsim.design import Design, Numerics
 from hwsim.errors import InputError
@@ -20,6 +21,7 @@ from hwsim.quantization.recipes import for_model
 from hwsim.quantization.widths import result_formats
 
 
+@parallel.cores()
 def quantize(
     model: Model,
     numerics: Numerics,

@@ -5,7 +5,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from hwsim import progress
+from hwsim import parallel, progress
 from hwsim.design import Numerics
 from hwsim.design.blocks import Blocks
 from hwsim.ir.formats import Format, dot_product_bits
@@ -15,8 +15,8 @@ from hwsim.quantization.calibration import clipping
 from hwsim.quantization.calibration.ranges import EMBEDDING_SHARE
 from hwsim.quantization.calibration.statistics import Statistics, Summary, quietest_row
 from hwsim.quantization.fixed_point import at_least, power_of_two_at_least
-from hwsim.quantization.gptq import round_with_compensation
-from hwsim.quantization.plan import Encoding, Plan, WeightCodes
+from hwsim.quantization.gptq import error_feedback, round_with_compensation
+from hwsim.quantization.plan import Encoding, Plan, WeightCodes, row_chunks
 from hwsim.quantization.weight_scales import block_scales, row_steps
 from hwsim.quantization.widths import tied_tables, weight_bits
 
@@ -33,23 +33,33 @@ _BIAS_EXTRA_BITS = 8
 _MOST_BIAS_BITS = 44
 
 
+@parallel.cores()
 def plan_weights(
     network: n.Network, encodings: dict[str, Encoding], statistics: Statistics, numerics: Numerics
 ) -> Plan:
+    groups: dict[str, list[n.Linear]] = {}
+    for node in network.of_kind(n.Linear):
+        groups.setdefault(node.inputs[0], []).append(node)
+
+    def rounded(layers: list[n.Linear]) -> tuple[dict[str, WeightCodes], dict[str, Tensor]]:
+        x, summary = encodings[layers[0].inputs[0]], statistics[layers[0].inputs[0]]
+        codes = _round_layers(network, layers, encodings, summary, numerics)
+        keeps_zero = x.format.signed and summary.has_zero_row()
+        if numerics.scheme == "tuned" and not keeps_zero:
+            corrected = (_corrected_bias(node, codes[node.name], x, summary) for node in layers)
+        else:
+            corrected = (_centred_bias(node, x) for node in layers)
+        return codes, dict(zip(codes, corrected, strict=True))
+
     weights: dict[str, WeightCodes] = {}
     biases: dict[str, Tensor] = {}
-    sources = list(dict.fromkeys(node.inputs[0] for node in network.of_kind(n.Linear)))
-    for source in progress.track(sources, "rounding weights", "layer"):
-        readers = [node for node in network.readers(source) if isinstance(node, n.Linear)]
-        x, summary = encodings[source], statistics[source]
-        weights.update(_round_layers(network, readers, encodings, summary, numerics))
-        keeps_zero = x.format.signed and summary.has_zero_row()
-        for node in readers:
-            biases[node.name] = node.bias + node.weight @ x.offset.expand_as(summary.mean)
-            if numerics.scheme == "tuned" and not keeps_zero:
-                # Bias correction: rounding the weights must not move the mean of the output.
-                error = node.weight - weights[node.name].real()
-                biases[node.name] += error @ (summary.mean - x.offset)
+    # The largest go first, so that no core is left alone with one at the end.
+    ordered = sorted(groups.values(), key=lambda layers: -sum(x.weight.numel() for x in layers))
+    with progress.bar("rounding weights", len(ordered), "layer") as bar:
+        for codes, corrected in parallel.map(rounded, ordered):
+            weights |= codes
+            biases |= corrected
+            bar.update()
     tables = {id(node.table): weights[LOGITS] for node in tied_tables(network)}
     for table in network.of_kind(n.Gather):
         if id(table.table) not in tables:
@@ -64,13 +74,37 @@ def plan_weights(
 
 
 def nearest_codes(matrix: Tensor, grid: WeightCodes) -> WeightCodes:
-    return with_codes(grid, grid.unrounded(matrix).round_().add_(grid.format.zero))
+    codes, form = torch.empty(matrix.shape, dtype=_storage(grid.format)), grid.format
+    for rows in row_chunks(matrix):
+        nearest = grid.unrounded(matrix, rows).round_().add_(form.zero)
+        codes[rows] = nearest.clamp_(form.lowest, form.highest)
+    return replace(grid, codes=codes)
 
 
 def with_codes(grid: WeightCodes, codes: Tensor) -> WeightCodes:
-    storage = torch.int8 if grid.format.bits <= 8 else torch.int16
-    codes = codes.clamp(grid.format.lowest, grid.format.highest).to(storage).contiguous()
-    return replace(grid, codes=codes)
+    codes = codes.clamp(grid.format.lowest, grid.format.highest)
+    return replace(grid, codes=codes.to(_storage(grid.format)).contiguous())
+
+
+def _storage(code_format: Format) -> torch.dtype:
+    return torch.int8 if code_format.bits <= 8 else torch.int16
+
+
+def _centred_bias(node: n.Linear, x: Encoding) -> Tensor:
+    """It adds back what centring takes from the input."""
+    if not x.offset.any():
+        return node.bias
+    return node.bias + node.weight @ x.offset.expand(node.weight.shape[1])
+
+
+def _corrected_bias(node: n.Linear, weights: WeightCodes, x: Encoding, summary: Summary) -> Tensor:
+    """Bias correction: rounding the weights must not move the mean of the output."""
+    centred_mean = summary.mean - x.offset
+    drifts = [
+        weights.real(rows).sub_(node.weight[rows]) @ centred_mean
+        for rows in row_chunks(node.weight)
+    ]
+    return _centred_bias(node, x) - torch.cat(drifts)
 
 
 def _zero_token(network: n.Network) -> int | None:
@@ -104,18 +138,13 @@ def _round_layers(
             node.name: nearest_codes(node.weight, g) for node, g in zip(layers, grids, strict=True)
         }
 
-    covariance = summary.covariance[0] + floor * torch.eye(len(summary.mean))
     translates = network.entry_points.keys() == {ENCODE, DECODE_STEP}
-    weights = torch.cat([node.weight for node in layers])
-    codes = round_with_compensation(
-        weights.mul_(x.step).div_(torch.cat([g.step for g in grids])[:, None]),
-        torch.cat([g.factors().byte().expand_as(g.codes) for g in grids]),
-        torch.cat([torch.full_like(g.step, g.format.highest) for g in grids]),
-        covariance / x.step / x.step[:, None],
-        _TRANSLATION_DAMPING if translates else _DAMPING,
-    )
-    parts = codes.split([len(g.codes) for g in grids])
-    return {node.name: with_codes(g, c) for node, g, c in zip(layers, grids, parts, strict=True)}
+    damping = _TRANSLATION_DAMPING if translates else _DAMPING
+    feedback = error_feedback(summary.covariance[0], floor, x.step, damping)
+    return {
+        node.name: with_codes(grid, round_with_compensation(node.weight, grid, feedback))
+        for node, grid in zip(layers, grids, strict=True)
+    }
 
 
 def _least_steps(
@@ -123,7 +152,7 @@ def _least_steps(
 ) -> Tensor:
     """For each row, the finest step in which its bias can be counted."""
     inputs = node.weight.shape[1]
-    bias = (node.bias + node.weight @ x.offset.expand(inputs) - out.offset).abs()
+    bias = (_centred_bias(node, x) - out.offset).abs()
     if node.name == LOGITS:
         bias = bias.clamp(min=1)  # Learning may move it this far.
     if blocks:
@@ -143,17 +172,22 @@ def _grid(
     numerics: Numerics,
 ) -> WeightCodes:
     """A format and scales, with codes of zero. A multiplier turns each step into `unit`."""
-    scaled, blocks = matrix * input_step, numerics.weight_blocks(bits)
+    blocks = numerics.weight_blocks(bits)
     if numerics.scheme == "uniform":
-        step, code_format = clipping.best_bounds(*clipping.histogram(scaled), bits)
+        step, code_format = clipping.best_bounds(*clipping.histogram(matrix * input_step), bits)
         step = step.clamp(min=least_steps.max())
     else:
         code_format = Format(bits)
-        step = row_steps(scaled, column_costs, code_format, blocks).clamp(min=least_steps)
+        step = row_steps(matrix, input_step, column_costs, code_format, blocks)
+        step = step.clamp(min=least_steps)
     if numerics.microscaling and numerics.multiplier_bits >= FREE_SCALE_MULTIPLIER_BITS:
         step = power_of_two_at_least(step)
     else:
         step = at_least(step / unit, numerics.multiplier_bits) * unit
-    scales = block_scales(scaled, step, column_costs, code_format, blocks) if blocks else None
     codes = torch.zeros(1, dtype=torch.int8).expand_as(matrix)
-    return WeightCodes(codes, code_format, step, input_step, blocks, scales)
+    grid = WeightCodes(codes, code_format, step, input_step)
+    if blocks is None:
+        return grid
+    return replace(
+        grid, blocks=blocks, block_scales=block_scales(matrix, grid, column_costs, blocks)
+    )

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
-from hwsim import progress
 from hwsim.models import network as n
 from hwsim.models.forward import Example
 
@@ -32,14 +31,14 @@ def is_translation(example: Example) -> bool:
 
 
 def at_all_positions(
-    network: n.Network, batches: list[list[Example]], positions: int, label: str
+    network: n.Network, batches: list[list[Example]], positions: int
 ) -> Iterator[tuple[n.Network, list[Example]]]:
     """Each batch, with a network whose rotary positions start later than for the batch before.
 
     Attention depends only on the distance between positions, so this changes nothing but the
     angles of the queries and keys. Short windows then show the ranges of a whole context.
     """
-    for number, batch in enumerate(progress.track(batches, label, "batch")):
+    for number, batch in enumerate(batches):
         spare = max(positions - max(len(example[0]) for example in batch), 0)
         start = spare * number // max(len(batches) - 1, 1)
         tables = {node.name: {"table": node.table[start:]} for node in network.of_kind(n.Rotary)}

@@ -4,47 +4,51 @@ import torch
 from torch import Tensor
 
 from hwsim.ir.formats import Format
+from hwsim.quantization import loops
 from hwsim.quantization.calibration.statistics import Summary
 
-_BINS = 2048
+_BINS_A_SIDE = 1024
 # New text exceeds the calibration text's extremes. Each channel's extremes therefore also count,
 # stretched by these factors, as these fractions of one row. Wide formats gain headroom from it.
 _UNSEEN = ((1.0, 1.0), (1.3, 0.1), (1.8, 0.01), (2.5, 0.001), (4.0, 0.0001))
+_STRETCHES = torch.tensor([stretch for stretch, _ in _UNSEEN])
+_UNSEEN_ROWS = torch.tensor([share for _, share in _UNSEEN]).repeat_interleave(2)
 _SHARES_OF_PEAK = torch.logspace(0, -2.5, 72)
+_ONE = torch.ones(1)
 
 
-def activation_histogram(
-    summary: Summary, offset: Tensor, shape: Tensor, part: slice = slice(None)
-) -> tuple[Tensor, Tensor]:
-    """The values `(x - offset) / shape` of some channels, and the cost of an error in each."""
-    extremes = torch.stack([summary.lowest, summary.highest])
-    sample = (summary.sample[:, part].float() - offset[part]) / shape[part]
-    ends = (extremes[:, part] - offset[part]) / shape[part]
-    values = torch.cat([sample, *(ends * stretch for stretch, _ in _UNSEEN)])
-    unseen = torch.tensor([share for _, share in _UNSEEN]).repeat_interleave(2)
+def activation_histograms(
+    summary: Summary, offset: Tensor, shape: Tensor, heads: int = 1
+) -> list[tuple[Tensor, Tensor]]:
+    """For each head, the values `(x - offset) / shape` and the cost of an error in each."""
+    sampled, extremes = len(summary.sample), torch.stack([summary.lowest, summary.highest])
+    values = torch.empty(sampled + len(_UNSEEN_ROWS), len(offset))
+    values[:sampled].copy_(summary.sample).sub_(offset).div_(shape)
+    values[sampled:] = ((extremes - offset) / shape * _STRETCHES[:, None, None]).flatten(0, 1)
     rows_each = torch.cat(
-        [
-            summary.row_costs * summary.rows / len(sample),
-            summary.extreme_cost * unseen,
-        ]
+        [summary.row_costs * summary.rows / sampled, summary.extreme_cost * _UNSEEN_ROWS]
     )
-    return histogram(values, rows_each[:, None] * (shape.square() * summary.channel_costs)[part])
+    channel_costs = shape.square() * summary.channel_costs
+    by_head = zip(values.chunk(heads, dim=1), channel_costs.chunk(heads), strict=True)
+    return [histogram(part.contiguous(), rows_each, costs) for part, costs in by_head]
 
 
-def histogram(values: Tensor, costs: Tensor | None = None) -> tuple[Tensor, Tensor]:
-    """Bin centres, of which one is 0, and the summed cost in each bin."""
-    width = values.abs().max().clamp(min=1e-20) / (_BINS // 2)
-    bins = (values / width).add_(_BINS // 2 + 0.5).int().flatten()
-    mass = torch.bincount(bins, None if costs is None else costs.flatten().double())
+def histogram(
+    values: Tensor, row_costs: Tensor = _ONE, column_costs: Tensor = _ONE
+) -> tuple[Tensor, Tensor]:
+    """Bin centres, of which one is 0, and each bin's share of the cost."""
+    lowest, highest = map(float, values.aminmax())
+    width = max(-lowest, highest, 1e-20) / _BINS_A_SIDE
+    mass = loops.histogram(values, row_costs, column_costs, width, _BINS_A_SIDE)
     used = mass.nonzero()[:, 0]
-    return (used - _BINS // 2) * width, (mass[used] / mass.sum()).float()
+    return (used - _BINS_A_SIDE) * width, (mass[used] / mass.sum()).float()
 
 
 def best_step(values: Tensor, mass: Tensor, code_format: Format) -> Tensor:
     """The step for a format whose zero point is fixed."""
     steps = values.abs().max().clamp(min=1e-20) / code_format.highest * _SHARES_OF_PEAK
-    errors = _errors(values, mass, steps * code_format.lowest, steps * code_format.highest, steps)
-    return steps[errors.argmin()]
+    lower, upper = steps * code_format.lowest, steps * code_format.highest
+    return steps[loops.range_errors(values, mass, lower, upper, steps).argmin()]
 
 
 def best_bounds(values: Tensor, mass: Tensor, bits: int) -> tuple[Tensor, Format]:
@@ -53,12 +57,6 @@ def best_bounds(values: Tensor, mass: Tensor, bits: int) -> tuple[Tensor, Format
     least, greatest = values.min().clamp(max=0), values.max().clamp(min=1e-20)
     lower, upper = torch.cartesian_prod(least * shares, greatest * shares).T
     steps = (upper - lower) / ((1 << bits) - 1)
-    best = _errors(values, mass, lower, upper, steps).argmin()
+    best = loops.range_errors(values, mass, lower, upper, steps).argmin()
     zero = Format(bits).lowest - round(float(lower[best] / steps[best]))
     return steps[best], Format(bits, signed=True, zero=zero)
-
-
-def _errors(values: Tensor, mass: Tensor, lower: Tensor, upper: Tensor, steps: Tensor) -> Tensor:
-    """Rounding costs `step^2 / 12`, or less for a value near 0, and clipping costs its square."""
-    clipped = (values - values.clamp(lower[:, None], upper[:, None])).square()
-    return (clipped + torch.minimum(values.square(), steps[:, None].square() / 12)) @ mass

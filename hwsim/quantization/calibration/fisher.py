@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
+from hwsim.ir.graph import CLASSIFY, LOGITS
 from hwsim.models import network as n
 from hwsim.models.forward import Example, Forward
 from hwsim.quantization.transforms.vocabulary import without_banned
@@ -38,32 +38,34 @@ class _Tapped(Forward):
         return value
 
 
-@torch.no_grad()
-def sample(network: n.Network, examples: Sequence[Example]) -> dict[str, Probe]:
-    """As `probe`, but in a third of the time, with every error taken to matter alike."""
-    forward = _Tapped(network)
-    forward.logits(examples)
-    return {
-        name: Probe(x.detach().bfloat16(), torch.ones(len(x)), torch.ones(x.shape[1]))
-        for name, x in forward.operands.items()
-    }
+def races(network: n.Network, examples: Sequence[Example], generator: torch.Generator) -> Tensor:
+    """A random time for each logit. A token is drawn if its time over its probability is least."""
+    rows = len(examples) if CLASSIFY in network.entry_points else sum(len(e[-1]) for e in examples)
+    return torch.empty(rows, network.channels[LOGITS]).exponential_(generator=generator)
 
 
 @torch.enable_grad()
 def probe(
-    network: n.Network,
-    examples: Sequence[Example],
-    banned: Sequence[int],
-    generator: torch.Generator,
+    network: n.Network, examples: Sequence[Example], banned: Sequence[int], times: Tensor
 ) -> dict[str, Probe]:
+    """`times` are those of `races`, and are used up."""
     forward = _Tapped(network)
-    logits = without_banned(forward.logits(examples), banned)
-    probabilities = logits.detach().softmax(-1)
-    drawn = torch.multinomial(probabilities, 1, generator=generator)[:, 0]
-    # This is the log-probability's gradient. Its floor keeps out denormal numbers, which are slow.
-    slope = functional.one_hot(drawn, logits.shape[1]) - probabilities.clamp(min=1e-12)
+    logits = forward.logits(examples)
+    slope = _drawn_slope(logits.detach(), banned, times)
     gradients = torch.autograd.grad(logits, list(forward.operands.values()), slope)
-    return {
-        name: Probe(x.detach().bfloat16(), gradient.square().sum(1), gradient.square().sum(0))
-        for (name, x), gradient in zip(forward.operands.items(), gradients, strict=True)
-    }
+    probes = {}
+    for (name, x), gradient in zip(forward.operands.items(), gradients, strict=True):
+        squares = gradient.square()
+        probes[name] = Probe(x.detach().bfloat16(), squares.sum(1), squares.sum(0))
+    return probes
+
+
+def _drawn_slope(logits: Tensor, banned: Sequence[int], times: Tensor) -> Tensor:
+    """The gradient, negated, of the log-probability of a token that is drawn for each row."""
+    probabilities = without_banned(logits, banned).softmax(-1)
+    drawn = torch.div(probabilities, times, out=times).numpy().argmax(-1)
+    # The floor keeps out denormal numbers, which are slow.
+    slope = probabilities.clamp_(min=1e-12)
+    slope[torch.arange(len(slope)), drawn] -= 1
+    slope[:, list(banned)] = 0
+    return slope

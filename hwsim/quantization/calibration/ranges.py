@@ -5,10 +5,12 @@ import math
 import torch
 from torch import Tensor
 
+from hwsim import parallel
 from hwsim.design import Numerics
 from hwsim.ir.formats import Format
 from hwsim.ir.graph import LOGITS
 from hwsim.models import network as n
+from hwsim.quantization import loops
 from hwsim.quantization.calibration import clipping
 from hwsim.quantization.calibration.statistics import Statistics, Summary
 from hwsim.quantization.fixed_point import power_of_two_at_least
@@ -51,27 +53,26 @@ _LEAST_ACTIVATION_PEAK = 0.25
 def choose_encodings(
     network: n.Network, statistics: Statistics, numerics: Numerics
 ) -> dict[str, Encoding]:
-    encodings, formats = {}, result_formats(network, numerics)
-    for name, code_format in formats.items():
-        node = network.nodes[name]
-        if isinstance(node, n.Append | n.First):
-            continue
+    formats = result_formats(network, numerics)
+
+    def choose(name: str) -> Encoding:
+        node, code_format = network.nodes[name], formats[name]
         if isinstance(node, n.Softmax):
             levels = (1 << min(code_format.bits, numerics.exponential_bits)) - 1
-            encodings[name] = Encoding(code_format, torch.tensor([1 / levels]), _ZERO)
-        elif name == LOGITS:
-            step = torch.tensor([LN2 / 2**LOGIT_FRACTION_BITS])
-            encodings[name] = Encoding(code_format, step, _ZERO)
-        elif isinstance(node, n.Scores):
-            encodings[name] = _scores(statistics[name], code_format, numerics.table_index_bits)
-        elif not is_operand(network, name):
-            encodings[name] = _wide(network, name, statistics, code_format)
-        elif isinstance(node, RunTimeRange):
+            return Encoding(code_format, torch.tensor([1 / levels]), _ZERO)
+        if name == LOGITS:
+            return Encoding(code_format, torch.tensor([LN2 / 2**LOGIT_FRACTION_BITS]), _ZERO)
+        if isinstance(node, n.Scores):
+            return _scores(statistics[name], code_format, numerics.table_index_bits)
+        if not is_operand(network, name):
+            return _wide(network, name, statistics, code_format)
+        if isinstance(node, RunTimeRange):
             wide = formats[node.inputs[0]]
-            encodings[name] = _ranged(network, node, statistics[name], wide, code_format, numerics)
-        else:
-            encodings[name] = _operand(network, node, statistics[name], code_format, numerics)
-    return encodings
+            return _ranged(network, node, statistics[name], wide, code_format, numerics)
+        return _operand(network, node, statistics[name], code_format, numerics)
+
+    names = [name for name in formats if not isinstance(network.nodes[name], n.Append | n.First)]
+    return dict(zip(names, parallel.map(choose, names), strict=True))
 
 
 def most_token_steps(wide_bits: int, operand_bits: int, largest_step: int) -> int:
@@ -157,13 +158,12 @@ def _operand(
     least_step = least_peak / code_format.highest
     reader, ones = network.readers(node.name)[0], torch.ones_like(shape)
     if numerics.scheme == "tuned" and isinstance(reader, n.Scores | n.Context):
-        width = len(ones) // heads_of(network, node.name, reader)
-        heads = (slice(start, start + width) for start in range(0, len(ones), width))
-        histograms = (clipping.activation_histogram(summary, offset, ones, h) for h in heads)
+        heads = heads_of(network, node.name, reader)
+        histograms = clipping.activation_histograms(summary, offset, ones, heads)
         step = torch.stack([clipping.best_step(*each, code_format) for each in histograms])
         step = step.clamp(min=max(least_step, _LEAST_SHARE_OF_LOUDEST_HEAD * float(step.max())))
-        return Encoding(code_format, step.repeat_interleave(width), _ZERO)
-    histogram = clipping.activation_histogram(summary, offset, shape)
+        return Encoding(code_format, step.repeat_interleave(len(ones) // heads), _ZERO)
+    [histogram] = clipping.activation_histograms(summary, offset, shape)
     if numerics.scheme == "uniform" and code_format.signed:
         step, code_format = clipping.best_bounds(*histogram, code_format.bits)
         return Encoding(code_format, step.clamp(min=least_step).reshape(1), _ZERO)
@@ -183,7 +183,7 @@ def equalization(
     from the activations to the weights, further when the weights have more bits to spare.
     """
     readers = [reader for reader in network.readers(name) if isinstance(reader, n.Linear)]
-    squares = [reader.weight.square().mean(0) for reader in readers]
+    squares = [loops.moments([reader.weight], _ZERO).squares for reader in readers]
     # Readers differ in scale for reasons that do not bear on how much their errors matter.
     weight_size = torch.stack([s / s.mean().clamp(min=1e-30) for s in squares]).mean(0).sqrt()
     weight_size = weight_size.clamp(min=0.01)

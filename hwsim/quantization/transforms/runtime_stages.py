@@ -21,7 +21,7 @@ _LARGEST_HIDDEN_BLOCK = 64
 
 
 def add_rotations(network: n.Network, statistics: Statistics, numerics: Numerics) -> n.Network:
-    """Equalize and then rotate what linear layers read."""
+    """Rotate what linear layers read. `tuned` first equalizes it, by its `statistics`."""
     changes: dict[str, dict[str, Any]] = {}
     stages: list[n.Node] = []
     at_any_width = Numerics(hidden_rotation=numerics.hidden_rotation)
@@ -29,9 +29,9 @@ def add_rotations(network: n.Network, statistics: Statistics, numerics: Numerics
         block = _block(network, name, numerics)
         if block is None:
             continue
-        summary, ones = statistics[name], torch.ones(network.channels[name])
-        before = ones
+        before = ones = torch.ones(network.channels[name])
         if numerics.scheme == "tuned":
+            summary = statistics[name]
             shape = equalization(network, name, summary, summary.mean, at_any_width)
             before = power_of_two_at_least(0.5**0.5 / shape)
         stages.append(n.Hadamard(f"{name}_rotate", (name,), block, before, ones))

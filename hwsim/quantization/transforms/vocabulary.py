@@ -18,6 +18,8 @@ _UNTRAINED_LENGTH = 2.0
 
 def without_banned(logits: Tensor, banned: Sequence[int]) -> Tensor:
     """Logits in which a banned token has no probability, and passes no gradient."""
+    if not banned:
+        return logits
     tokens = torch.tensor(banned, dtype=torch.long, device=logits.device)
     return logits.index_fill(-1, tokens, _BANNED_LOGIT)
 
@@ -60,7 +62,7 @@ def centre_vocabulary(network: n.Network, banned: Sequence[int]) -> n.Network:
     columns then need almost no range. An embedding that shares the table adds the row back.
     """
     table = network.node(LOGITS, n.Linear).weight
-    mean_row = table[_allowed(len(table), banned)].mean(0)
+    mean_row = (table[_allowed(len(table), banned)] if banned else table).mean(0)
     centred = table - mean_row
     embeddings = {
         node.name: {"table": centred, "offset": mean_row} for node in tied_tables(network)

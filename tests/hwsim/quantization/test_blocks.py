@@ -16,7 +16,7 @@ from hwsim.ir.formats import Format
 from hwsim.models import network as n
 from hwsim.quantization.calibration.calibrate import calibrate
 from hwsim.quantization.calibration.examples import calibration_examples
-from hwsim.quantization.gptq import round_with_compensation
+from hwsim.quantization.gptq import error_feedback, round_with_compensation
 from hwsim.quantization.plan import WeightCodes
 from hwsim.quantization.recipes import for_model
 from hwsim.quantization.weight_scales import block_scales, row_steps
@@ -51,10 +51,10 @@ def uneven(rows, columns, block=32):
 
 def rounded(matrix, bits, blocks):
     costs, code_format = torch.ones(matrix.shape[1]), Format(bits)
-    steps = row_steps(matrix, costs, code_format, blocks)
-    scales = block_scales(matrix, steps, costs, code_format, blocks) if blocks else None
-    grid = WeightCodes(matrix, code_format, steps, torch.ones(1), blocks, scales)
-    return nearest_codes(matrix, grid)
+    steps = row_steps(matrix, torch.ones(1), costs, code_format, blocks)
+    grid = WeightCodes(matrix, code_format, steps, torch.ones(1))
+    scales = block_scales(matrix, grid, costs, blocks) if blocks else None
+    return nearest_codes(matrix, replace(grid, blocks=blocks, block_scales=scales))
 
 
 @pytest.mark.parametrize("bits", [8, 6, 4])
@@ -125,8 +125,8 @@ def test_compensation_works_under_block_scales():
     x = torch.randn(500, 8, generator=generator) @ torch.randn(8, 70, generator=generator)
     matrix = uneven(30, 70, 16)
     nearest = rounded(matrix, 4, Blocks(16, "multiplier"))
-    targets, highest = matrix / nearest.step[:, None], torch.full((30,), 7)
-    codes = round_with_compensation(targets, nearest.factors(), highest, x.T.cov(), 0.05)
+    feedback = error_feedback(x.T.cov(), torch.zeros(1), nearest.input_step, 0.05)
+    codes = round_with_compensation(matrix, nearest, feedback)
     errors = [(x @ (w.real() - matrix).T).norm() for w in (replace(nearest, codes=codes), nearest)]
     assert errors[0] < 0.6 * errors[1]
 

@@ -9,12 +9,14 @@ from hypothesis import strategies as st
 from hwsim import Design, InputError, Learning, Numerics, quantize, translate
 from hwsim.explore.divergence import divergence
 from hwsim.ir import graph as g
+from hwsim.ir.formats import Format
 from hwsim.models.forward import Forward
 from hwsim.quantization.calibration.calibrate import prepare
 from hwsim.quantization.calibration.examples import calibration_examples
 from hwsim.quantization.calibration.ranges import choose_encodings
 from hwsim.quantization.fixed_point import multiplier_and_shift
-from hwsim.quantization.gptq import round_with_compensation
+from hwsim.quantization.gptq import error_feedback, round_with_compensation
+from hwsim.quantization.plan import WeightCodes
 from hwsim.quantization.recipes import for_model
 from hwsim.quantization.shape_only import shape_only_graph
 from tests.hwsim.quantization.integer_kl import integer_kl
@@ -188,9 +190,10 @@ def test_compensation_beats_the_nearest_code_on_correlated_inputs():
     generator = torch.Generator().manual_seed(0)
     x = torch.randn(500, 8, generator=generator) @ torch.randn(8, 70, generator=generator)
     weights = 2 * torch.randn(30, 70, generator=generator)
-    factors, highest = torch.ones_like(weights), torch.full((30,), 7)
-    codes = round_with_compensation(weights, factors, highest, x.T.cov(), 0.05)
-    assert torch.equal(codes, codes.round().clamp(-8, 7))
+    grid = WeightCodes(weights, Format(4), torch.ones(1), torch.ones(1))
+    feedback = error_feedback(x.T.cov(), torch.zeros(1), grid.input_step, 0.05)
+    codes = round_with_compensation(weights, grid, feedback)
+    assert torch.equal(codes, codes.clamp(-8, 7))
     assert (x @ (weights - codes).T).norm() < 0.6 * (x @ (weights - weights.round()).T).norm()
 
 
