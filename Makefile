@@ -27,4 +27,6 @@ install: $(INSTALLED)
 $(INSTALLED): pyproject.toml constraints.txt $(KERNEL_SOURCES)
 	@PYTHON="$(PYTHON)" scripts/setup.sh venv compiler
 	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[dev]'
+	@# pip compiles no editable package, and Python may have been told not to.
+	$(BIN)/python -m compileall -q hwsim rtl golden
 	@touch $@

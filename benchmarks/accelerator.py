@@ -21,7 +21,7 @@ from hwsim.cost.estimate import integer_cost
 from hwsim.cost.result import Estimate
 from hwsim.cost.technologies.loading import load_technology
 from hwsim.ir.graph import DECODE_STEP, Graph
-from hwsim.models.loading import model_without_weights
+from hwsim.models.outline import model_without_weights
 from hwsim.quantization.recipes import for_model
 from hwsim.quantization.shape_only import shape_only_graph
 from hwsim.tasks.task import Decoded

@@ -1,5 +1,6 @@
 """The `hwsim` command. Modules here import nothing heavy at the top, so that `--help` is quick."""
 
+import gc
 import io
 import sys
 from collections.abc import Sequence
@@ -13,11 +14,14 @@ def run_program() -> NoReturn:
     """The `hwsim` program. Unlike `main`, it takes charge of the process's exit status."""
     # OpenBLAS and OpenMP call exit(1) when they cannot get memory, and 1 means a mismatch.
     exit_status.end_process_with(exit_status.CRASH)
+    # By default, looking for cycles among the libraries' millions of objects takes seconds.
+    gc.set_threshold(100_000, 10, 10)
     try:
         status = main()
     except SystemExit as request:  # --help and --version
         status = exit_status.CRASH if request.code else exit_status.DONE
     exit_status.end_process_with(status)
+    gc.freeze()  # Python would otherwise look once more as it ends.
     sys.exit(status)
 
 

@@ -23,6 +23,9 @@ from hwsim.design.limits import check_batch, check_beam
 from hwsim.design.numerics import MAX_OPERAND_BITS
 from hwsim.ir import graph as g
 from hwsim.ir.checkpoint import Checkpoint, as_checkpoint
+from hwsim.models.outline import model_without_weights
+from hwsim.quantization.recipes import design_name, for_model
+from hwsim.quantization.shape_only import stand_in_graph
 from hwsim.tasks.running import Answers, run
 
 # These give the float model's own structure: the uniform scheme neither unties nor adds a matrix.
@@ -82,11 +85,6 @@ def estimate_config(
     prices, design = load_technology(technology), design or Design()
     check_beam(beam)
     check_batch(batch)
-
-    from hwsim.models.loading import model_without_weights
-    from hwsim.quantization.recipes import design_name, for_model
-    from hwsim.quantization.shape_only import stand_in_graph
-
     bare = model_without_weights(model)
     work, numerics = planned_work(bare, design.numerics, source_tokens, output_tokens, beam)
     workload = schedule([work] * batch, batch, bare.task)

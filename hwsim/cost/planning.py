@@ -1,23 +1,17 @@
 """The work that an estimate assumes when it has a model's config and no text."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from hwsim.design import Numerics
 from hwsim.design.limits import MAX_CONTEXT, MAX_TOKENS, check_count
 from hwsim.errors import InputError
 from hwsim.ir.generation import MAX_STEPS
+from hwsim.models.outline import Outline
 from hwsim.tasks.task import Decoded
-
-if TYPE_CHECKING:
-    from hwsim.models.loading import Model
 
 PLANNED_TOKENS = 32
 
 
 def planned_work(
-    model: Model, numerics: Numerics, source_tokens: int, output_tokens: int | None, beam: int
+    model: Outline, numerics: Numerics, source_tokens: int, output_tokens: int | None, beam: int
 ) -> tuple[Decoded, Numerics]:
     """The work on one input of these lengths, and `numerics` with a context that holds it."""
     if model.task != "translation" and beam > 1:

@@ -5,9 +5,11 @@ import os
 import pickle
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+from huggingface_hub.constants import HF_HUB_CACHE
 
 from hwsim.errors import InputError
 from hwsim.ir.checkpoint import TaskName
@@ -71,13 +73,31 @@ def config_file(name: str | Path) -> Path:
         return Path(name)
     path = Path(name) / "config.json"
     if not Path(name).is_dir():
-        from transformers.utils import cached_file
-
-        with explained(name):
-            path = Path(str(cached_file(str(name), "config.json")))
+        path = _downloaded_config(str(name)) or _fetched_config(str(name))
     if not path.is_file():
         raise InputError(f"{name} has no config.json: give a folder written by save_pretrained")
     return path
+
+
+def _downloaded_config(name: str) -> Path | None:
+    """That in Hugging Face's cache. Its own look-up would take longer to import than we to cost."""
+    folder = Path(HF_HUB_CACHE, "--".join(["models", *name.split("/")]))
+    with suppress(OSError, ValueError):
+        path = folder / "snapshots" / (folder / "refs" / "main").read_text() / "config.json"
+        if path.is_file():
+            return path
+    return None
+
+
+def _fetched_config(name: str) -> Path:
+    from transformers.utils import cached_file
+
+    with explained(name):
+        return Path(str(cached_file(name, "config.json")))
+
+
+def short_name(name: str | Path) -> str:
+    return Path(name).resolve().name if Path(name).is_dir() else str(name)
 
 
 def one_file(name: str | Path) -> InputError:

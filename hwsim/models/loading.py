@@ -16,16 +16,16 @@ import transformers
 from hwsim import defaults
 from hwsim.cache import fingerprint
 from hwsim.errors import InputError
-from hwsim.ir.checkpoint import Architecture, TaskName
 from hwsim.ir.generation import Generation
 from hwsim.ir.graph import LOGITS, TOKENS
 from hwsim.ir.tokenizer import Tokenizer
 from hwsim.models import text
-from hwsim.models.config import TASKS, config_file, explained, one_file, read_settings
+from hwsim.models.config import TASKS, config_file, explained, one_file, read_settings, short_name
 from hwsim.models.families import FAMILIES, auto_class, length_limit
 from hwsim.models.generation import language_model_generation, no_generation, translation_generation
 from hwsim.models.languages import parse_pair
-from hwsim.models.network import Gather, Network
+from hwsim.models.network import Gather
+from hwsim.models.outline import Outline, checked_architecture
 
 # The float32 weights, and as much again to work in.
 _BYTES_PER_PARAMETER = 8
@@ -41,24 +41,16 @@ _CLASSIFIER_WEIGHT = re.compile(r"classifier\.|\.pooler\.")
 
 
 @dataclass(frozen=True, eq=False)
-class Model:
+class Model(Outline):
     """A float model. `module` is Hugging Face's own, and `pair` is empty unless it translates."""
 
-    name: str
     revision: str | None
     pair: str
-    architecture: Architecture
-    generation: Generation
     tokenizer: Tokenizer
-    network: Network
     module: Any
 
     def __repr__(self) -> str:
         return f"<Model {self.name} {self.pair or self.task}: {self.parameters:,} parameters>"
-
-    @property
-    def task(self) -> TaskName:
-        return self.architecture.task
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -68,20 +60,6 @@ class Model:
     @property
     def source_language(self) -> str:
         return parse_pair(self.pair)[0]
-
-    @property
-    def parameters(self) -> int:
-        """How many there are, with a tied table counted once."""
-        return sum(parameter.numel() for parameter in self.module.parameters())
-
-    def check_context(self, tokens: int) -> None:
-        """Refuse a context that is longer than the model's limit, and name what sets that."""
-        most, option = length_limit(self.module.config)
-        if tokens > most:
-            raise InputError(
-                f"a context of {tokens:,} tokens is beyond the {option} of {self.name}: "
-                f"give at most {most:,}"
-            )
 
     def tokenize(self, lines: Sequence[str]) -> list[list[int]]:
         """Each line's tokens, and none for a blank one. Refuses one that the model cannot take."""
@@ -126,15 +104,7 @@ def read_config(name: str | Path) -> Any:
     read_settings(name)
     with _reading(name):
         config = transformers.AutoConfig.from_pretrained(str(name), trust_remote_code=False)
-        architecture = FAMILIES[config.model_type].architecture(config)
-        most, option = length_limit(config)
-    if most < 1:
-        raise InputError(f"the {option} of {name} leaves room for no token: raise it")
-    layers = (architecture.encoder_layers, architecture.decoder_layers)
-    if architecture.task == "translation" and min(layers) < 1:
-        raise InputError(f"{name} lacks an encoder or a decoder: give each at least one layer")
-    if max(layers) < 1:
-        raise InputError(f"{name} has no layers: give it at least one layer")
+        checked_architecture(name, config)
     return config
 
 
@@ -165,23 +135,11 @@ def load_model(name: str | Path = defaults.MODEL, pair: str | None = None) -> Mo
     with _reading(name):
         if TASKS[config.model_type] == "classification":
             module.config.segment_separator = text.segment_separator(str(name))
-        model = model_of(module, _short_name(name))
+        model = model_of(module, short_name(name))
         generation = _read_generation(name, model, pair)
     generation.note_ignored()
     revision = None if Path(name).is_dir() else config_file(name).parent.name
     return replace(model, revision=revision, pair=pair, generation=generation, tokenizer=tokenizer)
-
-
-def model_without_weights(name: str | Path) -> Model:
-    """The model that a config describes, with tensors that have shapes and no values."""
-    config = read_config(name)
-    module = _without_weights(name, config)
-    if not getattr(config, "scale_decoder_outputs", True):
-        # This is how transformers records that a T5 config asks for a table of its own.
-        module.lm_head.weight = torch.nn.Parameter(module.lm_head.weight.clone())
-    if config.model_type == "marian":
-        module.get_decoder().embed_positions = module.get_encoder().embed_positions
-    return model_of(module, _short_name(name))
 
 
 def model_of(module: Any, name: str) -> Model:
@@ -196,6 +154,8 @@ def model_of(module: Any, name: str) -> Model:
         generation=no_generation(length_limit(config)[0]),
         tokenizer=Tokenizer("tokenizers", "", {}),
         network=family.build(config, weights),
+        parameters=sum(parameter.numel() for parameter in module.parameters()),
+        length_limit=length_limit(config),
         module=module,
     )
 
@@ -204,10 +164,6 @@ def _labels(config: Any) -> tuple[str, ...]:
     if TASKS[config.model_type] != "classification":
         return ()
     return tuple(str(label) for _, label in sorted(config.id2label.items()))
-
-
-def _short_name(name: str | Path) -> str:
-    return Path(name).resolve().name if Path(name).is_dir() else str(name)
 
 
 def _read_module(name: str | Path, config: Any) -> Any:
@@ -243,7 +199,8 @@ def _read_module(name: str | Path, config: Any) -> Any:
     if unknown:
         raise InputError(f"{name} has the unknown weight {unknown[0]}: check its config.json")
     for key, weight in module.state_dict().items():
-        if not weight.isfinite().all():
+        # A NaN or an infinity would be one of the extremes.
+        if weight.numel() and not torch.stack(weight.aminmax()).isfinite().all():
             raise InputError(f"{name} has NaN or infinite values in {key}: use sound weights")
     return module
 

@@ -1,13 +1,16 @@
 """The network in real numbers. Each node becomes the integer operation of the same name."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, TypeVar, assert_never
-
-from torch import Tensor
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, assert_never
 
 from hwsim.ir.graph import EntryPoint
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 ActivationFunction = Literal["gelu", "gelu_tanh", "swish", "tanh"]
 
@@ -213,12 +216,14 @@ class Network:
                     readers.setdefault(name, []).append(node)
         return readers
 
-    def changed(self, changes: dict[str, dict[str, Any]]) -> "Network":
+    def changed(self, changes: dict[str, dict[str, Any]]) -> Network:
         """A copy in which the named nodes have these new fields."""
         return self._rewritten(lambda nodes: (replace(n, **changes.get(n.name, {})) for n in nodes))
 
-    def mapped(self, function: Callable[[Tensor], Tensor]) -> "Network":
+    def mapped(self, function: Callable[[Tensor], Tensor]) -> Network:
         """A copy with `function(tensor)` in place of each tensor. Tied ones stay tied."""
+        from torch import Tensor
+
         made: dict[int, Tensor] = {}
         changes: dict[str, dict[str, Any]] = {name: {} for name in self.nodes}
         for name, node in self.nodes.items():
@@ -229,10 +234,10 @@ class Network:
                     changes[name][key] = made[id(value)]
         return self.changed(changes)
 
-    def to(self, device: str) -> "Network":
+    def to(self, device: str) -> Network:
         return self.mapped(lambda tensor: tensor.to(device))
 
-    def with_stages(self, stages: Iterable[Node]) -> "Network":
+    def with_stages(self, stages: Iterable[Node]) -> Network:
         """A copy in which all that read the input of a stage read that stage instead."""
         after = {stage.inputs[0]: stage for stage in stages}
 
@@ -245,5 +250,5 @@ class Network:
 
         return self._rewritten(splice)
 
-    def _rewritten(self, rewrite: Callable[[Iterable[Node]], Iterable[Node]]) -> "Network":
+    def _rewritten(self, rewrite: Callable[[Iterable[Node]], Iterable[Node]]) -> Network:
         return Network({name: e.with_ops(rewrite(e.ops)) for name, e in self.entry_points.items()})

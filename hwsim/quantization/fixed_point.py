@@ -5,12 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from hwsim.ir.formats import MAX_INTERMEDIATE_BITS, MAX_SHIFT
-
-
-def multiplier_room(value_peak: int, multiplier_bits: int) -> int:
-    """The multiplier bits that keep the product with such a value within 63 bits."""
-    return min(multiplier_bits, MAX_INTERMEDIATE_BITS - 1 - value_peak.bit_length())
+from hwsim.ir.formats import MAX_SHIFT
 
 
 def multiplier_and_shift(

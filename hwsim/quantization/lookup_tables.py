@@ -5,14 +5,12 @@ from torch import Tensor
 
 from hwsim.models.forward import activate
 from hwsim.models.network import ActivationFunction
-
-# Beyond 2^this, the function is within 2e-6 of ReLU, or for tanh of 1.
-_REACH_BITS = {"gelu": 3, "gelu_tanh": 3, "swish": 4, "tanh": 3}
+from hwsim.quantization.widths import exponential_shift, table_knots
 
 
 def exponentials(index_bits: int, entry_bits: int, probability_bits: int) -> tuple[Tensor, int]:
     """One octave of 2^-x, and the shift that takes its first entry to the largest probability."""
-    table_shift = max(entry_bits - probability_bits, 0)
+    table_shift = exponential_shift(entry_bits, probability_bits)
     largest = ((1 << min(entry_bits, probability_bits)) - 1) << table_shift
     fractions = torch.arange(1 << index_bits, dtype=torch.float64) / (1 << index_bits)
     return (largest * 2**-fractions).round(), table_shift
@@ -37,7 +35,6 @@ def tanh_residual_table(height: int, step_exponent: int, index_bits: int) -> tup
 
 
 def _knots(function: ActivationFunction, step_exponent: int, index_bits: int) -> tuple[Tensor, int]:
-    reach_bits = max(_REACH_BITS[function] - step_exponent, 0)
-    segment_shift = max(reach_bits - index_bits, 0)
-    codes = torch.arange(0, (1 << reach_bits) + 1, 1 << segment_shift, dtype=torch.float64)
+    count, segment_shift = table_knots(function, step_exponent, index_bits)
+    codes = torch.arange(count, dtype=torch.float64) * (1 << segment_shift)
     return codes * 2.0**step_exponent, segment_shift

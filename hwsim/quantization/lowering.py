@@ -18,14 +18,9 @@ from hwsim.ir.ops.base import Operands, Result
 from hwsim.ir.ops.rotary import ANGLE_FRACTION_BITS
 from hwsim.ir.validity import check_graph
 from hwsim.models import network as n
-from hwsim.quantization import lookup_tables
+from hwsim.quantization import lookup_tables, widths
 from hwsim.quantization.calibration.ranges import LN2
-from hwsim.quantization.fixed_point import (
-    at_least,
-    multiplier_and_shift,
-    multiplier_room,
-    power_of_two_at_least,
-)
+from hwsim.quantization.fixed_point import at_least, multiplier_and_shift, power_of_two_at_least
 from hwsim.quantization.plan import Encoding, Plan, WeightCodes
 from hwsim.quantization.widths import by_query_head, longest_sequence, tied_tables
 
@@ -136,7 +131,7 @@ class _Lowering:
 
     def _accumulating(self, op: Product) -> Product:
         """Fill in the accumulator's width."""
-        bits = self.numerics.accumulator_bits or op.worst_case_bits(self._operands(op), self.keys)
+        bits = widths.accumulator_bits(op, self._operands(op), self.numerics)
         return replace(op, accumulator_bits=bits)
 
     def _scaled(self, op: Scaling, step: Tensor, bias: Tensor | float = 0.0) -> Scaling:
@@ -144,9 +139,7 @@ class _Lowering:
         out = self.encodings[op.name]
         biases = ((bias - out.offset.double()) / step).round()
         peak = op.value_peak(self._operands(op)) + int(biases.abs().max())
-        bits = multiplier_room(peak, self.numerics.multiplier_bits)
-        if bits < 1:
-            raise InputError(f"{op.name} needs over 63 bits: lower accumulator_bits")
+        bits = widths.usable_multiplier_bits(op.name, peak, self.numerics)
         ratio = step.double() / out.step
         ratio = ratio / self._coarsen(op.name, ratio, bits)
         multiplier, shift = map(self._by_column, multiplier_and_shift(ratio, bits))
@@ -169,8 +162,7 @@ class _Lowering:
         table, out = self.plan.weights[node.name], self.encodings[node.name]
         # The rows' steps were chosen as exact multiples of this unit.
         unit = LN2 if node in tied_tables(self.network) else 1 / node.factor
-        # No position is reached beyond the context, so those rows are left out.
-        rows = self.numerics.max_context if g.POSITIONS in node.inputs else None
+        rows = widths.table_rows(node, self.numerics)
         codes, blocks = self._shared(table.codes, rows), self._blocks(table, rows)
         op = g.Gather(*head, codes, table.format, _UNSET, _UNSET, *blocks, separator=node.separator)
         finest = table.step.max() * op.matrix.peak / out.format.highest
@@ -221,7 +213,7 @@ class _Lowering:
     def _activation(self, node: n.Activation, head: Head, x: Encoding) -> g.Activation:
         exponent, index_bits = _exponent(x.step), self.numerics.activation_table_bits
         if node.function == "tanh":
-            height = 1 << (x.format.bits - 2)  # The table is stored in the input's width.
+            height = widths.tanh_height(x.format)
             table, shift = lookup_tables.tanh_residual_table(height, exponent, index_bits)
             unit = torch.tensor([1 / height])
         else:
@@ -254,8 +246,8 @@ class _Lowering:
         ratio = torch.tensor(out.coverage / out.format.highest / 2**code_shift)
         bits = self.numerics.multiplier_bits
         multiplier, shift = map(int, multiplier_and_shift(at_least(ratio, bits), bits))
-        widths = self.numerics.reciprocal_bits, out.most_steps.bit_length()
-        return g.TokenRange(*head, multiplier, shift, code_shift, *widths)
+        sizes = self.numerics.reciprocal_bits, out.most_steps.bit_length()
+        return g.TokenRange(*head, multiplier, shift, code_shift, *sizes)
 
     def _angles(self, node: n.Rotary) -> g.Array:
         if id(node.table) not in self.arrays:

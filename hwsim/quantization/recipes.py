@@ -6,7 +6,7 @@ from typing import Any
 from hwsim.design import Design, Numerics
 from hwsim.design.numerics import FAMILY_SETTINGS
 from hwsim.errors import InputError
-from hwsim.models.loading import Model
+from hwsim.models.outline import Outline
 
 # Static ranges suit these. The others have outliers, in a few channels and in a few tokens.
 _WITHOUT_OUTLIERS = ("t5", "marian")
@@ -17,7 +17,7 @@ _TOKEN_STEP_BITS = 12
 _NARROW_ACTIVATION_BITS = 5
 
 
-def for_model(numerics: Numerics, model: Model) -> Numerics:
+def for_model(numerics: Numerics, model: Outline) -> Numerics:
     """`numerics` with each setting that depends on the model filled in."""
     family = model.architecture.family
     if model.task == "translation":
@@ -43,7 +43,7 @@ def for_model(numerics: Numerics, model: Model) -> Numerics:
     return numerics.with_defaults(**FAMILY_SETTINGS)
 
 
-def design_name(design: Design, model: Model) -> str:
+def design_name(design: Design, model: Outline) -> str:
     """From the design as the user gave it, so that `--bits 8` has one name for every family."""
     unset: dict[str, Any] = dict.fromkeys(FAMILY_SETTINGS)
     return design.name_beside(for_model(replace(design.numerics, **unset), model))

@@ -1,21 +1,31 @@
-"""Resolves `Numerics` into a format for each tensor."""
+"""Resolves `Numerics` into a format for each tensor, and the widths within each operation."""
+
+from __future__ import annotations
 
 from fnmatch import fnmatchcase
-
-from torch import Tensor
+from typing import TYPE_CHECKING
 
 from hwsim.design import Numerics
 from hwsim.design.blocks import SCALED_CODE_BITS
 from hwsim.design.limits import MAX_TOKENS
 from hwsim.errors import InputError, suggestion
-from hwsim.ir.formats import LOGIT_BITS, Format
+from hwsim.ir import graph as g
+from hwsim.ir.formats import LOGIT_BITS, MAX_INTERMEDIATE_BITS, Format
 from hwsim.ir.graph import LOGITS
+from hwsim.ir.ops.base import Operands
 from hwsim.models import network as n
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 Product = n.Linear | n.Scores | n.Context
 RunTimeRange = n.TokenRange | n.BlockRange
 # The exponents of a block of activations span as much as those of a block of weights.
 _BLOCK_EXPONENTS = 7
+LOGIT_FRACTION_BITS = 16
+LEAST_STEP_BITS = 8
+# Beyond 2^this, the function is within 2e-6 of ReLU, or for tanh of 1.
+_REACH_BITS = {"gelu": 3, "gelu_tanh": 3, "swish": 4, "tanh": 3}
 
 
 def longest_sequence(numerics: Numerics) -> int:
@@ -77,6 +87,56 @@ def result_formats(network: n.Network, numerics: Numerics) -> dict[str, Format]:
 
 def weight_bits(network: n.Network, numerics: Numerics, node: n.Linear | n.Gather) -> int:
     return numerics.operand_bits(LOGITS if node in tied_tables(network) else node.name)[0]
+
+
+def table_rows(node: n.Gather, numerics: Numerics) -> int | None:
+    """No position is reached beyond the context, so those rows are left out. None keeps all."""
+    return numerics.max_context if g.POSITIONS in node.inputs else None
+
+
+def accumulator_bits(op: g.Product, x: Operands, numerics: Numerics) -> int:
+    return numerics.accumulator_bits or op.worst_case_bits(x, longest_sequence(numerics))
+
+
+def multiplier_room(value_peak: int, multiplier_bits: int) -> int:
+    """The multiplier bits that keep the product with such a value within 63 bits."""
+    return min(multiplier_bits, MAX_INTERMEDIATE_BITS - 1 - value_peak.bit_length())
+
+
+def usable_multiplier_bits(name: str, value_peak: int, numerics: Numerics) -> int:
+    """`multiplier_room` for one operation, which is refused if it has none."""
+    if (bits := multiplier_room(value_peak, numerics.multiplier_bits)) < 1:
+        raise InputError(f"{name} needs over 63 bits: lower accumulator_bits")
+    return bits
+
+
+def most_token_steps(wide_bits: int, operand_bits: int, largest_step: int) -> int:
+    """How many steps a token's range may take, given the width in which its row arrives."""
+    return min(largest_step, 1 << max(wide_bits - operand_bits, 0))
+
+
+def token_step_bits(wide: Format, narrow: Format, numerics: Numerics) -> int:
+    steps = most_token_steps(wide.bits, narrow.bits, (1 << numerics.step_bits) - 1)
+    return max((steps - 1).bit_length(), LEAST_STEP_BITS)
+
+
+def exponential_shift(entry_bits: int, probability_bits: int) -> int:
+    """The shift that takes the softmax table's first entry to the largest probability."""
+    return max(entry_bits - probability_bits, 0)
+
+
+def table_knots(
+    function: n.ActivationFunction, step_exponent: int, index_bits: int
+) -> tuple[int, int]:
+    """The knots of an activation's table, and the shift of their spacing in its input's steps."""
+    reach_bits = max(_REACH_BITS[function] - step_exponent, 0)
+    segment_shift = max(reach_bits - index_bits, 0)
+    return (1 << reach_bits - segment_shift) + 1, segment_shift
+
+
+def tanh_height(x: Format) -> int:
+    """The code of 1 in its table, which is stored in the input's width."""
+    return 1 << (x.bits - 2)
 
 
 def _operand_bits(network: n.Network, numerics: Numerics, node: n.Node, product: Product) -> int:

@@ -8,7 +8,7 @@ differ only in their addresses, so an instruction or a loop that has been seen i
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
@@ -169,15 +169,21 @@ class _Loop(NamedTuple):
         return _Loop(self.cycles, spent, breakdown)
 
 
-class _Timeline:
-    """A `Clock` that remembers whose instruction each engine has, and the work that it has seen."""
+@dataclass
+class _Seen:
+    """The work that has been counted for one set of turns, by all that its cost depends on."""
 
-    def __init__(self, turns: _Turns) -> None:
-        self.turns = turns
+    jobs: dict[Hashable, _Job] = field(default_factory=dict)
+    loops: dict[Hashable, _Loop] = field(default_factory=dict)
+
+
+class _Timeline:
+    """A `Clock` that remembers whose instruction each engine has."""
+
+    def __init__(self, turns: _Turns, seen: _Seen) -> None:
+        self.turns, self.jobs, self.loops = turns, seen.jobs, seen.loops
         self.clock = timing.Clock(memory_free=0 if turns.backlog is None else turns.backlog)
         self.owners: dict[Engine, tuple[str, str]] = {}
-        self.jobs: dict[Hashable, _Job] = {}
-        self.loops: dict[Hashable, _Loop] = {}
         # All its counts but the cycles, which are in `spent`.
         self.breakdown: Breakdown = defaultdict(ProgramCounts)
         self.spent: Counter[tuple[str, str]] = Counter()
@@ -209,9 +215,13 @@ class _Counter:
         self.throttle = executable.throttle
         self.window = sequencer.Window(self.config)
         self.own_work = {name: sequencer.work(self.config, name) for name in (*isa.OPCODES, None)}
+        self.seen: dict[Hashable, _Seen] = defaultdict(_Seen)
+
+    def _timeline(self, turns: _Turns) -> _Timeline:
+        return _Timeline(turns, self.seen[turns.run.tobytes(), turns.weight.tobytes()])
 
     def count(self, turns: _Turns) -> Breakdown:
-        line = _Timeline(turns)
+        line = self._timeline(turns)
         self._walk(range(len(self.program.instructions)), line)
         for key, cycles in line.spent.items():
             line.breakdown[key]["cycles"] = cycles
@@ -353,7 +363,7 @@ class _Counter:
             every.backlog = np.zeros_like(first)
             every.backlog[starts] = backlog
         turns, alike = self._distinct(body, every)
-        inner = _Timeline(turns)
+        inner = self._timeline(turns)
         self._walk(numbers, inner)
 
         # The scalar instructions that begin a turn run while the engines finish the one before.

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import least_squares
 
 from hwsim import progress
 from hwsim.cost.technologies.sram import (
@@ -103,6 +102,8 @@ def sram_table(scaling: Scaling, macros: Sequence[RealMacro], origin: str) -> Sr
 
 def fit_law(name: str, macros: Sequence[RealMacro]) -> Law:
     """Least squares of the logarithms. What the macros leave open stays at its usual value."""
+    from scipy.optimize import least_squares  # It is slow to import.
+
     known, shape = [macro for macro in macros if name in macro.figures], _SHAPES[name]
 
     def law(logs: np.ndarray) -> Law:

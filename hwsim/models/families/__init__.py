@@ -2,13 +2,12 @@
 
 Each has `architecture(config)`, which also refuses what is not supported, and
 `build(config, weights)`, which gives the float network. Unless it translates, it also has
-`length_limit(config)`.
+`length_limit(config)`. For costing without PyTorch, `SETTINGS` reads the config of each of its
+types, and `blank_weights(config)` gives the shapes of the weights.
 """
 
 from types import ModuleType
 from typing import Any
-
-import transformers
 
 from hwsim.design.limits import MAX_TOKENS
 from hwsim.models.config import TASKS
@@ -30,6 +29,8 @@ FAMILIES: dict[str, ModuleType] = {
 
 def auto_class(config: Any) -> Any:
     """The class of transformers that loads this model with the head of its task."""
+    import transformers
+
     match TASKS[config.model_type]:
         case "translation":
             return transformers.AutoModelForSeq2SeqLM

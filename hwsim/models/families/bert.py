@@ -1,16 +1,21 @@
 """BERT, DistilBERT and RoBERTa: a post-norm encoder, and a classifier of its first token."""
 
-from collections.abc import Mapping
-from typing import Any
+from __future__ import annotations
 
-from torch import Tensor
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from hwsim.design.limits import MAX_CONTEXT
 from hwsim.errors import InputError
 from hwsim.ir.checkpoint import Architecture
 from hwsim.ir.graph import CLASSIFY, ENCODE
 from hwsim.models import network as n
+from hwsim.models.blank import Blank, blank_layers
 from hwsim.models.families.builder import Builder, activation_function, refuse_options
+from hwsim.models.families.settings import Settings, check_heads
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 _DISTILBERT_EPSILON = 1e-12
 # The pooler's projection, and the labels'.
@@ -19,6 +24,50 @@ _HEADS = {
     "distilbert": ["pre_classifier", "classifier"],
     "roberta": ["classifier.dense", "classifier.out_proj"],
 }
+
+
+class BertSettings(Settings):
+    vocab_size: int = 30522
+    hidden_size: int = 768
+    num_hidden_layers: int = 12
+    num_attention_heads: int = 12
+    intermediate_size: int = 3072
+    hidden_act: str = "gelu"
+    max_position_embeddings: int = 512
+    type_vocab_size: int = 2
+    layer_norm_eps: float = 1e-12
+    id2label: dict[str, Any] | None = None
+    num_labels: int | None = None
+
+    def derive(self) -> None:
+        self.default_to(num_labels=2 if self.id2label is None else len(self.id2label))
+
+
+class RobertaSettings(BertSettings):
+    vocab_size: int = 50265
+    pad_token_id: int | None = 1
+
+
+class DistilBertSettings(BertSettings):
+    aliases: ClassVar[dict[str, str]] = {
+        "hidden_size": "dim",
+        "num_attention_heads": "n_heads",
+        "num_hidden_layers": "n_layers",
+    }
+
+    dim: int = 768
+    n_layers: int = 6
+    n_heads: int = 12
+    hidden_dim: int = 3072
+    activation: str = "gelu"
+
+    def derive(self) -> None:
+        super().derive()
+        for usual, own in self.aliases.items():
+            setattr(self, usual, getattr(self, own))
+
+
+SETTINGS = {"bert": BertSettings, "distilbert": DistilBertSettings, "roberta": RobertaSettings}
 
 
 def architecture(config: Any) -> Architecture:
@@ -70,6 +119,24 @@ def build(config: Any, weights: Mapping[str, Tensor]) -> n.Network:
     b.entry_point(ENCODE, x, one_sequence=True)
     b.entry_point(CLASSIFY, b.classifier(x, "", _HEADS[config.model_type]), one_sequence=False)
     return b.finish()
+
+
+def blank_weights(config: Any) -> dict[str, Blank]:
+    family, width = config.model_type, config.hidden_size
+    check_heads(width, config.num_attention_heads)
+    hidden = config.hidden_dim if family == "distilbert" else config.intermediate_size
+    sizes = [*[(width, width)] * 4, (width,), (hidden, width), (width, hidden), (width,)]
+    shapes: dict[str, tuple[int, ...]] = {f"{family}.embeddings.LayerNorm": (width,)}
+    for layer in range(config.num_hidden_layers):
+        attention, feed_forward = _modules(family, layer)
+        shapes.update(zip(attention + feed_forward, sizes, strict=True))
+    pooler, labels = _HEADS[family]
+    shapes |= {pooler: (width, width), labels: (config.num_labels, width)}
+    rows = {"word": config.vocab_size, "position": config.max_position_embeddings}
+    if family != "distilbert":
+        rows["token_type"] = config.type_vocab_size
+    tables = {f"{family}.embeddings.{of}_embeddings": (count, width) for of, count in rows.items()}
+    return blank_layers(tables, bias=False) | blank_layers(shapes, bias=True)
 
 
 def _embedding(b: Builder, config: Any) -> str:

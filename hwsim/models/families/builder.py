@@ -1,15 +1,18 @@
 """Wires a float network from an architecture's features. A family names the weights."""
 
-from collections.abc import Mapping
-from typing import Any
+from __future__ import annotations
 
-import torch
-from torch import Tensor
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 from hwsim.errors import InputError
 from hwsim.ir.checkpoint import Architecture
 from hwsim.ir.graph import LOGITS, POSITIONS, SEGMENTS, TOKENS, EntryPoint
 from hwsim.models import network as n
+from hwsim.models.blank import Blank
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 _ACTIVATION_FUNCTIONS: dict[str, n.ActivationFunction] = {
     "gelu": "gelu",
@@ -207,4 +210,4 @@ class Builder:
 
 
 def _same(first: Tensor, second: Tensor) -> bool:
-    return first is second or (not first.is_meta and torch.equal(first, second))
+    return first is second or (not isinstance(first, Blank) and first.equal(second))

@@ -3,18 +3,56 @@
 BART differs only in its embedding: its positions are learned, and a LayerNorm follows them.
 """
 
-from collections.abc import Mapping
-from typing import Any
+from __future__ import annotations
 
-from torch import Tensor
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from hwsim.ir.checkpoint import Architecture
 from hwsim.ir.graph import DECODE_STEP, ENCODE
 from hwsim.models import network as n
+from hwsim.models.blank import Blank, blank_layers
 from hwsim.models.families.builder import Builder, activation_function, refuse_options
+from hwsim.models.families.settings import Settings, check_heads
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 _EPSILON = 1e-5
 _BART_POSITION_OFFSET = 2
+
+
+class MarianSettings(Settings):
+    aliases: ClassVar[dict[str, str]] = {
+        "hidden_size": "d_model",
+        "num_attention_heads": "encoder_attention_heads",
+        "num_hidden_layers": "encoder_layers",
+    }
+
+    vocab_size: int = 58101
+    decoder_vocab_size: int | None = None
+    max_position_embeddings: int = 1024
+    d_model: int = 1024
+    encoder_layers: int = 12
+    encoder_ffn_dim: int = 4096
+    encoder_attention_heads: int = 16
+    decoder_layers: int = 12
+    decoder_ffn_dim: int = 4096
+    decoder_attention_heads: int = 16
+    activation_function: str = "gelu"
+    scale_embedding: bool | None = False
+    share_encoder_decoder_embeddings: bool = True
+    tie_word_embeddings: bool = True
+
+    def derive(self) -> None:
+        self.decoder_vocab_size = self.decoder_vocab_size or self.vocab_size
+
+
+class BartSettings(MarianSettings):
+    vocab_size: int = 50265
+
+
+SETTINGS = {"marian": MarianSettings, "bart": BartSettings}
 
 
 def architecture(config: Any) -> Architecture:
@@ -45,6 +83,45 @@ def build(config: Any, weights: Mapping[str, Tensor]) -> n.Network:
     logits = b.logits(x, vocabulary, b.take("final_logits_bias")[0])
     b.entry_point(DECODE_STEP, logits, one_sequence=False)
     return b.finish(aliases=("model.shared.weight",))
+
+
+def blank_weights(config: Any) -> dict[str, Blank]:
+    width, is_bart = config.d_model, config.model_type == "bart"
+    shapes: dict[str, tuple[int, ...]] = {}
+    for stack, attentions in (("encoder", ["self"]), ("decoder", ["self", "encoder"])):
+        check_heads(width, getattr(config, f"{stack}_attention_heads"))
+        hidden = getattr(config, f"{stack}_ffn_dim")
+        for layer in range(getattr(config, f"{stack}_layers")):
+            module = f"model.{stack}.layers.{layer}"
+            for part in attentions:
+                norm, projections = _attention_modules(f"{module}.{part}_attn")
+                shapes |= {norm: (width,), **dict.fromkeys(projections, (width, width))}
+            shapes |= {f"{module}.fc1": (hidden, width), f"{module}.fc2": (width, hidden)}
+            shapes[f"{module}.final_layer_norm"] = (width,)
+        if is_bart:
+            shapes[f"model.{stack}.layernorm_embedding"] = (width,)
+    tables = {f"{module}.weight": table for module, table in _blank_tables(config).items()}
+    bias = Blank(1, len(tables["lm_head.weight"]))
+    return blank_layers(shapes, bias=True) | tables | {"final_logits_bias": bias}
+
+
+def _blank_tables(config: Any) -> dict[str, Blank]:
+    width, is_bart = config.d_model, config.model_type == "bart"
+    is_shared = is_bart or config.share_encoder_decoder_embeddings
+    source = Blank(config.vocab_size, width)
+    target = Blank(config.vocab_size if is_shared else config.decoder_vocab_size, width)
+    if is_shared and config.tie_word_embeddings:
+        target = source
+    offset = _BART_POSITION_OFFSET if is_bart else 0
+    positions = Blank(config.max_position_embeddings + offset, width)
+    return {
+        "model.encoder.embed_tokens": source,
+        "model.decoder.embed_tokens": target,
+        "lm_head": target if config.tie_word_embeddings else Blank(*target.shape),
+        "model.encoder.embed_positions": positions,
+        # Marian's two stacks have the same sinusoids.
+        "model.decoder.embed_positions": Blank(*positions.shape) if is_bart else positions,
+    }
 
 
 def _stack(

@@ -13,14 +13,16 @@ from torch import Tensor
 from hwsim.design import Numerics
 from hwsim.ir.graph import LOGITS
 from hwsim.models import network as n
-from hwsim.quantization.calibration.ranges import LN2, most_token_steps
-from hwsim.quantization.fixed_point import at_least, at_most, multiplier_room, power_of_two_at_least
+from hwsim.quantization.calibration.ranges import LN2
+from hwsim.quantization.fixed_point import at_least, at_most, power_of_two_at_least
 from hwsim.quantization.plan import Encoding
 from hwsim.quantization.widths import (
     RunTimeRange,
     by_query_head,
     is_operand,
     longest_sequence,
+    most_token_steps,
+    multiplier_room,
     run_time_ranges,
     tied_tables,
 )

@@ -17,7 +17,8 @@ from hwsim.quantization.calibration.sinks import weigh_sinks
 from hwsim.quantization.calibration.statistics import Statistics
 from hwsim.quantization.plan import Plan
 from hwsim.quantization.transforms.heads import balance_heads
-from hwsim.quantization.transforms.runtime_stages import add_ranges, add_rotations
+from hwsim.quantization.transforms.placement import add_ranges
+from hwsim.quantization.transforms.runtime_stages import add_rotations
 from hwsim.quantization.transforms.vocabulary import centre_vocabulary, limit_banned_rows
 from hwsim.quantization.weights import plan_weights
 from hwsim.quantization.widths import longest_sequence, run_time_ranges

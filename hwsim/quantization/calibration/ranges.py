@@ -16,15 +16,18 @@ from hwsim.quantization.calibration.statistics import Statistics, Summary
 from hwsim.quantization.fixed_point import power_of_two_at_least
 from hwsim.quantization.plan import Encoding
 from hwsim.quantization.widths import (
+    LEAST_STEP_BITS,
+    LOGIT_FRACTION_BITS,
     RunTimeRange,
     heads_of,
     is_operand,
+    most_token_steps,
     result_formats,
     tied_tables,
+    token_step_bits,
 )
 
 LN2 = math.log(2)
-LOGIT_FRACTION_BITS = 16
 _ZERO = torch.zeros(1)
 # A tied table is also read as an embedding, where every column matters. So each channel of the
 # vocabulary projection's input counts as having at least this share of the median variance.
@@ -38,7 +41,6 @@ _STRENGTH_PER_BIT = 0.1
 _QUIETEST_SHARE = 0.4
 # A range that is chosen at run time can reach this far beyond the calibration text's peak.
 _RANGE_HEADROOM = 2
-_LEAST_STEP_BITS = 8
 _AMPLE_BITS = 20
 # Pruning leaves tensors, and heads, that are zero or constant. They still need a step that
 # multipliers and biases can reach, so each range covers at least the following.
@@ -73,11 +75,6 @@ def choose_encodings(
 
     names = [name for name in formats if not isinstance(network.nodes[name], n.Append | n.First)]
     return dict(zip(names, parallel.map(choose, names), strict=True))
-
-
-def most_token_steps(wide_bits: int, operand_bits: int, largest_step: int) -> int:
-    """How many steps a token's range may take, given the width in which its row arrives."""
-    return min(largest_step, 1 << max(wide_bits - operand_bits, 0))
 
 
 def _covering_step(peak: Tensor, code_format: Format) -> Tensor:
@@ -142,9 +139,9 @@ def _ranged(
         step = power_of_two_at_least(_RANGE_HEADROOM**0.5 * peak / wide.highest)
         return Encoding(narrow, step * shape, offset)
     steps = most_token_steps(wide.bits, narrow.bits, (1 << numerics.step_bits) - 1)
-    step_bits = max((steps - 1).bit_length(), _LEAST_STEP_BITS)
+    step_bits = token_step_bits(wide, narrow, numerics)
     # A wider step gives half of its further bits to headroom, if the input's width can spare them.
-    further_bits = min(numerics.step_bits - _LEAST_STEP_BITS, max(wide.bits - _AMPLE_BITS, 0))
+    further_bits = min(numerics.step_bits - LEAST_STEP_BITS, max(wide.bits - _AMPLE_BITS, 0))
     headroom = _RANGE_HEADROOM * 2 ** (further_bits / 2)
     step = headroom * peak / (narrow.highest * steps)
     coverage = min(1.0, 0.65 + 0.05 * narrow.bits) if narrow.signed else 1.0

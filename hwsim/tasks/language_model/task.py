@@ -18,6 +18,7 @@ from hwsim.cache import cached_json, fingerprint
 from hwsim.design.limits import MAX_CONTEXT, check_count
 from hwsim.errors import InputError
 from hwsim.files import read_text
+from hwsim.models.outline import model_without_weights
 from hwsim.quantization.calibration.text import default_text
 from hwsim.tasks.language_model import losses
 from hwsim.tasks.language_model.windows import load_windows
@@ -137,8 +138,6 @@ class LanguageModelTask(Task):
 
     @staticmethod
     def of(model: str | Path, settings: Settings) -> LanguageModelTask:
-        from hwsim.models.loading import model_without_weights
-
         weightless = model_without_weights(model)
         limit = min(weightless.generation.max_length, MAX_CONTEXT)
         context = min(DEFAULT_WINDOW, limit) if settings.context is None else settings.context

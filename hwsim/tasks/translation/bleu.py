@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 
 import numpy as np
-from sacrebleu.metrics import BLEU, CHRF
 
 from hwsim.errors import InputError
 from hwsim.models.languages import language
@@ -16,6 +15,9 @@ _NAMES = {"zh": "Chinese", "ja": "Japanese", "ko": "Korean"}
 
 
 def _bleu(summed_statistics: Statistics) -> float:
+    # sacreBLEU is slow to import, and costing a model does without it.
+    from sacrebleu.metrics import BLEU
+
     length, reference_length, *ngrams = summed_statistics.tolist()
     matches, totals = ngrams[:4], ngrams[4:]
     return BLEU.compute_bleu(matches, totals, length, reference_length, smooth_method="exp").score
@@ -43,6 +45,8 @@ class Scorer:
     """
 
     def __init__(self, references: Sequence[Sequence[str]], target_language: str) -> None:
+        from sacrebleu.metrics import BLEU, CHRF
+
         lengths = [len(reference) for reference in references]
         if len(set(lengths)) != 1 or not lengths[0]:
             raise InputError(f"the references have {lengths} lines; give equal numbers above 0")

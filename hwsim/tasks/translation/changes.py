@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sacrebleu.metrics import CHRF
-
 from hwsim.tasks.task import TestSet
 
 MOST_SENTENCES = 10
@@ -14,6 +12,8 @@ def describe_changes(
     testset: TestSet, baseline: Sequence[str], translations: Sequence[str]
 ) -> dict[str, Any]:
     """How many translations differ from the baseline's, and those that are least like it."""
+    from sacrebleu.metrics import CHRF  # Costing a model should not wait for it.
+
     chrf = CHRF()
     similarity = {
         index: chrf.sentence_score(ours, [theirs]).score

@@ -13,7 +13,7 @@ from hwsim.compiler import compile_graph
 from hwsim.compiler.segments import Entry
 from hwsim.cost.counting import programs
 from hwsim.cost.counting.timeline import counts_of, timeline
-from hwsim.models.loading import model_without_weights
+from hwsim.models.outline import model_without_weights
 from hwsim.quantization.recipes import for_model
 from hwsim.quantization.shape_only import shape_only_graph
 from hwsim.verification.hazards import find_hazards

@@ -11,10 +11,11 @@ from hwsim import InputError, Numerics, load_model, quantize
 from hwsim.backends import open_backend
 from hwsim.models import network as n
 from hwsim.models.baseline import float_class_logits, float_logits
+from hwsim.models.blank import Blank
 from hwsim.models.config import TASKS, model_task
 from hwsim.models.families import FAMILIES
 from hwsim.models.forward import Forward
-from hwsim.models.loading import model_without_weights
+from hwsim.models.outline import model_without_weights
 from tests.tiny_models import (
     CLASSIFIERS,
     LABELS,
@@ -315,7 +316,7 @@ def test_eight_billion_parameters_need_no_memory(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(config))
     model = model_without_weights(tmp_path)
     assert model.parameters == 8_030_261_248  # As published for Llama 3.1 8B
-    assert all(node.weight.is_meta for node in model.network.of_kind(n.Linear))
+    assert all(isinstance(node.weight, Blank) for node in model.network.of_kind(n.Linear))
     assert model.network.nodes["decoder.31.self.k_rotary"].table.shape == (16384, 128)
 
 

@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save_file
 from hwsim import InputError, estimate_config, load_model
 from hwsim.models.baseline import float_logits
 from hwsim.models.forward import Forward
-from hwsim.models.loading import model_without_weights
+from hwsim.models.outline import model_without_weights
 from tests.tiny_models import FAMILIES, SENTENCES, altered_folder, tiny_folder, tiny_model
 
 
@@ -119,9 +119,9 @@ def test_an_unsupported_config_is_refused(family, changes, message, tmp_path):
 @pytest.mark.parametrize(
     ("family", "changes", "message"),
     [
-        ("marian", {"d_model": 21}, "divisible by num_heads"),
-        ("marian", {"d_model": "20"}, "'d_model' expected int"),
-        ("marian", {"decoder_vocab_size": 50}, "within num_embeddings"),
+        ("marian", {"d_model": 21}, "2 heads do not divide 21 channels"),
+        ("marian", {"d_model": "20"}, "d_model cannot be '20'"),
+        ("marian", {"encoder_ffn_dim": 0}, "fc1.weight empty"),
         ("marian", {"decoder_layers": 0}, "at least one layer"),
         ("t5", {"num_layers": 0}, "at least one layer"),
         ("t5", {"model_type": None}, "no model_type"),

@@ -10,6 +10,7 @@ from hwsim import Design, InputError, Learning, Numerics, quantize, translate
 from hwsim.explore.divergence import divergence
 from hwsim.ir import graph as g
 from hwsim.ir.formats import Format
+from hwsim.ir.validity import check_graph
 from hwsim.models.forward import Forward
 from hwsim.quantization.calibration.calibrate import prepare
 from hwsim.quantization.calibration.examples import calibration_examples
@@ -164,13 +165,18 @@ def test_an_outline_has_the_shapes_and_widths_of_the_real_graph(family, settings
     def layout(matrix):
         return matrix and (matrix.codes.shape, matrix.format.bits, matrix.blocks)
 
+    def widths(op):
+        names = ("accumulator_bits", "sum_bits", "step_bits", "passes", "max_keys", "height")
+        return [getattr(op, name, None) for name in names]
+
     def summary(graph):
         return [
-            (op.name, op.out.bits, graph.channels[op.name], layout(op.matrix))
+            (op.name, op.inputs, op.out, graph.results[op.name], layout(op.matrix), widths(op))
             for op in graph.ops.values()
         ]
 
     bare = shape_only_graph(tiny_folder(family), Numerics(**settings))
+    check_graph(bare)
     assert summary(bare) == summary(tiny_checkpoint(family, Numerics(**settings)).graph)
 
 
