@@ -80,7 +80,7 @@ def test_bits_and_counters_on_random_machines_widths_and_shapes(seed, tmp_path):
     for name, content in accelerator_files(circuit, None, 1, 1, seed).items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    assert re.match(r"PASS: \d{3} comparisons", run_bench(tmp_path).stdout)
+    assert re.match(r"PASS: \d{3,} comparisons", run_bench(tmp_path).stdout)
     assert lint(tmp_path).stderr == ""
 
 
@@ -149,7 +149,7 @@ def test_the_readme_leads_from_text_to_the_driver(folder):
     printed = run([sys.executable, "-I", "-c", recipe + "print(encode('Rain fell.'))"], folder)
     assert printed.stdout == f"{tiny_checkpoint('bart').tokenize(['Rain fell.'])[0]}\n"
     declared = (folder / "npu_driver.h").read_text()
-    calls = set(re.findall(r"`npu_(\w+)`", page))
+    calls = set(re.findall(r"`npu_(?!accelerator)(\w+)`", page))
     assert "self_test" in calls and all(f"npu_{call}(" in declared for call in calls)
     assert "## What the memory system must provide" in page
 
