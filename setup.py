@@ -31,7 +31,7 @@ setup(
         extension(
             "hwsim.backends.fast._native",
             Path("hwsim/backends/fast/native/kernels.h"),
-            "\nint posix_memalign(void **, size_t, size_t); void free(void *);",
+            "\nvoid free(void *);",
         ),
         extension("hwsim.synthesis._gates", Path("hwsim/synthesis/native/gates.h")),
         extension(

@@ -54,6 +54,11 @@ class Backend(Protocol):
         A language model's `source` is empty.
         """
 
+    def forced_logits_batch(
+        self, examples: Sequence[tuple[Sequence[int], Sequence[int]]]
+    ) -> list[Array]:
+        """`forced_logits` of each source and its decoder's tokens. Short ones go quicker so."""
+
 
 def open_backend(
     checkpoint: Checkpoint,

@@ -75,6 +75,11 @@ class StepwiseBackend(ABC, Generic[State]):
         check_forced(self.checkpoint.graph, source, decoder_tokens)
         return self.decode_step(self.encode(source), decoder_tokens)[1].astype(np.int32)
 
+    def forced_logits_batch(
+        self, examples: Sequence[tuple[Sequence[int], Sequence[int]]]
+    ) -> list[Array]:
+        return [self.forced_logits(*example) for example in examples]
+
     def _search(
         self, state: State, source: Sequence[int], beam: int, hash_logits: bool, max_new_tokens: int
     ) -> Output:

@@ -69,6 +69,11 @@ class FastBackend:
     def forced_logits(self, source: Sequence[int], decoder_tokens: Sequence[int]) -> Array:
         return self._forcer.logits(source, decoder_tokens, self.threads)
 
+    def forced_logits_batch(
+        self, examples: Sequence[tuple[Sequence[int], Sequence[int]]]
+    ) -> list[Array]:
+        return self._forcer.batch_logits(examples, self.threads)
+
     def _search(
         self,
         sources: Sequence[Sequence[int]],

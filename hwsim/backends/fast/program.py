@@ -6,8 +6,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from hwsim.backends.fast.binding import ffi, lib, padded
+from hwsim.backends.fast.binding import lib, padded
 from hwsim.backends.fast.guards import check_wiring
+from hwsim.backends.fast.memory import new
 from hwsim.backends.fast.structures import Structure, Structures, storage
 from hwsim.ir import graph as g
 
@@ -45,6 +46,8 @@ class Program:
         self._buffer_of: dict[str, int] = {}
         self._cache_of: dict[str, int] = {}
         self._free: list[int] = []
+        products = (op for op in reversed(graph.products) if isinstance(op, g.HeadProduct))
+        self._reader_of = {op.inputs[1]: op for op in products}
         self._structures = Structures(graph)
         self.stages = {name: self._stages(entry) for name, entry in graph.entry_points.items()}
         self.logits = self._buffer_of[g.LOGITS]
@@ -56,10 +59,10 @@ class Program:
 
     def _stages(self, entry: g.EntryPoint[g.Op]) -> list[Any]:
         steps = self._steps(entry)
-        ops = self._structures.keep(ffi.new("Op[]", steps))
+        ops = self._structures.keep(new("Op[]", steps))
         cuts = [0, *(n for n, step in enumerate(steps) if step["kind"] == lib.ATTEND), len(steps)]
         rounding = getattr(lib, self.graph.rounding.upper())
-        return [ffi.new("Program *", [ops + a, b - a, rounding]) for a, b in pairwise(cuts)]
+        return [new("Program *", [ops + a, b - a, rounding]) for a, b in pairwise(cuts)]
 
     def _steps(self, entry: g.EntryPoint[g.Op]) -> list[Structure]:
         """A buffer is reused once its result has been read, which keeps the working set small."""
@@ -109,8 +112,7 @@ class Program:
 
     def _appends(self, op: g.Op, rows: str) -> list[Structure]:
         """Whatever attention reads as keys or values goes to a cache, in the encoder too."""
-        products = (o for o in self.graph.ops.values() if isinstance(o, g.HeadProduct))
-        reader = next((o for o in products if o.inputs[1] == op.name), None)
+        reader = self._reader_of.get(op.name)
         if reader is None:
             return []
         cells: Cells = "source" if reader.cross else "batch"

@@ -7,6 +7,7 @@ import numpy as np
 
 from hwsim.backends.decoding import MASS_TABLE, SCORE_FRACTION_BITS, log_mass
 from hwsim.backends.fast.binding import ffi, pointer
+from hwsim.backends.fast.memory import aligned, aligned_copy, new
 from hwsim.ir.generation import Candidate, candidate_count
 from hwsim.ir.graph import Array
 
@@ -22,12 +23,12 @@ class Ranker:
         beam: int,
     ) -> None:
         self._kernels = kernels
-        self._banned = np.unique(np.array(banned, np.int32))
-        self._mass_table = MASS_TABLE.astype(np.int32)
+        self._banned = aligned_copy(sorted(set(banned)), np.int32)
+        self._mass_table = aligned_copy(MASS_TABLE, np.int32)
         wanted = min(candidate_count(beam), vocabulary - len(self._banned))
-        self._tokens = np.zeros((rows, wanted), np.int32)
-        self._distances = np.zeros((rows, wanted), np.int64)
-        self._masses = np.zeros(rows, np.int64)
+        self._tokens = aligned((rows, wanted), np.int32)
+        self._distances = aligned((rows, wanted), np.int64)
+        self._masses = aligned((rows,), np.int64)
         fields = {
             "vocabulary": vocabulary,
             "banned": pointer(self._banned),
@@ -39,7 +40,7 @@ class Ranker:
             "distances": pointer(self._distances),
             "masses": pointer(self._masses),
         }
-        self._ranking = ffi.new("Ranking *", fields)
+        self._ranking = new("Ranking *", fields)
 
     def best_candidates(self, logits: Array) -> list[list[Candidate]]:
         """The rows of `logits` are padded, as a `Workspace` leaves them."""

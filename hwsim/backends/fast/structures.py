@@ -8,8 +8,9 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from hwsim.backends.fast import weight_layout
 from hwsim.backends.fast.binding import ffi, lib, padded, pointer
+from hwsim.backends.fast.memory import Slabs, aligned, aligned_copy
 from hwsim.ir import graph as g
-from hwsim.ir.formats import Format, peak_of
+from hwsim.ir.formats import Array, Format, peak_of
 
 Structure = dict[str, Any]
 T = TypeVar("T")
@@ -17,6 +18,8 @@ T = TypeVar("T")
 _WORD_LIMIT = 1 << 31
 # What `load_totals` of native/requantizer.h can turn into a double.
 _REAL_LIMIT = 1 << 51
+# A table of this many entries is read where the checkpoint has it.
+_LARGE_TABLE = 1 << 20
 
 
 def storage(code_format: Format) -> np.dtype[Any]:
@@ -31,6 +34,7 @@ class Structures:
     def __init__(self, graph: g.Graph) -> None:
         self._graph = graph
         self._kept: list[Any] = []
+        self._slabs = Slabs()
 
     def keep(self, value: T) -> T:
         self._kept.append(value)
@@ -127,10 +131,10 @@ class Structures:
 
     def _linear(self, op: g.Linear) -> Structure:
         [x] = self._graph.operands(op)
-        product = weight_layout.pack(op.matrix, x)
+        product = weight_layout.pack(op.matrix, x, self._slabs)
         limits = product.square_limits
         return vars(product) | {
-            "weights": self._array(product.weights, product.weights.dtype),
+            "weights": pointer(self.keep(product.weights)),
             "square_limits": ffi.NULL if limits is None else self._array(limits),
             "sums": self._summation(op, product.sums),
             "inputs": x.channels,
@@ -190,9 +194,10 @@ class Structures:
         }
 
     def _by_column(self, values: ArrayLike, columns: int, dtype: DTypeLike) -> Any:
-        spread = np.zeros(padded(columns), dtype)
-        spread[:columns] = values
-        return self._array(spread, dtype)
+        spread = aligned((padded(columns),), dtype)
+        spread[:columns], spread[columns:] = values, 0
+        return pointer(self.keep(spread))
 
-    def _array(self, values: ArrayLike, dtype: DTypeLike = np.int32) -> Any:
-        return pointer(self.keep(np.ascontiguousarray(values, dtype)))
+    def _array(self, values: Array, dtype: DTypeLike = np.int32) -> Any:
+        place = aligned_copy if values.size < _LARGE_TABLE else np.ascontiguousarray
+        return pointer(self.keep(place(values, dtype)))

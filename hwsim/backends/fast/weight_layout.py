@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from hwsim.backends.fast.binding import aligned, lib, padded, pointer
+from hwsim.backends.fast.binding import lib, padded, pointer
+from hwsim.backends.fast.memory import Slabs
 from hwsim.ir.formats import Array, Format, signed_bits
 from hwsim.ir.matrix import Matrix
 from hwsim.ir.ops.base import Result
@@ -26,6 +27,7 @@ _SHORTEST_HALFWORD_RUN = 16
 _LONG_BYTE_RUN = 32
 _HALFWORD_LIMIT = np.iinfo(np.int16).max
 _LIMB_SPAN = (-(1 << lib.LIMB_BITS), 1 << lib.LIMB_BITS)
+_LONGEST_MEASURED_RUN = 2**16
 _LANE_LIMIT = np.iinfo(np.int32).max
 # Going through a matrix in slices keeps the temporary arrays in the processor's cache.
 _SLICE_ELEMENTS = 2**18
@@ -73,11 +75,11 @@ def suits_bytes(x: Format, w: Format, length: int) -> bool:
     return max(w.bits, x.bits) <= 8 and largest_sum <= _LANE_LIMIT
 
 
-def pack(matrix: Matrix, x: Result) -> Product:
+def pack(matrix: Matrix, x: Result, slabs: Slabs) -> Product:
     codes, w = scaled_codes(matrix), matrix.scaled_format
     if suits_bytes(x.scaled_format, w, codes.shape[1]):
-        return _pack_bytes(codes, w, x.scaled_format)
-    return _pack_halfwords(codes, w, x)
+        return _pack_bytes(codes, w, x.scaled_format, slabs)
+    return _pack_halfwords(codes, w, x, slabs)
 
 
 def run_time_summation(left: Format, right: Format) -> Summation:
@@ -103,11 +105,11 @@ def _summation(x: Format, longest_run: Callable[[Span], int], shortest_run: int)
     return Summation(longest_run(_LIMB_SPAN), limbs)
 
 
-def _pack_bytes(codes: Array, w: Format, x: Format) -> Product:
-    """Twice the products in each instruction, but in lanes of only 16 bits."""
+def _pack_bytes(codes: Array, w: Format, x: Format, slabs: Slabs) -> Product:
+    """Twice the products in each instruction, but with AVX2 in lanes of only 16 bits."""
     w_peak = w.highest - w.lowest
     middle = (w_peak + 1) // 2
-    panels = _panels(codes, w.lowest, np.uint8, padding=middle)
+    panels = _panels(codes, w.lowest, np.uint8, slabs, padding=middle)
     count, words = panels.shape[:2]
     # Any run is exact, and no input overflows a `safe` one. Real operands have a root mean square
     # of about a third of their peak, so they seldom overflow one that is four times as long.
@@ -118,10 +120,10 @@ def _pack_bytes(codes: Array, w: Format, x: Format) -> Product:
     return Product(panels, words, Summation(words), w.span[0], w_peak, run, limits)
 
 
-def _pack_halfwords(codes: Array, w: Format, x: Result) -> Product:
+def _pack_halfwords(codes: Array, w: Format, x: Result, slabs: Slabs) -> Product:
     # With a zero point, 16-bit weights fit a halfword only when centred on their range.
     w_offset = 0 if fits(w.span, np.int16) else w.span[0] - np.iinfo(np.int16).min
-    panels = _panels(codes, w.zero + w_offset, np.int16)
+    panels = _panels(codes, w.zero + w_offset, np.int16, slabs)
     words, peak = panels.shape[1], max(abs(end - w_offset) for end in w.span)
     shortest_run = min(words, _SHORTEST_HALFWORD_RUN)
     sums = _summation(x.scaled_format, partial(_longest_run, panels, peak), shortest_run)
@@ -133,46 +135,25 @@ def _pack_halfwords(codes: Array, w: Format, x: Result) -> Product:
     return Product(panels, words, sums, w_offset, peak)
 
 
-def _panels(weight: Array, zero: int, dtype: Any, padding: int = 0) -> Array:
+def _panels(weight: Array, zero: int, dtype: Any, slabs: Slabs, padding: int = 0) -> Array:
     """`weight - zero` as `[panels, words, LANES, inputs in a word]`."""
-    outputs, inputs = weight.shape
-    matrix = np.empty((padded(outputs), padded(inputs)), dtype)
-    matrix[outputs:], matrix[:, inputs:] = padding, padding
-    # Both conversions may wrap, but the difference fits, so it comes out right.
-    matrix[:outputs, :inputs] = weight
-    if zero:
-        matrix[:outputs, :inputs] -= np.array(zero).astype(dtype)
-    words = matrix.view(np.int32).reshape(len(matrix) // lib.LANES, lib.LANES, -1)
+    (outputs, inputs), size = weight.shape, np.dtype(dtype).itemsize
+    # A conversion may wrap, but the difference fits, so it comes out right.
+    codes = np.ascontiguousarray(weight, None if weight.itemsize == size else dtype)
     # `multiply_terms` reads a little beyond each end.
-    memory = aligned((words.size + 2 * lib.LANES,), np.int32)
-    panels = memory[lib.LANES : -lib.LANES].reshape(len(words), -1, lib.LANES)
-    panels[:] = words.transpose(0, 2, 1)
-    return panels[..., None].view(dtype)
+    memory = slabs.take(padded(outputs) * padded(inputs) * size + 2 * lib.LINE_BYTES)
+    panels = memory[lib.LINE_BYTES : -lib.LINE_BYTES].view(dtype)
+    lib.pack_panels(pointer(codes), outputs, inputs, size, zero, padding, pointer(panels))
+    return panels.reshape(padded(outputs) // lib.LANES, -1, lib.LANES, 4 // size)
 
 
 def _longest_run(panels: Array, w_peak: int, x_span: Span) -> int:
     """The most words over which no lane can overflow: all, a power of two, or 0 if too few."""
-    words = panels.shape[1]
-    if 2 * words * w_peak * _peak(x_span) <= _LANE_LIMIT:
-        return words
-    run = words
-    for part in np.array_split(panels, math.ceil(panels.size / _SLICE_ELEMENTS)):
-        while run and len(part) and _lane_peak(part, run, x_span) > _LANE_LIMIT:
-            run = 2 ** ((run - 1).bit_length() - 1) if run > lib.UNROLL else 0
-    return run
-
-
-def _lane_peak(panels: Array, run: int, x_span: Span) -> int:
-    """The largest magnitude that a lane can reach within any run."""
     count, words = panels.shape[:2]
-    weights = np.zeros((count, words + -words % run, panels[0, 0].size), np.int32)
-    weights[:, :words] = panels.reshape(count, words, -1)
-    weights = weights.reshape(-1, run, weights.shape[-1])
-    total, size = (
-        by_input[:, 0::2] + by_input[:, 1::2]
-        for by_input in (weights.sum(axis=1), np.abs(weights).sum(axis=1))
-    )
-    positive, negative = (size + total) // 2, (size - total) // 2
-    below, above = -x_span[0], x_span[1]
-    highest, lowest = above * positive + below * negative, below * positive + above * negative
-    return int(np.maximum(highest, lowest).max())
+    if 2 * words * w_peak * _peak(x_span) <= _LANE_LIMIT:
+        return int(words)
+    may_overflow = partial(lib.may_overflow, pointer(panels), count, words, -x_span[0], x_span[1])
+    run: int = min(words, _LONGEST_MEASURED_RUN)
+    while run and may_overflow(run):
+        run = 2 ** ((run - 1).bit_length() - 1) if run > lib.UNROLL else 0
+    return run

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hwsim.backends.fast.binding import aligned, ffi, lib, padded, pointer
+from hwsim.backends.fast.binding import ffi, lib, padded, pointer
+from hwsim.backends.fast.memory import aligned, new
 from hwsim.backends.fast.program import Cache, Program, Rows
 from hwsim.ir import graph as g
 from hwsim.ir.graph import Array
@@ -56,7 +57,7 @@ class Workspace:
         ]
         self._steps = aligned((len(self._arrays), capacity.rows), np.int32)
         pairs = zip(self._arrays, self._steps, strict=True)
-        self._buffers = ffi.new("Buffer[]", [(pointer(a), pointer(s)) for a, s in pairs])
+        self._buffers = new("Buffer[]", [(pointer(a), pointer(s)) for a, s in pairs])
         self._rows = aligned((capacity.rows, len(Row._fields)), np.int32)
         # The encoder keeps its own keys in the cell with the row's number: that list comes last.
         self._batch_cells = capacity.listed_cells
@@ -64,7 +65,7 @@ class Workspace:
         self.cell_lists[self._batch_cells :] = np.arange(capacity.rows)
 
         self._scratch = _scratch(program, padded(capacity.keys))
-        self._batch = ffi.new("Batch *")
+        self._batch = new("Batch *")
         self._batch.buffers = self._buffers
         arrays = self._scratch | {"rows": self._rows, "cell_lists": self.cell_lists}
         for name, array in arrays.items():

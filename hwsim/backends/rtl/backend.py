@@ -91,6 +91,11 @@ class RtlBackend:
             host.prefill(entries, 0, keep_logits=True)
             return host.logits(len(entries))
 
+    def forced_logits_batch(
+        self, examples: Sequence[tuple[Sequence[int], Sequence[int]]]
+    ) -> list[Array]:
+        return [self.forced_logits(*example) for example in examples]
+
     def _in_batches(
         self,
         run: Callable[[Sequence[Sequence[int]]], Iterable[T]],

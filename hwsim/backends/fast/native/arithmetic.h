@@ -10,6 +10,7 @@
 #define WITH_ROUNDING(mode, function, ...) \
     ((mode) == HALF_UP ? function(__VA_ARGS__, HALF_UP) : function(__VA_ARGS__, mode))
 
+enum { WORD_BYTES = 4, PANEL_WORD_BYTES = LANES * WORD_BYTES };
 enum { MAX_SHIFT = 63, MAX_WORD_SHIFT = 31 };
 
 typedef struct {

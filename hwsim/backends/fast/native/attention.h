@@ -33,6 +33,11 @@ INLINE Cached read_cache(const Op *op, const Batch *batch, int input, int row, i
     return c;
 }
 
+INLINE Cached next_keys(const Op *op, const Batch *batch, int row) {
+    const int next = min_word(row + 1, batch->row_count - 1);
+    return read_cache(op, batch, KEYS, next, query_of(&op->attend, &batch->rows[next]).keys);
+}
+
 /* Adds any position bias to one head's scores, and returns the largest. */
 INLINE int32_t bias_scores(const Softmax *f, size_t head, Query query, int32_t *restrict s) {
     if (f->position_bias) {
@@ -89,7 +94,7 @@ INLINE void attend_alone(const Op *op, const Batch *batch, int row, Rounding rou
     int32_t *p = batch->words, *masses = p + heads * stride;
 
     if (a->scores.sums.limbs == 1 && a->scores.sums.run >= (int)padded(k.width) / 2)
-        narrow_score_sums(k, q, stride, batch->packed, sums);
+        narrow_score_sums(k, v, q, stride, batch->packed, sums);
     else
         score_sums(k, q, stride, sums);
     for (size_t h = 0; h < heads; h++) {
@@ -100,7 +105,7 @@ INLINE void attend_alone(const Op *op, const Batch *batch, int row, Rounding rou
     }
 
     if (context_is_narrow(a, largest_of(masses, heads)))
-        narrow_context_sums(v, p, stride, batch->packed, sums);
+        narrow_context_sums(v, next_keys(op, batch, row), p, stride, batch->packed, sums);
     else
         context_sums(v, p, stride, sums);
     for (size_t h = 0; h < heads; h++, sums += padded(v.width))
@@ -179,9 +184,6 @@ INLINE int count_above(const int32_t *s, int keys, int32_t bar) {
     return count;
 }
 
-/* Each instruction set supplies this. It lists those keys, and may write up to `keys` padded. */
-static int list_above(const int32_t *s, int keys, int32_t bar, int32_t *list);
-
 /* Takes one row of a tile's scores on to the result, leaving out the keys beyond the horizon. */
 INLINE void sparse_context(const Op *op, const Batch *batch, size_t head, int row, int32_t largest,
                            int32_t *s, Rounding rounding) {
@@ -195,8 +197,10 @@ INLINE void sparse_context(const Op *op, const Batch *batch, size_t head, int ro
 
     v.cache += cached_head(v, head) * padded(v.width) * v.element_bytes;
     v.cells = cells, v.count = count, v.heads = v.readers = 1;
-    if (context_is_narrow(a, mass)) narrow_context_sums(v, s, 0, batch->packed, batch->totals);
-    else context_sums(v, s, 0, batch->totals);
+    if (context_is_narrow(a, mass))
+        narrow_context_sums(v, further_on(v), s, 0, batch->packed, batch->totals);
+    else
+        context_sums(v, s, 0, batch->totals);
     scale_context(op, batch, row, head, 0, v.width, batch->totals, normalizer(&a->softmax, mass),
                   rounding);
 }

@@ -168,10 +168,11 @@ static void multiply_bytes(const Tile *tile, int byte_run, TileSums sums) {
 }
 
 /* Unaligned loads bring the weights of two terms into the two halves of each word. */
-INLINE void multiply_term_pairs(const char *w, int bytes, Terms terms, int count, int32_t *sums) {
+INLINE void multiply_term_pairs(Tile t, int bytes, Terms terms, int count, int32_t *sums) {
     __m256i halves[2] = {load(sums), load(sums + 8)};
     for (int n = 0; n < count; n += 2) {
-        const char *low = w + terms.offsets[n], *high = w + terms.offsets[n + 1] - 2;
+        __builtin_prefetch(t.ahead + n * t.ahead_step, 0, 2);
+        const char *low = t.w + terms.offsets[n], *high = t.w + terms.offsets[n + 1] - 2;
         const __m256i values = broadcast_word(terms.values + n);
         UNROLLED for (int half = 0; half < 2; half++) {
             __m256i pair = _mm256_blend_epi16(load(low + 32 * half), load(high + 32 * half), 0xaa);
@@ -184,26 +185,29 @@ INLINE void multiply_term_pairs(const char *w, int bytes, Terms terms, int count
 }
 
 INLINE void multiply_terms(const Tile *tile, int bytes, Terms terms, int count, int32_t *sums) {
-    if (bytes) multiply_term_pairs(tile->w, 1, terms, count, sums);
-    else multiply_term_pairs(tile->w, 0, terms, count, sums);
+    if (bytes) multiply_term_pairs(*tile, 1, terms, count, sums);
+    else multiply_term_pairs(*tile, 0, terms, count, sums);
 }
 
-static int list_above(const int32_t *s, int keys, int32_t bar, int32_t *list) {
+static int list_above(const int32_t *s, int length, int32_t bar, int32_t *list) {
     /* For each mask of four bits, the places of those that are set. */
     static _Alignas(16) const int32_t PLACES[16][4] = {
         {0}, {0},    {1},    {0, 1},    {2},    {0, 2},    {1, 2},    {0, 1, 2},
         {3}, {0, 3}, {1, 3}, {0, 1, 3}, {2, 3}, {0, 2, 3}, {1, 2, 3}, {0, 1, 2, 3}};
     __m128i first = _mm_setzero_si128();
-    int count = 0;
-    for (int j = 0; j < keys; j += 4, first = _mm_add_epi32(first, _mm_set1_epi32(4))) {
-        const __m128i scores = _mm_loadu_si128((const void *)(s + j));
-        const int mask = _mm_movemask_ps((__m128)_mm_cmpgt_epi32(scores, _mm_set1_epi32(bar)));
-        const __m128i places = _mm_load_si128((const void *)PLACES[mask]);
-        _mm_storeu_si128((void *)(list + count), _mm_add_epi32(first, places));
-        count += __builtin_popcount(mask);
+    size_t count = 0;
+    for (int j = 0; j < length; j += 8) {
+        const __m256i above = _mm256_cmpgt_epi32(load(s + j), _mm256_set1_epi32(bar));
+        unsigned mask = _mm256_movemask_ps((__m256)above);
+        UNROLLED for (int half = 0; half < 2; half++, mask >>= 4) {
+            const __m128i places = _mm_load_si128((const void *)PLACES[mask % 16]);
+            _mm_storeu_si128((void *)(list + count), _mm_add_epi32(first, places));
+            count += __builtin_popcount(mask % 16);
+            first = _mm_add_epi32(first, _mm_set1_epi32(4));
+        }
     }
-    while (count && list[count - 1] >= keys) count--;
-    return count;
+    while (count && list[count - 1] >= length) count--;
+    return (int)count;
 }
 
 #ifdef __clang__

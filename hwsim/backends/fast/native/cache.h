@@ -26,6 +26,13 @@ INLINE Cached cached(Cache c, const Batch *batch, int buffer, int row) {
 
 INLINE const char *cell(Cached c, size_t key) { return c.cache + c.cells[key] * c.cell_bytes; }
 
+/* The same keys, from a few further on. */
+INLINE Cached further_on(Cached c) {
+    const size_t skipped = min(8, c.count - 1);
+    c.cells += skipped, c.count -= skipped;
+    return c;
+}
+
 /* The head that a query head reads. */
 INLINE size_t cached_head(Cached c, size_t reader) {
     return c.heads == c.readers ? reader : reader / (c.readers / c.heads);
@@ -78,11 +85,12 @@ static void context_sums(Cached v, const int32_t *p, size_t key_stride, int64_t 
         }
 }
 
-/* Each instruction set supplies the same two for 16-bit operands and 32-bit sums. */
-static void narrow_score_sums(Cached k, const int32_t *q, size_t key_stride, void *scratch,
-                              int64_t *sums);
-static void narrow_context_sums(Cached v, const int32_t *p, size_t key_stride, void *scratch,
-                                int64_t *sums);
+/* Each instruction set supplies the same two for 16-bit operands and 32-bit sums. `next` will be
+ * read after them, and may be prefetched meanwhile. */
+static void narrow_score_sums(Cached k, Cached next, const int32_t *q, size_t key_stride,
+                              void *scratch, int64_t *sums);
+static void narrow_context_sums(Cached v, Cached next, const int32_t *p, size_t key_stride,
+                                void *scratch, int64_t *sums);
 
 INLINE void load_halfwords(const char *head, size_t first, int element_bytes, int16_t to[LANES]) {
     if (element_bytes == 2) memcpy(to, head + 2 * first, 2 * LANES);

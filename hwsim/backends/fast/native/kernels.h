@@ -15,7 +15,8 @@ enum {
     BLOCK_ROWS = 96, /* The rows of a matrix product that are packed at a time. */
     LIMB_BITS = 8,
     MAX_LIMBS = 3,
-    LINE_BYTES = 64
+    LINE_BYTES = 64,
+    HUGE_PAGE_BYTES = 2 << 20
 };
 
 typedef enum { HALF_UP, HALF_EVEN, HALF_AWAY, FLOOR, TOWARD_ZERO } Rounding;
@@ -58,7 +59,7 @@ typedef struct {
     const void *weights;
     int inputs, words;
     Summation sums;
-    int byte_run; /* If not 0, operands are bytes, and a 16-bit sum takes this many words. */
+    int byte_run; /* If not 0, operands are bytes, and AVX2 sums this many words in 16 bits. */
     /* [runs][2]: the most that the squares of the inputs of each lane may add up to. */
     const int32_t *square_limits;
     int w_offset; /* Was taken from each weight. It makes bytes unsigned. */
@@ -212,6 +213,17 @@ typedef struct {
     int64_t (*spin)(int byte_run, int repeats);
 } Kernels;
 
+/* Starts on a cache line, and is given back with `free`. Null if there is none. */
+void *allocate(size_t bytes, int wants_huge_pages);
+
+/* Writes `codes - zero` as a Linear's `weights`, which wrap to `element_bytes` as the codes do. */
+void pack_panels(const void *codes, int outputs, int inputs, int element_bytes, int zero,
+                 int padding, void *panels);
+
+/* Whether the sum of a run may pass 32 bits, for weights that are halfwords, and inputs from
+ * `-below` to `above`. A run has at most 2^16 words. */
+int may_overflow(const int16_t *weights, int panels, int words, int below, int above, int run);
+
 /* Writes the `square_limits` of weights that are bytes, centred on `middle`. */
 void find_square_limits(const uint8_t *weights, int panels, int words, int run, int middle,
                         int32_t *limits);
@@ -219,4 +231,5 @@ void find_square_limits(const uint8_t *weights, int panels, int words, int run, 
 /* Each gives null if this processor cannot run it. */
 const Kernels *avx512_kernels(void);
 const Kernels *avx2_kernels(void);
+const Kernels *neon_kernels(void);
 const Kernels *portable_kernels(void);

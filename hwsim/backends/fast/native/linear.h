@@ -10,24 +10,18 @@
 /* Each instruction set supplies this, and portable.c shows what it computes. */
 static void multiply_bytes(const Tile *tile, int byte_run, TileSums sums);
 
-/* The bytes that a tile prefetches. */
-INLINE size_t share_ahead(const Tile *tile) {
-    return tile->words / UNROLL * TILE_PANELS * tile->ahead_step;
-}
-
 /* For rows that are all one run. `tile->x` is null if there is no dense part. */
 INLINE void multiply_tile(const Linear *l, const Tile *tile, const Terms *terms, TileSums sums) {
     if (!tile->x) memset(sums, 0, sizeof(TileSums));
     else if (l->byte_run) multiply_bytes(tile, l->byte_run, sums);
     else multiply_halfwords(tile, sums);
 
-    /* The tile kernels prefetch as they go. Without them, it is done here. */
-    const size_t share = tile->x ? 0 : share_ahead(tile) / TILE_ROWS;
+    Tile rest = *tile;
+    if (tile->x) rest.ahead_step = 0; /* The dense part has prefetched this tile's share. */
     for (int i = 0; i < tile->rows; i++) {
-        for (size_t n = 0; n < share; n += LINE_BYTES)
-            __builtin_prefetch(tile->ahead + i * share + n);
         const int count = terms_between(terms[i], terms[i + 1]);
-        if (count) multiply_terms(tile, l->byte_run, terms[i], count, sums[i]);
+        if (count) multiply_terms(&rest, l->byte_run, terms[i], count, sums[i]);
+        rest.ahead += count * rest.ahead_step;
     }
 }
 
@@ -70,6 +64,13 @@ INLINE void wide_tile(const Op *op, Output out, const Tile *tile, const Operands
     }
 }
 
+/* The next panels are prefetched evenly, a step for every UNROLL words of a panel that a tile
+ * multiplies, or else for every term. These are the steps of `rows` rows from `first`. */
+INLINE size_t prefetch_steps(const Linear *l, const Operands *x, int first, int rows) {
+    if (!x->dense) return terms_between(x->terms[first], x->terms[first + rows]);
+    return (rows + TILE_ROWS - 1) / TILE_ROWS * (l->words / UNROLL * TILE_PANELS);
+}
+
 INLINE void linear_block(const Op *op, const Batch *batch, int first, int rows, Rounding rounding) {
     const Linear *l = &op->linear;
     const int32_t *steps = l->row_scaled ? batch->buffers[op->inputs[0]].steps + first : NULL;
@@ -77,10 +78,10 @@ INLINE void linear_block(const Op *op, const Batch *batch, int first, int rows, 
     Operands x;
     pack(l, row_of(batch, op->inputs[0], first, l->inputs), rows, batch, &x);
 
-    const size_t tiles = (rows + TILE_ROWS - 1) / TILE_ROWS, columns = padded(op->channels);
+    const size_t columns = padded(op->channels), all_steps = prefetch_steps(l, &x, 0, rows);
     const size_t panel_bytes = (size_t)l->words * PANEL_WORD_BYTES;
     Tile tile = {.x_stride = x.stride, .panel_bytes = panel_bytes, .words = l->words};
-    tile.ahead_step = min(UNROLL * PANEL_WORD_BYTES / tiles, LINE_BYTES);
+    tile.ahead_step = min(TILE_PANELS * panel_bytes / max(all_steps, 1), LINE_BYTES);
     const Output stage = output_of(&op->requantizer, rounding);
     for (size_t column = 0; column < columns; column += TILE_COLUMNS) {
         move_tile(&tile, l->weights, column, columns);
@@ -95,7 +96,7 @@ INLINE void linear_block(const Op *op, const Batch *batch, int first, int rows, 
                     __builtin_prefetch(y + n * columns + j, 1);
             if (narrow) narrow_tile(op, out, &tile, &x, i, steps, y);
             else wide_tile(op, out, &tile, &x, i, steps, y);
-            tile.ahead += share_ahead(&tile);
+            tile.ahead += prefetch_steps(l, &x, i, tile.rows) * tile.ahead_step;
         }
     }
 }

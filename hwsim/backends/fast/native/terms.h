@@ -9,13 +9,9 @@ INLINE Terms add_term(Terms list, unsigned k, int32_t value, unsigned in_word) {
     return list;
 }
 
-INLINE Terms list_nonzero(const int32_t *x, int inputs, unsigned in_word, Terms list) {
-    for (int k = 0; k < inputs; k++) {
-        add_term(list, k, x[k], in_word);
-        list.offsets += x[k] != 0, list.values += x[k] != 0;
-    }
-    return list;
-}
+/* Each instruction set supplies this. It lists the places of the values above `bar`, and may read
+ * and write up to `length` padded. */
+static int list_above(const int32_t *s, int length, int32_t bar, int32_t *list);
 
 INLINE int terms_between(Terms first, Terms end) { return (int)(end.values - first.values); }
 

@@ -8,8 +8,6 @@
 
 #include "arithmetic.h"
 
-enum { WORD_BYTES = 4, PANEL_WORD_BYTES = LANES * WORD_BYTES };
-
 /* Each instruction set supplies TILE_PANELS: as many as it has the registers for. */
 enum { TILE_COLUMNS = TILE_PANELS * LANES };
 
@@ -19,7 +17,7 @@ typedef struct {
     int rows, words;
     int columns;       /* A multiple of LANES. The sums of any others are never read. */
     const char *ahead; /* A share of the next panels, to prefetch meanwhile: */
-    size_t ahead_step; /* this many bytes for every UNROLL words of a panel. */
+    size_t ahead_step; /* this many bytes for every UNROLL words of a panel, or for every term. */
 } Tile;
 
 typedef int32_t TileSums[TILE_ROWS][TILE_COLUMNS];

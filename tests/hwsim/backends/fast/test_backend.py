@@ -68,6 +68,21 @@ def test_cached_decoding_equals_recomputation():
     np.testing.assert_array_equal(changed[:5], logits[:5])
 
 
+@pytest.mark.parametrize("family", ["t5", "llama"])
+def test_a_forced_sequence_alone_equals_itself_in_any_batch(family):
+    checkpoint, targets = tiny_checkpoint(family), random_sources(23, 40)
+    sources = random_sources(24, 60)[1:] if family == "t5" else [()] * len(targets)
+    examples, one = list(zip(sources, targets, strict=True)), FastBackend(checkpoint, 1)
+    alone = [one.forced_logits(*example).tolist() for example in examples]
+    for backend in (one, FastBackend(checkpoint, 3)):
+        assert [logits.tolist() for logits in backend.forced_logits_batch(examples)] == alone
+    reference = open_backend(checkpoint, "reference").forced_logits_batch(examples[:2])
+    assert [logits.tolist() for logits in reference] == alone[:2]
+    assert one.forced_logits_batch([]) == []
+    with pytest.raises(InputError, match="outside the vocabulary"):
+        one.forced_logits_batch([examples[0], (sources[0], [VOCABULARY])])
+
+
 def test_the_longest_source():
     checkpoint = tiny_checkpoint("t5")
     source = random.Random(0).choices(range(VOCABULARY), k=MAX_TOKENS)

@@ -5,7 +5,8 @@ import pytest
 
 from hwsim.backends.decoding import best_candidates
 from hwsim.backends.fast import weight_layout
-from hwsim.backends.fast.binding import INSTRUCTION_SETS, aligned, padded
+from hwsim.backends.fast.binding import INSTRUCTION_SETS, padded
+from hwsim.backends.fast.memory import Slabs, aligned
 from hwsim.backends.fast.ranking import Ranker
 from hwsim.design.limits import MAX_CONTEXT
 from hwsim.design.numerics import ROUNDING_MODES
@@ -135,22 +136,25 @@ def test_narrow_widths_get_the_quicker_forms(
     w_format = Format(weight_bits)
     weight = np.random.default_rng(0).normal(0, w_format.peak / 4, (32, 512)).round()
     weight = weight.clip(w_format.lowest, w_format.highest).astype(int)
-    product = weight_layout.pack(Matrix(weight, w_format), Result(Format(activation_bits), 512))
+    product = weight_layout.pack(
+        Matrix(weight, w_format), Result(Format(activation_bits), 512), Slabs()
+    )
     form = (product.byte_run, product.sums.limbs, product.sums.run == product.words)
     assert form == (byte_run, limbs, one_run)
 
 
-@pytest.mark.parametrize(
-    ("rounding", "expected"),
-    [
-        ("half_up", [-2, -1, -1, 1, 2, 3, 7, -8]),
-        ("half_even", [-2, -2, -1, 1, 2, 2, 7, -8]),
-        ("half_away", [-3, -2, -1, 1, 2, 3, 7, -8]),
-        ("floor", [-3, -2, -1, 0, 1, 2, 7, -8]),
-        ("toward_zero", [-2, -1, 0, 0, 1, 2, 7, -8]),
-    ],
-)
-@pytest.mark.parametrize("kind", [g.Linear, g.Rescale])
+TIES = [
+    ("half_up", [-2, -1, -1, 1, 2, 3, 7, -8]),
+    ("half_even", [-2, -2, -1, 1, 2, 2, 7, -8]),
+    ("half_away", [-3, -2, -1, 1, 2, 3, 7, -8]),
+    ("floor", [-3, -2, -1, 0, 1, 2, 7, -8]),
+    ("toward_zero", [-2, -1, 0, 0, 1, 2, 7, -8]),
+]
+TIED_KINDS = [g.Linear, g.Rescale]
+
+
+@pytest.mark.parametrize(("rounding", "expected"), TIES)
+@pytest.mark.parametrize("kind", TIED_KINDS)
 def test_ties_and_rounding_into_saturation(kind, rounding, expected):
     build = Builder(0, rows=8, rounding=rounding)
     x = build.input(Format(8), 1, np.array([[-10, -6, -3, 3, 6, 10, 30, -34]]).T)
@@ -281,11 +285,22 @@ def rotate(build, x, channels):
     build.scaled(g.Hadamard, [x], any_output(build), x.table.shape[1], block=block)
 
 
+ROW_OPERATIONS = [
+    gather,
+    gather_in_blocks,
+    rotary,
+    rescale,
+    add,
+    multiply,
+    norm,
+    activation,
+    tanh,
+    rotate,
+]
+
+
 @pytest.mark.parametrize("rounding", ROUNDING_MODES)
-@pytest.mark.parametrize(
-    "operation",
-    [gather, gather_in_blocks, rotary, rescale, add, multiply, norm, activation, tanh, rotate],
-)
+@pytest.mark.parametrize("operation", ROW_OPERATIONS)
 def test_row_operations(operation, rounding):
     for bits in range(2, 25):
         build = Builder(bits, ROUNDING_MODES.index(rounding), rounding=rounding)
