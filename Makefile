@@ -13,7 +13,7 @@ run: install
 	$(BIN)/hwsim sweep --out out/sweep
 
 test: install
-	@scripts/setup.sh icarus verilator opensta latex
+	@scripts/setup.sh icarus verilator opensta latex qemu
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2
 
 lint: install

@@ -17,4 +17,5 @@ CC=gcc CFLAGS="-g1 -fno-wrapv -fsanitize=address,undefined -fno-sanitize-recover
 # Python itself leaks at exit. PyTorch throws C++ exceptions, so ASan must find that library loaded.
 LD_PRELOAD="$(gcc -print-file-name=libasan.so) $(gcc -print-file-name=libstdc++.so)" \
     ASAN_OPTIONS=detect_leaks=0 "$python" -m pytest --quiet --capture=sys \
+    --ignore tests/hwsim/backends/fast/test_neon.py \
     tests/hwsim/backends/fast tests/hwsim/backends/test_likelihood.py

@@ -7,6 +7,7 @@
 #   verilator   a Verilator that cocotb can use
 #   opensta     OpenSTA, in which the tests read our netlists and constraints
 #   latex       pdflatex with booktabs, in which the tests typeset our tables
+#   qemu        QEMU and a compiler for 64-bit ARM, with which the tests run the NEON kernels
 #
 # Programs come from the system's package manager, or from conda-forge into .tools/.
 set -eu
@@ -124,11 +125,20 @@ provide_latex() {
     has_latex || say "could not install LaTeX, so the tests that need it will fail. Going on."
 }
 
+has_qemu() { has qemu-aarch64 && has aarch64-linux-gnu-gcc; }
+
+provide_qemu() {
+    [ "$(uname)" = Linux ] || return 0 # A Mac runs those kernels itself.
+    has qemu-aarch64 || from_system qemu-user qemu --no-install-recommends || true
+    has aarch64-linux-gnu-gcc || from_system gcc-aarch64-linux-gnu gcc || true
+    has_qemu || say "could not install QEMU and GCC for ARM, so their tests will fail. Going on."
+}
+
 for wanted in "$@"; do
     case $wanted in
-    venv | compiler | icarus | verilator | opensta | latex) "provide_$wanted" ;;
+    venv | compiler | icarus | verilator | opensta | latex | qemu) "provide_$wanted" ;;
     *)
-        say "cannot provide '$wanted'; choose from venv, compiler, icarus, verilator, opensta, latex"
+        say "cannot provide '$wanted'; the top of $0 lists what it can"
         exit 2
         ;;
     esac
