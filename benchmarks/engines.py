@@ -5,6 +5,7 @@ are used, so that each process's peak memory is that of its own engine.
 """
 
 import json
+import os
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -20,9 +21,13 @@ Sources = list[list[int]]
 # Translates with a beam of this width, and returns how many tokens came out.
 Translator = Callable[[Sources, int], int]
 
-# Sentences in a batch. CTranslate2 is quickest with the smaller one.
-CTRANSLATE2_BATCH = 32
 TORCH_BATCH = 64
+# What CTranslate2 can multiply matrices with on x86-64, and the environment that selects each.
+LIBRARIES = {
+    "oneDNN": {"CT2_USE_MKL": "0"},
+    "MKL": {"CT2_USE_MKL": "1", "CT2_PACKED_GEMM": "0"},
+    "MKL, packed": {"CT2_USE_MKL": "1", "CT2_PACKED_GEMM": "1"},
+}
 _WARM_UP_SENTENCES = 2
 _CALIBRATION_SENTENCES = 16
 _UNTIL_EXIT = ExitStack()
@@ -30,12 +35,18 @@ _UNTIL_EXIT = ExitStack()
 
 @dataclass(frozen=True)
 class Engine:
-    """`precision` is a width for hwsim. CTranslate2 may share its threads among `workers`."""
+    """`precision` is a width for hwsim."""
 
     name: str
     precision: str
     threads: int
+    avx2_only: bool = False
+    # The rest are CTranslate2's. It may share its threads among `workers`.
     workers: int = 1
+    batch: int = 32
+    library: str | None = None
+    # Its library uses AVX-512 unasked, but its own kernels do not.
+    own_avx512: bool = False
 
 
 @dataclass(frozen=True)
@@ -81,7 +92,7 @@ def measure(
 
 @cache
 def _open(folder: Path, engine: Engine) -> Translator:
-    limit_peers(engine.threads // engine.workers)
+    limit_peers(engine.threads // engine.workers, engine.avx2_only)
     openers: dict[str, Callable[[Path, Engine], Translator]] = {
         "hwsim": _Hwsim,
         "CTranslate2": _ctranslate2,
@@ -99,14 +110,19 @@ def _step_limit(sources: Sources) -> int:
 class _Hwsim:
     def __init__(self, folder: Path, engine: Engine) -> None:
         from hwsim import load_checkpoint
-        from hwsim.backends import open_backend
+        from hwsim.backends.fast.backend import FastBackend
+        from hwsim.backends.fast.binding import FASTEST, INSTRUCTION_SETS
+        from hwsim.backends.fast.memory import Slabs
         from hwsim.backends.fast.weight_layout import pack
         from hwsim.ir.graph import LOGITS, Linear
 
         checkpoint = load_checkpoint(folder / f"{engine.precision}.safetensors")
         graph, projection = checkpoint.graph, checkpoint.graph.ops[LOGITS]
-        self._byte_run = pack(projection.matrix, *graph.operands(projection)).byte_run
-        self._backend = open_backend(checkpoint, "fast", engine.threads)
+        self._byte_run = pack(projection.matrix, *graph.operands(projection), Slabs()).byte_run
+        self._kernels = INSTRUCTION_SETS["avx2"] if engine.avx2_only else FASTEST
+        self._backend = FastBackend(
+            checkpoint, engine.threads, "avx2" if engine.avx2_only else None
+        )
         self._encoder_macs, self._decoder_macs = (
             sum(op.weight.size for op in entry.ops if isinstance(op, Linear))
             for entry in graph.entry_points.values()
@@ -115,12 +131,11 @@ class _Hwsim:
 
     def kernel_rate(self) -> float:
         """MACs a second of the vocabulary projection's kernel, with its operands in the cache."""
-        from hwsim.backends.fast.binding import FASTEST
-
         rates = []
         for _ in range(5):
             started = time.thread_time()
-            rates.append(FASTEST.spin(self._byte_run, 50_000) / (time.thread_time() - started))
+            macs = self._kernels.spin(self._byte_run, 20_000)
+            rates.append(macs / (time.thread_time() - started))
         return max(rates)
 
     def __call__(self, sources: Sources, beam: int) -> int:
@@ -131,6 +146,10 @@ class _Hwsim:
 
 
 def _ctranslate2(folder: Path, engine: Engine) -> Translator:
+    if engine.library:
+        os.environ.update(LIBRARIES[engine.library])
+    if engine.own_avx512:
+        os.environ["CT2_FORCE_CPU_ISA"] = "AVX512"
     # Only its converters need these two, and they would count towards its memory.
     sys.modules.update(dict.fromkeys(("torch", "transformers")))  # type: ignore[arg-type]
     import ctranslate2
@@ -147,7 +166,7 @@ def _ctranslate2(folder: Path, engine: Engine) -> Translator:
     def translate(sources: Sources, beam: int) -> int:
         results = translator.translate_batch(
             [[pieces[token] for token in source] for source in sources],
-            max_batch_size=CTRANSLATE2_BATCH,
+            max_batch_size=engine.batch,
             beam_size=beam,
             max_decoding_length=_step_limit(sources),
             return_end_token=True,

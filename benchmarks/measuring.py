@@ -40,11 +40,12 @@ def new_process() -> ProcessPoolExecutor:
     return ProcessPoolExecutor(1, get_context("spawn"))
 
 
-def limit_peers(threads: int) -> None:
-    """Call it before a peer is imported. hwsim has nothing beyond AVX2, so they are held to it."""
-    if platform.machine() == "x86_64":
+def limit_peers(threads: int, avx2_only: bool = False) -> None:
+    """Call it before a peer is imported."""
+    if avx2_only:
         for cap in ("CT2_FORCE_CPU_ISA", "ONEDNN_MAX_CPU_ISA", "MKL_ENABLE_INSTRUCTIONS"):
             os.environ[cap] = "AVX2"
+        os.environ["ATEN_CPU_CAPABILITY"] = "avx2"
     os.environ["OMP_NUM_THREADS"] = str(threads)
 
 

@@ -1,6 +1,7 @@
 """Time hwsim beside CTranslate2, Hugging Face and Brevitas, and print Markdown tables.
 
 Within a table the engines take turns on the same sentences, and each keeps its best round.
+Each uses all that the processor has, unless --avx2 holds them all to that.
 The peers come with `pip install -e '.[bench]'`.
 """
 
@@ -8,30 +9,37 @@ import argparse
 import random
 import sys
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from engines import Engine, Measurement, Sources, measure, prepare
+from engines import LIBRARIES, Engine, Measurement, Sources, measure, prepare
 from measuring import count, new_process, parse_options, show_setting, show_table
 
 from hwsim import InputError, defaults, progress
+from hwsim.backends.fast.binding import INSTRUCTION_SETS
 from hwsim.tasks.translation.testset import load_testset
 
-PACKAGES = ("hwsim", "ctranslate2", "transformers", "torch", "brevitas")
+PACKAGES = ("hwsim", "ctranslate2", "transformers", "torch")
 TABLES = ("greedy", "beam", "float", "length")
 BEAM = 4
 SCALE = 10
+# A library that does not suit the processor is many times slower, so a few sentences must decide.
+LIBRARY_TRIAL_SENTENCES = 8
 
 
 @dataclass(frozen=True)
 class Entry:
-    """A line of a table. Of several thread arrangements, the first round picks the best."""
+    """A line of a table. The first round tries each of `changes`, and keeps those that help."""
 
-    arrangements: Sequence[Engine]
+    engine: Engine
     sentences: int
     beam: int = 1
+    changes: Sequence[dict[str, Any]] = ()
 
 
 @dataclass(frozen=True)
@@ -46,19 +54,27 @@ class Table:
 def plan(options: argparse.Namespace) -> dict[str, Table]:
     threads, many, few = options.threads, options.sentences, options.slow_sentences
 
+    def engine(name: str, precision: str, threads: int = threads) -> Engine:
+        return Engine(name, precision, threads, options.avx2)
+
     def ours(width: str, count: int, beam: int = 1, threads: int = threads) -> Entry:
-        return Entry([Engine("hwsim", width, threads)], count, beam)
+        return Entry(engine("hwsim", width, threads), count, beam)
 
     def ctranslate2(precision: str, count: int, beam: int = 1) -> Entry:
-        workers = [n for n in range(threads, 0, -1) if threads % n == 0]
-        return Entry([Engine("CTranslate2", precision, threads, n) for n in workers], count, beam)
+        changes: list[dict[str, Any]] = [{"batch": 64 if beam == 1 else 16}]
+        changes += [{"workers": n} for n in range(1, threads) if threads % n == 0]
+        if "avx512" in INSTRUCTION_SETS and not options.avx2:
+            changes.append({"own_avx512": True})
+        return Entry(
+            replace(engine("CTranslate2", precision), workers=threads), count, beam, changes
+        )
 
     greedy = [ctranslate2("int8", many), *(ours(width, many) for width in options.bits)]
     if threads > 1:
         greedy.append(ours("8", many, threads=1))
     floats = [
-        Entry([Engine("Hugging Face", "float32", threads)], few),
-        Entry([Engine("Brevitas", "int8", threads)], few),
+        Entry(engine("Hugging Face", "float32"), few),
+        Entry(engine("Brevitas", "int8"), few),
         ctranslate2("float32", few),
         ours("16", few),
         ours("8", few),
@@ -72,26 +88,44 @@ def plan(options: argparse.Namespace) -> dict[str, Table]:
     }
 
 
+def with_quickest_library(engine: Engine, folder: Path, sources: Sources) -> Engine:
+    if engine.name != "CTranslate2" or "avx2" not in INSTRUCTION_SETS:
+        return engine
+
+    def seconds(library: str) -> float:
+        alone = replace(engine, threads=1, workers=1, library=library)
+        with new_process() as process:
+            job = (folder, alone, sources[:LIBRARY_TRIAL_SENTENCES], 1, True)
+            usage = process.submit(measure, *job).result().usage
+        progress.note(f"CTranslate2, {engine.precision}, {library}: {usage.seconds:.2f} s")
+        return usage.seconds
+
+    return replace(engine, library=min(LIBRARIES, key=seconds))
+
+
 def run(
     table: Table, folder: Path, sources: Sources, processor_time: bool
 ) -> list[tuple[Engine, Measurement]]:
-    candidates = [list(entry.arrangements) for entry in table.entries]
     best: dict[int, tuple[Engine, Measurement]] = {}
     with ExitStack() as stack:
-        processes = {
-            (n, engine): stack.enter_context(new_process())
-            for n, engines in enumerate(candidates)
-            for engine in engines
-        }
-        for _ in range(table.rounds):
-            for n, entry in enumerate(table.entries):
-                for engine in candidates[n]:
-                    job = (folder, engine, sources[: entry.sentences], entry.beam, processor_time)
-                    result = processes[n, engine].submit(measure, *job).result()
-                    progress.note(f"{table.title}: {engine}: {result.usage.seconds:.2f} s")
-                    if n not in best or result.usage.seconds < best[n][1].usage.seconds:
-                        best[n] = engine, result
-                candidates[n] = [best[n][0]]
+        processes: dict[tuple[int, Engine], Executor]
+        processes = defaultdict(lambda: stack.enter_context(new_process()))
+
+        def take_turn(n: int, engine: Engine) -> None:
+            entry = table.entries[n]
+            job = (folder, engine, sources[: entry.sentences], entry.beam, processor_time)
+            result = processes[n, engine].submit(measure, *job).result()
+            progress.note(f"{table.title}: {engine}: {result.usage.seconds:.2f} s")
+            if n not in best or result.usage.seconds < best[n][1].usage.seconds:
+                best[n] = engine, result
+
+        for n, entry in enumerate(table.entries):
+            take_turn(n, with_quickest_library(entry.engine, folder, sources))
+            for change in entry.changes:
+                take_turn(n, replace(best[n][0], **change))
+        for _ in range(table.rounds - 1):
+            for n in range(len(table.entries)):
+                take_turn(n, best[n][0])
     return list(best.values())
 
 
@@ -118,6 +152,11 @@ def show(table: Table, results: Sequence[tuple[Engine, Measurement]]) -> None:
             ]
         )
     show_table(table.title, headings, lines)
+    for engine, _ in results:
+        if engine.name == "CTranslate2":
+            library = engine.library or "its default library"
+            own = ", and AVX-512 in its own kernels too" if engine.own_avx512 else ""
+            print(f"\nCTranslate2 was quickest with {library}, batches of {engine.batch}{own}.")
 
 
 def words(choices: Sequence[str] = ()) -> Callable[[str], list[str]]:
@@ -144,18 +183,25 @@ def main() -> None:
     option("--slow-sentences", type=count, default=128, help="for the beam and float tables")
     option("--rounds", type=count, default=2, help="of the greedy and beam tables")
     option("--tables", type=words(TABLES), default=",".join(TABLES), help="which to make")
+    option("--avx2", action="store_true", help="hold every engine to AVX2")
     options = parse_options(parser)
+    if options.avx2 and "avx2" not in INSTRUCTION_SETS:
+        parser.error("this processor has no AVX2: leave out --avx2")
 
     tables = [plan(options)[name] for name in options.tables]
     entries = [entry for table in tables for entry in table.entries]
-    engines = [engine for entry in entries for engine in entry.arrangements]
+    engines = [entry.engine for entry in entries]
     widths = sorted({engine.precision for engine in engines if engine.name == "hwsim"})
     needed = max(entry.sentences for entry in entries)
     lines = [s for s in load_testset(options.pair, name=options.testset).sources if s.strip()]
     random.Random(0).shuffle(lines)
     sentences = [lines[n % len(lines)] for n in range(needed)]
 
-    show_setting(f"{options.model} on {options.testset} {options.pair}", PACKAGES)
+    instructions = (
+        "all held to AVX2" if options.avx2 else f"hwsim with {next(iter(INSTRUCTION_SETS))}"
+    )
+    packages = [*PACKAGES, "brevitas"] if "float" in options.tables else PACKAGES
+    show_setting(f"{options.model} on {options.testset} {options.pair}, {instructions}", packages)
     with tempfile.TemporaryDirectory(prefix="hwsim-benchmark-") as scratch:
         with new_process() as process:
             job = (Path(scratch), options.model, options.pair, widths, sentences)
