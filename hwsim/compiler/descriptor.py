@@ -20,7 +20,7 @@ MAGIC = int.from_bytes(b"HWSM", "little")
 NO_TOKEN = 0xFFFFFFFF
 TASKS: tuple[TaskName, ...] = get_args(TaskName)
 PROGRAMS = ("boot", "encode", "encode_batch", "decode", "prefill", "fork", "score", "classify")
-MAX_END_TOKENS, TEST_INPUT_TOKENS, TEST_OUTPUT_TOKENS = 32, 6, 3
+MAX_END_TOKENS, TEST_INPUT_TOKENS, TEST_OUTPUT_TOKENS = 32, 12, 3
 
 
 class Field(NamedTuple):

@@ -11,14 +11,18 @@ from hwsim.ir.checkpoint import Checkpoint
 
 
 def known_answer(checkpoint: Checkpoint) -> KnownAnswer:
-    """The input is no text: its tokens are spread from the first embedding to the last."""
-    # It needs PyTorch, which the other top levels should not wait for.
+    """The start of what the model makes of a short sentence."""
+    # They need PyTorch, which the other top levels should not wait for.
     from hwsim.backends.golden import GoldenBackend
+    from hwsim.verification.stimulus.real_tensors import source_tokens
 
     graph, generation, task = checkpoint.graph, checkpoint.generation, checkpoint.architecture.task
-    vocabulary = graph.vocabulary(g.DECODE_STEP if task == "language_model" else g.ENCODE)
     length = min(TEST_INPUT_TOKENS, generation.max_length, graph.max_tokens)
-    tokens = np.linspace(0, vocabulary - 1, length, dtype=int).tolist()
+    if checkpoint.tokenizer.files:
+        tokens = source_tokens(checkpoint)[:length]
+    else:
+        vocabulary = graph.vocabulary(g.DECODE_STEP if task == "language_model" else g.ENCODE)
+        tokens = np.linspace(0, vocabulary - 1, length, dtype=int).tolist()
     golden = GoldenBackend(checkpoint)
     if task == "classification":
         logits = golden.class_logits(tokens)
