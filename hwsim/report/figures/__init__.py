@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import matplotlib.style
 from matplotlib.figure import Figure
 
-from hwsim import progress
+from hwsim import parallel, progress
 from hwsim.report.figures import costs, generation, layers, quality, roofline, sensitivity, tradeoff
+from hwsim.report.figures.helpers import shared_out
 from hwsim.report.figures.style import STYLE, lay_out
 from hwsim.report.figures.tradeoff import Spot
 from hwsim.results.records import Results
@@ -29,8 +30,10 @@ _FIGURES: dict[str, Callable[[Results], Figure | None]] = {
     "generation": generation.draw_generation,
     "quality": quality.draw_quality,
 }
+# Each has to import matplotlib, and there are only so many figures.
+_MOST_HELPERS = 3
 # Without a date, the same results give the same bytes.
-_METADATA = {"svg": {"Date": None}, "pdf": {"CreationDate": None}, "png": {}}
+_METADATA = {"png": {}, "svg": {"Date": None}, "pdf": {"CreationDate": None}}
 
 
 class Drawing(NamedTuple):
@@ -41,9 +44,19 @@ class Drawing(NamedTuple):
 
 
 def draw_all(results: Results) -> dict[str, Drawing]:
-    names = progress.track(_FIGURES, "drawing", "figure")
-    drawings = {name: draw(name, partial(_FIGURES[name], results)) for name in names}
-    return {name: drawing for name, drawing in drawings.items() if drawing}
+    helpers = min(parallel.threads() - 1, _MOST_HELPERS)
+    # The slowest goes first, so that the processes end together.
+    names = sorted(_FIGURES, key=lambda name: name != "layers")
+    drawings = {}
+    with progress.bar("drawing", len(names), "figure") as bar:
+        for name, drawing in shared_out(partial(_draw_named, results), names, helpers):
+            drawings[name] = drawing
+            bar.update()
+    return {name: drawing for name in _FIGURES if (drawing := drawings[name])}
+
+
+def _draw_named(results: Results, name: str) -> Drawing | None:
+    return draw(name, partial(_FIGURES[name], results))
 
 
 def draw(name: str, make: Callable[[], Figure | None]) -> Drawing | None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
@@ -38,7 +39,11 @@ STYLE: dict[str, Any] = {
     "xtick.labelcolor": INK,
     "ytick.labelcolor": INK,
     "legend.frameon": False,
-    "savefig.dpi": 120,
+    # The layout and the PNG then share their measurements of the text.
+    "figure.dpi": 120,
+    "savefig.dpi": "figure",
+    # Hinting takes longer than all the rest of drawing a letter, and the SVG and PDF have none.
+    "text.hinting": "no_hinting",
     "pdf.fonttype": 42,  # publishers refuse the default, Type 3
     "svg.fonttype": "none",
 }
@@ -47,6 +52,7 @@ STYLE: dict[str, Any] = {
 def new_figure(height_inches: float, *footnotes: str | None) -> Figure:
     """A figure that carries its own footnotes, since it will be shown away from the page."""
     figure = Figure(figsize=(WIDTH_INCHES, height_inches), layout="constrained")
+    FigureCanvasAgg(figure)
     figure.get_layout_engine().set(w_pad=0.1, h_pad=0.08)  # type: ignore[union-attr, call-arg]
     footnote = "\n".join(fill(note, _FOOTNOTE_CHARACTERS) for note in footnotes if note)
     figure.supxlabel(footnote, x=0.01, ha="left", fontsize=8, color=MUTED)
