@@ -73,13 +73,13 @@ def config_file(name: str | Path) -> Path:
         return Path(name)
     path = Path(name) / "config.json"
     if not Path(name).is_dir():
-        path = _downloaded_config(str(name)) or _fetched_config(str(name))
+        path = downloaded_config(str(name)) or _fetched_config(str(name))
     if not path.is_file():
         raise InputError(f"{name} has no config.json: give a folder written by save_pretrained")
     return path
 
 
-def _downloaded_config(name: str) -> Path | None:
+def downloaded_config(name: str) -> Path | None:
     """That in Hugging Face's cache. Its own look-up would take longer to import than we to cost."""
     folder = Path(HF_HUB_CACHE, "--".join(["models", *name.split("/")]))
     with suppress(OSError, ValueError):

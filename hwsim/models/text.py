@@ -10,7 +10,7 @@ from langcodes.registry_parser import parse_registry
 from transformers.models.auto.tokenization_auto import get_tokenizer_config
 from transformers.utils import cached_file
 
-from hwsim import defaults, progress
+from hwsim import defaults
 from hwsim.errors import InputError
 from hwsim.ir.tokenizer import Tokenizer
 from hwsim.models.config import TASKS
@@ -30,13 +30,14 @@ def own_pair(name: str, config: Any) -> str:
     return pairs[0] if pairs and defaults.PAIR not in pairs else defaults.PAIR
 
 
-def warn_of_another_pair(name: str, pair: str, prefix: str) -> None:
+def warning_of_another_pair(name: str, pair: str, prefix: str) -> str | None:
     """With the wrong pair a model would just score badly. A prefix chooses the target itself."""
     own, given = _own_languages(name), parse_pair(pair)
     meant = [language(o) if _is_one_language(o) else g for o, g in zip(own, given, strict=True)]
     if meant[0] != given[0] or (meant[1] != given[1] and not prefix):
         right = "-".join(meant)
-        progress.note(f"warning: {name} translates {right}, not {pair}; add --pair {right}")
+        return f"warning: {name} translates {right}, not {pair}; add --pair {right}"
+    return None
 
 
 def task_settings(config: Any, pair: str) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from hwsim.cache import cached_json, fingerprint
 from hwsim.design.limits import MAX_CONTEXT, check_count
 from hwsim.errors import InputError
 from hwsim.files import read_text
+from hwsim.ir.graph import LOGITS
 from hwsim.models.outline import model_without_weights
 from hwsim.quantization.calibration.text import default_text
 from hwsim.tasks.language_model import losses
@@ -163,7 +164,7 @@ class LanguageModelTask(Task):
         from hwsim.quantization.calibration.examples import calibration_examples
 
         calibration_examples(model, calibration)
-        token, rows = max(map(max, data.sources)), model.module.config.vocab_size
+        token, rows = max(map(max, data.sources)), model.network.channels[LOGITS]
         if token >= rows:
             raise InputError(
                 f"{data.name} has token {token}, and the model has only {rows}: use the tokenizer "

@@ -11,8 +11,9 @@ from hwsim.errors import InputError
 from hwsim.models import config as config_files
 from hwsim.models.config import TASKS
 from hwsim.models.families import FAMILIES, auto_class
-from hwsim.models.loading import model_of, read_config
+from hwsim.models.loading import model_of
 from hwsim.models.outline import model_without_weights
+from hwsim.models.pretrained import read_config
 
 LONGROPE = {"type": "longrope", "short_factor": [1.0] * 64, "long_factor": [2.0] * 64}
 VARIANTS = [

@@ -56,7 +56,7 @@ def edited(model, edits):
         for tensor in matches.values():
             edit(tensor)
     network = loading.FAMILIES[module.config.model_type].build(module.config, weights)
-    return replace(model, module=module, network=network)
+    return replace(model, source=loading.Source(module), network=network)
 
 
 def examples_of(model):
