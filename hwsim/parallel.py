@@ -14,8 +14,9 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar, copy_context
+from functools import cached_property, partial
 from itertools import count, islice
 from queue import SimpleQueue
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -26,6 +27,10 @@ from hwsim.errors import InputError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+# A job that comes back from NumPy or PyTorch waits this long for one that is running Python. The
+# usual 5 ms is ten times as long as most of their operations.
+_SWITCH_SECONDS = 2e-4
 
 
 class _Stopped(BaseException):
@@ -161,12 +166,54 @@ class _Pool:
             return following
 
 
+class _ProcessSettings:
+    """They hold while any thread is inside `cores`, and the last to leave puts them back."""
+
+    def __init__(self) -> None:
+        self._lock, self._users, self._restore = threading.Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._restore.enter_context(threadpool_limits(1, user_api="blas"))
+                self._restore.callback(sys.setswitchinterval, sys.getswitchinterval())
+                sys.setswitchinterval(_SWITCH_SECONDS)
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._restore.close()
+
+
+_process_settings = _ProcessSettings()
+
+
 class _Place(NamedTuple):
     pool: _Pool
     rank: tuple[int, ...]
 
 
 _place: ContextVar[_Place | None] = ContextVar("place", default=None)
+
+
+class shared_property(cached_property[Result]):
+    """A cached property that one thread computes, while any others wait and need no core."""
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        if instance is None:
+            return self
+        known, name = vars(instance), self.attrname or ""
+        with holding(known.setdefault(f"{name} lock", threading.Lock())):
+            if name not in known:
+                known[name] = self.func(instance)
+        return known[name]
+
+
+def is_active() -> bool:
+    """Whether this thread is inside `cores`."""
+    return _place.get() is not None
 
 
 def usable_cores() -> int:
@@ -190,22 +237,19 @@ def threads() -> int:
 def cores(number: int | None = None) -> Iterator[None]:
     """Let jobs run on this many threads meanwhile. Inside another `cores`, it changes nothing.
 
-    Import PyTorch first if the jobs use it. Its threads and BLAS's are put back afterwards.
+    Import PyTorch first if the jobs use it. The process's settings are put back afterwards.
     """
     check_threads(number)
     if _place.get():
         yield
         return
     pool = _Pool(number or threads())
-    token = _place.set(_Place(pool, ()))
-    try:
-        with torch_threads(1), threadpool_limits(1, user_api="blas"):
-            try:
-                yield
-            finally:
-                pool.stop()
-    finally:
-        _place.reset(token)
+    with ExitStack() as restore:
+        restore.callback(_place.reset, _place.set(_Place(pool, ())))
+        restore.enter_context(_process_settings)
+        restore.enter_context(torch_threads(1))
+        restore.callback(pool.stop)
+        yield
 
 
 def start(work: Callable[[], Result]) -> Job[Result]:
@@ -220,16 +264,15 @@ def start(work: Callable[[], Result]) -> Job[Result]:
 def map(
     job: Callable[[Item], Result], items: Iterable[Item], ahead: int | None = None
 ) -> Iterator[Result]:
-    """Yield `job(item)` for each item, in order. At most `ahead` are begun and not yet read.
+    """`job(item)` for each item, in order. They begin at once, at most `ahead` of their reader.
 
     `torch.no_grad` holds for one thread only, so a job that needs it must set it itself.
     """
+    remaining = (start(partial(job, item)) for item in items)
+    return _results(deque(islice(remaining, ahead)), remaining)
 
-    def started(item: Item) -> Job[Result]:
-        return start(lambda: job(item))
 
-    remaining = (started(item) for item in items)
-    pending = deque(islice(remaining, ahead))
+def _results(pending: deque[Job[Result]], remaining: Iterator[Job[Result]]) -> Iterator[Result]:
     try:
         while pending:
             yield pending.popleft().result()

@@ -32,6 +32,16 @@ def track(items: Iterable[T], description: str, unit: str) -> Iterable[T]:
             progress.update()
 
 
+def collect(results: Iterable[T], total: int, description: str, unit: str) -> list[T]:
+    """All the `results`, which a bar counts as they come."""
+    collected = []
+    with bar(description, total, unit) as progress:
+        for result in results:
+            collected.append(result)
+            progress.update()
+    return collected
+
+
 def note(message: str) -> None:
     """Say what is happening, without breaking a bar."""
     tqdm.write(message, file=sys.stderr)

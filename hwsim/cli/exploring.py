@@ -144,6 +144,7 @@ def _add_run_options(parser: options.Options, folder: str) -> None:
         "a Dask scheduler, such as tcp://head:8786, whose workers do the work "
         "(default: this machine does it)",
     )
+    parser.count("--threads N", "CPU threads (default: one for each core)")
     options.add_json_option(parser)
 
 
@@ -162,7 +163,7 @@ def _common_arguments(arguments: options.Arguments) -> dict[str, Any]:
         **options.picked(arguments, "model", "pair", "calibration", "beam", "batch", "technology"),
         **options.picked(arguments, "testset", "source", "text", "examples", "limit", "context"),
         **options.picked(arguments, "source_tokens", "output_tokens"),
-        **options.picked(arguments, "out", "overwrite", "scheduler"),
+        **options.picked(arguments, "out", "overwrite", "scheduler", "threads"),
         "references": arguments.reference,
         "learning": options.learning_from(arguments),
     }

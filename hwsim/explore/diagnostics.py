@@ -1,9 +1,7 @@
 """Where a quantized model loses accuracy, and how many accumulator bits it really needs."""
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
-from copy import copy
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -11,8 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from hwsim import progress
-from hwsim.backends.reference import executor, operations
+from hwsim import parallel, progress
+from hwsim.backends.reference.lockstep import trace_together
 from hwsim.cache import cached_json, fingerprint
 from hwsim.ir import graph as g
 from hwsim.ir.checkpoint import Checkpoint
@@ -29,6 +27,7 @@ SAMPLED_SENTENCES = 8
 _MOST_SNR_DB = 200.0
 
 
+@parallel.cores()
 def diagnose(
     model: Model, checkpoint: Checkpoint, sources: Sequence[Any], calibration: str | Path | None
 ) -> DiagnosticsRecord:
@@ -51,38 +50,48 @@ def diagnose(
 def _measure(
     forward: Forward, checkpoint: Checkpoint, examples: list[Example]
 ) -> DiagnosticsRecord:
-    # The reference backend keeps wide copies of an operation's weights for as long as it lives.
-    graph = checkpoint.graph.mapped(copy)
-    comparisons: dict[str, list[Any]] = defaultdict(list)
-    sums: dict[str, list[Any]] = defaultdict(list)
-    for example in progress.track(examples, "diagnosing", "example"):
-        state = executor.trace(graph, *example)
-        for node, result in forward.results([example]):
-            op, tensor = graph.ops[node.name], state[node.name]
+    graph, comparisons, sums = checkpoint.graph, {}, {}
+    both = zip(trace_together(graph, examples), forward.results(examples), strict=True)
+    with progress.bar(f"diagnosing {checkpoint.numerics.name}", len(graph.ops), "operation") as bar:
+        for (op, traced), (node, result) in both:
+            assert op.name == node.name
             if not isinstance(op, g.Append | g.First):
-                true = result.reshape(tensor.codes.shape).numpy()
-                comparisons[op.name].append(_compare(checkpoint, op, tensor, true))
+                tensors = [each.result for each in traced]
+                pairs = zip(tensors, _by_example(result.numpy(), tensors), strict=True)
+                comparisons[op.name] = [_compare(checkpoint, op, *pair) for pair in pairs]
             if isinstance(op, g.Product):
-                sums[op.name].append(_sums(op, [state[name] for name in op.inputs]))
-    tensors = [_health(graph.ops[name], np.array(rows)) for name, rows in comparisons.items()]
+                sums[op.name] = [_extent(op, each.sums) for each in traced if each.sums is not None]
+            bar.update()
+    health = [_health(graph.ops[name], np.array(rows)) for name, rows in comparisons.items()]
     products = [_use(graph, op, sums[op.name]) for op in graph.products]
     return DiagnosticsRecord(
-        examples=len(examples), products=Products.of(products), tensors=Tensors.of(tensors)
+        examples=len(examples), products=Products.of(products), tensors=Tensors.of(health)
     )
+
+
+def _by_example(batch: g.Array, tensors: list[Tensor]) -> list[g.Array]:
+    """The float result in the shapes of `tensors`. Inside attention it is padded."""
+    shapes = [tensor.codes.shape for tensor in tensors]
+    if batch.ndim == 2:
+        return np.split(batch, np.cumsum([shape[0] for shape in shapes])[:-1])
+    return [each[:, :rows, :keys] for each, (_, rows, keys) in zip(batch, shapes, strict=True)]
 
 
 def _compare(checkpoint: Checkpoint, op: g.Op, tensor: Tensor, true: g.Array) -> list[float]:
     if isinstance(op, g.Softmax):  # The float model's result is not yet divided by its sum.
         tensor = Tensor(tensor.codes, tensor.format)
-    real = TracedTensor.of(checkpoint, op.name, tensor).real
-    signal, noise = true.astype(np.float64), real - true
+    noise, signal = TracedTensor.of(checkpoint, op.name, tensor).real, true.astype(np.float64)
+    noise -= signal
     if op.name == g.LOGITS or isinstance(op, g.Scores):
         # Softmax ignores what a whole row has in common.
-        signal, noise = (x - x.mean(-1, keepdims=True) for x in (signal, noise))
-    at_limit = (tensor.codes == op.out.highest) | (op.out.signed & (tensor.codes == op.out.lowest))
+        signal -= signal.mean(-1, keepdims=True)
+        noise -= noise.mean(-1, keepdims=True)
+    limits = [op.out.highest, op.out.lowest] if op.out.signed else [op.out.highest]
     # A row's largest probability takes the top code by design.
-    saturated = 0 if isinstance(op, g.Softmax) else at_limit.sum()
-    powers = [np.square(x).sum() for x in (signal, noise)]
+    saturated = 0
+    if not isinstance(op, g.Softmax):
+        saturated = sum(int(np.count_nonzero(tensor.codes == limit)) for limit in limits)
+    powers = [float(np.vdot(x, x)) for x in (signal, noise)]
     return [true.min(), true.max(), *powers, saturated, true.size]
 
 
@@ -99,11 +108,12 @@ def _health(op: g.Op, rows: g.Array) -> SimpleNamespace:
     )
 
 
-def _sums(op: g.Linear | g.Scores | g.Context, inputs: list[Tensor]) -> tuple[int, int, int]:
+def _extent(op: g.Product, sums: g.Array) -> tuple[int, int, int]:
     """The least and greatest true sum, and how many sums the accumulator cannot hold."""
-    sums, held = operations.product_sums(op, inputs), Format(op.accumulator_bits)
-    overflows = (sums < held.lowest) | (sums > held.highest)
-    return int(sums.min()), int(sums.max()), int(overflows.sum())
+    least, greatest, held = int(sums.min()), int(sums.max()), Format(op.accumulator_bits)
+    if held.lowest <= least and greatest <= held.highest:
+        return least, greatest, 0
+    return least, greatest, int(np.count_nonzero((sums < held.lowest) | (sums > held.highest)))
 
 
 def _use(graph: g.Graph, op: g.Product, rows: list[tuple[int, int, int]]) -> SimpleNamespace:

@@ -1,22 +1,26 @@
 """How far the integer model's predictions are from the float model's."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from hwsim import progress
+from hwsim import parallel, progress
 from hwsim.backends import open_backend
 from hwsim.cache import cached_json, fingerprint
 from hwsim.ir.checkpoint import Checkpoint
-from hwsim.models.forward import Example
 from hwsim.models.loading import Model
 from hwsim.tasks.registry import TASKS
+from hwsim.tasks.task import Reference
 
-# Few enough that a large vocabulary's rows stay in the processor's cache.
-_ROWS_AT_A_TIME = 8
+# Few enough to stay in the processor's cache.
+_LOGITS_AT_A_TIME = 1 << 16
+_BANNED_LOGIT = -1e30
+# It keeps out denormal numbers, which are slow.
+_LOWEST_EXPONENT = -60
 
 
 def token_divergences(
@@ -24,40 +28,47 @@ def token_divergences(
 ) -> Tensor:
     """The Kullback-Leibler divergence in nats, row by row, over the tokens that are not banned."""
     if banned:
-        allowed = torch.ones(logits.shape[-1], dtype=torch.bool, device=logits.device)
-        allowed[list(banned)] = False
-        reference_logits, logits = reference_logits[..., allowed], logits[..., allowed]
+        tokens = torch.tensor(banned, device=logits.device)
+        reference_logits = reference_logits.index_fill(-1, tokens, _BANNED_LOGIT)
+        logits = logits.index_fill(-1, tokens, _BANNED_LOGIT)
     reference, other = reference_logits.log_softmax(-1), logits.log_softmax(-1)
-    p, q = reference.exp(), other.exp()
+    gap = reference - other
+    p, q = (x.clamp_(min=_LOWEST_EXPONENT).exp_() for x in (reference, other))
     # `q - p` sums to 0, but it cancels the rounding of the two normalizers, so float32 will do.
-    return (p * (reference - other) + (q - p)).sum(-1)
+    return q.sub_(p).addcmul_(p, gap).sum(-1)
 
 
-def mean_divergence(model: Model, checkpoint: Checkpoint, examples: Iterable[Example]) -> float:
+@parallel.cores()
+def mean_divergence(model: Model, checkpoint: Checkpoint, references: Sequence[Reference]) -> float:
     """The mean KL in nats for each row of logits, with both models fed the same tokens."""
-    probe, backend = TASKS[model.task].probe, open_backend(checkpoint)
+    task, backend = TASKS[model.task], open_backend(checkpoint)
     nats_per_code = math.log(2) / 2**checkpoint.graph.logit_fraction_bits
 
-    def summed(example: Example) -> tuple[float, int]:
-        codes, total, rows = probe.logits(checkpoint, backend, example), 0.0, 0
-        for block in probe.float_logits(model, example):
-            for expected in block.split(_ROWS_AT_A_TIME):
-                logits = torch.tensor(codes[rows : rows + len(expected)]) * nats_per_code
-                kls = token_divergences(expected, logits, checkpoint.generation.banned)
+    def summed(reference: Reference) -> tuple[float, int]:
+        codes, total, rows = task.probe.logits(checkpoint, backend, reference.examples), 0.0, 0
+        for block in reference.logits():
+            for expected in block.split(max(_LOGITS_AT_A_TIME // block.shape[1], 1)):
+                logits = torch.from_numpy(codes[rows : rows + len(expected)].astype(np.float32))
+                kls = token_divergences(
+                    expected, logits.mul_(nats_per_code), checkpoint.generation.banned
+                )
                 total, rows = total + float(kls.sum()), rows + len(expected)
+        bar.update(len(reference.examples))
         return total, rows
 
-    totals, rows = zip(*map(summed, examples), strict=True)
+    examples = sum(len(reference.examples) for reference in references)
+    with progress.bar(f"KL at {checkpoint.numerics.name}", examples, task.wording.example) as bar:
+        totals, rows = zip(*parallel.map(summed, references), strict=True)
     return float(sum(totals) / sum(rows))
 
 
+@parallel.cores()
 def divergence(model: Model, checkpoint: Checkpoint, sources: Sequence[Any]) -> float:
     """The mean KL on the task's own sample of these sources."""
-    task = TASKS[model.task]
-    examples = task.probe.sample(model, sources)
+    probe = TASKS[model.task].probe
 
     def measure() -> float:
-        tracked = progress.track(examples, "KL", task.wording.example)
-        return mean_divergence(model, checkpoint, tracked)
+        return mean_divergence(model, checkpoint, probe.sample_references(model, sources))
 
-    return float(cached_json("kl", fingerprint(model.digest, checkpoint.digest, examples), measure))
+    key = fingerprint(model.digest, checkpoint.digest, probe.sample(model, sources))
+    return float(cached_json("kl", key, measure))

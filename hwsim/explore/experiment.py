@@ -1,12 +1,11 @@
-"""Measures the float model and each design on one set of examples, and writes their files."""
+"""Measures the float model and each design on one set of examples."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property, partial
-from operator import call
+from functools import partial
 from typing import Any
 
-from hwsim import progress
+from hwsim import parallel, progress
 from hwsim.cache import cached_json, fingerprint
 from hwsim.circuit.sizing import array_config, longest_dot_product
 from hwsim.cost.counting.workload import Workload, schedule
@@ -49,7 +48,7 @@ class Experiment:
     def float_score(self) -> float:
         return self.task.metric.score(self._float_scores[0])
 
-    @cached_property
+    @parallel.shared_property
     def float_workload(self) -> Workload:
         return self.scheduled(self._float_run.decoded)
 
@@ -132,21 +131,23 @@ class Experiment:
         verdict = self.study.setup.goal_at(self.float_score).verdict(trial.interval)
         return trial.replace(role=role, verdict=verdict, memory_bytes=costs.model_and_cache_bytes)
 
-    def point(self, design: Design, role: Role | None) -> Point:
-        """Everything about one design. Its files go into a folder of its own."""
+    def point(self, design: Design, role: Role | None) -> tuple[Point, dict[str, str | bytes]]:
+        """Everything about one design, and the files of its folder."""
         study, runner, sources = self.study, self.study.runner, self.data.sources
         checkpoint = study.quantize(design.numerics)
         built = replace(design, numerics=checkpoint.numerics)
-        # KL goes first, since the run can use what it has computed.
-        steps: list[Callable[[], Any]] = [
-            partial(runner.divergence, checkpoint, sources),
-            partial(self._run, checkpoint),
-            partial(runner.diagnose, checkpoint, sources),
+
+        def measure() -> tuple[Run, Estimate, Trial]:
+            divergence = partial(runner.divergence, checkpoint, sources)
+            kl, run = runner.in_turn(divergence, partial(self._run, checkpoint))
+            estimate = self.cost(design, checkpoint)
+            return run, estimate, self.trial(design, checkpoint, estimate.figures(), kl, role)
+
+        verilog, diagnostics, (run, estimate, trial) = runner.together(
             partial(runner.check_rtl, checkpoint, built),
-        ]
-        kl, run, diagnostics, verilog = runner.map(call, steps)
-        estimate = self.cost(design, checkpoint)
-        trial = self.trial(design, checkpoint, estimate.figures(), kl, role)
+            partial(runner.diagnose, checkpoint, sources),
+            measure,
+        )
 
         own = folder.point_folder(trial.name)
         outputs_file = folder.outputs_file(trial.name, self.task)
@@ -159,12 +160,11 @@ class Experiment:
             timeline_file: estimate.timeline(),
             **{f"{own}/rtl/{name}": content for name, content in verilog.files.items()},
         }
-        study.out.replace_all(contents, under=f"{own}/")
 
         float32 = self._float_costs(design.machine, estimate.chip)
         beside = float32.model_dump(include={*records.FloatCosts.model_fields})
         array = array_config(built, checkpoint.graph)
-        return Point(
+        point = Point(
             **trial.stated(),
             scheme=built.numerics.scheme,
             weight_bits=built.numerics.weight_bits,
@@ -188,15 +188,16 @@ class Experiment:
             **study.recipe.stated(),
             leaked=study.leaked,
         )
+        return point, contents
 
     def _run(self, checkpoint: Checkpoint) -> Run:
         return self.study.runner.run(self.task, checkpoint, self.data.sources)
 
-    @cached_property
+    @parallel.shared_property
     def _float_run(self) -> Run:
         return self.study.runner.run_float(self.task, self.data.sources)
 
-    @cached_property
+    @parallel.shared_property
     def _float_scores(self) -> tuple[Statistics, dict[str, float]]:
         return self.task.score(self.data, self._float_run.outputs)
 

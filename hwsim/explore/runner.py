@@ -1,10 +1,12 @@
 """The heavy work on one model, done on this machine. `cluster` does the same on Dask workers."""
 
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+from hwsim import parallel
 from hwsim.cache import cached_json, fingerprint
 from hwsim.design import Design, Numerics
 from hwsim.explore import rtl_check
@@ -20,21 +22,38 @@ from hwsim.tasks.task import Run, Task
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+# A second width at work adds about 8 bytes for each parameter, and fills the first one's pauses.
+_MOST_PARAMETERS_TWICE = 100_000_000
+
 
 @dataclass(eq=False)
 class Runner:
-    """Each method waits for its result. All but `map` and `call` keep it in the cache."""
+    """Each method waits for its result. Those from `quantize` on keep it in the cache."""
 
     model: Model
     calibration: str | Path | None = None
     learning: Learning | None = None
 
+    @property
+    def has_room(self) -> bool:
+        """Whether two jobs that each hold a copy of the model may run at once."""
+        is_small = self.model.parameters <= _MOST_PARAMETERS_TWICE
+        return is_small and self.learning is None and parallel.threads() > 1
+
     def map(self, job: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-        """Yield `job(item)` for each item, in order.
+        """`job(item)` for each item, in order, where a job may hold a copy of the model.
 
         A job runs in this process and calls the other methods. On a cluster, many run at once.
         """
-        return (job(item) for item in items)
+        return parallel.map(job, items, ahead=2 if self.has_room else 1)
+
+    def together(self, *steps: Callable[[], Any]) -> list[Any]:
+        """The results of steps that need little memory. Give first those that cannot be divided."""
+        return list(parallel.map(operator.call, steps))
+
+    def in_turn(self, *steps: Callable[[], Any]) -> list[Any]:
+        """The results of steps that use what the earlier ones leave in this machine's cache."""
+        return [step() for step in steps]
 
     def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
         """`function(runner, *arguments)`, with the runner of the machine that does the work."""

@@ -6,14 +6,14 @@ Importing PyTorch takes seconds, so that waits until all that can be refused wit
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hwsim import progress
+from hwsim import parallel, progress
 from hwsim.compiler import check_fit
 from hwsim.cost.technologies.loading import Technology, load_technology
 from hwsim.design import Design, Numerics
@@ -77,10 +77,21 @@ class Study:
         self.save(results)
         experiment.write_float()
 
-    def record(self, jobs: Sequence[tuple[Experiment, Design, Role | None]]) -> None:
-        """Measure each design in full, and save its point as soon as it is finished."""
+    def record(
+        self, jobs: Sequence[tuple[Experiment, Design, Role | None]], begin: Callable[[], None]
+    ) -> None:
+        """Measure each design in full, and save its point as soon as it is finished.
+
+        `begin` starts results.json. If there is room, the first designs do not wait for it.
+        """
+        if not self.runner.has_room:
+            begin()
         points = self.runner.map(lambda job: job[0].point(*job[1:]), jobs)
-        for number, point in enumerate(points, start=1):
+        if self.runner.has_room:
+            begin()
+        for number, (point, files) in enumerate(points, start=1):
+            self.out.replace_all(files, under=f"{folder.point_folder(point.name)}/")
+            files.clear()  # The checkpoint's bytes need not outlast the next design's work.
             self.save(merge(self.results, self.results.replace(points=[point])))
             progress.note(f"[{number}/{len(jobs)}] {progress_line(point, self.results.goal)}")
 
@@ -104,21 +115,24 @@ def open_study(
     out: str | Path,
     overwrite: bool,
     scheduler: Any,
+    threads: int | None,
 ) -> Iterator[Study]:
     """Refuse whatever can be refused before the work starts, and write the report when it ends.
 
     The points are scored on `data`. A search gives its `question`, and some typical `cases`.
     """
     check_batch(batch)
+    parallel.check_threads(threads)
     prices = load_technology(technology)
     recipe = provenance.describe_recipe(calibration, learning, task)
     require_simulator()
-    with folder.open_folder(out) as output:
+    with folder.open_folder(out) as output, ExitStack() as stack:
         from hwsim.explore.cluster.runner import open_runner
         from hwsim.models.loading import check_model, load_model
         from hwsim.quantization.qat.training_text import training_sample
         from hwsim.quantization.shape_only import shape_only_graph
 
+        stack.enter_context(parallel.cores(threads))  # It must find PyTorch imported.
         check_model(model, task.pair)
         progress.note(f"Loading {model}")
         loaded = load_model(model, task.pair)

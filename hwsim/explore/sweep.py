@@ -40,6 +40,7 @@ def sweep(
     out: str | Path = defaults.SWEEP_FOLDER,
     overwrite: bool = False,
     scheduler: Any = None,
+    threads: int | None = None,
 ) -> ResultsDict:
     """Measure each design of a grid, check its RTL, and write the report into `out`.
 
@@ -54,7 +55,7 @@ def sweep(
     data, both use a built-in sample. A classifier takes `examples`.
 
     `scheduler` is the address of a Dask scheduler, or a `distributed.Client`, whose workers then
-    do the work.
+    do the work. Without one, it runs on `threads` cores, by default all. They change no result.
     """
     cases = case_grid(design, bits, settings or {}, vary or {}, Running(batch, beam))
     options = DataOptions(testset, source, references, text, examples)
@@ -76,18 +77,23 @@ def sweep(
         out=out,
         overwrite=overwrite,
         scheduler=scheduler,
+        threads=threads,
     ) as study:
         experiments = {
             running: Experiment(study, data, task_at[running.beam], running.batch)
             for _, running in cases
         }
-        # A beam changes float32's outputs too, and a batch changes none.
-        for experiment in {running.beam: each for running, each in experiments.items()}.values():
-            experiment.check_float()
-        study.begin(experiments[cases[0].running], cases[0].design)
+
+        def begin() -> None:
+            # A beam changes float32's outputs too, and a batch changes none.
+            for experiment in {running.beam: e for running, e in experiments.items()}.values():
+                experiment.check_float()
+            study.begin(experiments[cases[0].running], cases[0].design)
+
         # A setting that is stated at this model's default gives the same point as none.
         swept = {study.name_of(case): case for case in cases}
-        study.record([(experiments[case.running], case.design, None) for case in swept.values()])
+        jobs = [(experiments[case.running], case.design, None) for case in swept.values()]
+        study.record(jobs, begin)
     if kept := [point.name for point in study.results.points if point.name not in swept]:
         progress.note(f"Kept from an earlier sweep in this folder: {', '.join(kept)}")
     return ResultsDict.of(study.results)

@@ -1,12 +1,20 @@
 """Float32 products with weights that are laid out once for the processor."""
 
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 
 # PyTorch has no oneDNN on Apple's processors, where its own BLAS is quick.
 _HAS_ONEDNN = torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
 _USUAL_ROWS = 64
+# A term costs about this many times as much when it is picked out as in a dense product.
+_COST_OF_PICKING = 12
 
 
 class PackedLinear:
@@ -23,5 +31,55 @@ class PackedLinear:
     def __call__(self, x: Tensor) -> Tensor:
         if not _HAS_ONEDNN:
             return functional.linear(x, self._weight, self._bias)
-        y: Tensor = torch.ops.mkldnn._linear_pointwise(x, self._weight, self._bias, "none", [], "")
-        return y
+        return _onednn_linear(x, self._weight, self._bias)
+
+
+class SparseLinear:
+    """The same for an input that follows a ReLU. Where most of it is 0, only the rest is read."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
+        self._weight, self._bias = weight, bias
+
+    def __call__(self, x: Tensor) -> Tensor:
+        rows, channels = x.shape
+        flat = x.numpy().ravel()
+        terms = np.flatnonzero(flat != 0)
+        if len(terms) * _COST_OF_PICKING > len(flat):
+            return self._dense(x)
+        starts = np.searchsorted(terms, np.arange(rows) * channels)
+        columns, offsets, factors = map(torch.from_numpy, (terms % channels, starts, flat[terms]))
+        y = functional.embedding_bag(
+            columns, self._columns, offsets, mode="sum", per_sample_weights=factors
+        )
+        return y if self._bias is None else y.add_(self._bias)
+
+    @cached_property
+    def _dense(self) -> PackedLinear:
+        return PackedLinear(self._weight, self._bias)
+
+    @cached_property
+    def _columns(self) -> Tensor:
+        return self._weight.T.contiguous()
+
+
+class OneDnnProducts(TorchFunctionMode):
+    """Meanwhile, in this thread, a Hugging Face model's layers multiply by oneDNN.
+
+    The weights are packed for each call, so it suits inputs of hundreds of rows.
+    """
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if _HAS_ONEDNN and not kwargs:
+            if func is functional.linear:
+                return _onednn_linear(*args)
+            if func is torch.addmm:  # GPT-2's layers
+                bias, x, weight = args
+                return _onednn_linear(x, weight.T, bias)
+        return func(*args, **kwargs or {})
+
+
+def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    y: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+    return y

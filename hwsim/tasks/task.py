@@ -133,6 +133,13 @@ class Run(NamedTuple):
         )
 
 
+class Reference(NamedTuple):
+    """Some examples, and what computes the float model's logits: their rows, some at a time."""
+
+    examples: Sequence[Example]
+    logits: Callable[[], Iterable[Tensor]]
+
+
 class Probe(Protocol):
     """How a task's float and integer models are fed the same tokens, to compare their insides."""
 
@@ -148,10 +155,16 @@ class Probe(Protocol):
     def unseen(self, model: Model, sources: list[Any], calibration: str | Path | None) -> list[Any]:
         """The sources that the quantizer does not calibrate on."""
 
-    def float_logits(self, model: Model, example: Example) -> Iterable[Tensor]:
-        """The rows of logits, some at a time."""
+    def references(self, model: Model, examples: Sequence[Example]) -> list[Reference]:
+        """The examples in groups, each of which is one job."""
 
-    def logits(self, checkpoint: Checkpoint, backend: Backend, example: Example) -> Array: ...
+    def sample_references(self, model: Model, sources: Sequence[Any]) -> list[Reference]:
+        return self.references(model, self.sample(model, sources))
+
+    def logits(
+        self, checkpoint: Checkpoint, backend: Backend, examples: Sequence[Example]
+    ) -> Array:
+        """The integer model's rows for one such group."""
 
 
 class Task(Protocol):

@@ -96,8 +96,10 @@ class TracedTensor:
     @property
     def real(self) -> g.Array:
         """The real numbers that the codes stand for."""
-        values = (self.codes - self.zero_point) * 2.0**self.exponents
-        return values * self.row_scale * self.scale + self.offset
+        values = np.subtract(self.codes, self.zero_point, dtype=np.float64)
+        values *= 2.0**self.exponents * self.row_scale * self.scale
+        values += self.offset
+        return values
 
     def __repr__(self) -> str:
         number = "int" if self.signed else "uint"

@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from hwsim import parallel
 from hwsim.backends.decoding import Output
 from hwsim.backends.fast.batching import Backlog, Batcher, classify_batches
 from hwsim.backends.fast.binding import FASTEST, INSTRUCTION_SETS
 from hwsim.backends.fast.forcing import Forcer
 from hwsim.backends.fast.program import Program
-from hwsim.backends.fast.threads import in_threads, usable_cores
+from hwsim.backends.fast.threads import in_threads
 from hwsim.backends.guards import check_prompts, check_search, check_sequences
 from hwsim.ir.checkpoint import Checkpoint
 from hwsim.ir.generation import MAX_STEPS
@@ -23,7 +24,9 @@ class FastBackend:
     ) -> None:
         """`instructions` is a key of `INSTRUCTION_SETS`, by default the fastest."""
         self.checkpoint = checkpoint
-        self.threads = threads or usable_cores()
+        self.threads = threads or (
+            parallel.threads() if parallel.is_active() else parallel.usable_cores()
+        )
         self._kernels = INSTRUCTION_SETS[instructions] if instructions else FASTEST
         self._program = Program(checkpoint.graph)
         self._forcer = Forcer(self._program, self._kernels)
@@ -67,7 +70,9 @@ class FastBackend:
         return logits
 
     def forced_logits(self, source: Sequence[int], decoder_tokens: Sequence[int]) -> Array:
-        return self._forcer.logits(source, decoder_tokens, self.threads)
+        # Its threads wait for each other, as jobs must not. Those take a sequence each instead.
+        threads = 1 if parallel.is_active() else self.threads
+        return self._forcer.logits(source, decoder_tokens, threads)
 
     def forced_logits_batch(
         self, examples: Sequence[tuple[Sequence[int], Sequence[int]]]

@@ -1,15 +1,12 @@
 """Runs work on several threads, so that it can be watched and stopped."""
 
-import os
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 
+from hwsim import parallel
+
 _PROGRESS_SECONDS = 0.1
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def in_threads(
@@ -20,8 +17,11 @@ def in_threads(
     """Run `work(n)` on each thread `n`. It often yields how many more items it has finished.
 
     `advance` is told of those on the calling thread. After Ctrl-C or a failure, each thread stops
-    when it next yields.
+    when it next yields. Inside `parallel.cores` each is a job, which begins when a core is free.
     """
+    if parallel.is_active():
+        list(parallel.map(lambda thread: _finish(work(thread), advance), range(threads)))
+        return
     finished, stop = [0] * threads, threading.Event()
 
     def run(thread: int) -> None:
@@ -42,3 +42,9 @@ def in_threads(
                     reported += more
         finally:
             stop.set()
+
+
+def _finish(work: Iterator[int], advance: Callable[[int], object] | None) -> None:
+    for more in work:
+        if advance and more:
+            advance(more)

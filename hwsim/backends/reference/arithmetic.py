@@ -19,20 +19,20 @@ def round_shift(x: ArrayLike, shift: ArrayLike, rounding: Rounding) -> Array:
     """`x / 2^shift`, rounded."""
     # |x| < 2^62, so every shift from 63 up gives the same result.
     x, shift = wide(x), np.minimum(wide(shift), MAX_SHIFT)
-    floor = x >> shift
-    remainder = x - (floor << shift)
-    half = 1 << np.maximum(shift - 1, 0)
+    half = (1 << np.maximum(shift - 1, 0)) * (shift > 0)
+    # What is just under a half, or just under a whole. Neither adds anything if nothing is cut off.
+    under_half, under_one = np.maximum(half - 1, 0), np.maximum(half - 1, 0) + half
     match rounding:
         case "floor":
-            return floor
+            return x >> shift
         case "toward_zero":
-            return floor + ((x < 0) & (remainder != 0))
+            return (x + np.where(x < 0, under_one, 0)) >> shift
         case "half_up":
-            return floor + (remainder >= half)
+            return (x + half) >> shift
         case "half_even":
-            return floor + (remainder > half - (floor & 1))
+            return (x + np.where((x >> shift) & 1, half, under_half)) >> shift
         case "half_away":
-            return floor + (remainder > half - (x >= 0))
+            return (x + np.where(x >= 0, half, under_half)) >> shift
 
 
 def saturate(x: Array, out: Format) -> Array:

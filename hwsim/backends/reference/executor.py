@@ -24,9 +24,7 @@ def run(
     lasting = {*caches, *(name for entry in graph.entry_points.values() for name in entry.inputs)}
     last_reader = {name: op for op in ops for name in op.inputs if name not in lasting}
     for op in ops:
-        inputs = [state[name] for name in op.inputs if name in graph.ops]
-        if isinstance(op, g.Gather | g.Rotary):
-            inputs.append(Tensor(g.indices(op, tokens, past), Format(32)))
+        inputs = inputs_of(graph, op, state, tokens, past)
         if isinstance(op, g.Append) and past:
             inputs.insert(0, before[op.name])
         state[op.name] = evaluate(op, inputs, graph.rounding)
@@ -38,12 +36,28 @@ def run(
 
 def trace(graph: g.Graph, *tokens: Sequence[int], keep_all: bool = True) -> State:
     """Every tensor of one sequence, given the tokens of each entry point that reads any."""
+    state: State = {}
+    for entry_point, read in tokens_by_entry_point(graph, tokens).items():
+        state = run(graph, entry_point, state, read, keep_all)
+    return state
+
+
+def inputs_of(
+    graph: g.Graph, op: g.Op, state: State, tokens: Sequence[int], past: int = 0
+) -> list[Tensor]:
+    inputs = [state[name] for name in op.inputs if name in graph.ops]
+    if isinstance(op, g.Gather | g.Rotary):
+        inputs.append(Tensor(g.indices(op, tokens, past), Format(32)))
+    return inputs
+
+
+def tokens_by_entry_point(
+    graph: g.Graph, tokens: Sequence[Sequence[int]]
+) -> dict[str, Sequence[int]]:
+    """`tokens` are those of each entry point that reads any."""
     readers = [name for name, entry in graph.entry_points.items() if g.TOKENS in entry.inputs]
     tokens_of = dict(zip(readers, tokens, strict=True))
-    state: State = {}
-    for entry_point in graph.entry_points:
-        state = run(graph, entry_point, state, tokens_of.get(entry_point, ()), keep_all)
-    return state
+    return {name: tokens_of.get(name, ()) for name in graph.entry_points}
 
 
 class ReferenceBackend(StepwiseBackend[State]):

@@ -26,10 +26,13 @@ from hwsim.ir.graph import Array
 _blas_weights: "WeakKeyDictionary[g.Linear, Array]" = WeakKeyDictionary()
 
 
-def evaluate(op: g.Op, inputs: Sequence[Tensor], rounding: Rounding) -> Tensor:
+def evaluate(
+    op: g.Op, inputs: Sequence[Tensor], rounding: Rounding, sums: Array | None = None
+) -> Tensor:
     """The last input of a gather or a rotary holds the indices into its table.
 
-    An append's inputs are the cache, if there is one yet, and the new rows.
+    An append's inputs are the cache, if there is one yet, and the new rows. A product takes its
+    `product_sums`, if they are known.
     """
     x, y = inputs[0], inputs[-1]
     match op:
@@ -38,7 +41,7 @@ def evaluate(op: g.Op, inputs: Sequence[Tensor], rounding: Rounding) -> Tensor:
         case g.Rescale():
             return requantize(x.centred, op, rounding)
         case g.Linear():
-            return linear(op, x, rounding)
+            return linear(op, x, rounding, sums)
         case g.Append():
             return Tensor(np.concatenate([part.codes for part in inputs]), op.out)
         case g.First():
@@ -46,11 +49,11 @@ def evaluate(op: g.Op, inputs: Sequence[Tensor], rounding: Rounding) -> Tensor:
         case g.Rotary():
             return rotary(op, x, y.codes, rounding)
         case g.Scores():
-            return scores(op, x, y, rounding)
+            return scores(op, x, y, rounding, sums)
         case g.Softmax():
             return softmax(op, x, rounding)
         case g.Context():
-            return context(op, x, y, rounding)
+            return context(op, x, y, rounding, sums)
         case g.Add():
             return add(op, x, y, rounding)
         case g.Multiply():
@@ -113,8 +116,9 @@ def linear_sums(op: g.Linear, x: Tensor) -> Array:
     return exact_product(values, _blas_weights[op], max(peak_of(values), 1) * op.matrix.peak)
 
 
-def linear(op: g.Linear, x: Tensor, rounding: Rounding) -> Tensor:
-    return requantize(wrap(linear_sums(op, x), op.accumulator_bits), op, rounding, x.row_scale)
+def linear(op: g.Linear, x: Tensor, rounding: Rounding, sums: Array | None = None) -> Tensor:
+    acc = wrap(linear_sums(op, x) if sums is None else sums, op.accumulator_bits)
+    return requantize(acc, op, rounding, x.row_scale)
 
 
 def rotary(op: g.Rotary, x: Tensor, positions: Array, rounding: Rounding) -> Tensor:
@@ -144,8 +148,10 @@ def score_sums(op: g.Scores, q: Tensor, k: Tensor) -> Array:
     return exact_product(split_heads(q.centred, op.heads), keys, q.format.peak * k.format.peak)
 
 
-def scores(op: g.Scores, q: Tensor, k: Tensor, rounding: Rounding) -> Tensor:
-    acc = wrap(score_sums(op, q, k), op.accumulator_bits)
+def scores(
+    op: g.Scores, q: Tensor, k: Tensor, rounding: Rounding, sums: Array | None = None
+) -> Tensor:
+    acc = wrap(score_sums(op, q, k) if sums is None else sums, op.accumulator_bits)
     multiplier, shift = wide(op.multiplier)[:, None, None], wide(op.shift)[:, None, None]
     return _narrow(acc * multiplier, shift, op.out, rounding)
 
@@ -174,10 +180,12 @@ def context_sums(op: g.Context, p: Tensor, v: Tensor) -> Array:
     return _join_heads(exact_product(p.centred, values, p.format.peak * v.format.peak))
 
 
-def context(op: g.Context, p: Tensor, v: Tensor, rounding: Rounding) -> Tensor:
+def context(
+    op: g.Context, p: Tensor, v: Tensor, rounding: Rounding, sums: Array | None = None
+) -> Tensor:
     if p.row_scale is None:
         raise ValueError(f"{op.name} must read the result of a softmax")
-    acc = wrap(context_sums(op, p, v), op.accumulator_bits)
+    acc = wrap(context_sums(op, p, v) if sums is None else sums, op.accumulator_bits)
     width = acc.shape[1] // op.heads
     r, e = (_join_heads(by_head.repeat(width, axis=-1)) for by_head in p.row_scale)
     return requantize(acc, op, rounding, (r, e))

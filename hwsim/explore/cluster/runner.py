@@ -4,6 +4,7 @@ The cache on this machine stays the one store. Work that it holds is never sent,
 worker finishes is put into it, under the key that a local run would use.
 """
 
+import operator
 import pickle
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -75,6 +76,10 @@ class ClusterRunner(Runner):
             pool.shutdown(cancel_futures=True)
         self._sent.clear()
 
+    @property
+    def has_room(self) -> bool:
+        return True
+
     def map(self, job: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         def ranked(rank: int, item: Item) -> Result:
             self._job.rank = rank
@@ -87,6 +92,13 @@ class ClusterRunner(Runner):
         pool.shutdown(wait=False)
         # A job is let go once it is read, and its result with it.
         return (jobs.pop(0).result() for _ in range(len(jobs)))
+
+    def together(self, *steps: Callable[[], Any]) -> list[Any]:
+        return list(self.map(operator.call, steps))
+
+    def in_turn(self, *steps: Callable[[], Any]) -> list[Any]:
+        """The workers share no cache, so waiting would gain nothing."""
+        return self.together(*steps)
 
     def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
         value: Result = self._run(function, arguments).value

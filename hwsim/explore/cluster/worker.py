@@ -1,6 +1,5 @@
 """What runs on a Dask worker. It needs nothing of the client's but what a task brings."""
 
-import os
 import pickle
 import sys
 import threading
@@ -11,8 +10,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import torch
-
+from hwsim import parallel
 from hwsim.backends import Backend, open_backend
 from hwsim.cache import cache_in, code_digest
 from hwsim.design import Numerics
@@ -73,20 +71,12 @@ def perform(wanted: dict[str, str], task: bytes, packed: bytes, *checkpoints: by
     who = f"the worker {worker.address}"
     require_same_versions(who, VERSIONS, wanted)
     try:
-        with _ONE_TASK:
-            _set_threads()
+        with _ONE_TASK, parallel.cores():
             return _perform(Path(worker.local_directory, "hwsim"), task, packed, checkpoints)
     except MissingProgramError as error:
         raise MissingProgramError(f"on {who}, {error}") from error
     except OSError as error:
         raise InputError(f"{who} failed with {error}: check its --local-directory") from error
-
-
-def _set_threads() -> None:
-    """Dask sets MKL_NUM_THREADS to 1, and PyTorch would put that before OMP_NUM_THREADS."""
-    threads = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    if threads.isdecimal() and int(threads) > 0:
-        torch.set_num_threads(int(threads))
 
 
 def _perform(folder: Path, task: bytes, packed: bytes, checkpoints: Sequence[bytes]) -> Outcome:
@@ -130,5 +120,4 @@ def _checkpoint(pickled: bytes) -> Checkpoint:
 
 @lru_cache(maxsize=1)
 def _backend(checkpoint: Checkpoint) -> Backend:
-    # Other workers may share the node, so OMP_NUM_THREADS governs this as it does PyTorch.
-    return open_backend(checkpoint, threads=torch.get_num_threads())
+    return open_backend(checkpoint)

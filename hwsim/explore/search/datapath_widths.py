@@ -11,7 +11,7 @@ from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
-from hwsim import progress
+from hwsim import parallel, progress
 from hwsim.cache import cached_json
 from hwsim.design import Numerics
 from hwsim.errors import InputError
@@ -23,6 +23,8 @@ from hwsim.models.forward import Example
 from hwsim.quantization.trial_quantizer import TrialQuantizer
 from hwsim.quantization.weights import FREE_SCALE_MULTIPLIER_BITS
 from hwsim.results.records import InternalWidth
+from hwsim.tasks.registry import TASKS
+from hwsim.tasks.task import Reference
 
 SETTINGS = (
     "multiplier_bits",
@@ -111,7 +113,12 @@ class _Probe:
             if numerics == self.wide:
                 raise
             return math.inf  # It is too narrow even to be lowered.
-        return mean_divergence(self.runner.model, checkpoint, self.examples)
+        return mean_divergence(self.runner.model, checkpoint, self._references)
+
+    @parallel.shared_property
+    def _references(self) -> list[Reference]:
+        model = self.runner.model
+        return TASKS[model.task].probe.references(model, self.examples)
 
     @cached_property
     def _quantizer(self) -> TrialQuantizer:

@@ -1,8 +1,9 @@
 """From an allowance of KL to numerics, without running the task."""
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,8 +67,11 @@ class Planner:
             return self, []
         designs = [narrow.with_settings({"weight_block": size}) for size in block_size.SIZES]
         numerics = [design.numerics for design in designs]
-        kls = measure_sensitivity(self.study.runner, numerics, self.examples).sum(axis=0)
-        costs = self._prices([*designs, wider])[self.goal.objective.key].sum(axis=0)
+        prices, by_layer = self.study.runner.together(
+            partial(self._prices, [*designs, wider]),
+            partial(measure_sensitivity, self.study.runner, numerics, self.examples),
+        )
+        kls, costs = by_layer.sum(axis=0), prices[self.goal.objective.key].sum(axis=0)
         *relative_costs, wider_cost = costs / costs[0]
         tried = [
             BlockSize(weight_block=size, kl=kl, relative_cost=cost)
@@ -81,20 +85,20 @@ class Planner:
         study = self.study
         wide = self.space.unified(min(self.unified_bits + _SPARE_BITS, MAX_OPERAND_BITS)).numerics
         few = self.examples[:_SENTENCES_FOR_INTERNALS]
-        internals = narrow_datapath(
-            study.runner, study.filled(wide), self.space.held, allowance, few
+        narrow = partial(
+            narrow_datapath, study.runner, study.filled(wide), self.space.held, allowance, few
         )
+        steps: list[Callable[[], Any]] = [narrow, lambda: self._choices]
+        internals, on_offer = study.runner.map(operator.call, steps)
         spent = sum(each.kl for each in internals)
-        chosen = self._choices.allocate(
-            self.goal.objective.key, allowance - spent, self._widest_array
-        )
+        chosen = on_offer.allocate(self.goal.objective.key, allowance - spent, self._widest_array)
         choices = [
             (layer.nodes, self._designs[index].numerics)
             for layer, index in zip(self._layers, chosen, strict=True)
         ]
         narrowed: dict[str, Any] = {each.setting: each.chosen for each in internals}
         numerics = replace(self.space.mixed(choices), **narrowed)
-        return Proposal(numerics, spent + self._choices.predicted_kl(chosen), internals)
+        return Proposal(numerics, spent + on_offer.predicted_kl(chosen), internals)
 
     def sensitivity(self, chosen: Numerics | None) -> Sensitivity:
         names = [layer.nodes[0] for layer in self._layers]
@@ -126,10 +130,10 @@ class Planner:
 
     @cached_property
     def _choices(self) -> Choices:
-        costs = self._prices(self._built)
+        costs, kl = self.study.runner.together(partial(self._prices, self._built), lambda: self._kl)
         offered = np.array([self._offered(layer) for layer in self._layers])
         array_bits = np.array([_array_bits(design) for design in self._built])
-        return Choices(np.where(offered, self._kl, np.inf), costs, array_bits)
+        return Choices(np.where(offered, kl, np.inf), costs, array_bits)
 
     def _filled(self, design: Design) -> Design:
         return replace(design, numerics=self.study.filled(design.numerics))

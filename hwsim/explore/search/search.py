@@ -1,6 +1,7 @@
 """A search from end to end: check the input, choose on one set, and score on another."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -59,6 +60,7 @@ def search(
     out: str | Path = defaults.SEARCH_FOLDER,
     overwrite: bool = False,
     scheduler: Any = None,
+    threads: int | None = None,
 ) -> ResultsDict:
     """Find the cheapest design within a budget of quality, and write its report into `out`.
 
@@ -105,6 +107,7 @@ def search(
         out=out,
         overwrite=overwrite,
         scheduler=scheduler,
+        threads=threads,
     ) as study:
         from hwsim.explore.search.trials import Trials  # It imports PyTorch.
 
@@ -176,8 +179,8 @@ def _conclude(question: Question, trials: "Trials", scoring: Experiment) -> None
         trials=trials.records,
         sensitivity=trials.sensitivity(chosen),
     )
-    study.begin(scoring, baseline, search=found, chosen=None)
-    study.record([(scoring, design, role) for design, role in roles.items()])
+    begin = partial(study.begin, scoring, baseline, search=found, chosen=None)
+    study.record([(scoring, design, role) for design, role in roles.items()], begin)
 
     points = dict(zip(roles, study.results.points, strict=True))
     if meeting := [points[design] for design in unified if points[design].verdict == "met"]:

@@ -1,7 +1,7 @@
 """Tries unified widths and then finalists on the development set, and chooses one."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from sys import maxsize
 from typing import Any
 
@@ -14,6 +14,7 @@ from hwsim.explore.search.planner import Planner, Proposal
 from hwsim.explore.search.space import Space
 from hwsim.ir.checkpoint import Checkpoint
 from hwsim.report.recommendation import progress_line
+from hwsim.results.costs import Costs
 from hwsim.results.goal import Goal, excess
 from hwsim.results.records import BlockSize, InternalWidth, Role, Sensitivity, Trial
 
@@ -147,8 +148,14 @@ class Trials:
         self, design: Design, checkpoint: Checkpoint, role: Role, predicted_kl: float | None
     ) -> Trial:
         experiment = self.experiment
-        costs = experiment.cost(design, checkpoint).figures()
-        kl = experiment.study.runner.divergence(checkpoint, self.kl_sources)
+
+        def scored_costs() -> Costs:
+            experiment.quality(checkpoint)  # Scoring takes one core, so KL has the other meanwhile.
+            return experiment.cost(design, checkpoint).figures()
+
+        runner = experiment.study.runner
+        divergence = partial(runner.divergence, checkpoint, self.kl_sources)
+        costs, kl = runner.together(scored_costs, divergence)
         trial = experiment.trial(design, checkpoint, costs, kl, role)
         progress.note(progress_line(trial, self.goal))
         kl_examples = min(len(self.kl_sources), trial.kl_examples or 0)

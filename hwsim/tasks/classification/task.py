@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from operator import eq
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from hwsim import progress
+from hwsim import parallel, progress
 from hwsim.cache import cached_json, fingerprint
 from hwsim.errors import InputError
 from hwsim.files.examples import read_examples, read_texts
@@ -23,6 +24,7 @@ from hwsim.tasks.task import (
     DataOptions,
     Decoded,
     Probe,
+    Reference,
     Remote,
     Run,
     Settings,
@@ -40,6 +42,8 @@ if TYPE_CHECKING:
     from hwsim.ir.graph import Array
     from hwsim.models.forward import Example
     from hwsim.models.loading import Model
+
+_EXAMPLES_PER_JOB = 16
 
 
 def _accuracy(summed_statistics: Statistics) -> float:
@@ -61,7 +65,7 @@ METRIC = Metric(
 )
 
 
-class ClassificationProbe:
+class ClassificationProbe(Probe):
     # An example gives one row of logits, where a sentence gives dozens.
     kl_examples: ClassVar[int] = 256
 
@@ -80,13 +84,25 @@ class ClassificationProbe:
         pairs = zip(sources, model.tokenize(sources), strict=True)
         return [source for source, sequence in pairs if tuple(sequence) not in seen]
 
-    def float_logits(self, model: Model, example: Example) -> Iterable[Tensor]:
+    def references(self, model: Model, examples: Sequence[Example]) -> list[Reference]:
+        import torch
+
         from hwsim.models.baseline import float_class_logits
 
-        return [float_class_logits(model, list(example))]
+        def logits(group: Sequence[Example]) -> list[Tensor]:
+            sequences = [sequence for (sequence,) in group]
+            key = fingerprint(model.digest, sequences)
+            rows = cached_json("logits", key, lambda: float_class_logits(model, sequences).tolist())
+            return [torch.tensor(rows)]
 
-    def logits(self, checkpoint: Checkpoint, backend: Backend, example: Example) -> Array:
-        return backend.classify(example)
+        ordered, size = sorted(examples, key=lambda example: len(example[0])), _EXAMPLES_PER_JOB
+        groups = (ordered[start : start + size] for start in range(0, len(ordered), size))
+        return [Reference(group, partial(logits, group)) for group in groups]
+
+    def logits(
+        self, checkpoint: Checkpoint, backend: Backend, examples: Sequence[Example]
+    ) -> Array:
+        return backend.classify([sequence for (sequence,) in examples])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -154,8 +170,8 @@ class ClassificationTask(Task):
         sequences, size = model.tokenize(sources), self.examples_per_shard
 
         def here(batches: list[list[list[int]]]) -> list[list[str]]:
-            tracked = progress.track(batches, "float32", "batch")
-            return [self.run_float_batch(model, batch) for batch in tracked]
+            labels = parallel.map(partial(self.run_float_batch, model), batches)
+            return progress.collect(labels, len(batches), "float32", "batch")
 
         def compute() -> list[str]:
             batches = [sequences[start : start + size] for start in range(0, len(sequences), size)]

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from hwsim import parallel
 from hwsim.backends.likelihood import negative_log_likelihoods
 from hwsim.cache import cached_file, cached_json, fingerprint
 from hwsim.ir.checkpoint import Checkpoint
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from hwsim.models.loading import Model
+    from hwsim.models.packed import PackedLinear
 
 # The logits of a whole window take hundreds of megabytes.
 _ROWS_AT_A_TIME = 128
@@ -36,44 +38,58 @@ def integer_loss(checkpoint: Checkpoint, window: list[int], logits: Callable[[],
     return float(cached_json("losses", fingerprint(checkpoint.digest, window), compute))
 
 
-def float_loss(model: Model, window: list[int], keep_states: bool) -> float:
-    """`keep_states` is that of `float_logits`."""
-    import torch
+class FloatScorer:
+    """Hugging Face's model on whole windows. Threads may share it.
 
-    def compute() -> float:
-        total, next_tokens = 0.0, torch.tensor(window[1:])
-        for logits in float_logits(model, window, keep_states):
-            wanted, next_tokens = next_tokens[: len(logits)], next_tokens[len(logits) :]
-            nats = torch.nn.functional.cross_entropy(
-                logits[: len(wanted)], wanted, reduction="none"
-            )
-            total += float(nats.double().sum())
-        return total / (len(window) - 1)
-
-    return float(cached_json("losses", fingerprint(model.digest, window), compute))
-
-
-def float_logits(model: Model, window: list[int], keep_states: bool) -> Iterator[Tensor]:
-    """Hugging Face's logits, some rows at a time.
-
-    With `keep_states`, the input of its last layer is cached. That is most of the work, and about
+    With `keep_states`, the input of the last layer is cached. That is most of the work, and about
     a hundredth of the size of the logits.
     """
-    import torch
 
-    @torch.no_grad()
-    def final_states() -> Tensor:
-        output = model.module.base_model(input_ids=torch.tensor([window]), use_cache=False)
+    def __init__(self, model: Model) -> None:
+        self._model = model
+
+    def loss(self, window: list[int], keep_states: bool) -> float:
+        import torch
+
+        def compute() -> float:
+            total, next_tokens = 0.0, torch.tensor(window[1:])
+            for logits in self.logits(window, keep_states):
+                wanted, next_tokens = next_tokens[: len(logits)], next_tokens[len(logits) :]
+                nats = torch.nn.functional.cross_entropy(
+                    logits[: len(wanted)], wanted, reduction="none"
+                )
+                total += float(nats.double().sum())
+            return total / (len(window) - 1)
+
+        return float(cached_json("losses", fingerprint(self._model.digest, window), compute))
+
+    def logits(self, window: list[int], keep_states: bool) -> Iterator[Tensor]:
+        """Some rows at a time."""
+        import torch
+
+        def write(path: Path) -> None:
+            with path.open("wb") as file:
+                np.save(file, self._final_states(window).numpy())
+
+        if keep_states:
+            key = fingerprint(self._model.digest, window)
+            states = torch.from_numpy(np.load(cached_file("final-states", key, ".npy", write)))
+        else:
+            states = self._final_states(window)
+        return map(self._last_layer, states.split(_ROWS_AT_A_TIME))
+
+    @parallel.shared_property
+    def _last_layer(self) -> PackedLinear:
+        from hwsim.models.baseline import last_layer
+
+        return last_layer(self._model)
+
+    def _final_states(self, window: list[int]) -> Tensor:
+        import torch
+
+        from hwsim.models.packed import OneDnnProducts
+
+        with torch.no_grad(), OneDnnProducts():
+            output = self._model.module.base_model(torch.tensor([window]), use_cache=False)
         states: Tensor = output.last_hidden_state[0]
         return states
-
-    def write(path: Path) -> None:
-        with path.open("wb") as file:
-            np.save(file, final_states().numpy())
-
-    if keep_states:
-        path = cached_file("final-states", fingerprint(model.digest, window), ".npy", write)
-        states = torch.tensor(np.load(path))
-    else:
-        states = final_states()
-    return map(model.module.get_output_embeddings(), states.split(_ROWS_AT_A_TIME))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from hwsim import progress
+from hwsim import parallel, progress
 from hwsim.backends import Backend, open_backend
 from hwsim.cache import cached_json, fingerprint
 from hwsim.design.limits import MAX_CONTEXT, check_count
@@ -28,6 +28,7 @@ from hwsim.tasks.task import (
     DataOptions,
     Decoded,
     Probe,
+    Reference,
     Remote,
     Run,
     Settings,
@@ -37,8 +38,6 @@ from hwsim.tasks.task import (
 )
 
 if TYPE_CHECKING:
-    from torch import Tensor
-
     from hwsim.design import Numerics
     from hwsim.ir.checkpoint import Checkpoint, TaskName
     from hwsim.ir.graph import Array
@@ -77,7 +76,7 @@ METRIC = Metric(
 )
 
 
-class LanguageModelProbe:
+class LanguageModelProbe(Probe):
     kl_examples: ClassVar[int] = 16
 
     def sample(self, model: Model, sources: Sequence[Window]) -> list[Example]:
@@ -100,13 +99,17 @@ class LanguageModelProbe:
         )
         return [window for window in sources if seen.isdisjoint(runs(window))]
 
-    def float_logits(self, model: Model, example: Example) -> Iterable[Tensor]:
-        return losses.float_logits(model, example[0], keep_states=True)
+    def references(self, model: Model, examples: Sequence[Example]) -> list[Reference]:
+        scorer = losses.FloatScorer(model)
+        return [Reference([(w,)], partial(scorer.logits, w, keep_states=True)) for (w,) in examples]
 
-    def logits(self, checkpoint: Checkpoint, backend: Backend, example: Example) -> Array:
-        logits = backend.forced_logits((), example[0])
+    def logits(
+        self, checkpoint: Checkpoint, backend: Backend, examples: Sequence[Example]
+    ) -> Array:
+        [(window,)] = examples
+        logits = backend.forced_logits((), window)
         # They give the window's loss too, so that scoring need not run it again.
-        losses.integer_loss(checkpoint, example[0], lambda: logits)
+        losses.integer_loss(checkpoint, window, lambda: logits)
         return logits
 
 
@@ -184,26 +187,29 @@ class LanguageModelTask(Task):
 
     def run(self, checkpoint: Checkpoint, sources: Sequence[Window], backend: str | Backend) -> Run:
         opened = open_backend(checkpoint, backend) if isinstance(backend, str) else backend
-        outputs = [
-            losses.integer_loss(checkpoint, window, partial(opened.forced_logits, (), window))
-            for window in progress.track(
-                sources, f"scoring at {checkpoint.numerics.name}", "window"
-            )
-        ]
-        return Run(outputs, [])
+
+        def loss(window: Window) -> float:
+            logits = partial(opened.forced_logits, (), window)
+            return losses.integer_loss(checkpoint, window, logits)
+
+        scoring = f"scoring at {checkpoint.numerics.name}"
+        return Run(
+            progress.collect(parallel.map(loss, sources), len(sources), scoring, "window"), []
+        )
 
     def run_float(self, model: Model, sources: Sequence[Window], remote: Remote | None) -> Run:
         def compute() -> list[float]:
             if remote:
                 return list(chain(*remote([[window] for window in sources])))
-            for_kl = _spread(sources, self.probe.kl_examples)
-            windows = progress.track(sources, "float32", "window")
-            return [losses.float_loss(model, window, window in for_kl) for window in windows]
+            scorer, for_kl = losses.FloatScorer(model), _spread(sources, self.probe.kl_examples)
+            found = parallel.map(lambda window: scorer.loss(window, window in for_kl), sources)
+            return progress.collect(found, len(sources), "float32", "window")
 
         return Run(cached_json("float", fingerprint(model.digest, sources), compute), [])
 
     def run_float_batch(self, model: Model, batch: list[Window]) -> list[float]:
-        return [losses.float_loss(model, window, keep_states=False) for window in batch]
+        scorer = losses.FloatScorer(model)
+        return [scorer.loss(window, keep_states=False) for window in batch]
 
     def costed(self, decoded: list[Decoded], batch: int) -> list[Decoded]:
         return [Decoded.from_lengths(self.source_tokens, self.output_tokens)] * batch

@@ -67,7 +67,10 @@ class Scorer:
                 f"BLEU for {target_language!r} needs a tokenizer that is not installed; "
                 f"run pip install 'sacrebleu[{code}]'"
             ) from error
-        self._chrf = CHRF(references=references)
+        # chrF's n-grams of a whole test set would take a hundred megabytes.
+        self._chrf = CHRF(references=[reference[:1] for reference in references])
+        self._references = references
+        self._chrf_counts: dict[tuple[int, str], list[int]] = {}
         self.bleu_signature = str(self._bleu.get_signature())
         self.chrf_signature = str(self._chrf.get_signature())
 
@@ -77,7 +80,14 @@ class Scorer:
         return np.array(self._bleu._extract_corpus_statistics(translations, None), dtype=np.int64)
 
     def chrf(self, translations: Sequence[str]) -> float:
-        return self._chrf.corpus_score(translations, None).score
+        """Systems share many of their translations, and each is counted only once."""
+        for index, translation in enumerate(translations):
+            if (index, translation) not in self._chrf_counts:
+                references = [[reference[index]] for reference in self._references]
+                [counts] = self._chrf._extract_corpus_statistics([translation], references)
+                self._chrf_counts[index, translation] = counts
+        every = [self._chrf_counts[each] for each in enumerate(translations)]
+        return self._chrf._aggregate_and_compute(every).score
 
 
 def _east_asian_language(sentences: Sequence[str]) -> str | None:

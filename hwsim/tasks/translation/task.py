@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import random
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from pathlib import Path
 from sys import maxsize
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from hwsim import defaults
+from hwsim import defaults, parallel
 from hwsim.design.limits import check_beam
 from hwsim.models.languages import parse_pair
 from hwsim.quantization.calibration.text import calibration_text
@@ -27,47 +27,14 @@ from hwsim.tasks.task import (
 )
 from hwsim.tasks.translation import bleu
 from hwsim.tasks.translation.changes import describe_changes
+from hwsim.tasks.translation.probe import TranslationProbe, sampled_sources
 from hwsim.tasks.translation.testset import load_testset
 from hwsim.tasks.translation.translate import translate
 
 if TYPE_CHECKING:
-    from torch import Tensor
-
     from hwsim.backends import Backend
     from hwsim.ir.checkpoint import Checkpoint, TaskName
-    from hwsim.ir.graph import Array
-    from hwsim.models.forward import Example
     from hwsim.models.loading import Model
-
-
-class TranslationProbe:
-    """Both models are fed the float model's own translation."""
-
-    kl_examples: ClassVar[int] = 100
-
-    def sample(self, model: Model, sources: Sequence[str]) -> list[Example]:
-        from hwsim.models.baseline import float_examples
-
-        written = [sentence for sentence in sources if sentence.strip()]
-        random.Random(0).shuffle(written)
-        return float_examples(model, written[: self.kl_examples])
-
-    def excerpts(self, model: Model, sources: Sequence[str], sentences: int) -> list[Example]:
-        return self.sample(model, sources)[:sentences]
-
-    def unseen(self, model: Model, sources: list[str], calibration: str | Path | None) -> list[str]:
-        from hwsim.quantization.calibration.examples import calibration_sentences
-
-        seen = set(calibration_sentences(model, calibration))
-        return [source for source in sources if source.strip() and source not in seen]
-
-    def float_logits(self, model: Model, example: Example) -> Iterable[Tensor]:
-        from hwsim.models.baseline import float_logits
-
-        return [float_logits(model, *example)]
-
-    def logits(self, checkpoint: Checkpoint, backend: Backend, example: Example) -> Array:
-        return backend.forced_logits(*example)
 
 
 @dataclass(frozen=True)
@@ -134,10 +101,19 @@ class TranslationTask(Task):
         return Run(result.translations, result.decoded, result.capped)
 
     def run_float(self, model: Model, sources: Sequence[str], remote: Remote | None) -> Run:
-        from hwsim.models.baseline import decode_float
+        from hwsim.models.baseline import decode_float, decode_with_states
 
         inputs = model.tokenize(sources)
-        outputs = decode_float(model, inputs, self.beam, remote)
+        # KL's sample is translated greedily anyway, and need not be twice.
+        sample = sampled_sources(model, sources) if self.beam == 1 else []
+        for_kl = parallel.start(partial(decode_with_states, model, sample))
+        rest = [source for source in inputs if source not in sample]
+        found = [
+            *decode_float(model, rest, self.beam, remote),
+            *(d.tokens for d in for_kl.result()),
+        ]
+        by_source = dict(zip(map(tuple, rest + sample), found, strict=True))
+        outputs = [by_source[tuple(source)] for source in inputs]
         pairs = zip(inputs, outputs, strict=True)
         decoded = [Decoded.from_lengths(len(x), len(y), self.beam) for x, y in pairs]
         capped = sum(output[-1] != model.generation.end for output in outputs if output)
@@ -156,4 +132,8 @@ class TranslationTask(Task):
         return describe_changes(data, baseline, outputs)
 
     def _scorer(self, data: TestSet) -> bleu.Scorer:
-        return bleu.Scorer(data.references, parse_pair(self.pair)[1])
+        return _scorer(tuple(map(tuple, data.references)), parse_pair(self.pair)[1])
+
+
+# A search has two sets.
+_scorer = lru_cache(maxsize=2)(bleu.Scorer)

@@ -128,7 +128,7 @@ def test_no_window_is_run_twice_even_if_the_sweep_is_stopped(
         return real(backend, source, window)
 
     monkeypatch.setattr(FastBackend, "forced_logits", counted)
-    monkeypatch.setattr(losses, "float_loss", lambda *_: pytest.fail("float32 ran again"))
+    monkeypatch.setattr(losses.FloatScorer, "loss", lambda *_: pytest.fail("float32 ran again"))
     with pytest.raises(KeyboardInterrupt):
         sweep_text(data, tmp_path, bits=7)
     assert sweep_text(data, tmp_path, bits=7)["points"][0]["kl_windows"] == 2

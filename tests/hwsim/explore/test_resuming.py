@@ -1,4 +1,4 @@
-"""Sweeps that are broken off, by a kill or by a full disk, and then run again."""
+"""Sweeps that are run again: on other threads, or after a kill or a full disk."""
 
 import errno
 import shutil
@@ -47,6 +47,14 @@ def record_work(monkeypatch):
 
 def finished(out):
     return [point["name"] for point in hwsim.load_results(out)["points"]]
+
+
+def test_the_threads_change_no_byte(command, tmp_path, monkeypatch):
+    checks = Path(hwsim.__version__, "rtl-check")
+    shutil.copytree(cache_folder() / checks, tmp_path / "cache" / checks)
+    monkeypatch.setenv("HWSIM_CACHE", str(tmp_path / "cache"))
+    assert main([*command, "--threads=3"]) == 0
+    assert files_of(tmp_path / "out") == files_of(tmp_path / "whole")
 
 
 def test_a_sweep_that_is_killed_in_mid_point_resumes(command, tmp_path, monkeypatch):

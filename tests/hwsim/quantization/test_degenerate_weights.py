@@ -19,6 +19,7 @@ from hwsim.quantization.calibration.calibrate import calibrate
 from hwsim.quantization.layer_sensitivity import layer_sensitivities
 from hwsim.quantization.layers import layers_of
 from hwsim.quantization.quantizer import assemble
+from hwsim.tasks.translation.probe import TranslationProbe
 from tests.tiny_models import FAMILIES, SENTENCES, VOCABULARY, tiny_model
 
 STAGES = {"token_ranges": True, "runtime_rotation": True}
@@ -70,7 +71,8 @@ def calibrated(model, numerics):
 
 
 def kl(model, checkpoint):
-    return mean_divergence(model, checkpoint, examples_of(model))
+    references = TranslationProbe().references(model, examples_of(model))
+    return mean_divergence(model, checkpoint, references)
 
 
 @cache

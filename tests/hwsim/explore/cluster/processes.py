@@ -8,10 +8,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import dask
-import torch
 from distributed import versions
 from distributed.cli import dask_scheduler, dask_worker
 
+from hwsim import parallel
 from hwsim.cli import main
 from hwsim.tasks.translation import task
 
@@ -79,7 +79,7 @@ def claiming_version(package, number, target, *arguments):
 
 
 def threads_of_a_task(_):
-    return torch.get_num_threads()
+    return parallel.threads()
 
 
 def stalling_worker(address, bait):
