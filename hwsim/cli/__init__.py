@@ -2,6 +2,7 @@
 
 import gc
 import io
+import os
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -16,6 +17,9 @@ def run_program() -> NoReturn:
     exit_status.end_process_with(exit_status.CRASH)
     # By default, looking for cycles among the libraries' millions of objects takes seconds.
     gc.set_threshold(100_000, 10, 10)
+    # Their idle threads would spin, and take the cores from other work. They read this on loading.
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     try:
         status = main()
     except SystemExit as request:  # --help and --version
