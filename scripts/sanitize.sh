@@ -7,7 +7,7 @@ cd "$(dirname "$0")/.."
 copy=$(mktemp -d)
 trap 'rm -rf "$copy"' EXIT
 cp -R hwsim tests setup.py pyproject.toml README.md LICENSE "$copy"
-rm -f "$copy"/hwsim/backends/fast/*.so
+find "$copy" -name "*.so" -delete
 python=$PWD/.venv/bin/python
 cd "$copy"
 mkdir rtl golden
@@ -18,4 +18,5 @@ CC=gcc CFLAGS="-g1 -fno-wrapv -fsanitize=address,undefined -fno-sanitize-recover
 LD_PRELOAD="$(gcc -print-file-name=libasan.so) $(gcc -print-file-name=libstdc++.so)" \
     ASAN_OPTIONS=detect_leaks=0 "$python" -m pytest --quiet --capture=sys \
     --ignore tests/hwsim/backends/fast/test_neon.py \
-    tests/hwsim/backends/fast tests/hwsim/backends/test_likelihood.py
+    tests/hwsim/backends/fast tests/hwsim/backends/test_likelihood.py \
+    tests/hwsim/quantization/test_loops.py

@@ -83,6 +83,10 @@ class Checkpoint:
 
     def contents(self) -> tuple[dict[str, Any], dict[str, Array]]:
         """The manifest and the tensors, as the file holds them."""
+        manifest, tensors = self._described()
+        return manifest | {"sha256": _checksum(manifest, tensors)}, tensors
+
+    def _described(self) -> tuple[dict[str, Any], dict[str, Array]]:
         tensors: dict[str, Array] = {}
         names_by_id: dict[int, str] = {}
 
@@ -115,14 +119,13 @@ class Checkpoint:
             tensors[f"tokenizer/{name}"] = np.frombuffer(content, np.uint8)
         tensors.update({f"step/{name}": step for name, step in self.steps.items()})
         tensors.update({f"offset/{name}": offset for name, offset in self.offsets.items()})
-        manifest = json.loads(json.dumps(manifest))
-        return manifest | {"sha256": _checksum(manifest, tensors)}, tensors
+        return json.loads(json.dumps(manifest)), tensors
 
     @cached_property
     def digest(self) -> str:
         """A hash of all that decides the outputs."""
-        manifest, tensors = self.contents()
-        del manifest["origin"], manifest["sha256"]
+        manifest, tensors = self._described()
+        del manifest["origin"]
         return fingerprint(manifest, *(tensors[name] for name in sorted(tensors)))
 
     def to_bytes(self) -> bytes:

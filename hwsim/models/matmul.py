@@ -5,6 +5,14 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
+
+from hwsim import parallel
+
+# Skipping zeros pays in a large product, if no more than this share of the left matrix is not zero.
+_SPARSE_SHARE = 0.12
+_LEAST_SPARSE_ROWS, _LEAST_SPARSE_COLUMNS = 96, 512
+_SAMPLED_ROWS = 8
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
@@ -20,14 +28,39 @@ class _Product(torch.autograd.Function):
     def forward(context: Any, a: Tensor, b: Tensor) -> Tensor:
         for_a, for_b = context.needs_input_grad
         context.save_for_backward(a if for_b else None, b if for_a else None)
-        product = a.new_empty(len(a), b.shape[1])
-        np.matmul(a.detach().numpy(), b.detach().numpy(), out=product.numpy())
-        return product
+        return _multiply(a, b)
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, Tensor | None]:
         (a, b), (gradient,) = context.saved_tensors, gradients
-        for_a = None if b is None else matmul(gradient, b.T)
         # Weights come transposed, and their gradient is quicker to use if it lies as they do.
-        for_b = None if a is None else matmul(gradient.T, a).T
-        return for_a, for_b
+        for_b = None if a is None else parallel.start(lambda: _multiply(gradient.T, a).T)
+        for_a = None if b is None else _multiply(gradient, b.T)
+        return for_a, for_b.result() if for_b else None
+
+
+def _multiply(a: Tensor, b: Tensor) -> Tensor:
+    a, b = a.detach(), b.detach()
+    if _is_sparse(a):
+        return _skipping_zeros(a, b)
+    product = a.new_empty(len(a), b.shape[1])
+    np.matmul(a.numpy(), b.numpy(), out=product.numpy())
+    return product
+
+
+def _is_sparse(a: Tensor) -> bool:
+    """After T5's ReLU, and in the gradient before it, 19 values in 20 are zero."""
+    rows, columns = a.shape
+    if rows < _LEAST_SPARSE_ROWS or columns < _LEAST_SPARSE_COLUMNS or not a.is_contiguous():
+        return False
+    sample = a.numpy()[:: rows // _SAMPLED_ROWS]
+    return bool(np.count_nonzero(sample != 0) <= _SPARSE_SHARE * sample.size)
+
+
+def _skipping_zeros(a: Tensor, b: Tensor) -> Tensor:
+    """Each row of the product is a weighted sum of a few rows of `b`."""
+    places = torch.from_numpy(np.flatnonzero(a.numpy() != 0))
+    starts = torch.searchsorted(places, torch.arange(len(a)) * a.shape[1])
+    return functional.embedding_bag(
+        places % a.shape[1], b.contiguous(), starts, mode="sum", per_sample_weights=a.take(places)
+    )

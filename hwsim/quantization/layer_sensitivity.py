@@ -7,17 +7,19 @@ z to every layer, where it meets the error that the layer's real codes make on r
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial, reduce
 from itertools import chain, groupby
 from sys import maxsize
 
 import torch
 from torch import Tensor
 
-from hwsim import progress
+from hwsim import parallel, progress
 from hwsim.design.numerics import Rounding
 from hwsim.ir.graph import LOGITS
 from hwsim.models import network as n
 from hwsim.models.forward import Example, Forward, Rows
+from hwsim.models.matmul import matmul
 from hwsim.quantization.calibration.batches import in_batches
 from hwsim.quantization.layers import Layer
 from hwsim.quantization.plan import Plan
@@ -68,21 +70,21 @@ class _Rounded(Forward):
     def error(self, step: _Step) -> Tensor:
         """The change in a result when its own operands are quantized."""
         operands = map(self._operand, self.network.producers(step.node), step.inputs)
-        return self._evaluate(step.node, list(operands), step.rows, step.keys) - step.result
+        return self._evaluate(step.node, list(operands), step.rows, step.keys).sub_(step.result)
 
     def look_up(self, node: n.Gather, indices: Tensor) -> Tensor:
         return self.plan.weights[node.name].real(indices)
 
     def project(self, node: n.Linear, x: Tensor) -> Tensor:
         weights, offset = self.plan.weights[node.name], self.plan.encodings[node.inputs[0]].offset
-        sums = ((x - offset) / weights.input_step) @ weights.integers().T
+        sums = matmul((x - offset) / weights.input_step, weights.integers().T)
         return sums.mul_(weights.step).add_(self.plan.biases[node.name])
 
     def _operand(self, name: str, x: Tensor) -> Tensor:
         return operand_quantizer(self.plan, name, self.rounding).forward(x)
 
 
-@torch.no_grad()
+@parallel.cores()
 def layer_sensitivities(
     plans: Sequence[Plan],
     rounding: Rounding,
@@ -115,20 +117,33 @@ def _of_one_network(
     members = [(*layer.nodes, *layer.tied) for layer in layers]
     ordered = sorted(examples, key=lambda example: len(example[0]))
     squares, rows = torch.zeros(len(plans), len(layers), dtype=torch.float64), 0
+    quantized = [_Rounded(plan, rounding) for plan in plans]
     batches = in_batches(ordered, _SEQUENCES_PER_BATCH, _TOKENS_PER_BATCH)
     for batch in progress.track(batches, "sensitivity", "batch"):
         steps, slopes = _slopes(network, batch, banned, list(chain(*members)), generator)
         rows += len(steps[LOGITS].result)
-        for plan, sums in zip(plans, squares, strict=True):
-            rounded = _Rounded(plan, rounding)
-            for index, names in enumerate(members):
-                effects = torch.zeros(())
-                for name in names:
-                    step, error = steps[name], rounded.error(steps[name])
-                    by_draw = [step.by_piece(error * slope[name], piece) for slope in slopes]
-                    effects = effects + torch.stack(by_draw)
-                sums[index] += effects.square().mean(0).sum()
+        measure = partial(_squared_effects, steps, slopes, members, piece)
+        squares += torch.stack(list(parallel.map(measure, quantized)))
+        del steps, slopes, measure  # They would double the memory that the next batch takes.
     return squares / 2 / rows
+
+
+@torch.no_grad()
+def _squared_effects(
+    steps: dict[str, _Step],
+    slopes: list[dict[str, Tensor]],
+    members: Sequence[Sequence[str]],
+    piece: int,
+    rounded: _Rounded,
+) -> Tensor:
+    """For each layer, the square of z'd, averaged over the draws and summed over the pieces."""
+
+    def effect(name: str) -> Tensor:
+        step, error = steps[name], rounded.error(steps[name])
+        return torch.stack([step.by_piece(error * slope[name], piece) for slope in slopes])
+
+    effects = (reduce(torch.add, map(effect, names)) for names in members)
+    return torch.stack([each.square().mean(0).sum() for each in effects])
 
 
 @torch.enable_grad()
@@ -144,10 +159,13 @@ def _slopes(
     logits = without_banned(forward.logits(batch), banned)
     # The floor keeps out denormal numbers, which are slow.
     probabilities = logits.detach().softmax(-1).clamp_(min=1e-12)
-    results, slopes = [forward.steps[name].result for name in names], []
-    for _ in range(_DRAWS):
-        z = torch.randn(logits.shape, generator=generator).mul_(probabilities.sqrt())
-        z -= probabilities * z.sum(-1, keepdim=True)
+    roots, results = probabilities.sqrt(), [forward.steps[name].result for name in names]
+
+    def slopes(noise: Tensor) -> dict[str, Tensor]:
+        z = noise.mul_(roots)
+        z.addcmul_(probabilities, z.sum(-1, keepdim=True), value=-1)
         gradients = torch.autograd.grad(logits, results, z, retain_graph=True)
-        slopes.append(dict(zip(names, gradients, strict=True)))
-    return forward.steps, slopes
+        return dict(zip(names, gradients, strict=True))
+
+    draws = (torch.randn(logits.shape, generator=generator) for _ in range(_DRAWS))
+    return forward.steps, list(parallel.map(slopes, draws))

@@ -3,9 +3,11 @@
 from collections import OrderedDict
 from dataclasses import replace
 from pathlib import Path
+from threading import Lock
 
 import torch
 
+from hwsim import parallel
 from hwsim.cache import fingerprint
 from hwsim.design import Numerics
 from hwsim.design.numerics import FAMILY_SETTINGS
@@ -30,6 +32,7 @@ class TrialQuantizer:
     """Gives what `quantize` gives without learning, but stores nothing on disk.
 
     Rounding the weights is most of the work, and is skipped where a change cannot affect it.
+    Several threads may use one.
     """
 
     def __init__(self, model: Model, calibration: str | Path | None) -> None:
@@ -37,19 +40,22 @@ class TrialQuantizer:
         self._examples = calibration_examples(model, calibration)
         self._prepared: dict[str, tuple[n.Network, Statistics]] = {}
         self._plans: OrderedDict[str, Plan] = OrderedDict()
+        self._lock = Lock()
 
-    @torch.no_grad()
+    @parallel.cores()
     def plan(self, numerics: Numerics) -> Plan:
         numerics = for_model(numerics, self.model)
-        network, statistics = self._prepare(numerics)
-        encodings = align_steps(network, choose_encodings(network, statistics, numerics), numerics)
-        key = _weights_key(network, encodings, numerics)
-        if key not in self._plans:
-            self._plans[key] = plan_weights(network, encodings, statistics, numerics)
-        self._plans.move_to_end(key)
-        if len(self._plans) > _REMEMBERED_PLANS:
-            self._plans.popitem(last=False)
-        return replace(self._plans[key], encodings=encodings)
+        with parallel.holding(self._lock):
+            network, statistics = self._prepare(numerics)
+            chosen = choose_encodings(network, statistics, numerics)
+            encodings = align_steps(network, chosen, numerics)
+            key = _weights_key(network, encodings, numerics)
+            if key not in self._plans:
+                self._plans[key] = plan_weights(network, encodings, statistics, numerics)
+            self._plans.move_to_end(key)
+            if len(self._plans) > _REMEMBERED_PLANS:
+                self._plans.popitem(last=False)
+            return replace(self._plans[key], encodings=encodings)
 
     def checkpoint(self, numerics: Numerics) -> Checkpoint:
         return assemble(self.model, self.plan(numerics), for_model(numerics, self.model), {})

@@ -140,7 +140,7 @@ def _round_layers(
 
     translates = network.entry_points.keys() == {ENCODE, DECODE_STEP}
     damping = _TRANSLATION_DAMPING if translates else _DAMPING
-    feedback = error_feedback(summary.covariance[0], floor, x.step, damping)
+    feedback = error_feedback(summary.covariance()[0], floor, x.step, damping)
     return {
         node.name: with_codes(grid, round_with_compensation(node.weight, grid, feedback))
         for node, grid in zip(layers, grids, strict=True)

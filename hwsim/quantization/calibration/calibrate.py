@@ -11,10 +11,11 @@ from hwsim.models import network as n
 from hwsim.models.forward import Example
 from hwsim.models.loading import Model
 from hwsim.quantization.calibration.alignment import align_steps
-from hwsim.quantization.calibration.observation import cached_statistics, observe, with_costs
+from hwsim.quantization.calibration.observation import observe, with_costs
 from hwsim.quantization.calibration.ranges import choose_encodings
 from hwsim.quantization.calibration.sinks import weigh_sinks
 from hwsim.quantization.calibration.statistics import Statistics
+from hwsim.quantization.calibration.storage import cached_statistics
 from hwsim.quantization.plan import Plan
 from hwsim.quantization.transforms.heads import balance_heads
 from hwsim.quantization.transforms.placement import add_ranges

@@ -1,8 +1,11 @@
 """Chooses the bounds of a quantizer for least squared error."""
 
+from weakref import WeakKeyDictionary
+
 import torch
 from torch import Tensor
 
+from hwsim.cache import fingerprint
 from hwsim.ir.formats import Format
 from hwsim.quantization import loops
 from hwsim.quantization.calibration.statistics import Summary
@@ -16,11 +19,23 @@ _UNSEEN_ROWS = torch.tensor([share for _, share in _UNSEEN]).repeat_interleave(2
 _SHARES_OF_PEAK = torch.logspace(0, -2.5, 72)
 _ONE = torch.ones(1)
 
+# Bin centres, of which one is 0, and each bin's share of the cost.
+Histogram = tuple[Tensor, Tensor]
+# Most widths scale a tensor's channels alike, and so share its histograms.
+_known: WeakKeyDictionary[Summary, dict[str, list[Histogram]]] = WeakKeyDictionary()
+
 
 def activation_histograms(
     summary: Summary, offset: Tensor, shape: Tensor, heads: int = 1
-) -> list[tuple[Tensor, Tensor]]:
+) -> list[Histogram]:
     """For each head, the values `(x - offset) / shape` and the cost of an error in each."""
+    known, key = _known.setdefault(summary, {}), fingerprint(offset.numpy(), shape.numpy(), heads)
+    if key not in known:
+        known[key] = _histograms(summary, offset, shape, heads)
+    return known[key]
+
+
+def _histograms(summary: Summary, offset: Tensor, shape: Tensor, heads: int) -> list[Histogram]:
     sampled, extremes = len(summary.sample), torch.stack([summary.lowest, summary.highest])
     values = torch.empty(sampled + len(_UNSEEN_ROWS), len(offset))
     values[:sampled].copy_(summary.sample).sub_(offset).div_(shape)
@@ -33,10 +48,7 @@ def activation_histograms(
     return [histogram(part.contiguous(), rows_each, costs) for part, costs in by_head]
 
 
-def histogram(
-    values: Tensor, row_costs: Tensor = _ONE, column_costs: Tensor = _ONE
-) -> tuple[Tensor, Tensor]:
-    """Bin centres, of which one is 0, and each bin's share of the cost."""
+def histogram(values: Tensor, row_costs: Tensor = _ONE, column_costs: Tensor = _ONE) -> Histogram:
     lowest, highest = map(float, values.aminmax())
     width = max(-lowest, highest, 1e-20) / _BINS_A_SIDE
     mass = loops.histogram(values, row_costs, column_costs, width, _BINS_A_SIDE)

@@ -1,17 +1,13 @@
 """Runs the float network on calibration text, and summarizes each of its tensors."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import torch
-from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from hwsim import parallel, progress
-from hwsim.cache import cached_file
 from hwsim.ir.graph import LOGITS
 from hwsim.models import network as n
 from hwsim.models.forward import Example, Forward
@@ -40,20 +36,6 @@ _JOBS_AHEAD = 3
 
 # Each node, with its result in every batch.
 Results = Iterator[tuple[n.Node, list[Tensor]]]
-
-
-def cached_statistics(key: str, gather: Callable[[], Statistics]) -> Statistics:
-    """The result of `gather`, mapped from the cache, so that what is not used is never read."""
-
-    def write(path: Path) -> None:
-        summaries = gather().items()
-        save_file({f"{name}/{k}": v for name, s in summaries for k, v in vars(s).items()}, path)
-
-    parts: dict[str, dict[str, Tensor]] = defaultdict(dict)
-    for label, tensor in load_file(cached_file("statistics", key, ".safetensors", write)).items():
-        name, _, part = label.partition("/")
-        parts[name][part] = tensor
-    return {name: Summary(**summary) for name, summary in parts.items()}
 
 
 def observe(

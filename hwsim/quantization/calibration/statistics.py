@@ -1,5 +1,6 @@
 """What the float network's tensors look like on calibration text."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -22,7 +23,7 @@ class HeadMap(NamedTuple):
         return (by_head @ self.matrices.mT).transpose(0, 1).flatten(1)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Summary:
     """One tensor, by channel. Only operands of matrix products have a sample and a covariance.
 
@@ -35,7 +36,8 @@ class Summary:
     variance: Tensor
     lowest: Tensor
     highest: Tensor
-    covariance: Tensor
+    # Together the covariances are as large as the model, so each is read when it is needed.
+    covariance: Callable[[], Tensor]
     sample: Tensor = field(default_factory=lambda: torch.empty(0))
     row_costs: Tensor = field(default_factory=lambda: torch.empty(0))
     channel_costs: Tensor = field(default_factory=lambda: torch.empty(0))

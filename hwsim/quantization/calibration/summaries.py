@@ -26,7 +26,7 @@ def summarize(node: n.Node, parts: list[Tensor], blocks: int) -> Summary:
     drift = totals / rows
     mean, variance = origin + drift, (squares / rows - drift.square()).clamp(min=0)
     covariance = _covariance(parts, mean, blocks) if blocks else torch.empty(0)
-    summary = Summary(torch.tensor(rows), mean, variance, lowest, highest, covariance)
+    summary = Summary(torch.tensor(rows), mean, variance, lowest, highest, lambda: covariance)
     if isinstance(node, n.Context):
         return replace(summary, sample=parts[0][:_FIRST_ROWS].bfloat16())
     return summary

@@ -88,7 +88,7 @@ class Emulation(Forward):
     def project(self, node: n.Linear, x: Tensor) -> Tensor:
         source, weights = self.activations[node.inputs[0]], self.weights[node.name]
         bias = weights.round_bias(self._bias(node), source.growth())
-        return weights.project(x - source.offset) + bias
+        return weights.project(x - source.offset).add_(bias)
 
     def apply_gain(self, node: n.Norm, x: Tensor) -> Tensor:
         return torch.addcmul(self._bias(node), x, self._gain(node))

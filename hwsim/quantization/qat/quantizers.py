@@ -4,6 +4,7 @@ The bounds are `step * (lowest - zero)` and `step * (highest - zero)`. They are 
 logarithm of the step's growth and as the zero point's move, in halves of the range.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,12 +14,14 @@ from torch import Tensor, nn
 from hwsim.design.numerics import Rounding
 from hwsim.ir.formats import Format
 from hwsim.models import network as n
-from hwsim.quantization.plan import ALL_ROWS, Encoding, Plan, WeightCodes
+from hwsim.models.matmul import matmul
+from hwsim.quantization.plan import Encoding, Plan, WeightCodes
 from hwsim.quantization.weight_scales import by_block
 from hwsim.quantization.weights import with_codes
 
 # Power-of-two scales give exact ties and exact integers, which float32 misses by less than this.
 _NUDGE = 1e-4
+_PIECE = 1 << 15
 
 
 def _round(x: Tensor, rounding: Rounding) -> Tensor:
@@ -36,32 +39,42 @@ def _round(x: Tensor, rounding: Rounding) -> Tensor:
 
 
 class _RoundAndClip(torch.autograd.Function):
-    """`clamp(round(x / growth), lower, upper) * growth`, for integer bounds."""
+    """`clamp(round(x / growth), lower, upper) * growth`, for integer bounds.
+
+    It goes a piece at a time, and rounds again for the gradient, to stay in the processor's cache.
+    """
 
     @staticmethod
     def forward(
         context: Any, x: Tensor, growth: Tensor, lower: Tensor, upper: Tensor, rounding: Rounding
     ) -> Tensor:
-        scaled = x / growth
-        rounded = _round(scaled, rounding)
-        codes = rounded.clamp(float(lower), float(upper))
-        # The sign of `excess` tells which bound, if either, clipped each element.
-        excess = rounded.sub_(codes).sign_()
-        context.save_for_backward(scaled, codes, excess, growth)
-        return codes * growth
+        context.save_for_backward(x, growth)
+        context.bounds, context.rounding = (float(lower), float(upper)), rounding
+        result = x.new_empty(x.shape)
+        for piece, out in zip(_pieces(x), _pieces(result), strict=True):
+            torch.mul(_round(piece / growth, rounding).clamp_(*context.bounds), growth, out=out)
+        return result
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Any, ...]:  # type: ignore[override]
-        scaled, codes, excess, growth = context.saved_tensors
-        clipped = gradient * excess
-        passed = torch.addcmul(gradient, clipped, excess, value=-1)
-        for_growth = _dot(gradient, codes) - _dot(passed, scaled)
-        both, difference = _dot(clipped, excess) * growth, clipped.sum() * growth
-        return passed, for_growth, (both - difference) / 2, (both + difference) / 2, None
+        x, growth = context.saved_tensors
+        for_x, sums = x.new_empty(x.shape), []
+        for piece, slope, passed in zip(*map(_pieces, (x, gradient, for_x)), strict=True):
+            scaled = piece / growth
+            rounded = _round(scaled, context.rounding)
+            codes = rounded.clamp(*context.bounds)
+            # The sign of `excess` tells which bound, if either, clipped each element.
+            excess = rounded.sub_(codes).sign_()
+            clipped = slope * excess
+            torch.addcmul(slope, clipped, excess, value=-1, out=passed)
+            sums += [slope @ codes - passed @ scaled, clipped @ excess, clipped.sum()]
+        for_growth, both, difference = torch.stack(sums).view(-1, 3).sum(0)
+        for_lower, for_upper = (both - difference) * growth / 2, (both + difference) * growth / 2
+        return for_x, for_growth, for_lower, for_upper, None
 
 
-def _dot(a: Tensor, b: Tensor) -> Tensor:
-    return torch.dot(a.reshape(-1), b.reshape(-1))
+def _pieces(x: Tensor) -> Sequence[Tensor]:
+    return x.reshape(-1).split(_PIECE if x.is_cpu else x.numel())
 
 
 def _straight_through(x: Tensor, rounded: Tensor) -> Tensor:
@@ -202,15 +215,14 @@ class WeightQuantizer(_Bounds):
         factors = start.factors().byte() if start.blocks else None
         self.register_buffer("factors", factors, persistent=False)
         self.log_row_growth = nn.Parameter(torch.zeros(len(start.step)), learns_step and tuned)
-        unrounded = start.unrounded(matrix)
-        latent = start.codes.float() if tuned else unrounded
+        latent = start.codes.float() if tuned else start.unrounded(matrix)
         if tuned and fine_tune:
             # Start from the compensated codes, each leaning towards the float weight.
-            latent += (unrounded - latent).clamp(-0.45, 0.45)
+            latent += (start.unrounded(matrix) - latent).clamp(-0.45, 0.45)
         self.latent = nn.Parameter(latent, requires_grad=fine_tune)
 
     def project(self, x: Tensor) -> Tensor:
-        return (x / self.input_step) @ self._integers().T * self._row_steps()
+        return matmul(x / self.input_step, self._integers().T) * self._row_steps()
 
     def round_bias(self, bias: Tensor, input_growth: float) -> Tensor:
         """The datapath adds a bias to the accumulator, so it is a whole number of its units."""
@@ -226,9 +238,12 @@ class WeightQuantizer(_Bounds):
         codes = (self.latent.cpu() / self.growth()).round() + self.format().zero
         return with_codes(replace(self.start, format=self.format(), step=step), codes)
 
-    def _integers(self, rows: Tensor | slice = ALL_ROWS) -> Tensor:
-        codes = self.quantize(self.latent[rows]) if self.rounds else self.latent[rows]
-        return codes if self.factors is None else codes * self.factors[rows]
+    def _integers(self, rows: Tensor | None = None) -> Tensor:
+        latent = self.latent if rows is None else self.latent[rows]
+        codes = self.quantize(latent) if self.rounds else latent
+        if self.factors is None:
+            return codes
+        return codes * (self.factors if rows is None else self.factors[rows])
 
     def _row_steps(self) -> Tensor:
         return self.step * self.log_row_growth.exp()

@@ -59,9 +59,9 @@ def balance_heads(network: n.Network, statistics: Statistics) -> n.Network:
 def _keys(network: n.Network, scores: n.Scores, statistics: Statistics) -> dict[str, HeadMap]:
     q, k = network.producers(scores)
     mean = statistics[q].mean.unflatten(0, (scores.heads, -1))
-    second_moment = statistics[q].covariance + mean[:, :, None] * mean[:, None]
+    second_moment = statistics[q].covariance() + mean[:, :, None] * mean[:, None]
     for_q, for_k = _balancing_maps(
-        _by_group(second_moment, scores).mean(1), statistics[k].covariance
+        _by_group(second_moment, scores).mean(1), statistics[k].covariance()
     )
     return {
         q: HeadMap(for_q.repeat_interleave(scores.group, dim=0), torch.zeros(1)),
@@ -95,7 +95,7 @@ def _values(network: n.Network, context: n.Context, statistics: Statistics) -> d
     out = network.node(network.readers(context.name)[0].name, n.Linear)
     columns = out.weight.T.unflatten(0, (context.heads, -1))
     for_v, _ = _balancing_maps(
-        statistics[v].covariance, _by_group(columns @ columns.mT, context).mean(1)
+        statistics[v].covariance(), _by_group(columns @ columns.mT, context).mean(1)
     )
     # Attention weights sum to one, so a constant taken from the values can be added back later.
     by_head = statistics[context.name].mean.unflatten(0, (context.heads, -1))

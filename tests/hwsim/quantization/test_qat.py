@@ -1,7 +1,9 @@
 import math
+from itertools import count
 
 import pytest
 import torch
+from torch.nn import functional
 
 from hwsim import InputError, Learning, Numerics, quantize
 from hwsim.backends.reference import executor
@@ -16,6 +18,7 @@ from hwsim.quantization.qat import distillation
 from hwsim.quantization.qat.fake_quant import Emulation
 from hwsim.quantization.qat.training_text import training_sample
 from hwsim.quantization.recipes import for_model
+from hwsim.quantization.transforms.vocabulary import without_banned
 from tests.hwsim.quantization.integer_kl import integer_kl
 from tests.tiny_models import SENTENCES, tiny_calibration, tiny_checkpoint, tiny_model
 
@@ -115,19 +118,32 @@ def test_an_interrupted_run_resumes_to_the_same_bits(tmp_path, monkeypatch):
     unbroken = learned(both(5), steps=4, fine_tune=True)
     monkeypatch.setenv("HWSIM_CACHE", str(tmp_path))
     monkeypatch.setattr(distillation, "_SECONDS_BETWEEN_SAVES", 0)
-    steps, batch = [], distillation.batch_of
+    calls, slope = count(1), distillation.loss_slope
 
-    def interrupted_once(examples, size, step, seed):
-        steps.append(step)
-        if steps == [0, 1, 2]:
+    def interrupted_once(*arguments):
+        if next(calls) == 3:
             raise KeyboardInterrupt
-        return batch(examples, size, step, seed)
+        return slope(*arguments)
 
-    monkeypatch.setattr(distillation, "batch_of", interrupted_once)
+    monkeypatch.setattr(distillation, "loss_slope", interrupted_once)
     with pytest.raises(KeyboardInterrupt):
         learned(both(5), steps=4, fine_tune=True)
     assert learned(both(5), steps=4, fine_tune=True).digest == unbroken.digest
-    assert steps == [0, 1, 2, 2, 3]
+    assert next(calls) == 6  # Only the step that was interrupted has been done twice.
+
+
+@pytest.mark.parametrize("references", [[], [3, 0, 5, 1, 1, 6]])
+def test_the_slope_is_the_gradient_of_the_loss(references):
+    given, wanted = 3 * torch.randn(2, 6, 7, generator=torch.Generator().manual_seed(0))
+    log_q, log_p = (
+        without_banned(x, [0]).log_softmax(-1) for x in (given.requires_grad_(), wanted)
+    )
+    loss = kl = functional.kl_div(log_q, log_p, reduction="batchmean", log_target=True)
+    if references:
+        loss = 0.9 * kl + 0.1 * functional.nll_loss(log_q, torch.tensor(references), ignore_index=0)
+    slope, divergence = distillation.loss_slope(given.detach(), wanted, references, [0])
+    torch.testing.assert_close(slope, torch.autograd.grad(loss, given)[0])
+    assert divergence == pytest.approx(kl.item(), rel=1e-5)
 
 
 def test_the_seed_and_the_translations_matter(tmp_path):
