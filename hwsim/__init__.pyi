@@ -1,4 +1,5 @@
 # The public names. lazy_loader reads this file too, and imports each when it is first used.
+from .circuit.hardware import load_hardware as load_hardware
 from .cost.estimate import estimate as estimate
 from .cost.estimate import estimate_config as estimate_config
 from .design import Design as Design
@@ -13,6 +14,7 @@ from .explore.estimates import estimate_config_grid as estimate_config_grid
 from .explore.estimates import estimate_grid as estimate_grid
 from .explore.search.search import search as search
 from .explore.sweep import sweep as sweep
+from .export.compile import compile as compile
 from .export.generate import generate as generate
 from .ir.checkpoint import load_checkpoint as load_checkpoint
 from .models.loading import load_model as load_model

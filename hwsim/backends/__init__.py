@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from importlib import import_module
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from hwsim.backends.decoding import Output
 from hwsim.design import Machine
 from hwsim.errors import InputError
 from hwsim.ir.checkpoint import Checkpoint
 from hwsim.ir.graph import Array
+
+if TYPE_CHECKING:
+    from hwsim.circuit.hardware import Hardware
 
 # Each is a class that takes a checkpoint and a thread count. Only the one in use is imported,
 # because some need PyTorch or a simulator.
@@ -64,7 +67,7 @@ def open_backend(
     checkpoint: Checkpoint,
     name: str = "fast",
     threads: int | None = None,
-    machine: Machine | None = None,
+    machine: "Machine | Hardware | None" = None,
 ) -> Backend:
     """Make `checkpoint` ready to run. By default every core that we may use is used.
 

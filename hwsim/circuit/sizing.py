@@ -2,10 +2,10 @@
 
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from hwsim.design import Design
-from hwsim.design.blocks import MX_BLOCK
+from hwsim.design.blocks import MX_BLOCK, SCALED_CODE_BITS, Blocks, BlockScaling
 from hwsim.design.machine import MAX_DOT_LENGTH, Machine
 from hwsim.design.numerics import Numerics, parse_width
 from hwsim.errors import InputError
@@ -142,6 +142,7 @@ def accelerator_config(design: Design, graph: g.Graph | None = None) -> Accelera
         numerics.score_bits,
         array.weight_bits + 1,
         array.activation_bits + 1,
+        _scaled_table_bits(array),
     )
     config = AcceleratorConfig(
         array=array,
@@ -180,7 +181,15 @@ def accelerator_config(design: Design, graph: g.Graph | None = None) -> Accelera
     )
     if any(isinstance(op, g.Rotary) for op in ops):
         config = with_rotary(config)
-    return with_sram(config, design, design.machine.sram_kib, graph)
+    return with_sram(config, design, design.machine.sram_kib, *filter(None, [graph]))
+
+
+def _scaled_table_bits(array: ArrayConfig) -> int:
+    """An embedding's codes are rescaled after they have been multiplied by their block's factor."""
+    if array.blocks is None:
+        return 0
+    factor_bits = Blocks(array.blocks.size, cast(BlockScaling, array.blocks.scaling)).factor_bits
+    return min(array.weight_bits + factor_bits, SCALED_CODE_BITS)
 
 
 def throttle_of(machine: Machine, beam: int) -> Throttle | None:
@@ -216,7 +225,9 @@ def _optional_stages(
             block=MX_BLOCK,
             exponent_bits=_exponent_bits(graph),
             rounding=numerics.rounding,
-            **shared,
+            # Its inputs have room for every exponent, however narrow the residual stream is.
+            code_bits=max(numerics.residual_bits + 1, SCALED_CODE_BITS),
+            **shape,
         )
     return stages
 
@@ -239,9 +250,9 @@ def _accelerator_array(design: Design, graph: g.Graph | None) -> ArrayConfig:
 
 
 def with_sram(
-    config: AcceleratorConfig, design: Design, sram_kib: int, graph: g.Graph | None = None
+    config: AcceleratorConfig, design: Design, sram_kib: int, *graphs: g.Graph
 ) -> AcceleratorConfig:
-    """Share the SRAM out among the memories.
+    """Share the SRAM out among the memories, for the models that the accelerator is to run.
 
     Each of the two for parameters gets a 24th, or up to a sixth of a small SRAM. The vectors and
     the operands share the rest, but for a 32nd, until they hold a whole block of the longest rows.
@@ -249,8 +260,11 @@ def with_sram(
     """
     c, a, total_bits = config, config.array, sram_kib * 8 * 1024
     numerics = design.numerics
-    context = max(graph.max_tokens if graph else numerics.max_context or 0, LEAST_CONTEXT)
-    longest = max(with_dot_length(design, graph).machine.dot_length, context)
+    contexts = [graph.max_tokens for graph in graphs] or [numerics.max_context or 0]
+    context = max(*contexts, LEAST_CONTEXT)
+    fitted = (with_dot_length(design, graph) for graph in graphs or [None])
+    longest = max(*(each.machine.dot_length for each in fitted), context)
+    records = max([ENOUGH_PARAMS, *(_params_at_once(c, graph) for graph in graphs)])
     # A token range needs a whole row of the feed-forward layer in the vectors. A rotation too is
     # work enough for the vector engine that a prompt goes two blocks at a time.
     whole_rows = 4 if numerics.runtime_rotation else 2 if numerics.token_ranges else 1
@@ -263,7 +277,7 @@ def with_sram(
         used_bits += depths[name] * word_bits
 
     for name, bits in (("requant", c.requant_params_bits), ("vector", c.vector_params_bits)):
-        share = max(total_bits // 24, min(total_bits // 6, _params_at_once(c, graph) * bits))
+        share = max(total_bits // 24, min(total_bits // 6, records * bits))
         most = ceil_div(longest + 4 * LEAST_CONTEXT, c.lanes)
         give(f"{name}_params_depth", share, c.lanes * bits, most)
     # For each channel of the model, a row has the residual stream and what joins it in the vectors,
@@ -283,11 +297,9 @@ def with_sram(
     return replace(config, **depths)
 
 
-def _params_at_once(config: AcceleratorConfig, graph: g.Graph | None) -> int:
+def _params_at_once(config: AcceleratorConfig, graph: g.Graph) -> int:
     """A norm and an attention each need all their records together."""
-    if graph is None:
-        return ENOUGH_PARAMS
-    records, lanes = [ENOUGH_PARAMS], config.lanes
+    records, lanes = [0], config.lanes
     for op in graph.ops.values():
         if isinstance(op, g.Norm | g.Context):
             heads = op.heads if isinstance(op, g.Context) else 1

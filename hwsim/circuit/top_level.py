@@ -111,6 +111,13 @@ def with_unit(design: Design, top: str) -> Design:
     return design.with_settings({OPTIONAL_UNITS[top]: True}) if top in OPTIONAL_UNITS else design
 
 
+def check_style(prefix: str, reset: str) -> None:
+    if not re.fullmatch(r"[A-Za-z_]\w*", prefix, re.ASCII):
+        raise InputError(f"the prefix {prefix!r} is no Verilog name: use letters, digits and _")
+    if reset not in RESETS:
+        raise InputError(f"there is no reset style {reset!r}: choose from {', '.join(RESETS)}")
+
+
 def make_circuit(
     design: Design,
     top: str,
@@ -121,10 +128,7 @@ def make_circuit(
     """Size `top` for `design`, under the checkpoint's numerics if there is one."""
     if top not in TOPS:
         raise InputError(f"there is no top level {top!r}: choose from {', '.join(TOPS)}")
-    if not re.fullmatch(r"[A-Za-z_]\w*", prefix, re.ASCII):
-        raise InputError(f"the prefix {prefix!r} is no Verilog name: use letters, digits and _")
-    if reset not in RESETS:
-        raise InputError(f"there is no reset style {reset!r}: choose from {', '.join(RESETS)}")
+    check_style(prefix, reset)
     if checkpoint is not None:
         design = Design(checkpoint.numerics, design.machine)
         design = sizing.with_dot_length(design, checkpoint.graph)

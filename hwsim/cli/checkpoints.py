@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import hwsim
 from hwsim.cli import exit_status, options
+from hwsim.errors import InputError
 
 if TYPE_CHECKING:
     from hwsim.ir.checkpoint import Checkpoint
@@ -71,6 +72,7 @@ def _add_running_options(parser: options.Options) -> None:
         "two runs bit for bit",
     )
     options.add_json_option(parser)
+    options.add_hardware_option(parser, "the Verilog that --backend rtl simulates")
     options.add_design_options(parser)
 
 
@@ -110,7 +112,13 @@ def _run(checkpoint: Checkpoint, arguments: options.Arguments, keys: tuple[str, 
     """`keys` are those of the command's own in its JSON."""
     from hwsim import progress
 
-    machine = options.design_from(arguments, checkpoint).machine
+    if arguments.hardware and arguments.backend != "rtl":
+        raise InputError("--hardware is for simulating its Verilog: add --backend rtl")
+    machine = (
+        options.hardware_from(arguments)
+        if arguments.hardware
+        else options.design_from(arguments, checkpoint).machine
+    )
     checkpoint.generation.note_ignored()
     lines = options.read_standard_input(checkpoint)
     chosen = options.picked(arguments, "backend", "max_new_tokens", "beam", "threads")

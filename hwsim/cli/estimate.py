@@ -31,6 +31,7 @@ def register(commands: options.Commands) -> None:
     options.add_beam_option(parser)
     options.add_new_tokens_option(parser)
     options.add_json_option(parser)
+    options.add_hardware_option(parser, "the accelerator on which to cost the checkpoint")
     parser.path(
         "--out DIR",
         "a folder for estimate.json, estimate.md, a roofline plot and a timeline that opens "
@@ -85,11 +86,13 @@ def _from_text(arguments: options.Arguments) -> Iterator[Estimate]:
         options.read_standard_input(checkpoint),
         settings=options.settings_from(arguments),
         vary=grid["vary"],
-        **options.picked(arguments, "max_new_tokens", "beam", "batch", "technology"),
+        **options.picked(arguments, "max_new_tokens", "beam", "batch", "technology", "hardware"),
     )
 
 
 def _from_config(arguments: options.Arguments) -> Iterator[Estimate]:
+    if arguments.hardware:
+        raise InputError("--hardware needs a checkpoint's own constants: give one, and not --model")
     if arguments.max_new_tokens:
         raise InputError("--max-new-tokens needs a checkpoint: with --model, give --output-tokens")
     lengths = options.picked(arguments, "source_tokens", "output_tokens")

@@ -1,4 +1,4 @@
-"""`hwsim generate` and `hwsim verify`."""
+"""`hwsim generate`, `hwsim compile` and `hwsim verify`."""
 
 from typing import Any
 
@@ -16,7 +16,13 @@ def register(commands: options.Commands) -> None:
         "--bits 8 --array 16x16 --out out/rtl",
     )
     parser.path("--out DIR", "the folder to write", required=True)
-    options.add_circuit_options(parser, "a quantized model, to which the hardware is fitted")
+    options.add_circuit_options(
+        parser,
+        "a quantized model, to which the hardware is fitted; repeat it for an accelerator that "
+        "runs several, whose folder then has the first one's image",
+        action="append",
+        default=[],
+    )
     parser.add(
         "--prefix PREFIX", "the start of every module's name (default: hwsim)", default="hwsim"
     )
@@ -25,12 +31,21 @@ def register(commands: options.Commands) -> None:
         "sync or async, or sync_low or async_low for an active-low rst_n (default: sync)",
         default="sync",
     )
-    parser.count("--batch N", "compile the programs for N inputs at a time (default: 1)", default=1)
-    parser.count(
-        "--beam N",
-        "compile the programs for N beam-search candidates per translation (default: 1)",
-        default=1,
+    _add_program_options(parser)
+
+    summary = "make a model's programs and memory image for an accelerator that exists"
+    parser = options.add_command(commands, "compile", summary, run_compile)
+    parser.explain(
+        "The hardware stays as it is, and runs any model and widths that fit it. If the model does "
+        "not, the message names all that the hardware lacks.",
+        "w6a6.safetensors --hardware npu --out npu/w6a6",
     )
+    parser.positional("CHECKPOINT", "the file that hwsim quantize wrote")
+    parser.path(
+        "--hardware DIR", "a folder that hwsim generate --top accelerator wrote", required=True
+    )
+    parser.path("--out DIR", "the folder to write", required=True)
+    _add_program_options(parser)
 
     summary = "simulate the Verilog under cocotb and compare it with the golden model"
     parser = options.add_command(commands, "verify", summary, run_verify)
@@ -43,6 +58,7 @@ def register(commands: options.Commands) -> None:
     options.add_circuit_options(
         parser, "a quantized model, whose numerics and tensors the check uses"
     )
+    options.add_hardware_option(parser, "an accelerator to check as it is")
     parser.path(
         "--verilog FILE",
         "your own Verilog to check (default: freshly generated Verilog)",
@@ -76,11 +92,27 @@ def register(commands: options.Commands) -> None:
     group.add("--time-limit S", "seconds for each proof (default: 120)", type=float)
 
 
+def _add_program_options(parser: options.Options) -> None:
+    parser.count("--batch N", "compile the programs for N inputs at a time (default: 1)", default=1)
+    parser.count(
+        "--beam N",
+        "compile the programs for N beam-search candidates per translation (default: 1)",
+        default=1,
+    )
+
+
 def run_generate(arguments: options.Arguments) -> int:
-    checkpoint = options.checkpoint_from(arguments)
-    design = options.design_from(arguments, checkpoint)
+    checkpoints = [hwsim.load_checkpoint(path) for path in arguments.checkpoint]
+    # The options must suit each checkpoint, and give them all the same machine.
+    design, *_ = (options.design_from(arguments, each) for each in checkpoints or [None])
     chosen = options.picked(arguments, "out", "top", "prefix", "reset", "batch", "beam")
-    print(hwsim.generate(design, checkpoint=checkpoint, **chosen))
+    print(hwsim.generate(design, checkpoint=checkpoints, **chosen))
+    return exit_status.DONE
+
+
+def run_compile(arguments: options.Arguments) -> int:
+    chosen = options.picked(arguments, "checkpoint", "hardware", "out", "batch", "beam")
+    print(hwsim.compile(**chosen))
     return exit_status.DONE
 
 
@@ -92,8 +124,16 @@ def run_verify(arguments: options.Arguments) -> int:
             flag, word = key.replace("_", "-"), "with" if arguments.formal else "without"
             raise InputError(f"--{flag} has no effect {word} --formal")
     checkpoint = options.checkpoint_from(arguments)
-    design = options.design_from(arguments, checkpoint)
     chosen = {key: given[key] for key in ("top", "verilog", *simulating, *proving) if key in given}
+    if arguments.hardware:
+        # The default top level, the array, is what a user gets who does not give one.
+        if arguments.formal or arguments.ports or arguments.top not in ("array", "accelerator"):
+            raise InputError(
+                "--hardware simulates a whole accelerator: drop --formal, --ports and --top"
+            )
+        hardware = options.hardware_from(arguments)
+        return options.verdict(hwsim.verify(hardware, checkpoint=checkpoint, **chosen), arguments)
+    design = options.design_from(arguments, checkpoint)
     check = _check(arguments.formal, design, checkpoint=checkpoint, **chosen)
     return options.verdict(check, arguments)
 

@@ -16,6 +16,7 @@ from hwsim.defaults import MODEL, NEW_TOKENS, WIDTHS
 from hwsim.errors import InputError
 
 if TYPE_CHECKING:
+    from hwsim.circuit.hardware import Hardware
     from hwsim.ir.checkpoint import Checkpoint
 
 Commands: TypeAlias = "argparse._SubParsersAction[Any]"
@@ -189,7 +190,7 @@ def design_from(arguments: Arguments, checkpoint: Checkpoint | None = None) -> h
     return hwsim.Design(checkpoint.numerics, design.machine)
 
 
-def add_circuit_options(parser: Options, checkpoint_help: str) -> None:
+def add_circuit_options(parser: Options, checkpoint_help: str, **checkpoint_settings: Any) -> None:
     parser.add(
         "--top NAME",
         "the top module: array (the matrix multiplier), accelerator (the whole design), "
@@ -197,12 +198,26 @@ def add_circuit_options(parser: Options, checkpoint_help: str) -> None:
         "hadamard, rotary, gather, append or argmax (default: array)",
         default="array",
     )
-    parser.path("--checkpoint CHECKPOINT", f"{checkpoint_help} (default: none)")
+    parser.path(
+        "--checkpoint CHECKPOINT", f"{checkpoint_help} (default: none)", **checkpoint_settings
+    )
     add_design_options(parser)
 
 
 def checkpoint_from(arguments: Arguments) -> Checkpoint | None:
     return hwsim.load_checkpoint(arguments.checkpoint) if arguments.checkpoint else None
+
+
+def add_hardware_option(parser: Options, purpose: str) -> None:
+    parser.path(
+        "--hardware DIR",
+        f"{purpose}: a folder that hwsim generate --top accelerator wrote, on which only dram, "
+        "dram_channels and clock_mhz can be set (default: the hardware that the design gives)",
+    )
+
+
+def hardware_from(arguments: Arguments) -> Hardware:
+    return hwsim.load_hardware(arguments.hardware).with_settings(settings_from(arguments))
 
 
 def add_model_options(parser: Options, *, learning: bool = True) -> None:

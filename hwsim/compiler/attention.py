@@ -116,11 +116,12 @@ class _Steps:
         self.row_scales, self.by_heads = row_scales, e.kind.are_apart
         self.keys, self.values = e.caches[attention.keys], e.caches[attention.values]
         softmax = attention.softmax
-        e.load_table(
-            Space.EXPONENTIALS,
-            softmax.table,
-            [(softmax.table[None], e.config.softmax.exponential_bits)],
-        )
+        unit = e.config.softmax
+        # Both tables span one octave, so each of the unit's entries is the model's at that place.
+        entries = softmax.table[
+            np.arange(1 << unit.index_bits) * len(softmax.table) >> unit.index_bits
+        ]
+        e.load_table(Space.EXPONENTIALS, softmax.table, [(entries[None], unit.exponential_bits)])
         self._load_params()
         self.biases = _PositionBiases(e, softmax)
         # The heads of a group read their keys and values together, and no others join them.

@@ -1,12 +1,12 @@
 """The compiler's entry point, and what it makes."""
 
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import assert_never
 
 from hwsim.circuit import sizing
+from hwsim.circuit.shortfalls import Shortfall, UnfitError, shortfalls
 from hwsim.compiler.buffers import Needs
 from hwsim.compiler.execution import Step, follow
 from hwsim.compiler.linking import Program
@@ -133,10 +133,13 @@ def compile_graph(
     )
 
 
-def check_fit(graph: g.Graph, design: Design, batch: int, beam: int) -> None:
+def check_fit(
+    graph: g.Graph, design: Design, batch: int, beam: int, config: AcceleratorConfig | None = None
+) -> None:
     """Refuse a machine that cannot run this model, and say what it needs."""
     capacity = _capacity(graph, batch, beam, MAX_STEPS, None, prefill=False)
-    _block_rows(graph, design, sizing.accelerator_config(design, graph), capacity, banned=())
+    config = config or sizing.accelerator_config(design, graph)
+    _block_rows(graph, design, config, capacity, banned=())
 
 
 def _capacity(
@@ -161,7 +164,6 @@ def _block_rows(
     banned: Sequence[int],
 ) -> dict[str, int]:
     """The rows of a block in each program. Refuses hardware that the graph does not fit."""
-    _check_constants(graph, config)
     tables = (len(op.table) for op in graph.ops.values() if isinstance(op, g.Gather))
     if (vocabulary := max(graph.channels[g.LOGITS], *tables)) > 1 << TOKEN_BITS:
         raise InputError(
@@ -171,59 +173,44 @@ def _block_rows(
     # A first writing only measures what a row needs. From that follow the rows of a block.
     trial = ProgramWriter(graph, config, capacity, banned)
     needs = {name: trial.measure(name) for name in trial.passes}
-    if not all(each.fitting_rows(config) for each in needs.values()):
-        raise InputError(_too_small(design, graph, config, needs.values()))
+    _refuse_shortfalls(graph, design, config, capacity, needs.values())
     if any(each.row_scale_slots > config.row_scale_slots for each in needs.values()):
         raise InputError("the graph keeps more token ranges alive than the accelerator can hold")
     return {name: each.block_rows(config, needs[name]) for name, each in trial.passes.items()}
 
 
-def _too_small(
-    design: Design, graph: g.Graph, config: AcceleratorConfig, needs: Iterable[Needs]
-) -> str:
+def _refuse_shortfalls(
+    graph: g.Graph,
+    design: Design,
+    config: AcceleratorConfig,
+    capacity: Capacity,
+    needs: Collection[Needs],
+) -> None:
+    """Refuse an accelerator that would give other bits, or whose scratchpad cannot hold a row."""
+    lacks = shortfalls(graph, config, capacity.source_tokens)
+    if not all(each.fitting_rows(config) for each in needs):
+        sram = _sram_shortfall(graph, design, config, needs)
+        cure = f"add --set {sram.setting}" if "=" in sram.setting else f"give {sram.setting}"
+        raise UnfitError(f"{sram.text}: {cure}", [*lacks, sram])
+    if lacks:
+        listed = "; ".join(each.text for each in lacks)
+        raise UnfitError(f"the model departs from its numerics ({listed}): quantize again", lacks)
+
+
+def _sram_shortfall(
+    graph: g.Graph, design: Design, config: AcceleratorConfig, needs: Collection[Needs]
+) -> Shortfall:
     def fits(sram_kib: int) -> bool:
         larger = sizing.with_sram(config, design, sram_kib, graph)
         return all(each.fitting_rows(larger) for each in needs)
 
-    least = _SRAM_KIB.start + bisect_left(_SRAM_KIB, True, key=fits)
+    least, has = _SRAM_KIB.start + bisect_left(_SRAM_KIB, True, key=fits), design.machine.sram_kib
     if least not in _SRAM_KIB:
-        return "a row of the model does not fit the scratchpad: raise max_dot_length"
-    return (
-        f"the model needs {least} KiB of SRAM, and the machine has {design.machine.sram_kib}: "
-        f"add --set sram_kib={least}"
-    )
-
-
-def _check_constants(graph: g.Graph, config: AcceleratorConfig) -> None:
-    """Refuse an operation that departs from the numerics for which the hardware was sized."""
-    softmax, code_bits = config.softmax, config.elementwise.code_bits
-    for op in graph.ops.values():
-        match op:
-            case g.Norm():
-                fits = op.norm_bits == config.norm.norm_bits
-            case g.Softmax():
-                sizes = len(op.table), op.reciprocal_bits
-                fits = sizes == (1 << softmax.index_bits, softmax.reciprocal_bits)
-            case g.Activation():
-                fits = len(op.table) - 1 <= 1 << config.activation.index_bits
-                fits &= op.height is None or bool(config.activation.height_bits)
-            case g.TokenRange():
-                fits = bool(config.token_range) and op.reciprocal_bits == softmax.reciprocal_bits
-            case g.Hadamard():
-                fits = config.hadamard is not None and op.block <= 1 << config.hadamard.max_rounds
-            case g.Rotary():
-                fits = config.rotary is not None
-            case g.BlockRange():
-                fits = config.block_range is not None and op.block == config.block_range.block
-            case g.First():
-                fits = True
-            case g.Gather() | g.Rescale() | g.Product() | g.Append() | g.Add() | g.Multiply():
-                fits = op.name == g.LOGITS or op.out.bits + (not op.out.signed) <= code_bits
-            case _:
-                assert_never(op)
-        multiplier = op.constants.get("multiplier", 0)
-        largest = multiplier if isinstance(multiplier, int) else int(multiplier.max())
-        if not fits or largest >> config.array.requantizer.multiplier_bits:
-            raise InputError(
-                f"{op.name} does not keep to the checkpoint's numerics: quantize again"
-            )
+        text = "a row of the model does not fit the scratchpad"
+        return Shortfall("SRAM", text, "a larger max_dot_length")
+    if least <= has:
+        return Shortfall(
+            "SRAM", "the SRAM is shared out to suit another model", "a larger sram_kib"
+        )
+    text = f"the model needs {least} KiB of SRAM, and the machine has {has}"
+    return Shortfall("SRAM", text, f"sram_kib={least}")

@@ -6,6 +6,7 @@ from functools import reduce
 from operator import add
 from pathlib import Path
 
+from hwsim.circuit.hardware import Hardware
 from hwsim.circuit.sizing import longest_dot_product
 from hwsim.compiler import check_fit, compile_graph
 from hwsim.cost.counting import cycles as cycle_model
@@ -27,6 +28,7 @@ from hwsim.models.outline import model_without_weights
 from hwsim.quantization.recipes import design_name, for_model
 from hwsim.quantization.shape_only import stand_in_graph
 from hwsim.tasks.running import Answers, run
+from hwsim_rtl.accelerator import AcceleratorConfig
 
 # These give the float model's own structure: the uniform scheme neither unties nor adds a matrix.
 FLOAT_NUMERICS = Numerics(scheme="uniform")
@@ -35,29 +37,48 @@ FLOAT_NUMERICS = Numerics(scheme="uniform")
 def estimate(
     checkpoint: Checkpoint | str | Path,
     sentences: Sequence[str],
-    machine: Machine | None = None,
+    machine: Machine | Hardware | None = None,
     *,
     max_new_tokens: int | None = None,
     beam: int = 1,
     batch: int = 1,
     technology: str | Path | None = None,
 ) -> Estimate:
-    """Do the checkpoint's task on each line, as `run` does, and give the cost of just that."""
+    """Do the checkpoint's task on each line, as `run` does, and give the cost of just that.
+
+    With `Hardware` from `load_hardware`, it is the cost on that accelerator as it was generated.
+    """
     prices, checkpoint = load_technology(technology), as_checkpoint(checkpoint)
-    design = Design(checkpoint.numerics, machine or Machine())
-    check_fit(checkpoint.graph, design, batch, beam)
+    machine = machine or Machine()
+    check_runs(checkpoint, machine, batch, beam)
     answers = run(checkpoint, sentences, max_new_tokens=max_new_tokens, beam=beam)
-    return estimate_answers(checkpoint, answers, design.machine, batch, prices)
+    return estimate_answers(checkpoint, answers, machine, batch, prices)
+
+
+def check_runs(checkpoint: Checkpoint, machine: Machine | Hardware, batch: int, beam: int) -> None:
+    if isinstance(machine, Hardware):
+        with machine.explaining():
+            check_fit(checkpoint.graph, machine.circuit.design, batch, beam, machine.circuit.config)
+    else:
+        check_fit(checkpoint.graph, Design(checkpoint.numerics, machine), batch, beam)
 
 
 def estimate_answers(
-    checkpoint: Checkpoint, answers: Answers, machine: Machine, batch: int, prices: Technology
+    checkpoint: Checkpoint,
+    answers: Answers,
+    machine: Machine | Hardware,
+    batch: int,
+    prices: Technology,
 ) -> Estimate:
     """The cost of a run that has been made. No machine or batch changes its answers."""
-    design = Design(checkpoint.numerics, machine)
+    if isinstance(machine, Hardware):
+        design, built = machine.design_for(checkpoint.numerics), machine.circuit.config
+    else:
+        design, built = Design(checkpoint.numerics, machine), None
     workload = schedule(answers.decoded, batch, checkpoint.architecture.task)
     parameters = checkpoint.origin.get("parameters")
-    cost = integer_cost(checkpoint.graph, design, workload, prices, checkpoint.generation.banned)
+    banned = checkpoint.generation.banned
+    cost = integer_cost(checkpoint.graph, design, workload, prices, banned, built)
     return replace(
         cost,
         model=checkpoint.origin.get("model"),
@@ -107,17 +128,20 @@ def integer_cost(
     workload: Workload,
     technology: Technology,
     banned: Sequence[int] = (),
+    built: AcceleratorConfig | None = None,
 ) -> Estimate:
     """Every cost of an integer design. Its cycles and traffic all come from the one `Timing`."""
-    chip = size_chip(design, technology, graph)
+    chip = size_chip(design, technology, graph, built)
     clocked, batch, beam = replace(design, machine=chip.machine), workload.batch, workload.beam
-    executable = compile_graph(graph, clocked, banned=banned, batch=batch, beam=beam)
+    executable = compile_graph(
+        graph, clocked, banned=banned, batch=batch, beam=beam, config=chip.config
+    )
     layout, timing = Layout(graph, design.numerics), cycle_model.timing(executable, workload)
     dot_length = design.machine.fitted(design.numerics, longest_dot_product(graph)[1]).dot_length
     machine = replace(design.machine, max_dot_length=dot_length)
     ideal = roofline.timing(layout, workload, chip.machine)
     cost = _cost(design.name, layout, timing, ideal, machine, chip, workload)
-    source = Source(layout, clocked, banned, executable)
+    source = Source(layout, clocked, banned, executable, built)
     return replace(cost, source=source, image_bytes=executable.memory.memory_bytes)
 
 

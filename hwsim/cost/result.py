@@ -33,6 +33,7 @@ from hwsim.results.costs import (
     PhaseParts,
     UnitPart,
 )
+from hwsim_rtl.accelerator import AcceleratorConfig
 
 FORMAT = 1
 # The documented key of each phase.
@@ -51,6 +52,8 @@ class Source(NamedTuple):
     design: Design
     banned: Sequence[int]
     executable: Executable
+    # The accelerator, if it exists already.
+    built: AcceleratorConfig | None = None
 
 
 @dataclass(frozen=True)
@@ -128,8 +131,10 @@ class Estimate:
         def cycles_of(design: Design, batch: Workload) -> int:
             if (design, batch.sentences) == (source.design, self.workload.sentences):
                 return self.cycles
+            if source.built and not design.machine.has_verilog_of(source.design.machine):
+                raise InputError("the accelerator is built")
             # A change may lower the clock, so its time is counted in this chip's cycles.
-            chip = size_chip(design, self.chip.technology, source.layout.graph)
+            chip = size_chip(design, self.chip.technology, source.layout.graph, source.built)
             executable = source.executable
             if (design, batch.batch) != (source.design, self.workload.batch):
                 executable = compile_graph(
@@ -138,6 +143,7 @@ class Estimate:
                     banned=source.banned,
                     batch=batch.batch,
                     beam=self.workload.beam,
+                    config=chip.config,
                 )
             cycles = cycle_model.cycles_of(executable, batch)
             return round(cycles * self.chip.clock_mhz / chip.clock_mhz)

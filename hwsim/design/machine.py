@@ -13,6 +13,8 @@ MAX_ARRAY_SIDE = 256
 DEFAULT_DOT_LENGTH, MAX_DOT_LENGTH = 4096, 16384
 # By default the accelerator has a lane for every so many multipliers, up to a narrow head's width.
 MULTIPLIERS_PER_LANE, MAX_DEFAULT_LANES = 128, 32
+# The settings that are no part of the Verilog.
+BOARD_SETTINGS = ("dram", "dram_channels", "clock_mhz")
 
 
 def parse_array(text: str) -> tuple[int, int]:
@@ -98,6 +100,10 @@ class Machine:
         if self.dram_throttles:
             return self.channels * self._channel_bytes_per_cycle
         return self.bus_bits / 8
+
+    def has_verilog_of(self, other: "Machine") -> bool:
+        """Whether the two differ only in their `BOARD_SETTINGS`."""
+        return replace(self, **{key: getattr(other, key) for key in BOARD_SETTINGS}) == other
 
     def fitted(self, numerics: Numerics, longest_dot: int = 0) -> "Machine":
         """This machine with its widths filled in. Refuses numerics that do not fit it.

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from hwsim.circuit import hardware
 from hwsim.circuit.top_level import Circuit
 from hwsim.compiler.memory_map import CACHE_LINE_BYTES
 from hwsim.export.driver import c_header, driver_files
@@ -49,6 +50,7 @@ def accelerator_files(
     return files | {
         f"{module}.v": circuit.header + verilog.logic,
         f"{module}_memories.v": circuit.header + verilog.memory_models,
+        hardware.DESCRIPTION: hardware.description(circuit),
         "files.f": f"{module}.v\n{module}_memories.v\n",
         **{name: render(name, circuit, verilog=verilog) for name in listed},
         **driver_files(circuit),

@@ -1,13 +1,19 @@
 """`generate`: the Verilog, and what a user needs beside it."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from hwsim.circuit.top_level import make_circuit
+from hwsim.circuit.sharing import shared_accelerator
+from hwsim.circuit.top_level import Circuit, make_circuit
+from hwsim.compiler import check_fit
 from hwsim.design import Design
 from hwsim.errors import InputError
 from hwsim.export.deliverables import circuit_files
 from hwsim.files import output_folder
 from hwsim.ir.checkpoint import Checkpoint, as_checkpoint
+
+Model = Checkpoint | str | Path
 
 
 def generate(
@@ -15,7 +21,7 @@ def generate(
     out: str | Path,
     *,
     top: str = "array",
-    checkpoint: Checkpoint | str | Path | None = None,
+    checkpoint: Model | Sequence[Model] | None = None,
     prefix: str = "hwsim",
     reset: str = "sync",
     batch: int = 1,
@@ -28,13 +34,30 @@ def generate(
 
     The accelerator comes with all that a physical-design team needs. With a checkpoint it also
     comes with an image and programs for `batch` sentences at a time, of `beam` hypotheses each.
+    With a list of checkpoints it runs them all. The image is then the first one's, and `compile`
+    makes the others'.
     """
-    checkpoint = None if checkpoint is None else as_checkpoint(checkpoint)
-    circuit = make_circuit(design, top, checkpoint, prefix, reset)
-    if (batch, beam) != (1, 1) and not (top == "accelerator" and checkpoint):
+    given = [checkpoint] if isinstance(checkpoint, Model) else checkpoint or []
+    checkpoints = [as_checkpoint(each) for each in given]
+    first = checkpoints[0] if checkpoints else None
+    circuit = make_circuit(design, top, first, prefix, reset)
+    if (batch, beam) != (1, 1) and not (top == "accelerator" and first):
         raise InputError(
             "only programs have a batch or a beam: give --top accelerator --checkpoint"
         )
+    if len(checkpoints) > 1:
+        circuit = _shared(circuit, design, checkpoints)
     with output_folder(out, "generate") as folder:
-        folder.replace_all(circuit_files(circuit, checkpoint, batch, beam))
+        folder.replace_all(circuit_files(circuit, first, batch, beam))
     return folder.root / f"{circuit.module}.v"
+
+
+def _shared(circuit: Circuit, design: Design, checkpoints: list[Checkpoint]) -> Circuit:
+    if circuit.top != "accelerator":
+        raise InputError(
+            "only the accelerator is sized for several checkpoints: add --top accelerator"
+        )
+    design, config = shared_accelerator(design.machine, checkpoints)
+    for each in checkpoints[1:]:
+        check_fit(each.graph, design, batch=1, beam=1, config=config)
+    return replace(circuit, design=design, config=config)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from hwsim import defaults, progress
 from hwsim.backends import Backend, open_backend
@@ -15,6 +16,9 @@ from hwsim.design.limits import MAX_CONTEXT, check_beam, check_count
 from hwsim.errors import InputError
 from hwsim.ir.checkpoint import Checkpoint, as_checkpoint
 from hwsim.tasks.task import Decoded
+
+if TYPE_CHECKING:
+    from hwsim.circuit.hardware import Hardware
 
 
 @dataclass(frozen=True)
@@ -52,12 +56,13 @@ def run(
     beam: int = 1,
     threads: int | None = None,
     hash_logits: bool = False,
-    machine: Machine | None = None,
+    machine: "Machine | Hardware | None" = None,
 ) -> Answers:
     """Continue each line greedily, give it a label, or translate it, as the checkpoint's task is.
 
     A classifier takes a pair of texts with a tab between them. `backend` is a name, or one that
-    `open_backend` has opened. `machine` is the hardware that the `rtl` backend simulates.
+    `open_backend` has opened. `machine` is the hardware that the `rtl` backend simulates, which
+    may be one that `load_hardware` has opened.
     """
     check_beam(beam)
     checkpoint = as_checkpoint(checkpoint)

@@ -3,6 +3,7 @@
 import json
 import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 
 from hwsim import progress
 from hwsim.backends.rtl.harness import build_harness, require_verilator, simulated_device
+from hwsim.circuit.hardware import Hardware
 from hwsim.circuit.top_level import CONFIGURATION, Circuit, make_circuit
 from hwsim.compiler import compile_graph
 from hwsim.design import Design
@@ -28,7 +30,7 @@ _RANDOM_PROGRAMS = range(8)
 
 
 def verify(
-    design: Design,
+    design: Design | Hardware,
     *,
     top: str = "array",
     checkpoint: Checkpoint | str | Path | None = None,
@@ -42,17 +44,28 @@ def verify(
     A `checkpoint` adds its own tensors from a real sentence, and its numerics replace the design's.
     `verilog` is a file, or several, with our ports, to check in place of a fresh one. After a
     mismatch, the waveform and the vectors are left in `out`, or else in a new temporary folder.
+
+    For `Hardware` that was generated earlier, `top` is the accelerator, and `verilog` by default
+    that of its folder.
     """
     check_options(seed, out)
     first_simulator = require_simulator(simulator)
+    built = design if isinstance(design, Hardware) else None
+    if built:
+        top, verilog = "accelerator", verilog or built.folder / f"{built.circuit.module}.v"
     if top == "accelerator":
         require_extra("cocotbext.axi", "axi")
     checkpoint = None if checkpoint is None else as_checkpoint(checkpoint)
-    circuit = make_circuit(design, top, checkpoint)
+    circuit = (
+        design.circuit if isinstance(design, Hardware) else make_circuit(design, top, checkpoint)
+    )
     whole_model = checkpoint if top == "accelerator" else None
     if whole_model:
         require_verilator()
-        compile_graph(whole_model.graph, circuit.design).check_addressable()
+        with built.explaining() if built else nullcontext():
+            compile_graph(
+                whole_model.graph, circuit.design, config=circuit.config
+            ).check_addressable()
     if files := listed(verilog):
         sources, module = _read_module(circuit, files)
     else:

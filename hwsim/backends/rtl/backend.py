@@ -1,7 +1,7 @@
 """The accelerator as a backend."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,8 +10,9 @@ from hwsim.backends.decoding import Output
 from hwsim.backends.guards import check_forced, check_prompts, check_search, check_sequences
 from hwsim.backends.rtl.harness import build_harness, simulated_device
 from hwsim.backends.rtl.host import Host
+from hwsim.circuit.hardware import Hardware
 from hwsim.circuit.top_level import make_circuit
-from hwsim.compiler import compile_graph
+from hwsim.compiler import Executable, compile_graph
 from hwsim.compiler.segments import Entry
 from hwsim.design import Design, Machine
 from hwsim.ir.checkpoint import Checkpoint
@@ -21,21 +22,30 @@ T = TypeVar("T")
 
 
 class RtlBackend:
-    """`counters` holds the accelerator's counters for the last call, from its boot on."""
+    """`counters` holds the accelerator's counters for the last call, from its boot on.
+
+    Of `Hardware` that was generated earlier, it simulates the Verilog that is in the folder.
+    """
 
     def __init__(
         self,
         checkpoint: Checkpoint,
         threads: int | None = None,
-        machine: Machine | None = None,
+        machine: Machine | Hardware | None = None,
         batch: int = 1,
     ) -> None:
         self._checkpoint, self._batch = checkpoint, batch
-        self._design = Design(checkpoint.numerics, machine or Machine())
+        built = machine if isinstance(machine, Hardware) else None
+        if isinstance(machine, Hardware):
+            self._circuit = machine.circuit
+        else:
+            design = Design(checkpoint.numerics, machine or Machine())
+            self._circuit = make_circuit(design, "accelerator", checkpoint)
         # A machine that is too small, or a model that is too large, is refused before the build.
-        compile_graph(checkpoint.graph, self._design, batch=batch).check_addressable()
-        circuit = make_circuit(self._design, "accelerator", checkpoint)
-        self._harness = build_harness(circuit.text, circuit.module, threads)
+        with built.explaining() if built else nullcontext():
+            self._compiled().check_addressable()
+        verilog = built.read_verilog() if built else self._circuit.text
+        self._harness = build_harness(verilog, self._circuit.module, threads)
         self.counters: dict[str, int] = {}
 
     @property
@@ -110,10 +120,14 @@ class RtlBackend:
                 advance(len(batch))
         return results
 
+    def _compiled(self, **room: Any) -> Executable:
+        graph, banned = self._checkpoint.graph, self._checkpoint.generation.banned
+        design, config = self._circuit.design, self._circuit.config
+        return compile_graph(graph, design, banned=banned, batch=self._batch, config=config, **room)
+
     @contextmanager
     def _booted(self, **room: Any) -> Iterator[Host]:
-        graph, banned = self._checkpoint.graph, self._checkpoint.generation.banned
-        executable = compile_graph(graph, self._design, banned=banned, batch=self._batch, **room)
+        executable = self._compiled(**room)
         with simulated_device(self._harness, executable) as device:
             self.counters = device.counters
             host = Host(executable, device)

@@ -51,9 +51,14 @@ class Chip:
         return {unit: mm2 + self.sram_mm2.get(unit, 0) for unit, mm2 in self.logic_mm2.items()}
 
 
-def size_chip(design: Design, technology: Technology, graph: Graph | None = None) -> Chip:
-    """The accelerator that `generate` would write for `design`, in `technology`."""
-    config, machine = accelerator_config(design, graph), design.machine
+def size_chip(
+    design: Design,
+    technology: Technology,
+    graph: Graph | None = None,
+    built: AcceleratorConfig | None = None,
+) -> Chip:
+    """The accelerator that is `built`, or else the one that `generate` would write for `design`."""
+    config, machine = built or accelerator_config(design, graph), design.machine
     sram_ns = memories.access_ns(config, technology.sram) + technology.logic.after_sram_ns
     period_ns, slowest = max(
         (technology.path_ns(config), "the logic"), (sram_ns, "the slowest SRAM")

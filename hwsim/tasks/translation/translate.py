@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from hwsim.backends import Backend
 from hwsim.backends.decoding import Output
@@ -11,6 +12,9 @@ from hwsim.errors import InputError
 from hwsim.ir.checkpoint import Checkpoint, as_checkpoint
 from hwsim.tasks.running import run
 from hwsim.tasks.task import Decoded
+
+if TYPE_CHECKING:
+    from hwsim.circuit.hardware import Hardware
 
 
 @dataclass(frozen=True)
@@ -57,7 +61,7 @@ def translate(
     beam: int = 1,
     threads: int | None = None,
     hash_logits: bool = False,
-    machine: Machine | None = None,
+    machine: "Machine | Hardware | None" = None,
 ) -> Translation:
     """Translate each sentence. `backend` is a name, or one that `open_backend` has opened.
 

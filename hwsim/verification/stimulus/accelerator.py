@@ -56,7 +56,7 @@ def _self_test(circuit: Circuit, family: str, rng: np.random.Generator) -> Scrip
 def sentence_script(circuit: Circuit, checkpoint: Checkpoint) -> Script:
     """The checkpoint's task on one real sentence, by greedy search."""
     executable = compile_graph(
-        checkpoint.graph, circuit.design, banned=checkpoint.generation.banned
+        checkpoint.graph, circuit.design, banned=checkpoint.generation.banned, config=circuit.config
     )
     source = real_tensors.source_tokens(checkpoint)
     return task_script(checkpoint, executable, circuit.configuration, [source])
