@@ -92,11 +92,13 @@ def test_one_token_through_a_layer_by_hand():
 
 @pytest.mark.parametrize("row", TABLE, ids=str)
 def test_t5_small_keeps_close_to_the_roofline(t5_small, row):
-    assert row.roofline_cycles < row.cycles(t5_small(8)[0]) <= row.at_most * row.roofline_cycles
+    assert (
+        row.roofline_cycles < row.cost(t5_small(8)[0]).cycles <= row.at_most * row.roofline_cycles
+    )
 
 
 def test_weights_on_the_chip_outrun_the_bus(t5_small):
-    small, large = (row.cycles(t5_small(8)[0]) for row in NARROW_BUS)
+    small, large = (row.cost(t5_small(8)[0]).cycles for row in NARROW_BUS)
     assert small >= SPEEDUP * large
 
 
