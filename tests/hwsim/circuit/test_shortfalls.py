@@ -15,7 +15,7 @@ from hwsim.circuit.sizing import accelerator_config
 from hwsim.compiler import compile_graph
 from hwsim.design.file import parse_assignments
 from hwsim.ir import graph as g
-from hwsim.models.loading import model_without_weights
+from hwsim.models.outline import model_without_weights
 from hwsim.quantization.recipes import for_model
 from hwsim.quantization.shape_only import stand_in_graph
 from tests.tiny_models import tiny_checkpoint, tiny_folder
@@ -68,7 +68,8 @@ def lacks(graph, config):
     ],
 )
 def test_the_setting_that_is_named_is_all_that_is_lacking(hardware, needs, setting):
-    graph = model("t5-gated", needs).graph
+    # Stand-in multipliers and tables do not fill their widths.
+    graph = (model("t5-gated", needs) if needs else tiny_checkpoint("t5-gated")).graph
     assert [each.setting for each in lacks(graph, accelerator_config(design_of(hardware)))] == [
         setting
     ]
@@ -129,6 +130,25 @@ def test_a_narrow_residual_stream_leaves_room_for_block_scales(blocks):
     checkpoint = model("t5-gated", f"{blocks} residual_bits=8 score_bits=8")
     config = accelerator_config(Design(checkpoint.numerics), checkpoint.graph)
     assert lacks(checkpoint.graph, config) == []
+
+
+def test_no_model_is_refused_by_the_accelerator_that_is_sized_for_it():
+    rng, operands = np.random.default_rng(0), range(2, 17)
+    choices = {
+        "bits": (*operands, "w3a12", "w14a3", "mxint4", "mxint8"),
+        "probability_passes": (1, 2),
+        "accumulator_bits": ("auto", "auto", 4, 30),
+        **dict.fromkeys(("kv_bits", "probability_bits"), ("auto", 2, 9)),
+        **dict.fromkeys(("residual_bits", "score_bits"), (6, 12, 24)),
+        **dict.fromkeys(("multiplier_bits", "exponential_bits"), (2, 16, 24)),
+        **dict.fromkeys(("table_index_bits", "activation_table_bits"), (2, 12)),
+        "weight_block": ("auto", 32),
+    }
+    for family in ("t5-gated", "bart", "llama", "bert") * 10:
+        drawn = (f"{key}={each[rng.integers(len(each))]}" for key, each in choices.items())
+        checkpoint = model(family, " ".join(drawn))
+        config = accelerator_config(Design(checkpoint.numerics), checkpoint.graph)
+        assert lacks(checkpoint.graph, config) == [], checkpoint.numerics.name
 
 
 def test_a_shared_accelerator_runs_each_of_its_models():
