@@ -1,19 +1,9 @@
-"""Amaranth generators for a fixed-point Transformer accelerator and its units."""
+"""Amaranth generators for a fixed-point Transformer accelerator and its units.
 
-from hwsim_rtl.accelerator import Accelerator, AcceleratorConfig
-from hwsim_rtl.array import MacArray
-from hwsim_rtl.array_config import ArrayConfig
-from hwsim_rtl.blocks import BlockConfig
-from hwsim_rtl.requantizer import RequantizerConfig
-from hwsim_rtl.verilog import Verilog, emit
+The names in `__all__` are the public interface. `__init__.pyi` lists them.
+"""
 
-__all__ = [
-    "Accelerator",
-    "AcceleratorConfig",
-    "ArrayConfig",
-    "BlockConfig",
-    "MacArray",
-    "RequantizerConfig",
-    "Verilog",
-    "emit",
-]
+import lazy_loader
+
+# Every simulation imports the benches from here, and they have no use for Amaranth.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
