@@ -3,12 +3,15 @@
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from difflib import get_close_matches
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cocotb.handle import ArrayObject, ValueObjectBase
 
 from hwsim_rtl.benches.files import PortMapError
-from hwsim_rtl.benches.portmap import Lanes
+
+# Every simulation would wait for pydantic, though only those with a port map need it.
+if TYPE_CHECKING:
+    from hwsim_rtl.benches.portmap import Lanes
 
 _INVERT = str.maketrans("01", "10")
 
@@ -73,7 +76,7 @@ class Bus:
         self.forget()
 
     @staticmethod
-    def of(dut: Any, key: str, spec: Lanes) -> "Bus":
+    def of(dut: Any, key: str, spec: "Lanes") -> "Bus":
         assert spec.lanes
         wires = Wires(dut, spec.data)
         if wires.width != spec.lanes * (spec.lane_bits or wires.width // spec.lanes):
