@@ -4,13 +4,14 @@ import itertools
 import math
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from hwsim import Design, InputError, Machine
 from hwsim.circuit.top_level import make_circuit, with_unit
-from hwsim.export.deliverables import render
+from hwsim.export.rendering import render
 
 SMALL = Design().with_settings({"array": "6x4", "bits": 4, "bus_bits": 32})
 ROW_UNITS = ("softmax", "norm", "activation", "elementwise", "token_range", "block_range")
@@ -67,7 +68,9 @@ def test_without_lanes_a_circuit_is_the_released_one(top, released):
 
 def readme_cycles(circuit):
     """The formula of the generated README, as a function."""
-    page = render("array.md" if circuit.top == "array" else "unit.md", circuit)
+    # The formula does not depend on the Verilog, which is slow to make.
+    verilog = SimpleNamespace(ports=(), memories=())
+    page = render("array.md" if circuit.top == "array" else "unit.md", circuit, verilog=verilog)
     [formula] = re.findall(r"## Timing\n.*?```\n(.*?)```", page, re.DOTALL)
 
     def cycles(**sizes):

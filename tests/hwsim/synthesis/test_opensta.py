@@ -2,13 +2,15 @@
 
 import re
 import subprocess
+from dataclasses import replace
 
 import pytest
 
 import hwsim
 from hwsim import Design
 from hwsim.circuit.top_level import make_circuit
-from hwsim.export.deliverables import render
+from hwsim.export.rendering import render
+from tests.equivalence.test_rtl_accelerator import MACHINE
 from tests.tiny_library import NANO, PICO, Units, liberty
 
 DESIGN = Design().with_settings({"bits": 3, "array": "2x2", "clock_mhz": 250})
@@ -57,9 +59,11 @@ def test_opensta_finds_our_slack_and_our_srams_paths(units, options, tmp_path):
 
 @pytest.mark.parametrize("units", [NANO, PICO, TENS], ids=["ns", "ps", "10ps"])
 def test_the_generated_constraints_mean_one_clock_in_any_units(units, tmp_path):
-    circuit = make_circuit(DESIGN, "accelerator")
+    # Other tests leave this accelerator's Verilog in the cache.
+    circuit = make_circuit(Design(machine=replace(MACHINE, clock_mhz=250)), "accelerator")
     (tmp_path / "cells.lib").write_text(liberty(units=units))
-    (tmp_path / "constraints.sdc").write_text(render("constraints.sdc", circuit))
+    constraints = render("constraints.sdc", circuit, verilog=circuit.verilog)
+    (tmp_path / "constraints.sdc").write_text(constraints)
     # Constraints need only the ports.
     ports = circuit.verilog.ports
     shell = f"module top ({', '.join(port.name for port in ports)});\n"
