@@ -20,6 +20,19 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# These go first, so that neither worker is left with one of them at the end.
+LONG_TESTS = (
+    "tests/equivalence/test_rtl_",
+    "tests/hwsim/synthesis/",
+    "tests/docs/test_examples.py",
+    "tests/hwsim/explore/",
+    "tests/hwsim/verification/",
+)
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.nodeid.startswith(LONG_TESTS))
+
 
 def pytest_collection_finish():
     """What has been imported stays, so no collection need look through it."""
