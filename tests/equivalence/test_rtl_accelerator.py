@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from hwsim import Design, Machine, MissingProgramError, Numerics, translate
+from hwsim import Design, Machine, MissingProgramError, Numerics, load_checkpoint, translate
 from hwsim.backends import open_backend
 from hwsim.backends.rtl.backend import RtlBackend
 from hwsim.backends.rtl.harness import build_harness, simulated_device
@@ -34,29 +34,50 @@ from tests.equivalence.c_drivers import shortened
 from tests.released.frozen import RELEASED, stored
 from tests.tiny_models import FAMILIES, SENTENCES, tiny_checkpoint
 
-# One build serves every test of the harness. In so small an SRAM, rows go in several blocks.
+# Each build takes many seconds, so the tests share five. This machine has one for BART and one for
+# the other families, at 6 to 8 bits. In so small an SRAM, rows go in several blocks.
 SETTINGS = {"rows": 6, "columns": 4, "lanes": 2, "bus_bits": 64, "dram_latency_cycles": 3}
 SETTINGS |= {"sram_kib": 10, "max_weight_bits": 8, "max_activation_bits": 8}
 MACHINE = Machine(**SETTINGS)
-# A second build has the optional units, and loads and stores fewer codes a cycle than it has lanes.
-OPTIONS = Numerics(token_ranges=True, runtime_rotation=True)
+# The third has the optional units and weights of 4 or 5 bits, and loads and stores fewer codes a
+# cycle than it has lanes.
+OPTIONS = Numerics(weight_bits=5, token_ranges=True, runtime_rotation=True)
 LANES = replace(MACHINE, rows=4, columns=8, lanes=4, sram_kib=24)
+# The last two are random machines, for the released checkpoints that are wider than 8 bits.
+WIDE_FAMILIES = ("marian-swish", "bart")
 
 
-def under_cocotb(family, out, faults=False, spoil=lambda actions: None):
-    checkpoint = shortened(tiny_checkpoint(family), 3)
+def random_machine(family):
+    rng = random.Random(WIDE_FAMILIES.index(family))
+    lanes = rng.choice([2, 4])
+    return Machine(
+        rows=lanes * rng.randint(1, 3),
+        columns=lanes * rng.randint(1, 3),
+        lanes=lanes,
+        block_rows=rng.randint(2, 12),
+        bus_bits=rng.choice([32, 64, 128, 256]),
+        dram_latency_cycles=rng.randint(1, 40),
+        sram_kib=rng.choice([16, 64, 512]),
+    )
+
+
+def released(family):
+    return load_checkpoint(RELEASED / "checkpoints" / f"{family}.safetensors")
+
+
+def under_cocotb(out, spoil=lambda actions: None):
+    checkpoint = shortened(tiny_checkpoint("t5"), 3)
     design = Design(checkpoint.numerics, Machine(rows=4, columns=4, bus_bits=256, sram_kib=32))
     circuit = make_circuit(design, "accelerator", checkpoint)
     executable = compile_graph(checkpoint.graph, design, banned=checkpoint.generation.banned)
-    script = task_script(checkpoint, executable, circuit.configuration, [[40, 9, 2]], faults)
+    script = task_script(checkpoint, executable, circuit.configuration, [[40, 9, 2]])
     spoil(script.actions)
-    vectors = vector_file(circuit, vector_runs([script], seed=FAMILIES.index(family)))
+    vectors = vector_file(circuit, vector_runs([script], seed=0))
     return replay(vectors, circuit.text, circuit.module, "icarus", out)
 
 
-@pytest.mark.parametrize("family", ["t5", "marian", "bart"])
-def test_a_translation_under_random_bus_stalls(family, tmp_path):
-    check = under_cocotb(family, tmp_path, faults=family == "t5")
+def test_a_translation_under_random_bus_stalls(tmp_path):
+    check = under_cocotb(tmp_path)
     assert check.first_mismatch is None
     assert check.compared > 2 * 97
 
@@ -65,13 +86,13 @@ def test_a_program_that_outlasts_its_watchdog_fails(tmp_path):
     def spoil(actions):
         next(action for action in actions if action["do"] == "wait")["cycles"] = 1
 
-    check = under_cocotb("t5", tmp_path, spoil=spoil)
+    check = under_cocotb(tmp_path, spoil)
     assert (check.passed, check.first_mismatch.actual) == (False, "a hang")
     assert check.waveform.stat().st_size > 0
 
 
-def assert_exact(family, numerics, machine, batch, beam):
-    checkpoint = shortened(tiny_checkpoint(family, numerics), 14)
+def assert_exact(checkpoint, machine, batch, beam):
+    checkpoint = shortened(checkpoint, 14)
     # The first source, and each output, reaches beyond T5's last position bias.
     sources = [[11, 52, 7, 90, 33, 5, 68, 24, 96, 3, 47, 18, 2], [2], [61, 61, 14, 2]]
     backend = RtlBackend(checkpoint, 1, machine, batch)
@@ -91,14 +112,14 @@ def assert_exact(family, numerics, machine, batch, beam):
     ("family", "numerics", "batch", "beam"),
     [
         ("t5", Numerics(), 1, 1),
-        ("t5-gated", Numerics(weight_bits=5, activation_bits=7, kv_bits=3), 2, 2),
+        ("t5-gated", Numerics(weight_bits=6, activation_bits=7, kv_bits=3), 2, 2),
         ("marian", Numerics(weight_bits=6, activation_bits=6, scheme="uniform"), 3, 3),
-        ("marian-swish", Numerics(widths=(("*.ffn.*", "w4a8"), ("logits", "w7a5"))), 2, 1),
+        ("marian-swish", Numerics(widths=(("*.ffn.*", "w6a8"), ("logits", "w7a5"))), 2, 1),
         ("bart", Numerics(), 1, 4),
     ],
 )
 def test_the_harness_gives_the_golden_bits_in_the_predicted_cycles(family, numerics, batch, beam):
-    assert_exact(family, numerics, MACHINE, batch, beam)
+    assert_exact(tiny_checkpoint(family, numerics), MACHINE, batch, beam)
 
 
 @pytest.mark.parametrize(("family", "depth"), [("t5", 20), ("marian-swish", 16)])
@@ -132,12 +153,11 @@ def test_a_banned_token_cannot_win():
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_frozen_checkpoint_gives_the_hash_of_the_release(family):
     expected = stored("checkpoints/expected.json")
-    file = RELEASED / "checkpoints" / f"{family}.safetensors"
-    # Two of them are wider than 8 bits, and need builds of their own.
-    wider = replace(MACHINE, max_weight_bits=None, max_activation_bits=None, sram_kib=16)
-    machine = wider if family in ("marian-swish", "bart") else MACHINE
+    machine = LANES if family == "t5-gated" else MACHINE
+    if family in WIDE_FAMILIES:
+        machine = random_machine(family)
     result = translate(
-        file, expected["sentences"], backend="rtl", machine=machine, hash_logits=True
+        released(family), expected["sentences"], backend="rtl", machine=machine, hash_logits=True
     )
     assert result.logits_sha256 == expected["checkpoints"][family]["beam 1"]["logits_sha256"]
 
@@ -151,30 +171,23 @@ def test_a_prompt_of_several_blocks_under_the_causal_mask(family):
 
 @pytest.mark.parametrize(
     ("family", "numerics"),
-    [("t5-gated", OPTIONS), ("marian", replace(OPTIONS, activation_bits=5, kv_bits=5))],
+    [
+        ("t5-gated", replace(OPTIONS, weight_bits=8, widths=(("*.ffn.*", "w4a8"),))),
+        ("marian", replace(OPTIONS, activation_bits=5, kv_bits=5)),
+    ],
 )
 def test_more_lanes_than_the_bus_has_with_rotations_and_token_ranges(family, numerics):
-    assert_exact(family, numerics, LANES, batch=2, beam=2)
+    assert_exact(tiny_checkpoint(family, numerics), LANES, batch=2, beam=2)
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_a_random_machine_with_several_lanes(seed):
-    rng = random.Random(seed)
-    lanes = rng.choice([2, 4])
-    machine = Machine(
-        rows=lanes * rng.randint(1, 3),
-        columns=lanes * rng.randint(1, 3),
-        lanes=lanes,
-        block_rows=rng.randint(2, 12),
-        bus_bits=rng.choice([32, 64, 128, 256]),
-        dram_latency_cycles=rng.randint(1, 40),
-        sram_kib=rng.choice([16, 64, 512]),
-    )
-    assert_exact(rng.choice(FAMILIES), Numerics(), machine, rng.randint(1, 3), rng.randint(1, 3))
+@pytest.mark.parametrize(("family", "batch", "beam"), [("marian-swish", 3, 1), ("bart", 2, 3)])
+def test_a_random_machine_with_several_lanes(family, batch, beam):
+    assert_exact(released(family), random_machine(family), batch, beam)
 
 
-def test_a_translation_on_a_memory_that_stalls():
-    checkpoint, sources = shortened(tiny_checkpoint("t5"), 14), [list(range(20, 33)), [7, 2]]
+@pytest.mark.parametrize("family", ["t5", "marian", "bart"])
+def test_a_translation_on_a_memory_that_stalls(family):
+    checkpoint, sources = shortened(tiny_checkpoint(family), 14), [list(range(20, 33)), [7, 2]]
     circuit = make_circuit(Design(machine=MACHINE), "accelerator", checkpoint)
     banned = checkpoint.generation.banned
     executable = compile_graph(checkpoint.graph, circuit.design, banned=banned, batch=2, beam=2)
@@ -227,7 +240,8 @@ def test_translate_and_estimate_agree_on_the_command_line(dram, tmp_path, monkey
 
 
 def test_verify_runs_the_self_test_and_then_the_checkpoint():
-    check = verify(Design(machine=MACHINE), top="accelerator", checkpoint=tiny_checkpoint("bart"))
+    checkpoint = tiny_checkpoint("marian")
+    check = verify(Design(machine=MACHINE), top="accelerator", checkpoint=checkpoint)
     assert check.first_mismatch is None
     assert check.compared > 16 * 97
 

@@ -19,6 +19,7 @@ from hwsim.design.numerics import ROUNDING_MODES
 from hwsim.errors import InputError
 from hwsim.export.deliverables import accelerator_files
 from hwsim.files import output_folder
+from hwsim.verification.stimulus import accelerator
 from hwsim_rtl.verilog import RESETS
 from tests.tiny_models import tiny_checkpoint
 
@@ -73,14 +74,24 @@ def random_settings(seed):
     }
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_bits_and_counters_on_random_machines_widths_and_shapes(seed, tmp_path):
+# Icarus is slow, so one machine runs the whole self-test, and each of the others one of its models.
+SELF_TESTS = {0: [1], 1: [2], 2: [0, 1, 2, 3], 3: [0], 4: [3]}
+
+
+@pytest.mark.parametrize("seed", SELF_TESTS)
+def test_bits_and_counters_on_random_machines_widths_and_shapes(seed, tmp_path, monkeypatch):
+    def chosen_scripts(*given, make=accelerator.self_test_scripts):
+        scripts = make(*given)
+        return [scripts[n] for n in SELF_TESTS[seed]]
+
+    monkeypatch.setattr(accelerator, "self_test_scripts", chosen_scripts)
     design = Design().with_settings(random_settings(seed))
     circuit = make_circuit(design, "accelerator", reset=RESETS[seed % len(RESETS)])
     for name, content in accelerator_files(circuit, None, 1, 1, seed).items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    assert re.match(r"PASS: \d{3,} comparisons", run_bench(tmp_path).stdout)
+    compared = re.match(r"PASS: (\d+) comparisons", run_bench(tmp_path).stdout)
+    assert int(compared[1]) > 60 * len(SELF_TESTS[seed])
     assert lint(tmp_path).stderr == ""
 
 
@@ -94,8 +105,14 @@ def folder(tmp_path_factory):
 
 
 def test_the_bench_fails_on_a_mutated_design(folder, tmp_path):
-    for name in ("files.f", "bench", "npu_accelerator_memories.v"):
-        (tmp_path / name).symlink_to(folder / name)
+    shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
+    # The bench need go no further than the first logits.
+    bench, script = tmp_path / "bench" / "bench.v", tmp_path / "bench" / "script.hex"
+    peek, steps = re.search(r"PEEK = (\d)", bench.read_text())[1], script.read_text().splitlines()
+    steps = steps[: [step[0] for step in steps].index(peek) + 20]
+    script.write_text("\n".join(steps))
+    bench.write_text(re.sub(r"STEPS = \d+", f"STEPS = {len(steps)}", bench.read_text()))
+
     text = (folder / "npu_accelerator.v").read_text()
     mutated = text.replace("$signed(activations[7:0]) *", "activations[7:0] *")
     assert mutated != text

@@ -35,14 +35,15 @@ PROMPTS = [[*range(20, 97)], [3], [61, 61, 14, 2, 9]]
 
 @pytest.fixture(autouse=True)
 def one_build_for_all_families(monkeypatch):
-    """Every model gets both the rotary unit and tanh, which otherwise only some bring."""
+    """Every model gets the rotary unit, tanh and two passes, which otherwise only some bring."""
     fitting = sizing.accelerator_config
 
-    def with_both(design, graph=None):
+    def with_all(design, graph=None):
+        design = replace(design, numerics=replace(design.numerics, probability_passes=2))
         config = sizing.with_rotary(fitting(design, graph))
         return replace(config, activation=replace(config.activation, height_bits=28))
 
-    monkeypatch.setattr(sizing, "accelerator_config", with_both)
+    monkeypatch.setattr(sizing, "accelerator_config", with_all)
 
 
 def predicted(checkpoint, decoded, batch):

@@ -19,23 +19,22 @@ from hwsim.verification.stimulus.row_jobs import Row, row_job, table_transfers
 from hwsim.verification.stimulus.rows import ROW_UNITS, softmax_rows
 from tests.tiny_models import tiny_checkpoint
 
-# With each rounding mode, in turn: the defaults, the narrowest widths, the widest, and two between.
 WIDTHS = ("residual_bits", "multiplier_bits", "score_bits", "table_index_bits", "exponential_bits")
 WIDTHS += ("reciprocal_bits", "norm_bits", "activation_table_bits", "probability_bits")
-VALUES = [
-    (24, 16, 18, 8, 16, 12, 16, 8, 8),
-    (6, 1, 6, 1, 2, 2, 4, 2, 2),
-    (24, 24, 24, 9, 24, 16, 20, 12, 16),
-    (13, 7, 11, 3, 9, 5, 7, 5, 6),
-    (17, 12, 20, 6, 5, 9, 11, 6, 11),
-]
+# By rounding mode: the narrowest widths, the widest, and two between. test_rows_of_a_real_sentence
+# has the default mode and widths.
+VALUES = {
+    "half_even": (6, 1, 6, 1, 2, 2, 4, 2, 2),
+    "half_away": (24, 24, 24, 9, 24, 16, 20, 12, 16),
+    "floor": (13, 7, 11, 3, 9, 5, 7, 5, 6),
+    "toward_zero": (17, 12, 20, 6, 5, 9, 11, 6, 11),
+}
 
 
 @pytest.mark.parametrize("top", ROW_UNITS)
-@pytest.mark.parametrize(
-    ("rounding", "values"), [*zip(ROUNDING_MODES, VALUES, strict=True)], ids=ROUNDING_MODES
-)
-def test_random_and_corner_rows(top, rounding, values):
+@pytest.mark.parametrize("rounding", [mode for mode in ROUNDING_MODES if mode != Numerics.rounding])
+def test_random_and_corner_rows(top, rounding):
+    values = VALUES[rounding]
     settings = {"bits": 2, "rounding": rounding, **dict(zip(WIDTHS, values, strict=True))}
     check = verify(with_unit(Design().with_settings(settings), top), top=top)
     assert check.first_mismatch is None
