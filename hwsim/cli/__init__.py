@@ -9,6 +9,7 @@ from typing import NoReturn
 
 from hwsim.cli import exit_status
 from hwsim.cli.parser import parse
+from hwsim.memory import tune_allocator
 
 
 def run_program() -> NoReturn:
@@ -20,6 +21,7 @@ def run_program() -> NoReturn:
     # Their idle threads would spin, and take the cores from other work. They read this on loading.
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+    tune_allocator()
     try:
         status = main()
     except SystemExit as request:  # --help and --version

@@ -2,8 +2,9 @@
 
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from threading import Lock
 from typing import Any, TypeVar
 
 from hwsim import parallel
@@ -13,6 +14,7 @@ from hwsim.explore import rtl_check
 from hwsim.explore.diagnostics import diagnose
 from hwsim.explore.divergence import divergence
 from hwsim.ir.checkpoint import Checkpoint
+from hwsim.memory import release_memory
 from hwsim.models.loading import Model
 from hwsim.quantization.qat.options import Learning
 from hwsim.quantization.quantizer import quantize
@@ -33,6 +35,7 @@ class Runner:
     model: Model
     calibration: str | Path | None = None
     learning: Learning | None = None
+    _quantizing: Lock = field(default_factory=Lock, init=False, repr=False)
 
     @property
     def has_room(self) -> bool:
@@ -60,7 +63,13 @@ class Runner:
         return function(self, *arguments)
 
     def quantize(self, numerics: Numerics) -> Checkpoint:
-        return quantize(self.model, numerics, calibration=self.calibration, learning=self.learning)
+        """One at a time, since one has work for every core, and takes the most memory."""
+        with parallel.holding(self._quantizing):
+            made = quantize(
+                self.model, numerics, calibration=self.calibration, learning=self.learning
+            )
+            release_memory()
+        return made
 
     def run_float(self, task: Task, sources: Sequence[Any]) -> Run:
         return task.run_float(self.model, sources, None)

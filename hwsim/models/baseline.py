@@ -6,6 +6,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
@@ -20,7 +21,8 @@ from hwsim.cache import cached_file, cached_json, fingerprint
 from hwsim.errors import InputError
 from hwsim.ir.generation import BeamSearch, Candidate, candidate_count
 from hwsim.ir.graph import LOGITS, SEGMENTS, Array
-from hwsim.models.decoder import Decoder, packed_forward
+from hwsim.memory import release_memory
+from hwsim.models.decoder import Decoder, PackedForward, packed_forward
 from hwsim.models.forward import Example, Forward, Rows
 from hwsim.models.loading import Model
 from hwsim.models.network import Gather, Linear
@@ -145,9 +147,8 @@ def _decode(model: Model, sources: list[list[int]], beam: int, keep_states: bool
     if not (batches := _batches(sources, beam)[::-1]):
         return found
     with parallel.cores(), progress.bar("float32", sum(map(len, batches)), "sentence") as bar:
-        forward = packed_forward(model.network)
 
-        def decode(batch: list[int]) -> None:
+        def decode(forward: PackedForward, batch: list[int]) -> None:
             some = [sources[i] for i in batch]
             searches = [BeamSearch(model.generation, source, beam) for source in some]
             states = _run(Decoder(forward, some, beam), searches, keep_states)
@@ -155,7 +156,8 @@ def _decode(model: Model, sources: list[list[int]], beam: int, keep_states: bool
                 found[i] = Decoding(search.best(), np.array(states[search]))
             bar.update(len(batch))
 
-        list(parallel.map(decode, batches))
+        list(parallel.map(partial(decode, packed_forward(model.network)), batches))
+    release_memory()
     return found
 
 

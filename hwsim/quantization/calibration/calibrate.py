@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 from hwsim import parallel
 from hwsim.cache import cache_folder, fingerprint
 from hwsim.design import Numerics
+from hwsim.memory import release_memory
 from hwsim.models import network as n
 from hwsim.models.forward import Example
 from hwsim.models.loading import Model
@@ -59,6 +60,7 @@ def prepare(model: Model, numerics: Numerics, examples: Sequence[Example]) -> Pr
         if key not in latest.by_key:
             latest.by_key.clear()
             latest.by_key[key] = _prepared(model, numerics, examples)
+            release_memory()
         return latest.by_key[key]
 
 
