@@ -24,6 +24,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from threadpoolctl import threadpool_limits
 
 from hwsim.errors import InputError
+from hwsim.memory import release_memory
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -188,6 +189,7 @@ class _ProcessSettings:
 
 
 _process_settings = _ProcessSettings()
+_large_step = threading.Lock()
 
 
 class _Place(NamedTuple):
@@ -305,6 +307,14 @@ def holding(lock: "threading.Lock") -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+@contextmanager
+def large_step() -> Iterator[None]:
+    """Steps that each make a wide copy of the model take turns. One must not start another."""
+    with holding(_large_step):
+        yield
+        release_memory()
 
 
 @contextmanager

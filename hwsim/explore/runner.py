@@ -2,9 +2,8 @@
 
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from threading import Lock
 from typing import Any, TypeVar
 
 from hwsim import parallel
@@ -14,7 +13,6 @@ from hwsim.explore import rtl_check
 from hwsim.explore.diagnostics import diagnose
 from hwsim.explore.divergence import divergence
 from hwsim.ir.checkpoint import Checkpoint
-from hwsim.memory import release_memory
 from hwsim.models.loading import Model
 from hwsim.quantization.qat.options import Learning
 from hwsim.quantization.quantizer import quantize
@@ -35,7 +33,6 @@ class Runner:
     model: Model
     calibration: str | Path | None = None
     learning: Learning | None = None
-    _quantizing: Lock = field(default_factory=Lock, init=False, repr=False)
 
     @property
     def has_room(self) -> bool:
@@ -63,13 +60,10 @@ class Runner:
         return function(self, *arguments)
 
     def quantize(self, numerics: Numerics) -> Checkpoint:
-        """One at a time, since one has work for every core, and takes the most memory."""
-        with parallel.holding(self._quantizing):
-            made = quantize(
+        with parallel.large_step():
+            return quantize(
                 self.model, numerics, calibration=self.calibration, learning=self.learning
             )
-            release_memory()
-        return made
 
     def run_float(self, task: Task, sources: Sequence[Any]) -> Run:
         return task.run_float(self.model, sources, None)
