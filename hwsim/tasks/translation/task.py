@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 from sys import maxsize
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from hwsim import defaults, parallel
+from hwsim.cache import cached_json, fingerprint
 from hwsim.design.limits import check_beam
 from hwsim.models.languages import parse_pair
 from hwsim.quantization.calibration.text import calibration_text
@@ -101,19 +102,11 @@ class TranslationTask(Task):
         return Run(result.translations, result.decoded, result.capped)
 
     def run_float(self, model: Model, sources: Sequence[str], remote: Remote | None) -> Run:
-        from hwsim.models.baseline import decode_float, decode_with_states
-
         inputs = model.tokenize(sources)
         # KL's sample is translated greedily anyway, and need not be twice.
         sample = sampled_sources(model, sources) if self.beam == 1 else []
-        for_kl = parallel.start(partial(decode_with_states, model, sample))
-        rest = [source for source in inputs if source not in sample]
-        found = [
-            *decode_float(model, rest, self.beam, remote),
-            *(d.tokens for d in for_kl.result()),
-        ]
-        by_source = dict(zip(map(tuple, rest + sample), found, strict=True))
-        outputs = [by_source[tuple(source)] for source in inputs]
+        key = fingerprint(model.digest, inputs, self.beam, sample)
+        outputs = cached_json("float", key, lambda: self._decode(model, inputs, sample, remote))
         pairs = zip(inputs, outputs, strict=True)
         decoded = [Decoded.from_lengths(len(x), len(y), self.beam) for x, y in pairs]
         capped = sum(output[-1] != model.generation.end for output in outputs if output)
@@ -130,6 +123,23 @@ class TranslationTask(Task):
 
     def compare(self, data: TestSet, baseline: list[str], outputs: list[str]) -> dict[str, Any]:
         return describe_changes(data, baseline, outputs)
+
+    def _decode(
+        self, model: Model, inputs: list[list[int]], sample: list[list[int]], remote: Remote | None
+    ) -> list[list[int]]:
+        """The sample has batches of its own. On this machine, it also leaves its states for KL."""
+        from hwsim.models.baseline import decode_float, decode_with_states
+
+        def of_sample() -> list[list[int]]:
+            if remote or not sample:
+                return decode_float(model, sample, remote=remote)
+            return [decoding.tokens for decoding in decode_with_states(model, sample)]
+
+        sampled = parallel.start(of_sample)
+        rest = [source for source in inputs if source not in sample]
+        found = decode_float(model, rest, self.beam, remote) + sampled.result()
+        by_source = dict(zip(map(tuple, rest + sample), found, strict=True))
+        return [by_source[tuple(source)] for source in inputs]
 
     def _scorer(self, data: TestSet) -> bleu.Scorer:
         return _scorer(tuple(map(tuple, data.references)), parse_pair(self.pair)[1])

@@ -44,6 +44,12 @@ class World:
     def divergence(self, kl, sources):
         return kl
 
+    def together(self, *steps):
+        return [step() for step in steps]
+
+    def quality(self, kl):
+        """`trial` makes up the scores."""
+
     def cost(self, design, kl):
         bits = 6 - math.log(kl / 0.01, 4) - 0.5 * bool(design.numerics.widths)
         keys = ("energy_pj_per_token", "onchip_energy_pj_per_token", "area_mm2", "latency_ms")
