@@ -73,7 +73,7 @@ def _with_weight_port(config: AcceleratorConfig, lanes: int, size: int | None) -
     blocks = config.array.blocks
     blocks = replace(blocks, size=size) if blocks and size else None
     # The depths are shared out again once the widths are known.
-    depths = dict.fromkeys(config.most_words, 2)
+    depths: dict[str, Any] = dict.fromkeys(config.most_words, 2)
     return replace(config, array=replace(config.array, weight_lanes=lanes, blocks=blocks), **depths)
 
 
@@ -81,7 +81,7 @@ def _union(a: Any, b: Any) -> Any:
     """Each part that either has, at the greater of their widths."""
     if a is None or b is None:
         return b if a is None else a
-    if is_dataclass(a):
+    if is_dataclass(a) and not isinstance(a, type):
         names = (each.name for each in fields(a))
-        return type(a)(**{name: _union(getattr(a, name), getattr(b, name)) for name in names})
+        return replace(a, **{name: _union(getattr(a, name), getattr(b, name)) for name in names})
     return max(a, b)

@@ -104,7 +104,8 @@ def _add_program_options(parser: options.Options) -> None:
 def run_generate(arguments: options.Arguments) -> int:
     checkpoints = [hwsim.load_checkpoint(path) for path in arguments.checkpoint]
     # The options must suit each checkpoint, and give them all the same machine.
-    design, *_ = (options.design_from(arguments, each) for each in checkpoints or [None])
+    designs = [options.design_from(arguments, each) for each in checkpoints]
+    design = designs[0] if designs else options.design_from(arguments)
     chosen = options.picked(arguments, "out", "top", "prefix", "reset", "batch", "beam")
     print(hwsim.generate(design, checkpoint=checkpoints, **chosen))
     return exit_status.DONE

@@ -142,4 +142,4 @@ def test_an_estimate_has_the_cycles_of_the_hardware_that_it_is_given(folder, che
         hwsim.estimate(checkpoint, ["Rain fell."], machine, **given)
         for machine in (hardware, hardware.machine)
     )
-    assert counted == shared.cycles + shared.boot_cycles != own.cycles + own.boot_cycles
+    assert counted == shared.cycles != own.cycles
