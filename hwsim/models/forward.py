@@ -95,12 +95,14 @@ class Forward:
                 is_cross = isinstance(node, n.AttentionPart) and node.cross
                 keys = batches[0] if is_cross or isinstance(node, n.First) else rows
                 inputs = [values[name] for name in node.inputs if name in values]
-                result = self._evaluate(node, inputs, rows, keys)
-                values[node.name] = self.quantize_output(node, result)
-                yield node, values[node.name]
+                result = self.quantize_output(node, self._evaluate(node, inputs, rows, keys))
+                # Many runs may be paused here, so each keeps only what will be read again.
+                del inputs
                 for name in node.inputs:
                     if last_reader[name] is node:
                         values.pop(name, None)
+                values[node.name] = result
+                yield node, result
 
     def logits(self, examples: Sequence[Example]) -> Tensor:
         return next(value for node, value in self.results(examples) if node.name == LOGITS)

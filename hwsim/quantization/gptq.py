@@ -6,7 +6,6 @@ way that least changes the layer's output on inputs of the given covariance.
 
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from hwsim.quantization import loops
@@ -17,7 +16,7 @@ _LEAST_DAMPING = 1e-7
 
 
 class Feedback(NamedTuple):
-    """The columns from the last that is rounded to the first, and their upper Cholesky factor."""
+    """The columns from the last that is rounded to the first, and their Cholesky factor."""
 
     order: Tensor
     root: Tensor
@@ -36,10 +35,7 @@ def error_feedback(
     # The columns that matter most are rounded first, while there are others to take their error.
     order = variances.argsort(stable=True)
     added = (damping * (variances + variances.mean()) / 2).clamp(min=_LEAST_DAMPING)
-    damped = loops.permuted(covariance, order)
-    damped.diagonal().add_((floor + added * units)[order])
-    # LAPACK goes by columns, so neither transpose moves anything.
-    return Feedback(order, torch.linalg.cholesky(damped.T).T)
+    return Feedback(order, loops.cholesky(covariance, floor + added * units, order))
 
 
 def round_with_compensation(matrix: Tensor, grid: WeightCodes, feedback: Feedback) -> Tensor:

@@ -89,12 +89,18 @@ def least_error_steps(values: Tensor, costs: Tensor, steps: Tensor, code_format:
     return best
 
 
-def permuted(square: Tensor, order: Tensor) -> Tensor:
-    """`square[order][:, order]`, for an `order` that is a permutation."""
+def cholesky(square: Tensor, added: Tensor, order: Tensor) -> Tensor:
+    """The factor L of `(square + added.diag())[order][:, order]`, mirrored above the diagonal.
+
+    `order` is a permutation. This takes half the time of PyTorch's, and makes no copies.
+    """
     size = len(order)
-    result = torch.empty(size, size)
-    lib.permute(_input(square, size, size), _input(order), size, _output(result))
-    return result
+    root, matrix = torch.empty(size, size), (_input(square, size, size), _input(added, size))
+    if not lib.cholesky(*matrix, _input(order), size, _output(root)):
+        raise MemoryError
+    if not (root.diagonal() > 0).all():
+        raise ArithmeticError("a damped covariance is not positive definite")
+    return root
 
 
 def round_with_feedback(matrix: Tensor, grid: WeightCodes, order: Tensor, root: Tensor) -> Tensor:

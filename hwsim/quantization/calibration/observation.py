@@ -107,11 +107,25 @@ def _node_by_node(network: n.Network, examples: Sequence[Example], positions: in
     batches = in_batches(ordered, _SENTENCES_PER_BATCH, _TOKENS_PER_BATCH)
     moved = at_all_positions(network, batches, positions)
     runs = [Forward(each).results(batch) for each, batch in moved]
-    nodes = [node for node in network.nodes.values() if node.name != LOGITS]
-    for node in progress.track(nodes, "calibrating", "tensor"):
-        parts = list(parallel.map(lambda run: next(run)[1], runs))
-        if not isinstance(node, n.Softmax | n.Append):
-            yield node, parts
+    # Attention's matrices are too large to keep for all batches, so no run stops at them.
+    passed = n.Scores | n.Softmax | n.Append
+    stops = [x for x in network.nodes.values() if x.name != LOGITS and not isinstance(x, passed)]
+    for stop in progress.track(stops, "calibrating", "tensor"):
+        found = list(parallel.map(partial(_advance, stop.name), runs))
+        for name in found[0]:
+            yield network.nodes[name], [batch[name] for batch in found]
+
+
+def _advance(stop: str, run: Iterator[tuple[n.Node, Tensor]]) -> dict[str, Tensor]:
+    """The result named `stop`, and before it each head's extremes of any scores on the way."""
+    found: dict[str, Tensor] = {}
+    while stop not in found:
+        node, x = next(run)
+        if isinstance(node, n.Scores):
+            found[node.name] = torch.stack([x.amin((0, 2, 3)), x.amax((0, 2, 3))])
+        elif node.name == stop:
+            found[stop] = x
+    return found
 
 
 def _balanced(network: n.Network, results: Results, maps: dict[str, HeadMap]) -> Results:

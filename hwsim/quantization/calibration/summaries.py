@@ -18,8 +18,6 @@ _SPARSE_SHARE = 0.15
 
 def summarize(node: n.Node, parts: list[Tensor], blocks: int) -> Summary:
     """With a covariance for each of `blocks` equal runs of channels, or with none."""
-    if isinstance(node, n.Scores):
-        parts = [torch.stack([x.amin((0, 2, 3)), x.amax((0, 2, 3))]) for x in parts]
     # The sums are taken about the first batch's mean, so that float32 loses little.
     rows, origin = sum(map(len, parts)), parts[0].mean(0)
     lowest, highest, totals, squares = loops.moments(parts, origin)

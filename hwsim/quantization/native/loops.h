@@ -23,6 +23,7 @@ void least_error_steps(const float *values, size_t runs, size_t length, const fl
                        size_t cost_runs, const float *steps, size_t trials, float lowest,
                        float highest, float *best);
 
-void permute(const float *square, const int64_t *order, size_t size, float *permuted);
+int cholesky(const float *square, const float *added, const int64_t *order, size_t size,
+             float *root);
 int round_with_feedback(const float *matrix, const Grid *grid, const int64_t *order,
                         const float *root, int16_t *codes);

@@ -90,6 +90,17 @@ def test_compensation_follows_the_inverse_of_the_covariance(shape, block):
     assert torch.equal(round_with_compensation(matrix, grid, feedback), wanted)
 
 
+@pytest.mark.parametrize("size", [1, 5, 16, 17, 71])
+def test_the_cholesky_factor_is_pytorchs(size):
+    x, added = normal(9, size), normal(size, seed=1).abs() + 0.5
+    square, order = x.T @ x, normal(size, seed=2).argsort()
+    lower = torch.linalg.cholesky((square + added.diag())[order][:, order])
+    root = loops.cholesky(square, added, order)
+    torch.testing.assert_close(root, lower + lower.T.triu(1), atol=1e-4, rtol=1e-4)
+    with pytest.raises(ArithmeticError, match="not positive definite"):
+        loops.cholesky(-square, torch.zeros(1), order)
+
+
 def test_a_tensor_of_the_wrong_size_or_type_is_never_read():
     with pytest.raises(RuntimeError, match="size"):
         loops.moments([normal(2, 5)], normal(4))
