@@ -252,7 +252,7 @@ def _op_record(op_class: type[Op]) -> type:
 
 def _assemble(content: dict[str, Any], tensors: dict[str, Array]) -> Checkpoint:
     def build(entry: dict[str, Any]) -> Op:
-        op_class = KINDS[entry["op"]]
+        op_class: Any = KINDS[entry["op"]]
         with prefix_errors(entry["name"]):
             values = dict(vars(validated(_op_record(op_class), entry, missing=_CURE)))
         for each in fields(op_class):

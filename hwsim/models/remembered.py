@@ -121,7 +121,7 @@ def _path(name: str | Path, state: str, pair: str | None) -> Path:
 
 def _places(folder: Path, module: Any) -> tuple[dict[str, list[str]], dict[str, Tensor]]:
     """A place counts only if it has the very values that transformers loaded."""
-    weights, files = module.state_dict(keep_vars=True), {}
+    weights, files = module.state_dict(keep_vars=True), dict[str, Any]()
     for path in sorted(folder.glob("model*.safetensors")):
         file = safe_open(path, "pt")
         files |= dict.fromkeys(file.keys(), (path.name, file))

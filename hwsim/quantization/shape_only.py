@@ -176,7 +176,8 @@ class _StandIns:
         rows = len(node.table[: widths.table_rows(node, self.numerics)])
         codes, code_format, *blocks = self._matrix(node, node.table, rows)
         steps = self._columns(rows)
-        constants = (self._shared((id(node.table), key), steps) for key in ("multiplier", "shift"))
+        keys = "multiplier", "shift"
+        constants: Any = [self._shared((id(node.table), key), steps) for key in keys]
         head = node.name, node.inputs, self.formats[node.name]
         return g.Gather(*head, codes, code_format, *constants, *blocks, separator=node.separator)
 

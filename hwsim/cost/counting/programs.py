@@ -339,7 +339,7 @@ class _Counter:
         loop, *body = self.program.instructions[numbers.start : numbers.stop]
         if any(each.name == "loop" or each.label != loop.label for each in body):
             return None
-        texts, read = [], set()
+        texts, read = [], set[Any]()
         for name, fields, _ in (loop, *body):
             if name in _SCALARS:
                 text = operands = tuple(map(fields.get, isa.OPCODES[name].fields))

@@ -1,12 +1,14 @@
-"""The figures of a report, drawn without touching matplotlib's global state."""
+"""The figures of a report, drawn without leaving a trace in matplotlib's global state."""
 
 import io
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
 import matplotlib.style
+from fontTools import subset
 from matplotlib.figure import Figure
 
 from hwsim import parallel, progress
@@ -62,10 +64,24 @@ def _draw_named(results: Results, name: str) -> Drawing | None:
 def draw(name: str, make: Callable[[], Figure | None]) -> Drawing | None:
     # The salt keeps apart the ids of the SVGs, which share one page.
     style: list[str | dict[str, Any]] = ["default", STYLE, {"svg.hashsalt": name}]
-    with matplotlib.style.context(style), warnings.catch_warnings():
+    with matplotlib.style.context(style), _lean_fonts(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # in a name that the user chose
         figure = make()
         return Drawing(_files(figure), tradeoff.spots(figure)) if figure else None
+
+
+@contextmanager
+def _lean_fonts() -> Iterator[None]:
+    """A PDF's text is already shaped, and cutting down a font's rules for that is slow.
+
+    matplotlib has no setting for the tables that it embeds, so this changes fontTools' default.
+    """
+    usual = subset.Options._drop_tables_default
+    subset.Options._drop_tables_default = [*usual, "GDEF", "GPOS", "GSUB", "MATH", "kern"]
+    try:
+        yield
+    finally:
+        subset.Options._drop_tables_default = usual
 
 
 def _files(figure: Figure) -> dict[str, bytes]:

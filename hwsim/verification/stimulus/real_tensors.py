@@ -1,5 +1,6 @@
 """A real sentence through the golden model, and tiles of its matrix products."""
 
+import threading
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 import torch
 
 import hwsim_golden
+from hwsim import parallel
 from hwsim.ir import graph as g
 from hwsim.ir.checkpoint import Checkpoint
 from hwsim.verification.stimulus.products import Product
@@ -16,6 +18,8 @@ from hwsim_rtl.arithmetic import ceil_div
 SENTENCE = "The house is wonderful."
 DECODER_TOKENS = 3
 TILE_ROWS = 3
+
+_tracing = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,12 @@ def source_tokens(checkpoint: Checkpoint, text: str = SENTENCE) -> list[int]:
 
 def golden_trace(checkpoint: Checkpoint) -> Trace:
     """`SENTENCE`, and in a translation model the first tokens of its translation."""
+    # The golden model holds each weight in 8 bytes, so designs that run side by side take turns.
+    with parallel.holding(_tracing):
+        return _trace(checkpoint)
+
+
+def _trace(checkpoint: Checkpoint) -> Trace:
     model, source, tokens = golden_model(checkpoint), source_tokens(checkpoint), None
     if checkpoint.architecture.task == "translation":
         state, tokens = model.encode(source), list(checkpoint.generation.opening(source))
