@@ -23,6 +23,7 @@ PROMISED = {
     "quantize": f"{DESIGN} {MODEL} out",
     "translate": f"{DESIGN} backend beam threads hash json",
     "generate": f"{DESIGN} top out",
+    "compile": "hardware out batch beam",
     "verify": f"{DESIGN} top checkpoint verilog json",
     "estimate": f"{DESIGN} batch json",
     "synth": f"{DESIGN} top liberty fpga clock-ns checkpoint json",
