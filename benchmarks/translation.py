@@ -28,8 +28,9 @@ PACKAGES = ("hwsim", "ctranslate2", "transformers", "torch")
 TABLES = ("greedy", "beam", "float", "length")
 BEAM = 4
 SCALE = 10
-# A library that does not suit the processor is many times slower, so a few sentences must decide.
-LIBRARY_TRIAL_SENTENCES = 8
+# MKL is ten times slower on AMD's processors, so a few short sentences weed such a library out.
+LIBRARY_TRIAL_SENTENCES = 4
+HOPELESSLY_SLOWER = 3
 
 
 @dataclass(frozen=True)
@@ -88,19 +89,20 @@ def plan(options: argparse.Namespace) -> dict[str, Table]:
     }
 
 
-def with_quickest_library(engine: Engine, folder: Path, sources: Sources) -> Engine:
+def promising_libraries(engine: Engine, folder: Path, sources: Sources) -> Sequence[str | None]:
     if engine.name != "CTranslate2" or "avx2" not in INSTRUCTION_SETS:
-        return engine
+        return [None]
+    shortest = sorted(sources, key=len)[:LIBRARY_TRIAL_SENTENCES]
 
     def seconds(library: str) -> float:
         alone = replace(engine, threads=1, workers=1, library=library)
         with new_process() as process:
-            job = (folder, alone, sources[:LIBRARY_TRIAL_SENTENCES], 1, True)
-            usage = process.submit(measure, *job).result().usage
+            usage = process.submit(measure, folder, alone, shortest, 1, True).result().usage
         progress.note(f"CTranslate2, {engine.precision}, {library}: {usage.seconds:.2f} s")
         return usage.seconds
 
-    return replace(engine, library=min(LIBRARIES, key=seconds))
+    times = {library: seconds(library) for library in LIBRARIES}
+    return [name for name in times if times[name] <= HOPELESSLY_SLOWER * min(times.values())]
 
 
 def run(
@@ -120,7 +122,8 @@ def run(
                 best[n] = engine, result
 
         for n, entry in enumerate(table.entries):
-            take_turn(n, with_quickest_library(entry.engine, folder, sources))
+            for library in promising_libraries(entry.engine, folder, sources):
+                take_turn(n, replace(entry.engine, library=library))
             for change in entry.changes:
                 take_turn(n, replace(best[n][0], **change))
         for _ in range(table.rounds - 1):
