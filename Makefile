@@ -2,11 +2,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+SOC_INSTALLED := .venv/soc-installed
 KERNEL_SOURCES := $(wildcard setup.py) $(shell find hwsim -name '*.[ch]')
 
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: run test lint install
+.PHONY: run test lint soc soc-bitstream install
 
 run: install
 	@scripts/setup.sh icarus
@@ -24,6 +25,14 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+soc: $(SOC_INSTALLED)
+	@scripts/setup.sh verilator riscv
+	$(BIN)/python -m examples.litex_soc check
+
+soc-bitstream: $(SOC_INSTALLED)
+	@scripts/setup.sh riscv ninja
+	$(BIN)/python -m examples.litex_soc bitstream
+
 install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt $(KERNEL_SOURCES)
@@ -31,4 +40,8 @@ $(INSTALLED): pyproject.toml constraints.txt $(KERNEL_SOURCES)
 	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[dev]'
 	@# pip compiles no editable package, and Python may have been told not to.
 	$(BIN)/python -m compileall -q hwsim rtl golden
+	@touch $@
+
+$(SOC_INSTALLED): $(INSTALLED)
+	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[soc]'
 	@touch $@

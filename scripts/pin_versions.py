@@ -1,4 +1,4 @@
-"""Print constraints.txt: the installed version of everything that hwsim[dev] depends on."""
+"""Print constraints.txt: the installed version of everything that hwsim[dev,soc] depends on."""
 
 from importlib.metadata import requires, version
 
@@ -24,6 +24,6 @@ def dependencies(name: str, extra: str) -> set[str]:
 if __name__ == "__main__":
     print("# The versions that the tests and the published results use. To renew them:")
     print("#   .venv/bin/python scripts/pin_versions.py > constraints.txt")
-    for distribution in sorted(dependencies("hwsim", "dev")):
+    for distribution in sorted(dependencies("hwsim", "dev") | dependencies("hwsim", "soc")):
         # A local tag such as +cpu names a build that other machines cannot get.
         print(f"{distribution}=={Version(version(distribution)).public}")

@@ -8,6 +8,8 @@
 #   opensta     OpenSTA, in which the tests read our netlists and constraints
 #   latex       pdflatex with booktabs, in which the tests typeset our tables
 #   qemu        QEMU and a compiler for 64-bit ARM, with which the tests run the NEON kernels
+#   riscv       GCC for bare RISC-V, which compiles the firmware of examples/litex_soc
+#   ninja       Ninja, with which LiteX builds its BIOS
 #
 # Programs come from the system's package manager, or from conda-forge into .tools/.
 set -eu
@@ -134,9 +136,23 @@ provide_qemu() {
     has_qemu || say "could not install QEMU and GCC for ARM, so their tests will fail. Going on."
 }
 
+provide_riscv() {
+    has riscv64-unknown-elf-gcc ||
+        from_system gcc-riscv64-unknown-elf riscv64-elf-gcc --no-install-recommends || true
+    has riscv64-unknown-elf-gcc ||
+        give_up "could not install GCC for RISC-V; put riscv64-unknown-elf-gcc on PATH"
+}
+
+provide_ninja() {
+    has ninja || from_system ninja-build ninja || from_conda_forge ninja || true
+    has ninja || give_up "could not install Ninja; install it so that ninja is on PATH"
+}
+
 for wanted in "$@"; do
     case $wanted in
-    venv | compiler | icarus | verilator | opensta | latex | qemu) "provide_$wanted" ;;
+    venv | compiler | icarus | verilator | opensta | latex | qemu | riscv | ninja)
+        "provide_$wanted"
+        ;;
     *)
         say "cannot provide '$wanted'; the top of $0 lists what it can"
         exit 2

@@ -22,7 +22,7 @@ from pages import ROOT, Step, fill, steps
 from hwsim import progress
 
 WORK = ROOT / "out" / "regenerate"
-CHECKOUT_FOLDERS = ("benchmarks", "examples", "hwsim", "reports", "scripts")
+CHECKOUT_FOLDERS = ("benchmarks", "examples", "hwsim", "reports", "scripts", "tests")
 # It rewrites the built-in technologies, which would outdate every step before it.
 FIRST = "characterise"
 
