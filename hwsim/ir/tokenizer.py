@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Literal
 
 from hwsim.errors import InputError
@@ -132,7 +132,13 @@ class Tokenizer:
 
     @cached_property
     def _pipeline(self) -> "_Pipeline":
-        return _Pipeline(self.files, self.settings)
+        return _shared_pipeline(self.files["tokenizer.json"], json.dumps(self.settings))
+
+
+@lru_cache(maxsize=2)
+def _shared_pipeline(content: bytes, settings: str) -> "_Pipeline":
+    """A model and all its checkpoints have the same one, which is slow to build."""
+    return _Pipeline({"tokenizer.json": content}, json.loads(settings))
 
 
 def _check_length(which: str, tokens: list[int], limit: int, cure: str) -> None:
@@ -180,6 +186,12 @@ def respelled(prefix: str, specials: set[str]) -> str:
     return prefix
 
 
+def _split_specials(tokenizer: Any, splits: bool) -> None:
+    """Pickling resets it. It cannot be set while another thread encodes, so that is seldom done."""
+    if tokenizer.encode_special_tokens != splits:
+        tokenizer.encode_special_tokens = splits
+
+
 class _Pipeline:
     """A tokenizer.json, run by the tokenizers library."""
 
@@ -200,11 +212,11 @@ class _Pipeline:
         return self.encode_pair(respelled(prefix, self._specials) + text)
 
     def encode_pair(self, first: str, second: str = "") -> list[int]:
-        self._encoder.encode_special_tokens = not self._is_unigram  # Pickling resets it.
+        _split_specials(self._encoder, not self._is_unigram)
         return list(self._encoder.encode(first, second or None).ids)
 
     def encode_verbatim(self, text: str) -> list[int]:
-        self._verbatim.encode_special_tokens = self._splits_specials
+        _split_specials(self._verbatim, self._splits_specials)
         return list(self._verbatim.encode_batch_fast([text])[0].ids)
 
     def decode(self, tokens: Sequence[int]) -> str:

@@ -1,6 +1,5 @@
 """A real sentence through the golden model, and tiles of its matrix products."""
 
-import threading
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,8 +17,6 @@ from hwsim_rtl.arithmetic import ceil_div
 SENTENCE = "The house is wonderful."
 DECODER_TOKENS = 3
 TILE_ROWS = 3
-
-_tracing = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -48,7 +45,7 @@ def source_tokens(checkpoint: Checkpoint, text: str = SENTENCE) -> list[int]:
 def golden_trace(checkpoint: Checkpoint) -> Trace:
     """`SENTENCE`, and in a translation model the first tokens of its translation."""
     # The golden model holds each weight in 8 bytes, so designs that run side by side take turns.
-    with parallel.holding(_tracing):
+    with parallel.large_step():
         return _trace(checkpoint)
 
 
