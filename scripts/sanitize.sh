@@ -11,6 +11,7 @@ find "$copy" -name "*.so" -delete
 python=$PWD/.venv/bin/python
 cd "$copy"
 mkdir rtl golden
+sed -i 's/"-O3"/"-O1"/' setup.py # At -O3, the instrumented kernels take many minutes to compile.
 
 CC=gcc CFLAGS="-g1 -fno-wrapv -fsanitize=address,undefined -fno-sanitize-recover=all" \
     "$python" setup.py --quiet build_ext --inplace
