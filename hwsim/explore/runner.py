@@ -22,7 +22,7 @@ from hwsim.tasks.task import Run, Task
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# A second width at work adds about 8 bytes for each parameter, and fills the first one's pauses.
+# A second design at work, or the float baseline, adds up to 10 bytes for each parameter.
 _MOST_PARAMETERS_TWICE = 100_000_000
 
 
@@ -45,7 +45,8 @@ class Runner:
 
         A job runs in this process and calls the other methods. On a cluster, many run at once.
         """
-        return parallel.map(job, items, ahead=2 if self.has_room else 1)
+        # One job's own steps keep two cores busy.
+        return parallel.map(job, items, ahead=2 if self.has_room and parallel.threads() > 2 else 1)
 
     def together(self, *steps: Callable[[], Any]) -> list[Any]:
         """The results of steps that need little memory. Give first those that cannot be divided."""

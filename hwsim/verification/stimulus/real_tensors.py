@@ -31,7 +31,9 @@ class Trace:
 
 def golden_model(checkpoint: Checkpoint) -> hwsim_golden.Model:
     manifest, arrays = checkpoint.contents()
-    return hwsim_golden.Model(manifest, {name: torch.tensor(a) for name, a in arrays.items()})
+    # The golden model only reads them, so it shares those that PyTorch can.
+    tensors = {name: torch.from_numpy(np.require(a, None, "CW")) for name, a in arrays.items()}
+    return hwsim_golden.Model(manifest, tensors)
 
 
 def source_tokens(checkpoint: Checkpoint, text: str = SENTENCE) -> list[int]:
