@@ -78,7 +78,7 @@ def decode_with_states(model: Model, sources: list[list[int]]) -> list[Decoding]
         if pairs := [pair for pair in zip(sources, decodings, strict=True) if pair[0]]:
             _check_against_hugging_face(model, *min(pairs, key=lambda pair: len(pair[0])))
         with path.open("wb") as file:
-            np.savez(file, *chain(*decodings))
+            np.savez(file, *(np.asarray(part) for part in chain(*decodings)))
 
     with np.load(cached_file("float", fingerprint(model.digest, sources), ".npz", write)) as file:
         arrays = list(file.values())

@@ -52,7 +52,7 @@ class TranslationProbe(Probe):
     def logits(
         self, checkpoint: Checkpoint, backend: Backend, examples: Sequence[Example]
     ) -> Array:
-        return np.concatenate(backend.forced_logits_batch(examples))
+        return np.concatenate(backend.forced_logits_batch([(x, y) for x, y in examples]))
 
 
 def sampled_sources(model: Model, sentences: Sequence[str]) -> list[list[int]]:

@@ -32,7 +32,9 @@ class Trace:
 def golden_model(checkpoint: Checkpoint) -> hwsim_golden.Model:
     manifest, arrays = checkpoint.contents()
     # The golden model only reads them, so it shares those that PyTorch can.
-    tensors = {name: torch.from_numpy(np.require(a, None, "CW")) for name, a in arrays.items()}
+    tensors = {
+        name: torch.from_numpy(np.require(a, None, ["C", "W"])) for name, a in arrays.items()
+    }
     return hwsim_golden.Model(manifest, tensors)
 
 
