@@ -31,6 +31,7 @@ from hwsim.verification.stimulus.script import task_script
 from hwsim_rtl.benches.files import Scoreboard
 from hwsim_rtl.isa import Engine
 from tests.equivalence.c_drivers import shortened
+from tests.equivalence.self_tests import keep_self_tests
 from tests.released.frozen import RELEASED, stored
 from tests.tiny_models import FAMILIES, SENTENCES, tiny_checkpoint
 
@@ -239,7 +240,9 @@ def test_translate_and_estimate_agree_on_the_command_line(dram, tmp_path, monkey
         assert sum(part["cycles"] for part in parts) == simulated["cycles"]
 
 
-def test_verify_runs_the_self_test_and_then_the_checkpoint():
+def test_verify_runs_the_self_test_and_then_the_checkpoint(monkeypatch):
+    # test_rtl_instructions.py runs all four models under stalls.
+    keep_self_tests(monkeypatch, ["t5"])
     checkpoint = tiny_checkpoint("marian")
     check = verify(Design(machine=MACHINE), top="accelerator", checkpoint=checkpoint)
     assert check.first_mismatch is None

@@ -19,8 +19,8 @@ from hwsim.design.numerics import ROUNDING_MODES
 from hwsim.errors import InputError
 from hwsim.export.deliverables import accelerator_files
 from hwsim.files import output_folder
-from hwsim.verification.stimulus import accelerator
 from hwsim_rtl.verilog import RESETS
+from tests.equivalence.self_tests import MODELS, keep_self_tests
 from tests.tiny_models import tiny_checkpoint
 
 SMALL = ["--array=2x2", "--set=bus_bits=64", "--set=dram_latency_cycles=2", "--set=sram_kib=16"]
@@ -75,16 +75,12 @@ def random_settings(seed):
 
 
 # Icarus is slow, so one machine runs the whole self-test, and each of the others one of its models.
-SELF_TESTS = {0: [1], 1: [2], 2: [0, 1, 2, 3], 3: [0], 4: [3]}
+SELF_TESTS = {0: ["bart"], 1: ["language model"], 2: MODELS, 3: ["t5"], 4: ["classifier"]}
 
 
 @pytest.mark.parametrize("seed", SELF_TESTS)
 def test_bits_and_counters_on_random_machines_widths_and_shapes(seed, tmp_path, monkeypatch):
-    def chosen_scripts(*given, make=accelerator.self_test_scripts):
-        scripts = make(*given)
-        return [scripts[n] for n in SELF_TESTS[seed]]
-
-    monkeypatch.setattr(accelerator, "self_test_scripts", chosen_scripts)
+    keep_self_tests(monkeypatch, SELF_TESTS[seed])
     design = Design().with_settings(random_settings(seed))
     circuit = make_circuit(design, "accelerator", reset=RESETS[seed % len(RESETS)])
     for name, content in accelerator_files(circuit, None, 1, 1, seed).items():
