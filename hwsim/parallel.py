@@ -300,13 +300,13 @@ def waiting() -> Iterator[None]:
 @contextmanager
 def holding(lock: "threading.Lock") -> Iterator[None]:
     """Hold `lock` meanwhile. While another thread has it, this one needs no core."""
-    if not lock.acquire(blocking=False):
-        with waiting():
-            lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()
+    with ExitStack() as wait:
+        if lock.locked():
+            wait.enter_context(waiting())
+        # A job that is stopped meanwhile learns so as it gets the lock. Only `with` frees it then.
+        with lock:
+            wait.close()
+            yield
 
 
 @contextmanager

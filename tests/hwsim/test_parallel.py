@@ -125,3 +125,21 @@ def test_the_threads_follow_the_argument_and_then_the_environment(monkeypatch):
         assert parallel.threads() == 2
     with pytest.raises(InputError, match="give 1 or more"), parallel.cores(0):
         pass
+
+
+def test_a_job_that_is_ended_while_it_waits_for_a_lock_leaves_it_free():
+    lock, one_holds, one_waits = threading.Lock(), threading.Event(), threading.Event()
+
+    def endless():
+        with parallel.holding(lock):
+            one_holds.set()
+            for _ in range(1000 * PATIENCE):
+                time.sleep(0.001)
+
+    with parallel.cores(3):
+        parallel.start(endless)
+        assert one_holds.wait(PATIENCE)
+        parallel.start(endless)
+        parallel.start(one_waits.set)  # It gets the core of the job that waits.
+        assert one_waits.wait(PATIENCE)
+    assert not lock.locked()
