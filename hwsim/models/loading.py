@@ -161,6 +161,7 @@ def model_of(module: Any, name: str) -> Model:
 def _read(name: str | Path, given_pair: str | None) -> Model:
     from hwsim.models import pretrained
 
+    state = remembered.state_of(name)
     config, pair, prefix = pretrained.config_pair_and_prefix(name, given_pair)
     pretrained.check_memory(name, config)
     tokenizer = pretrained.read_tokenizer(name, config, prefix)
@@ -173,7 +174,7 @@ def _read(name: str | Path, given_pair: str | None) -> Model:
     model = replace(model, pair=pair, generation=generation, tokenizer=tokenizer)
     facts = pair, warning, model.digest, model.parameters, model.labels, generation, tokenizer
     is_own_pair = not (pair and given_pair) or pretrained.is_own_pair(name, pair)
-    entry = remembered.keep(name, remembered.Facts(*facts), module, is_own_pair)
+    entry = remembered.keep(name, state, remembered.Facts(*facts), module, is_own_pair)
     return replace(model, source=Source(module, entry))
 
 

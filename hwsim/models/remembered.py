@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
@@ -83,16 +83,28 @@ def find(name: str | Path, pair: str | None) -> Entry | None:
     return None
 
 
-def keep(name: str | Path, facts: Facts, module: Any, is_own_pair: bool) -> Entry | None:
-    """Remember a model that has been read and checked, if that would save time."""
+def state_of(name: str | Path) -> str | None:
+    """That of the model's files, if they are on this machine."""
+    return _state(folder) if (folder := _folder(name)) else None
+
+
+def keep(
+    name: str | Path, state: str | None, facts: Facts, module: Any, is_own_pair: bool
+) -> Entry | None:
+    """Remember a model that has been read and checked, if that would save time.
+
+    `state` is that of its files before they were read.
+    """
+    if not (folder := _folder(name)) or state != _state(folder):
+        return None
     # Only transformers knows the frequencies of rotary positions.
-    if not (folder := _folder(name)) or hasattr(module.config, "rope_parameters"):
+    if hasattr(module.config, "rope_parameters"):
         return None
     places, held = _places(folder, module)
     if sum(tensor.nbytes for tensor in held.values()) > _MOST_HELD_BYTES:
         return None
     settings = {k: v for k, v in vars(module.config).items() if k == "segment_separator"}
-    entry = Entry(facts, folder, _state(folder), settings, places, held)
+    entry = Entry(facts, folder, state, settings, places, held)
     with suppress(OSError):  # A shared cache may be read-only.
         path = _path(name, entry.state, None if is_own_pair else facts.pair)
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -123,8 +135,9 @@ def _places(folder: Path, module: Any) -> tuple[dict[str, list[str]], dict[str, 
     """A place counts only if it has the very values that transformers loaded."""
     weights, files = module.state_dict(keep_vars=True), dict[str, Any]()
     for path in sorted(folder.glob("model*.safetensors")):
-        file = safe_open(path, "pt")
-        files |= dict.fromkeys(file.keys(), (path.name, file))
+        with suppress(OSError, SafetensorError):  # Then transformers did not read it either.
+            file = safe_open(path, "pt")
+            files |= dict.fromkeys(file.keys(), (path.name, file))
     found: dict[int, list[str]] = {}
     for name, weight in weights.items():
         for key in files.keys() & {name, name.removeprefix(f"{module.base_model_prefix}.")}:

@@ -63,6 +63,22 @@ def test_changed_weights_are_read_and_checked_again(folder):
         recalled.source.module()
 
 
+def test_files_that_change_while_they_are_read_are_not_remembered(folder, monkeypatch):
+    def read_and_change(name, config, read=pretrained.read_module):
+        module = read(name, config)
+        (folder / "generation_config.json").write_text("{}")
+        return module
+
+    monkeypatch.setattr(pretrained, "read_module", read_and_change)
+    load_model(folder)
+    assert remembered.find(folder, None) is None
+
+
+def test_a_damaged_file_that_the_model_does_not_use_does_no_harm(folder):
+    (folder / "model.fp16.safetensors").write_text("what Git LFS leaves of a file")
+    assert load_model(folder).digest == load_model(folder).digest
+
+
 def test_each_pair_is_remembered_apart(folder):
     load_model(folder, "en-fr")
     assert remembered.find(folder, None) is None
