@@ -144,7 +144,7 @@ def _add_run_options(parser: options.Options, folder: str) -> None:
         "a Dask scheduler, such as tcp://head:8786, whose workers do the work "
         "(default: this machine does it)",
     )
-    parser.count("--threads N", "CPU threads (default: one for each core)")
+    parser.count("--threads N", "CPU threads (default: $OMP_NUM_THREADS, or one for each core)")
     options.add_json_option(parser)
 
 

@@ -11,8 +11,8 @@ def register(commands: options.Commands) -> None:
     summary = "write Verilog for a design, with a description of its ports and timing"
     parser = options.add_command(commands, "generate", summary, run_generate)
     parser.explain(
-        "The output is Verilog-2005. With --top accelerator and a checkpoint, it also has the "
-        "programs, the memory image and a C header.",
+        "The output is Verilog-2005. With --top accelerator it also has a driver in C and, given "
+        "a checkpoint, the memory image and the tokenizer.",
         "--bits 8 --array 16x16 --out out/rtl",
     )
     parser.path("--out DIR", "the folder to write", required=True)
