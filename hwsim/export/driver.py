@@ -2,6 +2,7 @@
 
 import re
 
+from hwsim.cache import fingerprint
 from hwsim.circuit.top_level import Circuit
 from hwsim.compiler import Executable, descriptor, memory_map
 from hwsim.compiler.segments import SECOND_TEXT, Entry, separator
@@ -16,7 +17,8 @@ def c_header(
 ) -> str:
     model = {"checkpoint": checkpoint, "executable": executable, "entry_fields": Entry._fields}
     pairs = {"separator": checkpoint and separator(checkpoint.graph), "second_text": SECOND_TEXT}
-    return render("accelerator.h", circuit, registers=registers, isa=isa, **model, **pairs)
+    reference = {"registers": registers, "isa": isa}
+    return render("accelerator.h", circuit, fingerprint=fingerprint, **reference, **model, **pairs)
 
 
 def driver_files(circuit: Circuit) -> Files:

@@ -46,6 +46,23 @@ def test_it_builds_without_warnings_or_libraries_beside_any_header(compiler, fam
     assert "npu_open" in names and all(name.startswith("npu_") for name in names)
 
 
+def test_one_models_header_never_hides_anothers(tmp_path):
+    write_sources(tmp_path, "npu", "t5")
+    (tmp_path / "other").mkdir()
+    write_sources(tmp_path / "other", "npu", "gpt2")
+
+    def build(*headers, macro):
+        source = "".join(f'#include "{each}"\n' for each in headers) + f"int value = {macro};\n"
+        (tmp_path / "main.c").write_text(source)
+        command = [*C99, *STRICT, "-fsyntax-only", "main.c"]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stderr
+
+    assert build("other/npu_accelerator.h", "npu_driver.h", macro="NPU_MAX_CONTEXT") == ""
+    assert build("npu_driver.h", "npu_accelerator.h", macro="NPU_MAX_STEPS") == ""
+    hidden = build("npu_driver.h", "other/npu_accelerator.h", macro="NPU_MEMORY_BYTES")
+    assert "include only one, before npu_driver.h" in hidden
+
+
 def test_the_listings_of_the_manual_build(tmp_path):
     write_sources(tmp_path, "hwsim", "t5")
     listings = [text for language, text in blocks(ROOT / "docs" / "driver.md") if language == "c"]
