@@ -130,7 +130,7 @@ def description(circuit: Circuit) -> str:
 def load_hardware(path: str | Path) -> Hardware:
     """The accelerator in a folder that `generate` wrote. `path` may also be its hardware.json."""
     path = Path(path).expanduser()
-    file = path if path.is_file() else path / DESCRIPTION
+    file = path if path.suffix == ".json" and path.is_file() else path / DESCRIPTION
     if not file.exists():
         raise InputError(_why_not(path))
     content = read_json(file)
@@ -144,11 +144,18 @@ def as_hardware(hardware: Hardware | str | Path) -> Hardware:
     return hardware if isinstance(hardware, Hardware) else load_hardware(hardware)
 
 
+def holds_accelerator(folder: Path) -> bool:
+    """A folder from release 0.1.0 has only the Verilog to show it."""
+    return (folder / DESCRIPTION).exists() or any(folder.glob("*_accelerator.v"))
+
+
 def _why_not(folder: Path) -> str:
     cure = "give a folder that hwsim generate --top accelerator wrote"
+    if folder.is_file():
+        return f"{folder} is a file: {cure}"
     if not folder.is_dir():
         return f"there is no folder {folder}: {cure}"
-    if any(folder.glob("*_accelerator.v")):
+    if holds_accelerator(folder):
         return (
             f"{folder} has no {DESCRIPTION}: restore it if it was lost; if the folder is from "
             "release 0.1.0, it has an older instruction set, so generate the accelerator again"

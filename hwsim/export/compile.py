@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from hwsim.circuit.hardware import DESCRIPTION, Hardware, as_hardware
+from hwsim.circuit.hardware import Hardware, as_hardware, holds_accelerator
 from hwsim.errors import InputError
 from hwsim.export.model import model_files
 from hwsim.files import output_folder
@@ -24,7 +24,7 @@ def compile(
     hypotheses for each translation.
     """
     hardware, root = as_hardware(hardware), Path(out).expanduser()
-    if (root / DESCRIPTION).exists() or (root / "files.f").exists():
+    if holds_accelerator(root):
         raise InputError(
             f"{root} holds an accelerator, whose README and header would be lost: "
             f"give the model a folder of its own, such as {root / 'model'}"

@@ -79,19 +79,29 @@ def test_an_accelerators_folder_is_never_the_output(npu, tmp_path):
     assert sorted(npu.iterdir()) == before
 
 
-def test_a_folder_of_the_first_release_is_explained(tmp_path):
+def test_the_users_files_stay_and_an_earlier_models_go(npu, tmp_path):
+    (out := tmp_path / "project").mkdir()
+    (out / "files.f").write_text("top.v\n")
+    for family in ("marian", "t5"):
+        hwsim.compile(tiny_checkpoint(family), npu, out)
+    assert {path.name for path in out.glob("tokenizer/*")} == {"prefix.json", "tokenizer.json"}
+    assert (out / "files.f").read_text() == "top.v\n"
+
+
+def test_a_folder_of_the_first_release_is_explained(npu, tmp_path):
     with tarfile.open(Path(__file__).parents[2] / "released" / "folders.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    accelerator, array = (
-        next(tmp_path.rglob(f"*_{top}.v")).parent for top in ("accelerator", "array")
-    )
+        archive.extractall(old := tmp_path / "old", filter="data")
+    accelerator, array = (next(old.rglob(f"*_{top}.v")).parent for top in ("accelerator", "array"))
     for folder, message in (
         (accelerator, "older instruction set, so generate the accelerator again"),
+        (accelerator / "image.bin", "image.bin is a file: give a folder"),
         (array, "holds no accelerator"),
         (tmp_path / "absent", "there is no folder"),
     ):
         with pytest.raises(InputError, match=message):
             hwsim.load_hardware(folder)
+    with pytest.raises(InputError, match="holds an accelerator"):
+        hwsim.compile(tiny_checkpoint(), npu, accelerator)
 
 
 def wider(content):
