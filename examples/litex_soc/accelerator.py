@@ -1,4 +1,4 @@
-"""The generated Verilog as a LiteX peripheral. This is the file to take to another board."""
+"""The generated Verilog as a LiteX peripheral."""
 
 from types import SimpleNamespace
 from typing import Any
@@ -11,6 +11,7 @@ from litex.soc.interconnect.axi import AXIInterface, AXILiteInterface
 from migen import ClockSignal, Instance, ResetSignal, Signal
 
 import hwsim
+from examples.litex_soc.widener import Widener
 from hwsim.circuit.hardware import Hardware
 
 MODULE = "hwsim_accelerator"
@@ -65,16 +66,17 @@ def add_accelerator(soc: SoCCore, hardware: Hardware) -> None:
             "without --prefix and --reset"
         )
     bus_bits = hardware.machine.bus_bits
-    # LiteDRAM can convert a port's width, but then keeps only one read in flight.
     port = soc.sdram.crossbar.get_port()
-    if bus_bits != port.data_width:
+    if 2 * bus_bits != port.data_width:
         raise hwsim.InputError(
-            f"the accelerator's bus has {bus_bits} bits, and LiteDRAM's port {port.data_width}: "
-            f"generate it with --set bus_bits={port.data_width}"
+            f"the accelerator's bus has {bus_bits} bits, which is not half of LiteDRAM's port: "
+            f"generate it with --set bus_bits={port.data_width // 2}"
         )
     soc.accelerator = accelerator = Accelerator(bus_bits)
+    wide = AXIInterface(data_width=port.data_width)
+    soc.accelerator_widener = Widener(accelerator.memory, wide)
     soc.accelerator_port = LiteDRAMAXI2Native(
-        accelerator.memory, port, base_address=soc.bus.regions["main_ram"].origin
+        wide, port, base_address=soc.bus.regions["main_ram"].origin
     )
     registers = SoCRegion(origin=REGISTERS, size=1 << REGISTER_ADDRESS_BITS, cached=False)
     soc.bus.add_slave("accelerator", accelerator.control, registers)

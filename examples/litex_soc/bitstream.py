@@ -87,6 +87,6 @@ def _place_and_route(folder: Path) -> dict[str, Any]:
     command += ["--json", "netlist.json", "--lpf", f"gateware/{TOP}.lpf"]
     command += ["--textcfg", f"{TOP}.config", "--report", "report.json"]
     # `clock_rates` judges the timing, since it also notices a clock that has no constraint.
-    command += ["--timing-allow-fail", "--placer-heap-timingweight", "30"]
+    command += ["--timing-allow-fail"]
     run_step(command, folder, "nextpnr.log")
     return json.loads((folder / "report.json").read_bytes())

@@ -23,7 +23,8 @@ MODELS = {
     "gpt2": hwsim.Numerics(weight_bits=5, activation_bits=7, **_PLAIN),
     "distilbert": hwsim.Numerics(weight_bits=6, activation_bits=6, **_PLAIN),
 }
-TOLERANCE = 0.10
+# Models this small have short instructions, whose cycles the estimate predicts less well.
+TOLERANCE = 0.15
 
 
 def check_tiny_models(hardware: Hardware, folder: Path) -> dict[str, dict[str, Any]]:

@@ -104,6 +104,6 @@ def _fingerprint(hardware: Hardware) -> str:
     files = [*generated.glob("*.v"), *generated.glob("hwsim_driver.*"), generated / DESCRIPTION]
     files += [*EXAMPLE.glob("*.py"), EXAMPLE / "harness.cpp", *EXAMPLE.glob("firmware/*")]
     digest = hashlib.sha256(f"{version('litex')} {version('litedram')}".encode())
-    for file in sorted(files):
+    for file in sorted(files, key=lambda file: file.name):
         digest.update(file.read_bytes())
     return digest.hexdigest()
