@@ -161,8 +161,9 @@ def on_a_random_machine(seed):
     }
     machine = Machine(rows=rows, columns=columns, lanes=lanes, **sizes)
     numerics = Numerics(token_ranges=options, runtime_rotation=options)
-    graph = tiny_checkpoint(FAMILIES[seed % len(FAMILIES)], numerics).graph
-    return compile_graph(graph, Design(numerics, machine), batch=4, beam=2, prefill=True)
+    checkpoint = tiny_checkpoint(FAMILIES[seed % len(FAMILIES)], numerics)
+    design = Design(checkpoint.numerics, machine)
+    return compile_graph(checkpoint.graph, design, batch=4, beam=2, prefill=True)
 
 
 @pytest.mark.parametrize("seed", range(12))

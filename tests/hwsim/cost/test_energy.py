@@ -66,7 +66,7 @@ def test_a_mac_is_priced_at_the_widths_of_the_array():
     # A multiplication, a 20-bit addition in the column's tree, and a 16th of one of 29 bits.
     additions_pj = (20 + 29 / 16) / 32 * 0.1
     assert mac_pj(chip(), Arithmetic(8 * 8)) == pytest.approx(0.2 + additions_pj)
-    half_used_pj = 0.2 * (1 + 0.62) / 2
+    half_used_pj = 0.2 * (1 + 0.51) / 2
     assert mac_pj(chip(), Arithmetic(8 * 4)) == pytest.approx(half_used_pj + additions_pj)
     assert mac_pj(chip(weight_block=32), Arithmetic(8 * 8)) > 0.2 + additions_pj
 
