@@ -84,8 +84,16 @@ def test_a_job_that_waits_for_the_cache_gives_up_its_core(tmp_path, monkeypatch)
     assert found == [True, True, None]
 
 
+@pytest.fixture
+def ctrl_c_interrupts():
+    """A test run that was started in the background ignores it."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 @pytest.mark.parametrize("failure", [InputError, KeyboardInterrupt])
-def test_a_failure_or_ctrl_c_ends_the_other_jobs(failure):
+def test_a_failure_or_ctrl_c_ends_the_other_jobs(failure, ctrl_c_interrupts):
     began, ended = threading.Event(), []
 
     def endless():
