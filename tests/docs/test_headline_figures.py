@@ -73,11 +73,20 @@ def hardware(results):
     yield f"units' testbenches caught {caught} of {planted}"
 
 
+def system(results):
+    run = results.read("soc/multi30k.json")
+    total = {key: sum(line[key] for line in run["lines"]) for key in run["lines"][0]}
+    yield f"takes {total['accelerator_cycles'] / total['estimated_cycles'] - 1:.1%} more cycles"
+    yield f"meets timing at {run['clock_mhz']:.0f} MHz"
+    rate = 1e6 * run["clock_mhz"] * total["output_tokens"] / total["system_cycles"]
+    yield f"give {rate:.0f} tokens a second"
+
+
 @pytest.fixture
 def phrases(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "scripts" / "publish")
     results = import_module("summaries")
-    return [*quality(results), *speed(), *hardware(results)]
+    return [*quality(results), *speed(), *hardware(results), *system(results)]
 
 
 @pytest.fixture
