@@ -17,7 +17,7 @@ from measuring import show_table
 
 from hwsim import Design, Machine, Numerics, generate
 from hwsim.cost.counting.workload import PREFILL, schedule
-from hwsim.cost.estimate import integer_cost
+from hwsim.cost.estimate import estimate_config, integer_cost
 from hwsim.cost.result import Estimate
 from hwsim.cost.technologies.loading import load_technology
 from hwsim.ir.graph import DECODE_STEP, Graph
@@ -45,16 +45,21 @@ class Row(NamedTuple):
     roofline_cycles: int = 0
     at_most: float = 0
 
-    def cost(self, graph: Graph) -> Estimate:
-        machine = Machine(
+    @property
+    def machine(self) -> Machine:
+        return Machine(
             rows=self.side, columns=self.side, sram_kib=self.sram_kib, bus_bits=self.bus_bits
         )
+
+    def cost(self, graph: Graph) -> Estimate:
         decoded = [Decoded.from_lengths(self.source_tokens, self.output_tokens)] * self.batch
         workload = schedule(decoded, self.batch)
-        return integer_cost(graph, Design(machine=machine), workload, load_technology())
+        return integer_cost(graph, Design(machine=self.machine), workload, load_technology())
 
-    def over_roofline(self, graph: Graph) -> str:
-        figures = self.cost(graph).figures()
+    def over_roofline(self, model: str, bits: int) -> str:
+        design = Design(Numerics(weight_bits=bits, activation_bits=bits), self.machine)
+        lengths = {"source_tokens": self.source_tokens, "output_tokens": self.output_tokens}
+        figures = estimate_config(model, design, **lengths, batch=self.batch).figures()
         return f"{figures.cycles / figures.roofline_cycles:.2f}"
 
     def cells(self) -> list[str]:
@@ -114,10 +119,6 @@ PHASES = (
 )
 
 
-def graph_at(model: str, bits: int) -> Graph:
-    return shape_only_graph(model, Numerics(weight_bits=bits, activation_bits=bits))
-
-
 def phases_meet_targets() -> bool:
     met, lines = True, []
     for each in PHASES:
@@ -132,8 +133,10 @@ def phases_meet_targets() -> bool:
 
 def meets_targets(graph: Graph) -> bool:
     cycles = {row: row.cost(graph).cycles for row in TABLE}
-    graphs = [graph_at(MODEL, bits) for bits in WIDTHS]
-    lines = [[*row.cells(), f"{cycles[row]:,}", *map(row.over_roofline, graphs)] for row in TABLE]
+    lines = [
+        [*row.cells(), f"{cycles[row]:,}", *(row.over_roofline(MODEL, bits) for bits in WIDTHS)]
+        for row in TABLE
+    ]
     widths = (f"{bits} bits" for bits in WIDTHS)
     show_table("t5-small", [*HEADINGS, "Cycles at 8 bits", *widths], lines)
     small, large = (row.cost(graph).cycles for row in NARROW_BUS)
@@ -144,7 +147,7 @@ def meets_targets(graph: Graph) -> bool:
 
 def show_worst() -> None:
     lines = [
-        [model, str(bits), *row.cells(), row.over_roofline(graph_at(model, bits))]
+        [model, str(bits), *row.cells(), row.over_roofline(model, bits)]
         for model, bits, row in WORST
     ]
     show_table("The worst cases", ["Model", "Bits", *HEADINGS, "Over the roofline"], lines)

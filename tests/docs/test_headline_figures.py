@@ -53,6 +53,7 @@ def speed():
         r for name, r in column("performance.md", "Ratio", "Sentences/s") if name == "hwsim, 8 bits"
     )
     yield f"{ratio:.1f} times as fast as CTranslate2"
+    yield f"takes {dict(column('performance.md', 'Now, seconds'))['The default sweep']:.0f} seconds"
 
 
 def hardware(results):
