@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
@@ -42,7 +43,7 @@ class _Product(torch.autograd.Function):
 def _multiply(a: Tensor, b: Tensor) -> Tensor:
     a, b = a.detach(), b.detach()
     if _is_sparse(a):
-        return _skipping_zeros(a, b)
+        return sparse_product(a, b.contiguous(), np.flatnonzero(a.numpy() != 0))
     product = a.new_empty(len(a), b.shape[1])
     np.matmul(a.numpy(), b.numpy(), out=product.numpy())
     return product
@@ -57,10 +58,13 @@ def _is_sparse(a: Tensor) -> bool:
     return bool(np.count_nonzero(sample != 0) <= _SPARSE_SHARE * sample.size)
 
 
-def _skipping_zeros(a: Tensor, b: Tensor) -> Tensor:
-    """Each row of the product is a weighted sum of a few rows of `b`."""
-    places = torch.from_numpy(np.flatnonzero(a.numpy() != 0))
-    starts = torch.searchsorted(places, torch.arange(len(a)) * a.shape[1])
-    return functional.embedding_bag(
-        places % a.shape[1], b.contiguous(), starts, mode="sum", per_sample_weights=a.take(places)
-    )
+def sparse_product(a: Tensor, b: Tensor, terms: NDArray[np.intp]) -> Tensor:
+    """`a @ b`, where `terms` are the flat indices of all that is not zero in `a`.
+
+    Each row of the product is a weighted sum of a few rows of `b`.
+    """
+    rows, channels = a.shape
+    starts = np.searchsorted(terms, np.arange(rows) * channels)
+    parts = terms % channels, starts, a.numpy().ravel()[terms]
+    columns, offsets, factors = map(torch.from_numpy, parts)
+    return functional.embedding_bag(columns, b, offsets, mode="sum", per_sample_weights=factors)

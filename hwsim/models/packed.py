@@ -10,6 +10,8 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from hwsim.models.matmul import sparse_product
+
 # PyTorch has no oneDNN on Apple's processors, where its own BLAS is quick.
 _HAS_ONEDNN = torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
 _USUAL_ROWS = 64
@@ -41,16 +43,10 @@ class SparseLinear:
         self._weight, self._bias = weight, bias
 
     def __call__(self, x: Tensor) -> Tensor:
-        rows, channels = x.shape
-        flat = x.numpy().ravel()
-        terms = np.flatnonzero(flat != 0)
-        if len(terms) * _COST_OF_PICKING > len(flat):
+        terms = np.flatnonzero(x.numpy() != 0)
+        if len(terms) * _COST_OF_PICKING > x.numel():
             return self._dense(x)
-        starts = np.searchsorted(terms, np.arange(rows) * channels)
-        columns, offsets, factors = map(torch.from_numpy, (terms % channels, starts, flat[terms]))
-        y = functional.embedding_bag(
-            columns, self._columns, offsets, mode="sum", per_sample_weights=factors
-        )
+        y = sparse_product(x, self._columns, terms)
         return y if self._bias is None else y.add_(self._bias)
 
     @cached_property
