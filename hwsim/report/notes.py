@@ -98,8 +98,6 @@ def price_notes(points: Sequence[Row]) -> list[str]:
 
 def chip_note(points: Sequence[Row]) -> str:
     area, clock = (distinct(points, f"{figure}_basis") for figure in ("area", "clock"))
-    if not area:
-        return "These results have no area, and their clock is assumed."
     return f"The area is {area}. The clock is {clock}."
 
 

@@ -181,7 +181,7 @@ _KV_CACHE = _column(
 )
 _AREA = _scaled("Area mm²", "area_mm2")
 _AREAS = [_AREA, _scaled("Logic mm²", "logic_area_mm2"), _scaled("SRAM mm²", "sram_area_mm2")]
-_CLOCK: Column = ("Clock MHz", lambda row: figure(row.clock_mhz or row.machine.clock_mhz))
+_CLOCK = _scaled("Clock MHz", "clock_mhz")
 _LATENCY = _of_programs(_scaled("Latency ms", "latency_ms"))
 _FIRST_TOKEN = _of_programs(_scaled("First token ms", "first_token_ms"))
 _WATTS = _of_programs(_scaled("Watts", "power_w"))

@@ -96,9 +96,9 @@ class Costs(Record):
     cycles_per_token: float
     tokens_per_second: float
     roofline_tokens_per_second: float | None = None
-    clock_mhz: float | None = None
-    clock_basis: str | None = None
-    latency_ms: float | None = None
+    clock_mhz: float
+    clock_basis: str
+    latency_ms: float
     first_token_ms: float | None = None
     area_mm2: float | None = None
     logic_area_mm2: float | None = None
@@ -124,9 +124,9 @@ class Costs(Record):
     dram_pj_per_token_by_kind: dict[str, float] | None = None
     idle_energy_pj_per_token: float | None = None
     roofline_energy_pj_per_token: float | None = None
-    joules_per_token: float | None = None
-    tops_per_watt: float | None = None
-    onchip_tops_per_watt: float | None = None
+    joules_per_token: float
+    tops_per_watt: float
+    onchip_tops_per_watt: float
     encoder: Phase | None = None
     prefill: Phase | None = None
     decoder: Phase | None = None

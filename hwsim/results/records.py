@@ -144,7 +144,7 @@ class FloatCosts(Record):
 
 
 class Scored(Row):
-    set: SetRole = "test"
+    set: SetRole
     score: float = _named_by_task("<metric>")
     examples: int | None = _named_by_task("<examples>", default=None)
     # Older files have these only for the whole run.
@@ -189,7 +189,8 @@ class Point(Recipe, Trial):
     dram_part: dict[str, Any] | None = None
     overflows: int
     compression: float
-    breakdown: dict[str, PhaseParts] | None = None
+    breakdown: dict[str, PhaseParts]
+    area_by_unit_mm2: dict[str, float]
     float32: FloatCosts
     rtl_check: RtlCheck
     verilog: str | None = None

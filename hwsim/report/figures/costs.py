@@ -68,10 +68,11 @@ def draw_energy(results: Results) -> Figure:
 
 def draw_cycles(results: Results) -> Figure:
     rows = in_order(results)
-    splits: dict[str, Split] = {"By program": _cycles_by_program}
-    if all(row.breakdown for row in rows):
-        splits["By kind of layer"] = lambda row: _cycles_by(row, "layers", _layer_kind)
-        splits["By unit that was waited for"] = lambda row: _cycles_by(row, "units", str)
+    splits: dict[str, Split] = {
+        "By program": _cycles_by_program,
+        "By kind of layer": lambda row: _cycles_by(row, "layers", _layer_kind),
+        "By unit that was waited for": lambda row: _cycles_by(row, "units", str),
+    }
     footnote = (
         "Units work at the same time, so these are exposed cycles: each counts once, for what the "
         "next instruction waited for. "
@@ -82,13 +83,11 @@ def draw_cycles(results: Results) -> Figure:
     return _draw_splits(results, rows, splits, scale, unit, footnote)
 
 
-def draw_area(results: Results) -> Figure | None:
-    rows = [row for row in in_order(results) if row.area_by_unit_mm2]
-    if not rows:
-        return None
+def draw_area(results: Results) -> Figure:
+    rows = in_order(results)
     splits: dict[str, Split] = {
         "By kind": _area_by_kind,
-        "By unit, with its memories": lambda row: row.area_by_unit_mm2 or {},
+        "By unit, with its memories": lambda row: row.area_by_unit_mm2,
     }
     footnote = f"Area: {distinct(rows, 'area_basis')}."
     return _draw_splits(results, rows, splits, 1, "mm²", footnote)
@@ -109,7 +108,7 @@ def _cycles_by_program(row: Row) -> dict[str, float]:
 
 def _cycles_by(row: Point, division: str, group_of: Callable[[str], str]) -> dict[str, float]:
     cycles: Counter[str] = Counter()
-    for program in (row.breakdown or {}).values():
+    for program in row.breakdown.values():
         for name, part in getattr(program, division).items():
             cycles[group_of(name)] += part.cycles
     return {group: count / row.tokens for group, count in cycles.items()}

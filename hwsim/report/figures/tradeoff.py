@@ -42,9 +42,6 @@ class _Cost(NamedTuple):
     def of(self, point: Trial) -> float:
         return float(getattr(point, self.key) / self.scale)
 
-    def is_known(self, point: Trial) -> bool:
-        return getattr(point, self.key) is not None
-
 
 _COSTS = (
     _Cost("Total energy", "µJ per {}", "energy_pj_per_token"),
@@ -99,12 +96,10 @@ def _draw(
     results: Results, series: list[Series], float_score: float, measured_on: str, caveat: str | None
 ) -> Figure:
     points = [point for each in series for point in each.points]
-    known = (cost for cost in _COSTS if any(map(cost.is_known, points)))
-    costs = [cost._replace(unit=cost.unit.format(results.wording.unit)) for cost in known]
-    rows = 2 if len(costs) == 4 else 1
+    costs = [cost._replace(unit=cost.unit.format(results.wording.unit)) for cost in _COSTS]
     method = "Bars are 95% intervals. Energy and area are estimated."
-    figure = new_figure(1.4 + 2.9 * rows, f"{measured_on}. {method}", caveat)
-    panels = figure.subplots(rows, len(costs) // rows, sharey=True, squeeze=False)
+    figure = new_figure(7.2, f"{measured_on}. {method}", caveat)
+    panels = figure.subplots(2, 2, sharey=True)
     choice, metric, budget = recommended(results), results.metric, results.goal.max_loss
     best = choice.name if choice else None
     for axes, cost in zip(panels.flat, costs, strict=True):
@@ -117,19 +112,18 @@ def _draw(
     add_legend(figure, panels[0, 0])
     lay_out(figure)
     for axes, cost in zip(panels.flat, costs, strict=True):
-        _name_points(axes, list(filter(cost.is_known, points)), cost.of, best, metric)
+        _name_points(axes, points, cost.of, best, metric)
     return figure
 
 
 def _panel(axes: Axes, cost: _Cost, series: list[Series], best: str | None, metric: Metric) -> None:
-    points = [point for each in series for point in each.points if cost.is_known(point)]
+    points = [point for each in series for point in each.points]
     front = pareto_front(points, cost.of, metric)
     # No design lies between two points, so the front is a staircase.
     xs = [*map(cost.of, front), max(map(cost.of, points))]
     ys = [point.delta for point in (*front, front[-1])]
     axes.step(xs, ys, where="post", color=_FRONT_GREY, linewidth=1.8, label="Pareto front")
     for label, members, look in series:
-        members = list(filter(cost.is_known, members))
         plot_intervals(axes, list(map(cost.of, members)), members, look["color"])
         if len(series) <= len(COLOURS):
             axes.plot([], [], linestyle="", label=label, **look)

@@ -48,7 +48,7 @@ def results():
 def views(results, capsys):
     print_results(results)
     blank = Drawing({"svg": b"<svg/>"}, [])
-    names = ("tradeoff", "layers", "energy", "cycles", "roofline", "quality", "memory")
+    names = ("tradeoff", "layers", "energy", "cycles", "roofline", "quality", "memory", "area")
     return {
         "terminal": capsys.readouterr().out,
         "markdown": exports.as_markdown(results),

@@ -41,7 +41,7 @@ def published(tmp_path_factory):
 
 def test_a_published_folder_holds_only_the_report(published):
     files = {path.relative_to(published).as_posix() for path in published.rglob("[!.]*.*")}
-    figures = ("quality", "tradeoff", "memory", "energy", "cycles", "roofline", "layers")
+    figures = ("quality", "tradeoff", "memory", "energy", "cycles", "roofline", "layers", "area")
     assert files == {
         "report.html",
         "chip.tex",
@@ -60,7 +60,7 @@ def test_the_page_fetches_nothing_and_keeps_names_as_text(published):
     keys = ("src", "href", "xlink:href")
     links = [found[key] for _, found in page.tags for key in keys if key in found]
     assert all(link.startswith(("data:", "#")) for link in links)
-    assert [tag for tag, _ in page.tags].count("svg") == 7
+    assert [tag for tag, _ in page.tags].count("svg") == 8
     ids = [found["id"] for _, found in page.tags if "id" in found]
     assert len(set(ids)) == len(ids)
     assert {link[1:] for link in links if link.startswith("#")} <= set(ids)
@@ -95,7 +95,7 @@ def test_the_markdown_table(published):
     rows = [line for line in lines if line.startswith("|")][:5]
     cells = [[cell.strip() for cell in row.split("|")[1:-1]] for row in rows]
     narrow, wide = (dict(zip(cells[0], row, strict=True)) for row in cells[3:])
-    assert (narrow["Res./acc. bits"], narrow["95% interval"]) == ("20/18", "-24.60 to -23.40")
+    assert (narrow["Res./acc. bits"], narrow["95% interval"]) == ("24/18", "-24.60 to -23.40")
     assert (narrow["RTL"], wide["RTL"]) == ("equal", "MISMATCH")
 
 
