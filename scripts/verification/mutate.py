@@ -2,7 +2,7 @@
 
     python scripts/verification/mutate.py --seed 3 --out reports/verification
 
-It exits with 1 if the benches catch under 95% of the faults that are not shown to be equivalent.
+It exits with 1 if the benches catch under 95% of the faults that are not proved to be equivalent.
 Verdicts are cached, so a run that was stopped resumes.
 """
 
@@ -10,7 +10,6 @@ import argparse
 import json
 import random
 import sys
-import tomllib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import cache
@@ -35,18 +34,14 @@ TARGET = 0.95
 SETTINGS = {"array": "6x3", "block_rows": 8, "rounding": "half_even"}
 SETTINGS |= {"table_index_bits": 4, "activation_table_bits": 4, "max_dot_length": 512}
 SETTINGS |= {"bus_bits": 64, "sram_kib": 8, "dram_latency_cycles": 3}
-OUTCOMES = ("caught", "proved equivalent", "argued equivalent", "missed")
-_REASONS = Path(__file__).with_name("equivalent.toml")
+OUTCOMES = ("caught", "proved equivalent", "missed")
 
 
 @dataclass(frozen=True)
 class Trial:
-    """`reason` is the argument, if the outcome rests on one."""
-
     top: str
     fault: Fault
     outcome: str
-    reason: str | None = None
 
 
 @cache
@@ -87,15 +82,12 @@ def judge(top: str, fault: Fault, seconds: float) -> Trial:
     faulty = fault.planted(circuit.text)
     if not benches(top)(faulty):
         return Trial(top, fault, "caught")
-    for argued in tomllib.loads(_REASONS.read_text(encoding="utf-8")).get(top, []):
-        if (argued["line"], argued["fault"]) == (fault.line, fault.after.strip()):
-            return Trial(top, fault, "argued equivalent", argued["reason"])
     proved = proved_equivalent(circuit, faulty, seconds)
     return Trial(top, fault, "proved equivalent" if proved else "missed")
 
 
 def score(trials: Sequence[Trial]) -> float:
-    """The share that was caught of the faults that are not shown to be equivalent."""
+    """The share that was caught of the faults that are not proved to be equivalent."""
     caught, missed = (sum(t.outcome == each for t in trials) for each in ("caught", "missed"))
     return caught / max(caught + missed, 1)
 
@@ -118,14 +110,12 @@ def page(trials: Sequence[Trial], command: str) -> str:
     parts = ["# Mutation run", f"```sh\n{command}\n```", summary(trials)]
     for outcome in reversed(OUTCOMES[1:]):
         rows = [
-            (f"`{t.top}`", t.fault.line, code(t.fault.before), code(t.fault.after), t.reason)
+            (f"`{t.top}`", t.fault.line, code(t.fault.before), code(t.fault.after))
             for t in trials
             if t.outcome == outcome
         ]
-        columns = 5 if outcome == "argued equivalent" else 4
-        headers = ("Top", "Line", "Was", "Fault", "Reason")[:columns]
-        table = tabulate([row[:columns] for row in rows], headers, "pipe")
         if rows:
+            table = tabulate(rows, ("Top", "Line", "Was", "Fault"), "pipe")
             parts += [f"## {outcome.capitalize()}", table]
     return "\n\n".join(parts) + "\n"
 

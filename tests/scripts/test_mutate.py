@@ -32,5 +32,5 @@ def test_outcomes_of_a_bit_that_is_stuck_low(mutate, register, bit, outcome):
 
 
 def test_only_equivalent_faults_leave_the_score(mutate):
-    outcomes = ("caught", "caught", "caught", "missed", "proved equivalent", "argued equivalent")
+    outcomes = ("caught", "caught", "caught", "missed", "proved equivalent")
     assert mutate.score([mutate.Trial("array", None, outcome) for outcome in outcomes]) == 0.75
