@@ -83,7 +83,9 @@ class _Pool:
         self.threads, self.numbers = threads, count()
         self._lock = threading.Lock()
         self._free = threads - 1
-        self._queue: list[tuple[tuple[int, ...], Job[Any]]] = []
+        # A job leaves `_queued` when it is taken, or its result would stay until a core came free.
+        self._ranks: list[tuple[int, ...]] = []
+        self._queued: dict[tuple[int, ...], Job[Any]] = {}
         self._wakers: dict[Job[Any], SimpleQueue[None]] = {}
         self._workers: set[threading.Thread] = set()
         self._is_stopped = False
@@ -91,7 +93,8 @@ class _Pool:
     def add(self, job: Job[Any]) -> None:
         with self._lock:
             if self.threads > 1:
-                heapq.heappush(self._queue, (job.rank, job))
+                heapq.heappush(self._ranks, job.rank)
+                self._queued[job.rank] = job
                 self._dispatch()
 
     def take_or_await(self, job: Job[Any]) -> bool:
@@ -102,6 +105,7 @@ class _Pool:
                 raise _Stopped
             if not job.is_taken:
                 job.is_taken = True
+                self._queued.pop(job.rank, None)
                 return True
             if job.is_done:
                 return False
@@ -137,9 +141,9 @@ class _Pool:
             self._workers.add(worker)
 
     def _next(self) -> Job[Any] | None:
-        while self._queue and self._free > 0 and not self._is_stopped:
-            _, job = heapq.heappop(self._queue)
-            if not job.is_taken:
+        while self._ranks and self._free > 0 and not self._is_stopped:
+            job = self._queued.pop(heapq.heappop(self._ranks), None)
+            if job and not job.is_taken:
                 job.is_taken = True
                 self._free -= 1
                 return job

@@ -1,6 +1,7 @@
 import signal
 import threading
 import time
+import weakref
 from contextvars import ContextVar
 
 import pytest
@@ -35,6 +36,17 @@ def test_nested_jobs_keep_their_order_and_the_limit(threads):
         found = list(parallel.map(branch, range(0, 60, 10)))
     assert [number for numbers in found for number in numbers] == list(range(60))
     assert most <= threads
+
+
+def test_a_result_is_freed_while_the_other_core_has_one_long_job():
+    finish = threading.Event()
+    with parallel.cores(2):
+        long_job = parallel.start(lambda: finish.wait(PATIENCE))
+        results = [weakref.ref(result) for result in parallel.map(torch.ones, range(5))]
+        kept = [result for result in results if result() is not None]
+        finish.set()
+        long_job.result()
+    assert (len(results), kept) == (5, [])
 
 
 def test_the_jobs_of_a_job_get_every_core():
