@@ -8,7 +8,6 @@ import math
 from bisect import bisect_left
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
 from typing import Any
 
 from hwsim import parallel, progress
@@ -78,11 +77,12 @@ def _narrow(
     examples: Sequence[Example],
 ) -> list[dict[str, Any]]:
     probe = _Probe(runner, wide, examples)
+    wide_kl = probe.kl(wide)
 
     def narrowest(setting: str) -> dict[str, Any]:
         def added_kl(bits: int) -> float:
             change: dict[str, Any] = {setting: bits}
-            return max(probe.kl(replace(wide, **change)) - probe.kl(wide), 0.0)
+            return max(probe.kl(replace(wide, **change)) - wide_kl, 0.0)
 
         widths = range(least[setting], getattr(wide, setting))
         chosen = widths.start + bisect_left(
@@ -91,7 +91,9 @@ def _narrow(
         kl = added_kl(chosen)
         return InternalWidth(setting=setting, default=widths.stop, chosen=chosen, kl=kl).to_dict()
 
-    return [narrowest(setting) for setting in progress.track(least, "internal widths", "setting")]
+    # Much of a probe is building its model, which takes one core.
+    found = parallel.map(narrowest, least, ahead=2 if runner.has_room else 1)
+    return progress.collect(found, len(least), "internal widths", "setting")
 
 
 @dataclass(eq=False)
@@ -120,6 +122,6 @@ class _Probe:
         model = self.runner.model
         return TASKS[model.task].probe.references(model, self.examples)
 
-    @cached_property
+    @parallel.shared_property
     def _quantizer(self) -> TrialQuantizer:
         return TrialQuantizer(self.runner.model, self.runner.calibration)

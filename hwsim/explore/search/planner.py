@@ -1,7 +1,6 @@
 """From an allowance of KL to numerics, without running the task."""
 
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -88,8 +87,8 @@ class Planner:
         narrow = partial(
             narrow_datapath, study.runner, study.filled(wide), self.space.held, allowance, few
         )
-        steps: list[Callable[[], Any]] = [narrow, lambda: self._choices]
-        internals, on_offer = study.runner.map(operator.call, steps)
+        run = study.runner.together if study.runner.has_room else study.runner.in_turn
+        on_offer, internals = run(lambda: self._choices, narrow)
         spent = sum(each.kl for each in internals)
         chosen = on_offer.allocate(self.goal.objective.key, allowance - spent, self._widest_array)
         choices = [

@@ -34,6 +34,8 @@ def measure_sensitivity(
         with suppress(NotCachedError), reading_only():
             found[width] = entry(list)
     missing = [width for width in widths if width not in found]
+    # Narrow activations may get run-time stages. Only neighbours with the same ones share passes.
+    missing.sort(key=lambda width: width.activation_bits)
 
     def measure(start: int) -> dict[Numerics, list[float]]:
         some = missing[start : start + _WIDTHS_PER_TASK]
