@@ -58,9 +58,12 @@ def resident_bytes(process: psutil.Process) -> int:
     """With its children's. Pages that they share count more than once."""
     total = 0
     with suppress(psutil.NoSuchProcess):
-        for each in (process, *process.children(recursive=True)):
+        total, command = process.memory_info().rss, process.cmdline()
+        for child in process.children(recursive=True):
             with suppress(psutil.NoSuchProcess):
-                total += each.memory_info().rss
+                # Until a child has loaded its own program, it shows its parent's memory.
+                if child.cmdline() != command:
+                    total += child.memory_info().rss
     return total
 
 
