@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from hashlib import sha256
 from importlib import import_module
 
 import pytest
@@ -101,6 +102,12 @@ def test_every_folder_of_results_comes_from_a_step(script):
     commands = "".join(step.commands for step in script("pages").steps().values())
     folders = [path.name for path in (ROOT / "reports").iterdir() if path.is_dir()]
     assert [name for name in folders if f"reports/{name}" not in commands] == []
+
+
+def test_every_report_has_the_record_that_lets_hwsim_replace_it():
+    for results in ROOT.glob("reports/*/results.json"):
+        record = results.with_name(".hwsim-results.sha256").read_text()
+        assert f"{sha256(results.read_bytes()).hexdigest()}  results.json" in record
 
 
 def test_the_summaries_on_the_pages_are_those_of_the_results(script):
