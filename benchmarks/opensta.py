@@ -71,7 +71,7 @@ def compare_paths(timing: Timing, libraries: list[str]) -> list[str]:
         progress.note(warning)
     slack = min(map(float, re.findall(r"(\S+)\s+slack", log)))
     ours_ns, theirs_ns = timing.period_ns, PERIOD_NS - slack * timing.netlist.library.time_unit_ns
-    return [f"{ours_ns:.4f}", f"{theirs_ns:.4f}", f"{ours_ns / theirs_ns - 1:+.3%}"]
+    return [f"{ours_ns:.4f}", f"{theirs_ns:.4f}", f"{ours_ns / theirs_ns - 1:+z.3%}"]
 
 
 def restated(liberty: str, flop: Cell) -> str:
