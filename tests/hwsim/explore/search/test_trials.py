@@ -61,6 +61,7 @@ class World:
         interval = [delta - margin, delta + margin]
         return Trial.model_construct(
             name=design.name,
+            set="development",
             score=self.float_score + delta,
             delta=delta,
             interval=interval,
