@@ -23,8 +23,6 @@ from hwsim import progress
 
 WORK = ROOT / "out" / "regenerate"
 CHECKOUT_FOLDERS = ("benchmarks", "examples", "hwsim", "reports", "scripts", "tests")
-# It rewrites the built-in technologies, which would outdate every step before it.
-FIRST = "characterise"
 
 
 def link_into(folder: Path, targets: Iterable[Path]) -> None:
@@ -78,7 +76,7 @@ def main() -> None:
         parser.error(f"there is no step {unknown[0]}: choose from {', '.join(known)}")
     if options.data and not options.data.is_dir():
         parser.error(f"{options.data} is not a folder")
-    for name in options.steps or sorted(known, key=lambda name: name != FIRST):
+    for name in options.steps or known:
         if options.list:
             print(f"{name:24} {'current' if runs.is_current(known[name]) else 'to run'}")
         elif options.steps or not runs.is_current(known[name]):

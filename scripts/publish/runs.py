@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import sys
 from typing import Any
 
 from pages import REPORTS, ROOT, Step
@@ -10,25 +9,31 @@ from pages import REPORTS, ROOT, Step
 from hwsim.cache import fingerprint
 
 RUNS = REPORTS / "runs.json"
+CODE = ("hwsim", "rtl", "golden", "constraints.txt")
+# These are results: the step `characterise` writes them, and no step is costed with them.
+CHARACTERIZED = ("hwsim/cost/technologies/sky130.toml", "hwsim/cost/technologies/asap7.toml")
 
 
 def read_runs() -> dict[str, dict[str, Any]]:
     return dict(json.loads(RUNS.read_text(encoding="utf-8")))
 
 
+def git(*arguments: str) -> str:
+    return subprocess.check_output(["git", *arguments], cwd=ROOT, text=True).strip()
+
+
 def code_digest() -> str:
-    """That of hwsim's cache. A new process reads the sources again, which a step may change."""
-    program = "from hwsim.cache import code_digest; print(code_digest())"
-    return subprocess.check_output([sys.executable, "-c", program], text=True)
+    """A hash of hwsim's sources and of its libraries' pinned versions."""
+    names = git("ls-files", "--cached", "--others", "--exclude-standard", *CODE).splitlines()
+    paths = [ROOT / name for name in sorted(names) if name not in CHARACTERIZED]
+    return fingerprint(*(path.read_bytes() for path in paths if path.exists()))
 
 
 def commit() -> str:
-    command = ["git", "rev-parse", "--short", "HEAD"]
-    return subprocess.check_output(command, cwd=ROOT, text=True).strip()
+    return git("rev-parse", "--short", "HEAD")
 
 
 def inputs_digest(step: Step) -> str:
-    """A hash of the step's commands, hwsim's sources and its libraries' versions."""
     return fingerprint(code_digest(), step.commands)[:16]
 
 

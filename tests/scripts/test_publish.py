@@ -1,6 +1,7 @@
 """The script that regenerates reports/, on a page of its own, and the real pages' steps."""
 
 import json
+import re
 import subprocess
 import sys
 from hashlib import sha256
@@ -90,6 +91,30 @@ def test_other_commands_or_other_code_run_again(regenerate, script, monkeypatch,
     assert regenerate() == ["harvested"]
     monkeypatch.setattr(script("runs"), "code_digest", lambda: "second")
     assert regenerate() == ["grown", "harvested"]
+
+
+def test_the_code_is_the_sources_without_what_steps_write(script, monkeypatch, tmp_path):
+    runs = script("runs")
+    monkeypatch.setattr(runs, "ROOT", tmp_path)
+    runs.git("init", "--quiet")
+    (tmp_path / "hwsim" / "cost" / "technologies").mkdir(parents=True)
+    (tmp_path / ".gitignore").write_text("*.so")
+
+    def is_code(name):
+        before = runs.code_digest()
+        (tmp_path / name).write_text("new")
+        return runs.code_digest() != before
+
+    assert all(map(is_code, ["hwsim/a.py", "hwsim/cost/technologies/45nm.toml", "constraints.txt"]))
+    assert not any(map(is_code, [*runs.CHARACTERIZED, "hwsim/kernels.so", "README.md"]))
+
+
+def test_no_step_is_costed_with_a_technology_that_another_writes(script):
+    """Otherwise a new characterization would have to outdate it."""
+    steps = script("pages").steps().values()
+    assert [
+        step.name for step in steps if re.search("--technology|technology=", step.commands)
+    ] == []
 
 
 def test_every_published_step_is_valid_shell(script):
