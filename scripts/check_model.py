@@ -4,19 +4,40 @@ It prints a Markdown row for each width, and exits with 1 if the backends differ
 """
 
 import argparse
+import math
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
+import torch
+
 import hwsim
-from hwsim.explore.divergence import divergence
+from hwsim.backends import open_backend
+from hwsim.explore.divergence import token_divergences
 from hwsim.files.corpus import read_lines
+from hwsim.ir.checkpoint import Checkpoint
+from hwsim.models.loading import Model
+from hwsim.tasks.registry import TASKS
 
 BACKENDS = ("fast", "reference", "golden")
 # Short, since the slow backends take one token at a time.
 SENTENCE = "The house is wonderful."
 HEADER = f"""\
-| Model | Design | Calibration | Text | KL | {", ".join(BACKENDS)} |
-|---|---|---|---|---:|---|"""
+| Model | Design | Calibration | Text | KL | Median token | Worst token | {", ".join(BACKENDS)} |
+|---|---|---|---|---:|---:|---:|---|"""
+
+
+def each_tokens_kl(model: Model, checkpoint: Checkpoint, sentences: Sequence[str]) -> torch.Tensor:
+    """A sweep reports their mean, which may hide a few tokens that are far off."""
+    probe, backend = TASKS[model.task].probe, open_backend(checkpoint)
+    nats_per_code = math.log(2) / 2**checkpoint.graph.logit_fraction_bits
+    kls = []
+    for reference in probe.sample_references(model, sentences):
+        expected = torch.cat(list(reference.logits()))
+        codes = torch.from_numpy(probe.logits(checkpoint, backend, reference.examples))
+        logits = codes.float() * nats_per_code
+        kls.append(token_divergences(expected, logits, checkpoint.generation.banned))
+    return torch.cat(kls)
 
 
 def main() -> int:
@@ -42,13 +63,15 @@ def main() -> int:
     for bits in args.bits:
         numerics = design.with_settings({"bits": bits}).numerics
         checkpoint = hwsim.quantize(model, numerics, calibration=args.calibration)
-        kl = divergence(model, checkpoint, sentences)
+        kls = each_tokens_kl(model, checkpoint, sentences)
         hashes = {
             hwsim.translate(checkpoint, [SENTENCE], backend=name, hash_logits=True).logits_sha256
             for name in (() if args.kl_only else BACKENDS)
         }
         verdicts.append(verdict := {0: "not run", 1: "agree"}.get(len(hashes), "DIFFER"))
-        print(f"| {model.name} | {numerics.name} | {calibration} | {text} | {kl:.2g} | {verdict} |")
+        figures = [f"{kl:.2g}" for kl in (kls.mean(), kls.median(), kls.max())]
+        cells = [model.name, numerics.name, calibration, text, *figures, verdict]
+        print(f"| {' | '.join(cells)} |")
     return 1 if "DIFFER" in verdicts else 0
 
 

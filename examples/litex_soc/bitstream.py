@@ -8,7 +8,7 @@ from typing import Any
 from litex.soc.integration.builder import Builder
 
 from examples.litex_soc.accelerator import MODULE
-from examples.litex_soc.steps import run_step
+from examples.litex_soc.steps import printing_to_stderr, run_step
 from examples.litex_soc.systems import BOARD, TOP, board_system
 from examples.litex_soc.timing import clock_rates
 from hwsim import progress
@@ -33,7 +33,8 @@ def build_bitstream(hardware: Hardware, folder: Path) -> dict[str, Any]:
     progress.note("Writing the system's Verilog, and compiling LiteX's BIOS")
     soc = board_system(hardware)
     builder = Builder(soc, output_dir=str(folder), bios_console="lite")
-    builder.build(run=False, build_name=TOP)
+    with printing_to_stderr():
+        builder.build(run=False, build_name=TOP)
 
     progress.note("Mapping it with Yosys")
     gateware = Path(builder.gateware_dir)

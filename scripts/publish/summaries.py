@@ -90,6 +90,12 @@ def wikitext() -> str:
     return table(["Model", "Windows", "float32", "8 bits", "Change", "KL"], rows)
 
 
+def t5_base() -> str:
+    float32, point = (points("t5-base")[name] for name in ("float32", "w8a8"))
+    row = f"{float32['bleu']:.2f}", bleu_change(point), f"{point['kl']:.2g}", megabytes(point)
+    return table(["BLEU of float32", "ΔBLEU at 8 bits", "KL", "Model, MB"], [row], left=0)
+
+
 def held_out_errors(library: str) -> list[tuple[str, str, str]]:
     """Each design that was kept out of the fit, with the errors of its area and energy."""
     page = (REPORTS / "synthesis" / library / "report.md").read_text(encoding="utf-8")
@@ -183,7 +189,7 @@ def runs() -> str:
 
 
 SUMMARIES: list[Callable[[], str]] = [
-    *(headline, search, wikitext, synthesis, mutation),
+    *(headline, search, wikitext, t5_base, synthesis, mutation),
     *(paper_bleu, paper_sizes, blocks, fpga, runs),
 ]
 

@@ -1,6 +1,7 @@
 """The SoC example's verdicts and layouts. `make soc` runs the system itself."""
 
 import struct
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ import hwsim
 from examples.litex_soc import tables
 from examples.litex_soc.dram_contents import bank_files
 from examples.litex_soc.protocol import Reply, Request, pack_requests, read_replies
-from examples.litex_soc.steps import Failure
+from examples.litex_soc.steps import Failure, printing_to_stderr
 from examples.litex_soc.timing import clock_rates
 
 DESIGN = Path(tables.__file__).with_name("design.toml")
@@ -91,3 +92,10 @@ def test_the_part_has_the_peak_rate_of_the_designs_clock():
     # The PHY runs 16 pins at four times the system's clock.
     peak = machine.dram_part.bandwidth.peak_gb_per_second
     assert peak == pytest.approx(8 * machine.clock_mhz / 1000)
+
+
+def test_what_a_librarys_programs_print_stays_out_of_the_results(capfd):
+    with printing_to_stderr():
+        subprocess.run(["echo", "compiling"], check=True)
+    subprocess.run(["echo", "the table"], check=True)
+    assert capfd.readouterr() == ("the table\n", "compiling\n")

@@ -135,6 +135,11 @@ def test_every_report_has_the_record_that_lets_hwsim_replace_it():
         assert f"{sha256(results.read_bytes()).hexdigest()}  results.json" in record
 
 
+def test_no_step_leaves_its_working_folder_in_a_page(script):
+    work = script("regenerate").WORK.relative_to(ROOT).as_posix()
+    assert [page for page in script("pages").pages() if work in page.read_text("utf-8")] == []
+
+
 def test_the_summaries_on_the_pages_are_those_of_the_results(script):
     pages, texts = script("pages"), script("summaries").by_label()
     for label, content in texts.items():
