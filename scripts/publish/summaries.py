@@ -183,7 +183,7 @@ def runs() -> str:
     rows, ran = [], read_runs()
     for name, step in steps().items():
         run, page = ran.get(name, {}), step.page.relative_to(REPORTS)
-        minutes = f"{run['cpu_seconds'] / 60:.1f}" if "cpu_seconds" in run else ""
+        minutes = f"{run['cpu_seconds'] / 60:.1f}" if run else ""
         rows.append([f"[`{name}`]({page})", run.get("commit", ""), minutes])
     return table(["Step", "Commit", "CPU minutes"], rows, left=2)
 
